@@ -1,0 +1,3 @@
+from cktune.cli import main
+
+main()

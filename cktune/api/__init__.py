@@ -1,0 +1,1 @@
+"""All that the command line can do, without the command line."""

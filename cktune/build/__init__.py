@@ -1,0 +1,1 @@
+"""Compilers, the cache, precompiled objects and code object metadata."""

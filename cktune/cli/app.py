@@ -1,0 +1,64 @@
+"""Assembles the commands, and turns errors into a message and an exit status.
+
+Commands import the API inside their bodies, so that `--help` loads nothing heavy.
+"""
+
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from cktune.cli.console import say
+from cktune.model.errors import CktuneError
+from cktune.model.version import __version__
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"cktune {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Find the fastest correct tile and warp configuration of a GPU operator."""
+
+
+def spread_sizes(words: Sequence[str]) -> list[str]:
+    """Rewrite `--sizes A B` as `--sizes A --sizes B`, since Typer gives an option one word."""
+    spread: list[str] = []
+    taking = False
+    for word in words:
+        # A negative size is a size too, and deserves its own error.
+        if word.startswith("-") and not word[1:2].isdigit():
+            taking = word == "--sizes" or word.startswith("--sizes=")
+        elif taking and spread[-1] != "--sizes":
+            spread.append("--sizes")
+        spread.append(word)
+    return spread
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    # A scheduler's SIGTERM and a closed terminal end a run as tidily as Ctrl-C does.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
+    try:
+        app(args=spread_sizes(sys.argv[1:] if argv is None else argv), prog_name="cktune")
+    except CktuneError as error:
+        say(f"error: {error}", style="red")
+        sys.exit(2)

@@ -1,0 +1,29 @@
+"""Data goes to standard output; progress, notes and errors go to standard error."""
+
+from functools import cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+
+@cache
+def output() -> "Console":
+    from rich.console import Console
+
+    return Console(markup=False, highlight=False, emoji=False)
+
+
+@cache
+def messages() -> "Console":
+    from rich.console import Console
+
+    return Console(stderr=True, markup=False, highlight=False, emoji=False)
+
+
+def say(text: str, style: str | None = None) -> None:
+    messages().print(text, style=style, soft_wrap=True)
+
+
+def warn(text: str) -> None:
+    say(f"warning: {text}", style="yellow")

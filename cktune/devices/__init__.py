@@ -1,0 +1,1 @@
+"""hip, cuda and cpu behind one small interface, and the table of targets."""

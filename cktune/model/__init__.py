@@ -1,0 +1,1 @@
+"""The nouns of tuning: frozen, typed, and free of I/O."""

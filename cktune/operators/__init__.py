@@ -1,0 +1,1 @@
+"""What each operator computes, and the kernels that implement it."""

@@ -1,0 +1,1 @@
+"""From logs to rankings, tables, exports and comparisons."""

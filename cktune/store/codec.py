@@ -1,0 +1,31 @@
+"""One record to one line of JSON, and back."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field, TypeAdapter
+
+from cktune.model.records import Header, Race, Study, Trial
+
+LOG_VERSION = 1
+
+Record = Header | Study | Trial | Race
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """The part of a header that every version of the format shares."""
+
+    format: str
+    version: int
+
+
+_RECORD: TypeAdapter[Record] = TypeAdapter(Annotated[Record, Field(discriminator="type")])
+_STAMP = TypeAdapter(Stamp)
+
+decode = _RECORD.validate_json
+decode_stamp = _STAMP.validate_json
+
+
+def encode(record: Record) -> bytes:
+    return _RECORD.dump_json(record, exclude_none=True)

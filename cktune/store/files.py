@@ -1,0 +1,42 @@
+"""Where the shipped data is, and how files are replaced without ever being seen half written."""
+
+import os
+import uuid
+from pathlib import Path
+
+from cktune.model.errors import InputError
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel carries these folders inside the package; a checkout has them beside it.
+_DATA = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parent
+
+KERNELS = _DATA / "kernels"
+SWEEPS = _DATA / "sweeps"
+REFERENCE = _DATA / "results" / "reference"
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    """Replace `path` with `content`, or leave it as it was."""
+    data = content.encode() if isinstance(content, str) else content
+    try:
+        if path.exists() and not path.is_file():
+            # Pipes and devices such as /dev/stdout are written to, never replaced.
+            path.write_bytes(data)
+            return
+        real = path.resolve()
+        real.parent.mkdir(parents=True, exist_ok=True)
+        draft = real.with_name(f".{uuid.uuid4().hex}.tmp")
+        try:
+            with draft.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(real)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise unwritable(path, error) from error
+
+
+def unwritable(path: Path, error: OSError) -> InputError:
+    return InputError(f"Cannot write {path}: {error.strerror}. Make room there or choose another place.")

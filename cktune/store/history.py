@@ -1,0 +1,78 @@
+"""What all the logs of a folder, taken together, say about one study."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, TypeVar
+
+from cktune.model.params import Config, Problem
+from cktune.model.records import Build, DeviceId, Measurement, Race, Study, Timing, Trial
+
+DRIFT_LIMIT = 1.10
+"""A control config this much slower than at the run's quiet moments marks a record as disturbed."""
+
+Timed = TypeVar("Timed", bound=Trial | Race)
+
+
+class StudyKey(NamedTuple):
+    """Trials may stand in for one another only where all of this is equal."""
+
+    operator: str
+    provider: str
+    device: DeviceId
+    problem: Problem
+    timing: Timing
+    build: Build
+
+    @classmethod
+    def of(cls, study: Study, device: DeviceId) -> "StudyKey":
+        return cls(study.operator, study.provider, device, study.problem, study.timing, study.build)
+
+
+@dataclass
+class History:
+    device: DeviceId
+    study: Study
+    """The newest record of it."""
+    trials: dict[Config, Trial] = field(default_factory=dict)
+    """The trial that stands for each config."""
+    races: list[Race] = field(default_factory=list)
+
+    def add(self, record: Trial | Race) -> None:
+        if isinstance(record, Race):
+            if all(is_plausible(entrant.measurement) for entrant in record.entrants):
+                self.races.append(record)
+            return
+        if record.status in ("ok", "edge") and not is_plausible(record.measurement):
+            reason = "the timer gave no positive, finite time"
+            record = replace(record, status="launch_error", reason=reason, measurement=None)
+        held = self.trials.get(record.config)
+        if held is None or _standing(record) > _standing(held):
+            self.trials[record.config] = record
+
+    def current_races(self) -> list[Race]:
+        """The races whose entrants have not been tried again since; the one to trust most comes last."""
+        current = [
+            race
+            for race in self.races
+            if all(e.config in self.trials and self.trials[e.config].at <= race.at for e in race.entrants)
+        ]
+        return sorted(current, key=lambda race: (not race.disturbed, race.at))
+
+
+def is_plausible(measurement: Measurement | None) -> bool:
+    return measurement is not None and 0 < measurement.time_us < math.inf
+
+
+def mark_drift(records: Sequence[Timed]) -> list[Timed]:
+    """The records of one study in one run, with those flagged whose control config had slowed down."""
+    controls = sorted(record.control_us for record in records if record.control_us)
+    if not controls:
+        return list(records)
+    limit = DRIFT_LIMIT * controls[len(controls) // 10]
+    return [replace(r, disturbed=True) if (r.control_us or 0) > limit else r for r in records]
+
+
+def _standing(trial: Trial) -> tuple[bool, bool, float]:
+    # A kernel that was wrong once has a race or worse, so passing later does not clear it.
+    return trial.status == "wrong", trial.status == "edge", trial.at

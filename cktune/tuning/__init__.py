@@ -1,0 +1,1 @@
+"""What to try next, the worker that owns a device, checking and timing."""
