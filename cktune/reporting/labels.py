@@ -1,0 +1,87 @@
+"""How sizes, devices and figures are put into words, the same in every format."""
+
+import re
+
+from cktune.model.params import Params, spell
+from cktune.model.records import DeviceId, Measurement, Study, Timing
+
+CPU_CAVEAT = "Times on the cpu device say nothing about a GPU."
+
+# Control characters would move a terminal's cursor; direction marks would reorder what is around them.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def one_line(text: str, limit: int | None = None) -> str:
+    """Text from a user or a driver, safe to print within a line."""
+    line = _UNPRINTABLE.sub("\ufffd", " ".join(text.split()))
+    return line if limit is None or len(line) <= limit else line[: limit - 3] + "..."
+
+
+def size_of(study: Study) -> Params:
+    return Params({name: study.problem[name] for name in study.dimensions if name in study.problem})
+
+
+def variant_of(study: Study) -> Params:
+    """The dtype, and the options that are not at their defaults."""
+    return Params(
+        {
+            name: value
+            for name, value in study.problem.items()
+            if name not in study.dimensions and (name == "dtype" or study.defaults.get(name) != value)
+        }
+    )
+
+
+def problem_label(study: Study) -> str:
+    return f"{size_of(study)} {variant_of(study)}".strip()
+
+
+def short_size(study: Study) -> str:
+    return "x".join(map(spell, size_of(study).values()))
+
+
+def problem_order(study: Study) -> tuple[object, ...]:
+    size = [value for value in size_of(study).values() if isinstance(value, int)]
+    return str(variant_of(study)), size, str(study.problem)
+
+
+def device_label(device: DeviceId) -> str:
+    return f"{device.name} ({device.label})" if device.name and not device.emulated else device.label
+
+
+def timing_label(timing: Timing) -> str:
+    return f"{timing.timer} timer, {timing.cache} cache"
+
+
+def figure(value: float | None) -> str:
+    """At least three significant digits, and never an exponent for a large number."""
+    if value is None:
+        return "-"
+    return f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def microseconds(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.{2 if value < 100 else 1 if value < 10_000 else 0}f}"
+
+
+def margin(measurement: Measurement | None) -> str:
+    """The longer arm of the interval, relative to the median."""
+    if measurement is None:
+        return "-"
+    low, high = measurement.ci_us
+    arm = max(measurement.time_us - low, high - measurement.time_us) / measurement.time_us
+    return f"{arm:.1%}" if arm < 0.0995 else f"{arm:.0%}"
+
+
+def times(ratio: float | None) -> str:
+    return "-" if ratio is None else f"{ratio:.2f}x"
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.0%}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,74 @@
+"""From the histories in a results folder to ranked tables. It knows only what the logs say."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from cktune.model.params import Config
+from cktune.model.records import Trial
+from cktune.reporting.contest import Contest, hold_contest
+from cktune.reporting.labels import count, problem_order
+from cktune.store.history import History
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass
+class Ranking:
+    contests: list[Contest]
+    notes: list[str]
+    """What was left out, and why."""
+
+    @cached_property
+    def table(self) -> "pd.DataFrame":
+        """One row a config, failures included. docs/reports.md describes the columns."""
+        from cktune.reporting.frame import to_frame
+
+        return to_frame(self.contests)
+
+
+def rank(histories: Iterable[History]) -> Ranking:
+    """One contest for each operator, device, problem and timing, among each provider's newest build."""
+    newest: dict[tuple[object, ...], dict[str, History]] = defaultdict(dict)
+    superseded: Counter[tuple[str, str]] = Counter()
+    # A run stopped before its first trial has nothing to replace an older build's results with.
+    tried = _share_wrong_results([history for history in histories if history.trials])
+    for history in sorted(tried, key=lambda history: history.study.at, reverse=True):
+        study = history.study
+        providers = newest[study.operator, history.device, study.problem, study.timing]
+        kept = providers.setdefault(study.provider, history)
+        if kept is not history:
+            subject = f"{study.operator} ({study.provider}) on {history.device.label}"
+            superseded[subject, _build_changes(history, kept)] += len(history.trials)
+    contests = [hold_contest([held[name] for name in sorted(held)]) for held in newest.values()]
+    notes = [
+        f"Left out {count(trials, 'trial')} of {subject} from an older build (another {changes})."
+        for (subject, changes), trials in sorted(superseded.items())
+    ]
+    return Ranking(sorted(contests, key=_reading_order), notes)
+
+
+def _share_wrong_results(histories: list[History]) -> list[History]:
+    """A kernel that was wrong under one way of timing is the same kernel under another."""
+
+    def kernels_of(history: History) -> tuple[object, ...]:
+        study = history.study
+        return study.operator, study.provider, history.device, study.problem, study.build
+
+    wrong: dict[tuple[object, ...], dict[Config, Trial]] = defaultdict(dict)
+    for history in histories:
+        wrong[kernels_of(history)] |= {t.config: t for t in history.trials.values() if t.status == "wrong"}
+    return [replace(history, trials=history.trials | wrong[kernels_of(history)]) for history in histories]
+
+
+def _build_changes(old: History, new: History) -> str:
+    before, after = asdict(old.study.build), asdict(new.study.build)
+    return ", ".join(part for part in before if before[part] != after[part])
+
+
+def _reading_order(contest: Contest) -> tuple[object, ...]:
+    study = contest.study
+    return study.operator, contest.device.label, study.timing.cache, study.timing.timer, problem_order(study)

@@ -1,0 +1,98 @@
+"""One config's result: which of its measurements counts, and the figures that follow from it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from cktune.model.records import Measurement, Study, Trial
+from cktune.store.history import History
+
+Stage = Literal["raced", "eliminated", "waiting"]
+"""In the race; dropped before it on its screening samples; or tried since, with no race yet."""
+
+
+@dataclass(slots=True)
+class Row:
+    study: Study
+    trial: Trial
+    measurement: Measurement | None
+    """None for a failure: the time of a wrong kernel is never shown."""
+    stage: Stage
+    disturbed: bool
+    rank: int | None = None
+    tied: bool = False
+    baseline: "Row | None" = None
+    """The row that this one's speedup is measured against."""
+
+    @property
+    def is_baseline(self) -> bool:
+        return self.baseline is not None and self.baseline.trial is self.trial
+
+    @property
+    def time_us(self) -> float | None:
+        return self.measurement.time_us if self.measurement else None
+
+    @property
+    def baseline_us(self) -> float | None:
+        return self.baseline.time_us if self.baseline else None
+
+    @property
+    def speedup(self) -> float | None:
+        return _ratio(self.baseline_us, self.time_us)
+
+    @property
+    def gbps(self) -> float | None:
+        return _ratio(self.study.bytes / 1e3, self.time_us)
+
+    @property
+    def tflops(self) -> float | None:
+        return _ratio(self.study.flops / 1e6, self.time_us)
+
+    @property
+    def copy_share(self) -> float | None:
+        return _ratio(self.gbps, self.study.copy_gbps)
+
+    @property
+    def compute_share(self) -> float | None:
+        return _ratio(self.tflops, self.study.peak_tflops)
+
+
+def rows_of(history: History) -> list[Row]:
+    races = history.current_races()
+    race = races[-1] if races else None
+    raced = {entrant.config: entrant.measurement for entrant in race.entrants} if race else {}
+    rows = []
+    for config, trial in history.trials.items():
+        if trial.status not in ("ok", "edge"):
+            row = Row(history.study, trial, None, "eliminated", disturbed=False)
+        elif race and config in raced:
+            row = Row(history.study, trial, raced[config], "raced", race.disturbed)
+        else:
+            stage: Stage = "eliminated" if race and trial.at <= race.at else "waiting"
+            row = Row(history.study, trial, trial.measurement, stage, trial.disturbed)
+        rows.append(row)
+    return rows
+
+
+def fastest_first(rows: Iterable[Row]) -> list[Row]:
+    """The timed rows in order. A few lucky screening samples never put a config ahead of a race's winner."""
+    timed = [(row, row.measurement.time_us) for row in rows if row.measurement]
+    won_in: dict[str, float] = {}
+    for row, time in timed:
+        if row.stage == "raced":
+            won_in[row.study.provider] = min(time, won_in.get(row.study.provider, time))
+
+    def place(pair: tuple[Row, float]) -> tuple[float, bool, float, float]:
+        row, time = pair
+        floor = won_in.get(row.study.provider, 0.0) if row.stage == "eliminated" else 0.0
+        return max(time, floor), row.stage != "raced", time, row.trial.at
+
+    return [row for row, _ in sorted(timed, key=place)]
+
+
+def overlap(first: Measurement, second: Measurement) -> bool:
+    return first.ci_us[0] <= second.ci_us[1] and second.ci_us[0] <= first.ci_us[1]
+
+
+def _ratio(above: float | None, below: float | None) -> float | None:
+    return above / below if above and below else None

@@ -1,0 +1,47 @@
+"""The ranked rows as JSON and CSV."""
+
+from collections.abc import Collection
+
+import pandas as pd
+
+from cktune.reporting.labels import one_line
+
+_FORMULA_STARTS = ("=", "+", "-", "@")
+_DERIVED = dict.fromkeys(("speedup", "gbps", "tflops", "copy_share", "occupancy"), 6)
+
+
+def to_json(table: pd.DataFrame) -> str:
+    """A list with a row on each line."""
+    plain = table.assign(problem=table["problem"].map(vars), config=table["config"].map(vars))
+    lines = plain.round(_DERIVED).to_json(orient="records", lines=True)
+    return "[\n" + lines.strip().replace("\n", ",\n") + "\n]\n"
+
+
+def to_csv(table: pd.DataFrame) -> str:
+    """A column for each dimension, option and parameter, and for each end of the interval."""
+    interval = [ends or (None, None) for ends in table["ci_us"]]
+    spread = {"ci_us": pd.DataFrame(interval, columns=["ci_low_us", "ci_high_us"], index=table.index)}
+    taken = {*table.columns, *spread["ci_us"].columns}
+    for name in ("problem", "config"):
+        spread[name] = _spread(table[name], taken)
+        taken.update(spread[name].columns)
+    table = table.round(_DERIVED)
+    flat = pd.concat([spread.get(name, table[[name]]) for name in table.columns], axis="columns")
+    for name in flat.select_dtypes(exclude=["number", "bool"]).columns:
+        if any(_as_text(value) is not value for value in flat[name].unique()):
+            flat[name] = pd.Series(map(_as_text, flat[name]), index=flat.index, dtype=object)
+    return flat.rename(columns=_as_text).to_csv(index=False, lineterminator="\n")
+
+
+def _spread(mappings: "pd.Series[object]", taken: Collection[str]) -> pd.DataFrame:  # type: ignore[type-var]
+    # As objects, so that an integer stays one beside the gaps that another operator's rows leave.
+    columns = pd.DataFrame([vars(mapping) for mapping in mappings], index=mappings.index, dtype=object)
+    return columns.rename(columns=lambda name: f"{mappings.name}.{name}" if name in taken else name)
+
+
+def _as_text(value: object) -> object:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    if not isinstance(value, str):
+        return value
+    text = value if value.isprintable() else "\n".join(map(one_line, value.splitlines()))
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
