@@ -10,7 +10,10 @@ from typing import Annotated
 
 import typer
 
+from cktune.cli.compare import compare
 from cktune.cli.console import say
+from cktune.cli.export import export
+from cktune.cli.report import report
 from cktune.model.errors import CktuneError
 from cktune.model.version import __version__
 
@@ -36,6 +39,11 @@ def _root(
     ] = False,
 ) -> None:
     """Find the fastest correct tile and warp configuration of a GPU operator."""
+
+
+app.command()(report)
+app.command()(export)
+app.command()(compare)
 
 
 def spread_sizes(words: Sequence[str]) -> list[str]:

@@ -13,11 +13,19 @@ from cktune.reporting.rows import Row
 Item = TypeVar("Item")
 
 MARKS = {"=": "tied with the winner", "b": "baseline", "~": "not raced", "!": "disturbed, run again"}
+HEADS = {
+    "±": "95% interval",
+    "gain": "speedup over the baseline",
+    "copy": "share of the measured copy bandwidth",
+    "occ": "occupancy",
+}
 
 
 class Column(NamedTuple):
     head: str
     cells: list[str]
+    wordy: bool = False
+    """Words are set flush left, figures flush right."""
 
 
 def row_names(rows: Sequence[Row]) -> list[str]:
@@ -47,7 +55,12 @@ def split_parameters(contest: Contest, rows: Sequence[Row]) -> tuple[dict[str, l
     return varying, Params({k: v[0] for k, v in values.items() if k not in varying and v[0] is not None})
 
 
-def parameter_cell(value: Value | None) -> str:
+def parameter_columns(varying: dict[str, list[Value | None]], heads: dict[str, str]) -> list[list[Column]]:
+    """Each in a block of its own, since a table may break between any two of them."""
+    return [[Column(heads[name], [*map(_parameter_cell, values)])] for name, values in varying.items()]
+
+
+def _parameter_cell(value: Value | None) -> str:
     if isinstance(value, bool):
         return "y" if value else "n"
     return "-" if value is None else labels.one_line(spell(value), limit=40)
@@ -60,7 +73,7 @@ def short_heads(names: Iterable[str]) -> dict[str, str]:
         words = re.findall(r"[^\W\d_]+|\d+", name) or ["p"]
         stem = words[0][:7] if len(words) == 1 else "".join(w if w.isdigit() else w[0] for w in words)[:6]
         head, number = stem, 1
-        while head in heads.values():
+        while head in (*heads.values(), *HEADS, *MARKS, "reg", "spill"):
             number += 1
             head = f"{stem}{number}"
         heads[name] = head

@@ -48,6 +48,12 @@ class Contest:
         return tried, max(tried, study.total)
 
 
+def section_of(contest: Contest) -> tuple[str, str, str, str]:
+    """Contests that differ only in their problem are shown together."""
+    study = contest.study
+    return study.operator, contest.device.label, study.timing.cache, study.timing.timer
+
+
 def hold_contest(histories: Sequence[History]) -> Contest:
     """Ranks `histories`, one for each provider."""
     rows = [row for history in histories for row in rows_of(history)]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from cktune.model.params import Config
 from cktune.model.records import Trial
-from cktune.reporting.contest import Contest, hold_contest
+from cktune.reporting.contest import Contest, hold_contest, section_of
 from cktune.reporting.labels import count, problem_order
 from cktune.store.history import History
 
@@ -48,7 +48,7 @@ def rank(histories: Iterable[History]) -> Ranking:
         f"Left out {count(trials, 'trial')} of {subject} from an older build (another {changes})."
         for (subject, changes), trials in sorted(superseded.items())
     ]
-    return Ranking(sorted(contests, key=_reading_order), notes)
+    return Ranking(sorted(contests, key=lambda c: (section_of(c), problem_order(c.study))), notes)
 
 
 def _share_wrong_results(histories: list[History]) -> list[History]:
@@ -67,8 +67,3 @@ def _share_wrong_results(histories: list[History]) -> list[History]:
 def _build_changes(old: History, new: History) -> str:
     before, after = asdict(old.study.build), asdict(new.study.build)
     return ", ".join(part for part in before if before[part] != after[part])
-
-
-def _reading_order(contest: Contest) -> tuple[object, ...]:
-    study = contest.study
-    return study.operator, contest.device.label, study.timing.cache, study.timing.timer, problem_order(study)

@@ -15,12 +15,6 @@ from cktune.reporting.ranking import Ranking
 from cktune.reporting.rows import Row
 
 _LONGEST_REASON = 300
-_HEADS = {
-    "±": "95% interval",
-    "gain": "speedup over the baseline",
-    "copy": "share of the measured copy bandwidth",
-    "occ": "occupancy",
-}
 
 
 def print_ranking(ranking: Ranking, console: Console, top: int | None) -> None:
@@ -35,15 +29,18 @@ def print_ranking(ranking: Ranking, console: Console, top: int | None) -> None:
         used: set[str] = set()
         for contest, rows in zip(contests, shown, strict=True):
             used |= _print_contest(contest, rows, heads, console)
-        meanings = {head: name for name, head in heads.items() if head != name} | _HEADS | columns.MARKS
-        legend = [f"{key}: {meaning}" for key, meaning in meanings.items() if key in used]
-        print_list(console, legend, style="dim")
-        console.print()
+        print_legend(console, heads, used)
 
 
-def print_title(contest: Contest, console: Console) -> None:
+def print_legend(console: Console, heads: dict[str, str], used: set[str]) -> None:
+    meanings = {head: name for name, head in heads.items() if head != name} | columns.HEADS | columns.MARKS
+    print_list(console, [f"{key}: {meaning}" for key, meaning in meanings.items() if key in used], "dim")
+    console.print()
+
+
+def print_title(contest: Contest, console: Console, title: str = "") -> None:
     study = contest.study
-    print_line(console, f"{study.operator} {labels.problem_label(study)}", style="bold cyan")
+    print_line(console, title or f"{study.operator} {labels.problem_label(study)}", style="bold cyan")
     print_list(console, [labels.device_label(contest.device), labels.timing_label(study.timing)], style="dim")
     if contest.device.emulated:
         print_line(console, labels.CPU_CAVEAT, style="yellow")
@@ -65,18 +62,32 @@ def print_list(console: Console, items: Sequence[str], style: str = "") -> None:
         print_line(console, line, style)
 
 
+def fits(console: Console, parts: Sequence[Column]) -> bool:
+    return _width(parts) <= console.width
+
+
+def print_columns(
+    console: Console, key: list[Column], blocks: list[list[Column]], styles: Sequence[str | None]
+) -> set[str]:
+    """A table with a row for each of `styles`. Returns the heads and marks that need a legend."""
+    if not styles:
+        return set()
+    marks = {mark for column in key if not column.head for cell in column.cells for mark in cell}
+    key = [column for column in key if any(column.cells)]
+    for part in _pack(blocks, console.width - _width(key)):
+        console.print(_table(key + part, styles, console.width))
+    return marks | {column.head for block in blocks for column in block}
+
+
 def _print_contest(contest: Contest, rows: list[Row], heads: dict[str, str], console: Console) -> set[str]:
-    """Returns the heads and marks that it used."""
     varying, shared = columns.split_parameters(contest, rows)
-    names, marks = columns.row_names(rows), [columns.marks_of(row) for row in rows]
-    key = [Column("#", names), Column("", marks)]
-    # A parameter may go to any table; the times stay together, and so do the resources.
-    blocks = [[Column(heads[name], [*map(columns.parameter_cell, cells)])] for name, cells in varying.items()]
+    names = columns.row_names(rows)
+    key = [Column("#", names), Column("", [columns.marks_of(row) for row in rows], wordy=True)]
+    blocks = columns.parameter_columns(varying, heads)
     blocks += [columns.speed_columns(rows), columns.resource_columns(rows)]
+    styles = ["bold green" if row.rank == 1 else "yellow" if row.rank is None else None for row in rows]
     print_title(contest, console)
-    if rows:
-        for part in _pack(blocks, console.width - _width(key)):
-            console.print(_table(key + part, rows, console.width))
+    used = print_columns(console, key, blocks, styles)
     if shared:
         print_line(console, f"In every row: {shared}")
     for name, row in zip(names, rows, strict=True):
@@ -87,7 +98,7 @@ def _print_contest(contest: Contest, rows: list[Row], heads: dict[str, str], con
             )
     print_line(console, columns.tally(contest))
     console.print()
-    return {column.head for block in blocks for column in block} | set("".join(marks))
+    return used
 
 
 def _pack(blocks: list[list[Column]], room: int) -> list[list[Column]]:
@@ -104,12 +115,12 @@ def _width(part: Sequence[Column]) -> int:
     return sum(max(map(cell_len, [column.head, *column.cells])) + 1 for column in part)
 
 
-def _table(part: Sequence[Column], rows: Sequence[Row], width: int) -> Table:
+def _table(part: Sequence[Column], styles: Sequence[str | None], width: int) -> Table:
     gap = 2 if _width(part) + len(part) <= width else 1
     table = Table(box=None, padding=(0, gap, 0, 0), pad_edge=False, header_style="bold")
     for column in part:
-        table.add_column(Text(column.head), justify="right" if column.head else "left", overflow="fold")
-    for index, row in enumerate(rows):
-        style = "bold green" if row.rank == 1 else "yellow" if row.rank is None else None
-        table.add_row(*(Text(column.cells[index]) for column in part), style=style)
+        head = Text(labels.one_line(column.head))
+        table.add_column(head, justify="left" if column.wordy else "right", overflow="fold")
+    for index, style in enumerate(styles):
+        table.add_row(*(Text(labels.one_line(column.cells[index])) for column in part), style=style)
     return table

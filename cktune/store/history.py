@@ -61,7 +61,10 @@ class History:
 
 
 def is_plausible(measurement: Measurement | None) -> bool:
-    return measurement is not None and 0 < measurement.time_us < math.inf
+    if measurement is None:
+        return False
+    low, high = measurement.ci_us
+    return measurement.time_us > 0 and -math.inf < low <= measurement.time_us <= high < math.inf
 
 
 def mark_drift(records: Sequence[Timed]) -> list[Timed]:

@@ -1,0 +1,47 @@
+"""`cktune compare`."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from cktune.cli.report import OutputFile, console_for, deliver, warn_of
+from cktune.model.errors import InputError
+
+
+def compare(
+    old: Annotated[Path, typer.Argument(metavar="OLD", help="A results folder or an export.")],
+    new: Annotated[Path, typer.Argument(metavar="NEW", help="A results folder or an export.")],
+    threshold: Annotated[str, typer.Option(metavar="PERCENT", help="A smaller change is no change.")] = "3%",
+    per_config: Annotated[
+        bool, typer.Option("--per-config", help="Also compare each config with itself, with its registers.")
+    ] = False,
+    form: Annotated[Literal["table", "md"], typer.Option("--format")] = "table",
+    file: OutputFile = None,
+) -> None:
+    """Show what got faster or slower; exit 1 on a regression.
+
+    A config that now fails, and a size that NEW lacks, count as regressions.
+    """
+    from cktune.api.reports import compare_results
+    from cktune.reporting.comparing.output import comparison_markdown, print_comparison
+
+    comparison, notes = compare_results(old, new, _fraction(threshold), per_config)
+    warn_of(notes)
+    if form == "md":
+        deliver(comparison_markdown(comparison), file)
+    else:
+        with console_for(file) as console:
+            print_comparison(comparison, console)
+    if comparison.regressed:
+        raise typer.Exit(1)
+
+
+def _fraction(threshold: str) -> float:
+    if not (match := re.fullmatch(r"(\d{1,4}(?:\.\d*)?|\.\d+) ?(%?)", threshold.strip())):
+        raise InputError(f"Cannot read the threshold {threshold!r}. Give a percentage, such as 3%.")
+    percent = float(match[1])
+    if 0 < percent < 1 and not match[2]:
+        raise InputError(f"The threshold {threshold} is ambiguous. Write {percent:g}% or {percent * 100:g}%.")
+    return percent / 100

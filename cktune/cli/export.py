@@ -1,0 +1,37 @@
+"""`cktune export`."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from cktune.cli.console import say
+from cktune.cli.report import OnlyOperator, OutputFile, Reference, ResultsFolder, deliver, warn_of
+
+
+def export(
+    operator: OnlyOperator = None,
+    results: ResultsFolder = None,
+    reference: Reference = False,
+    provider: Annotated[str | None, typer.Option(help="Only this provider's configs.")] = None,
+    cover: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Use only the N configs that best cover all sizes.")
+    ] = None,
+    form: Annotated[Literal["json"], typer.Option("--format")] = "json",
+    file: OutputFile = None,
+) -> None:
+    """Write the best config for each tuned size."""
+    from cktune.api.reports import export_best, read_ranking, results_folder
+    from cktune.reporting.labels import count, one_line
+    from cktune.reporting.selection import Selection
+    from cktune.store.best import dump_best
+
+    writers = {"json": dump_best}
+    ranking = read_ranking(results_folder(results, reference), Selection(operator))
+    warn_of(ranking.notes)
+    exported = export_best(ranking, provider, cover)
+    warn_of(exported.warnings)
+    deliver(writers[form](exported.best), file)
+    for cost in exported.costs:
+        say(one_line(cost))
+    if file:
+        say(f"Wrote {count(len(exported.best.entries), 'config')} to {file}.")

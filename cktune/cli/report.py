@@ -1,0 +1,106 @@
+"""`cktune report`, and the options and output that `export` and `compare` share with it."""
+
+import io
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from cktune.cli.console import output, warn
+from cktune.model.errors import InputError
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+_DEFAULT_TOP = 5
+_MOST_TABLES = 40
+_FILE_COLUMNS = 110
+
+OnlyOperator = Annotated[str | None, typer.Argument(metavar="[OP]", help="Only this operator.")]
+ResultsFolder = Annotated[
+    Path | None, typer.Option("--results", metavar="DIR", help="The folder of logs.  [default: results]")
+]
+Reference = Annotated[bool, typer.Option("--reference", help="Read the GPU results that ship with cktune.")]
+OutputFile = Annotated[
+    Path | None, typer.Option("-o", "--output", metavar="FILE", help="Write here, not to standard output.")
+]
+
+
+def report(
+    operator: OnlyOperator = None,
+    results: ResultsFolder = None,
+    reference: Reference = False,
+    top: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Configs for each size.  [default: 5]")
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every config, failures included.")] = False,
+    explain: Annotated[bool, typer.Option("--explain", help="Say why each winner wins.")] = False,
+    sizes: Annotated[
+        list[str] | None, typer.Option(metavar="S...", help="Only these sizes: 4096x8192, 1..128x8k, m=64.")
+    ] = None,
+    dtype: Annotated[str | None, typer.Option(help="Only this dtype.")] = None,
+    device: Annotated[
+        str | None, typer.Option(help="Only this device: a kind, architecture or label.")
+    ] = None,
+    form: Annotated[Literal["table", "csv", "json", "md", "html"], typer.Option("--format")] = "table",
+    file: OutputFile = None,
+) -> None:
+    """Rank the configs that have been tried."""
+    from cktune.api.reports import read_ranking, results_folder
+    from cktune.reporting.formats import FORMATS
+    from cktune.reporting.overview import print_explanations, print_overview
+    from cktune.reporting.selection import Selection
+    from cktune.reporting.terminal import print_ranking
+
+    if everything and top:
+        raise InputError("--all and --top each say how many configs to show. Give one of them.")
+    if explain and form not in ("table", "html"):
+        raise InputError(f"--explain has no {form} form. Leave out --format, or use --format html.")
+    ranking = read_ranking(
+        results_folder(results, reference), Selection(operator, sizes or (), dtype, device)
+    )
+    warn_of(ranking.notes)
+    shown = None if everything else top or _DEFAULT_TOP
+    if form != "table":
+        deliver(FORMATS[form](ranking, shown), file)
+        return
+    with console_for(file) as console:
+        if explain:
+            print_explanations(ranking, console)
+        elif everything or top or len(ranking.contests) <= _MOST_TABLES:
+            print_ranking(ranking, console, shown)
+        else:
+            print_overview(ranking, console)
+            console.print(
+                f"Only the winners of these {len(ranking.contests)} sizes. For more: --sizes or --top."
+            )
+
+
+def warn_of(notes: Iterable[str]) -> None:
+    from cktune.reporting.labels import one_line
+
+    for note in notes:
+        warn(one_line(note))
+
+
+def deliver(text: str, file: Path | None) -> None:
+    from cktune.store.files import write_atomically
+
+    if file is None:
+        typer.echo(text.encode(), nl=False)
+    else:
+        write_atomically(file, text)
+
+
+@contextmanager
+def console_for(file: Path | None) -> Iterator["Console"]:
+    from rich.console import Console
+
+    if file is None:
+        yield output()
+        return
+    buffer = io.StringIO()
+    yield Console(file=buffer, width=_FILE_COLUMNS, color_system=None)
+    deliver(buffer.getvalue(), file)

@@ -1,0 +1,123 @@
+"""Why a config wins: the parameters that decide the time, what limits the winner, and what to try next."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cktune.model.params import Value
+from cktune.reporting import labels
+from cktune.reporting.contest import Contest
+from cktune.reporting.rows import Row
+
+Limit = Literal["bandwidth", "compute", "launch", "spills", "occupancy", "unknown"]
+
+_NEAR_COPY = 0.70
+_NEAR_PEAK = 0.50
+"""Lower than for bandwidth, since the peak is nominal and the copy is measured."""
+_LAUNCH_US = 4.0
+"""A generous bound on what starting a kernel and its first trip to memory cost."""
+_LOW_OCCUPANCY = 0.5
+_WORTH_A_RUN = 1.01
+
+
+@dataclass(frozen=True)
+class Effect:
+    parameter: str
+    share: float
+    """Of the variance in log time, what this parameter explains alone."""
+    best: Value
+    other: Value
+    """Its value in the fastest config that differs from the winner in it."""
+    cost: float
+    """That config's time over the winner's."""
+    tied: bool
+
+
+@dataclass(frozen=True)
+class Explanation:
+    effects: list[Effect]
+    """The largest first."""
+    limit: Limit
+    evidence: str
+    hints: list[str]
+
+
+def explain(contest: Contest) -> Explanation | None:
+    """None where no config is valid."""
+    if (winner := contest.winner) is None:
+        return None
+    # Providers have different parameters, so only the winner's own are compared.
+    rows = [row for row in contest.ranked if row.study is winner.study]
+    effects = _effects(rows)
+    tried = [row for row in contest.rows if row.study is winner.study]
+    hints = [hint for effect in effects if (hint := _edge_hint(effect, tried))]
+    limit, evidence = _limit(winner, emulated=contest.device.emulated)
+    return Explanation(effects, limit, evidence, hints)
+
+
+def _effects(rows: list[Row]) -> list[Effect]:
+    times = np.array([row.time_us for row in rows], dtype=float)
+    configs = [vars(row.trial.config) for row in rows]
+    effects = []
+    for name, best in configs[0].items():
+        values = [config.get(name, best) for config in configs]
+        rival = next((index for index, value in enumerate(values) if value != best), None)
+        if rival is not None:
+            share = _variance_explained(values, np.log(times))
+            cost = max(float(times[rival] / times[0]), 1.0)
+            effects.append(Effect(name, share, best, values[rival], cost, rows[rival].tied))
+    return sorted(effects, key=lambda effect: (effect.share, effect.cost), reverse=True)
+
+
+def _variance_explained(values: list[Value], times: NDArray[np.float64]) -> float:
+    """Adjusted R² of the group means, so that a parameter gains nothing from merely having many values."""
+    codes = {value: code for code, value in enumerate(dict.fromkeys(values))}
+    groups = np.array([codes[value] for value in values])
+    means = np.bincount(groups, times) / np.bincount(groups)
+    if np.ptp(times) == 0:
+        return 0.0
+    unexplained = np.square(times - means[groups]).sum() / max(len(values) - len(codes), 1)
+    return max(1 - float(unexplained / times.var(ddof=1)), 0.0)
+
+
+def _edge_hint(effect: Effect, tried: list[Row]) -> str | None:
+    best = effect.best
+    # Flags and names have no order to go on in.
+    if type(best) is not int or effect.tied or effect.cost < _WORTH_A_RUN:
+        return None
+    swept = {value for row in tried if type(value := row.trial.config.get(effect.parameter)) is int}
+    if best <= 1 or min(swept) < best < max(swept):
+        return None
+    end, beyond = ("largest", best * 2) if best == max(swept) else ("smallest", best // 2)
+    return (
+        f"{effect.parameter}={best} is the {end} value tried. "
+        f"If the kernel allows it, run with -P {effect.parameter}={best},{beyond}"
+    )
+
+
+def _limit(winner: Row, emulated: bool) -> tuple[Limit, str]:
+    if emulated:
+        return "unknown", "an emulated kernel meets none of a GPU's limits"
+    copy, compute, used = winner.copy_share or 0, winner.compute_share or 0, winner.trial.resources
+    if compute > copy:
+        roof = f"{labels.figure(winner.tflops)} TFLOP/s, {compute:.0%} of the nominal matrix rate"
+    elif copy:
+        roof = f"{labels.figure(winner.gbps)} GB/s, {copy:.0%} of the measured copy bandwidth"
+    else:
+        return "unknown", "the log holds no copy bandwidth to compare with"
+    if compute > copy and compute >= _NEAR_PEAK:
+        return "compute", f"it reaches {roof}"
+    if copy >= _NEAR_COPY:
+        return "bandwidth", f"it reaches {roof}"
+    assert winner.time_us
+    work_us = winner.time_us * max(copy, compute)
+    if winner.time_us - work_us <= _LAUNCH_US:
+        return "launch", f"its work would take only {work_us:.2f} of its {winner.time_us:.2f} µs at full rate"
+    if used and used.spill_bytes:
+        return "spills", f"each thread spills {used.spill_bytes} bytes, and it reaches only {roof}"
+    if used and used.occupancy < _LOW_OCCUPANCY:
+        cause = f"{used.registers} registers and {used.lds_bytes} bytes of LDS"
+        return "occupancy", f"{cause} leave {used.occupancy:.0%} occupancy, and it reaches only {roof}"
+    return "unknown", f"it reaches {roof}; the log shows no spills or low occupancy, so profile it"

@@ -1,0 +1,1 @@
+"""Chooses the configs to hand over."""

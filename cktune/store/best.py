@@ -1,0 +1,54 @@
+"""Reads and writes an export."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from cktune.model.best import BEST_FORMAT, BEST_VERSION, Best
+from cktune.model.errors import InputError
+from cktune.model.records import Measurement
+from cktune.store.codec import decode_stamp
+from cktune.store.history import is_plausible
+
+SCHEMA = Path(__file__).with_name("best.schema.json")
+MAX_EXPORT_CHARACTERS = 256 * 2**20
+
+_BEST = TypeAdapter(Best)
+_CURE = "Write one with `cktune export -o FILE`."
+
+
+def dump_best(best: Best) -> str:
+    return _BEST.dump_json(best, indent=2).decode() + "\n"
+
+
+def read_best(path: Path) -> Best:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_EXPORT_CHARACTERS + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Name an export. {_CURE}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8, or export it again.") from error
+    if len(text) > MAX_EXPORT_CHARACTERS:
+        raise InputError(f"{path} is over 256 MiB, the limit for an export. Export one operator a file.")
+    try:
+        stamp = decode_stamp(text)
+        if stamp.format == BEST_FORMAT and stamp.version > BEST_VERSION:
+            raise InputError(f"{path} has format version {stamp.version}. Upgrade cktune to read it.")
+        best = _BEST.validate_json(text)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"])) or "the file"
+        raise InputError(f"{path} is not a cktune export ({place}: {first['msg']}). {_CURE}") from error
+    for index, entry in enumerate(best.entries):
+        if not is_plausible(Measurement(entry.time_us, entry.ci_us, ())):
+            raise InputError(f"{path}: entries.{index} has an impossible time or interval. {_CURE}")
+    return best
+
+
+def best_schema() -> dict[str, Any]:
+    """What `SCHEMA` must hold; a test keeps the two equal."""
+    schema = _BEST.json_schema()
+    schema["required"] = ["format", "version", "entries"]
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
