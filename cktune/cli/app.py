@@ -3,6 +3,7 @@
 Commands import the API inside their bodies, so that `--help` loads nothing heavy.
 """
 
+import io
 import signal
 import sys
 from collections.abc import Sequence
@@ -65,6 +66,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # Tables hold µ and ±, which an ASCII locale cannot print.
     try:
         app(args=spread_sizes(sys.argv[1:] if argv is None else argv), prog_name="cktune")
     except CktuneError as error:
