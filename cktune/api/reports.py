@@ -12,7 +12,7 @@ from cktune.reporting.exporting.choices import choices_in
 from cktune.reporting.ranking import Ranking, rank
 from cktune.reporting.selection import Selection
 from cktune.store.files import REFERENCE
-from cktune.store.reader import read_results
+from cktune.store.reader import collector_paused, read_results
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ def results_folder(results: Path | None, reference: bool) -> Path:
     return REFERENCE if reference else results or Path("results")
 
 
+@collector_paused()
 def read_ranking(folder: Path, selection: Selection | None = None) -> Ranking:
     """Ranks the logs under `folder`. It is an error if there are none, or none that `selection` keeps."""
     if folder.is_file():
@@ -86,5 +87,5 @@ def _read_side(path: Path) -> tuple[list[Tuned], list[str]]:
 def _nothing_in(folder: Path) -> str:
     if folder == REFERENCE:
         return "This installation holds no reference results. Reinstall cktune, or tune with `cktune run`."
-    cause = f"{folder} holds no results" if folder.exists() else f"There is no folder {folder}"
+    cause = f"The folder {folder} holds no results" if folder.exists() else f"There is no folder {folder}"
     return f"{cause}. Tune with `cktune run`, name another folder, or see `cktune report --reference`."

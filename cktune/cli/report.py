@@ -53,29 +53,29 @@ def report(
     from cktune.reporting.overview import print_explanations, print_overview
     from cktune.reporting.selection import Selection
     from cktune.reporting.terminal import print_ranking
+    from cktune.store.reader import collector_paused
 
     if everything and top:
         raise InputError("--all and --top each say how many configs to show. Give one of them.")
     if explain and form not in ("table", "html"):
         raise InputError(f"--explain has no {form} form. Leave out --format, or use --format html.")
-    ranking = read_ranking(
-        results_folder(results, reference), Selection(operator, sizes or (), dtype, device)
-    )
-    warn_of(ranking.notes)
+    folder, selection = results_folder(results, reference), Selection(operator, sizes or (), dtype, device)
     shown = None if everything else top or _DEFAULT_TOP
-    if form != "table":
-        deliver(FORMATS[form](ranking, shown), file)
-        return
-    with console_for(file) as console:
-        if explain:
-            print_explanations(ranking, console)
-        elif everything or top or len(ranking.contests) <= _MOST_TABLES:
-            print_ranking(ranking, console, shown)
+    with collector_paused():
+        ranking = read_ranking(folder, selection)
+        warn_of(ranking.notes)
+        if form != "table":
+            deliver(FORMATS[form](ranking, shown), file)
         else:
-            print_overview(ranking, console)
-            console.print(
-                f"Only the winners of these {len(ranking.contests)} sizes. For more: --sizes or --top."
-            )
+            with console_for(file) as console:
+                if explain:
+                    print_explanations(ranking, console)
+                elif everything or top or len(ranking.contests) <= _MOST_TABLES:
+                    print_ranking(ranking, console, shown)
+                else:
+                    print_overview(ranking, console)
+        # Freed now, or the collector's first act would be to walk it.
+        del ranking
 
 
 def warn_of(notes: Iterable[str]) -> None:

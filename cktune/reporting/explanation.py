@@ -1,5 +1,7 @@
 """Why a config wins: the parameters that decide the time, what limits the winner, and what to try next."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -26,7 +28,7 @@ _WORTH_A_RUN = 1.01
 class Effect:
     parameter: str
     share: float
-    """Of the variance in log time, what this parameter explains alone."""
+    """Of the variance in log time, what this parameter explains beyond those listed before it."""
     best: Value
     other: Value
     """Its value in the fastest config that differs from the winner in it."""
@@ -60,26 +62,39 @@ def explain(contest: Contest) -> Explanation | None:
 def _effects(rows: list[Row]) -> list[Effect]:
     times = np.array([row.time_us for row in rows], dtype=float)
     configs = [vars(row.trial.config) for row in rows]
+    groups = {
+        name: _codes([config.get(name, best) for config in configs]) for name, best in configs[0].items()
+    }
     effects = []
-    for name, best in configs[0].items():
-        values = [config.get(name, best) for config in configs]
-        rival = next((index for index, value in enumerate(values) if value != best), None)
-        if rival is not None:
-            share = _variance_explained(values, np.log(times))
-            cost = max(float(times[rival] / times[0]), 1.0)
-            effects.append(Effect(name, share, best, values[rival], cost, rows[rival].tied))
+    for name, share in _shares({name: codes for name, codes in groups.items() if codes.any()}, np.log(times)):
+        rival = int(np.flatnonzero(groups[name])[0])
+        cost = max(float(times[rival] / times[0]), 1.0)
+        effects.append(Effect(name, share, configs[0][name], configs[rival][name], cost, rows[rival].tied))
     return sorted(effects, key=lambda effect: (effect.share, effect.cost), reverse=True)
 
 
-def _variance_explained(values: list[Value], times: NDArray[np.float64]) -> float:
-    """Adjusted R² of the group means, so that a parameter gains nothing from merely having many values."""
+def _codes(values: list[Value]) -> NDArray[np.intp]:
+    """Numbers the values in order of appearance, so that the winner's is 0."""
     codes = {value: code for code, value in enumerate(dict.fromkeys(values))}
-    groups = np.array([codes[value] for value in values])
-    means = np.bincount(groups, times) / np.bincount(groups)
-    if np.ptp(times) == 0:
-        return 0.0
-    unexplained = np.square(times - means[groups]).sum() / max(len(values) - len(codes), 1)
-    return max(1 - float(unexplained / times.var(ddof=1)), 0.0)
+    return np.array([codes[value] for value in values])
+
+
+def _shares(groups: dict[str, NDArray[np.intp]], times: NDArray[np.float64]) -> Iterator[tuple[str, float]]:
+    """Forward selection by group means: parameters that move together are credited once, not each."""
+    left = times - times.mean()
+    total = float(left @ left) if np.ptp(times) else math.inf
+    groups = dict(groups)
+    while groups:
+        fits = {
+            name: (np.bincount(codes, left) / np.bincount(codes))[codes] for name, codes in groups.items()
+        }
+        # By chance alone each further value explains a little, which is taken off.
+        chance = float(left @ left) / len(times)
+        gains = {name: float(fit @ fit) - chance * int(groups[name].max()) for name, fit in fits.items()}
+        name = max(gains, key=gains.__getitem__)
+        yield name, max(gains[name] / total, 0.0)
+        left = left - fits[name]
+        del groups[name]
 
 
 def _edge_hint(effect: Effect, tried: list[Row]) -> str | None:

@@ -43,6 +43,7 @@ def print_overview(ranking: Ranking, console: Console) -> None:
             console, f"Tried {tried} of {total} configs; {failed or 'none'} failed or wrong on edge inputs."
         )
         print_legend(console, heads, used)
+    print_line(console, f"Only the winners of {len(ranking.contests)} sizes. For more, use --sizes or --top.")
 
 
 def print_explanations(ranking: Ranking, console: Console) -> None:
@@ -51,9 +52,7 @@ def print_explanations(ranking: Ranking, console: Console) -> None:
         _print_explanation(contest, console)
         print_line(console, columns.tally(contest))
         console.print()
-    print_line(
-        console, "explains: the share of the variance in log time that goes with this parameter.", "dim"
-    )
+    print_line(console, "explains: the share of the variance in log time, beyond the rows above.", "dim")
     print_line(console, "next best, costs: the fastest config with another value, against the winner.", "dim")
 
 

@@ -6,6 +6,7 @@ import pandas as pd
 
 from cktune.reporting.labels import one_line
 
+_ROWS_A_PIECE = 5000
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _DERIVED = dict.fromkeys(("speedup", "gbps", "tflops", "copy_share", "occupancy"), 6)
 
@@ -13,8 +14,10 @@ _DERIVED = dict.fromkeys(("speedup", "gbps", "tflops", "copy_share", "occupancy"
 def to_json(table: pd.DataFrame) -> str:
     """A list with a row on each line."""
     plain = table.assign(problem=table["problem"].map(vars), config=table["config"].map(vars))
-    lines = plain.round(_DERIVED).to_json(orient="records", lines=True)
-    return "[\n" + lines.strip().replace("\n", ",\n") + "\n]\n"
+    # In one piece, pandas would hold several copies of the whole text.
+    pieces = (plain[start : start + _ROWS_A_PIECE] for start in range(0, len(plain), _ROWS_A_PIECE))
+    lines = (piece.round(_DERIVED).to_json(orient="records", lines=True).strip() for piece in pieces)
+    return "[\n{}\n]\n".format(",\n".join(text.replace("\n", ",\n") for text in lines))
 
 
 def to_csv(table: pd.DataFrame) -> str:

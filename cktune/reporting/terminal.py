@@ -117,10 +117,20 @@ def _width(part: Sequence[Column]) -> int:
 
 def _table(part: Sequence[Column], styles: Sequence[str | None], width: int) -> Table:
     gap = 2 if _width(part) + len(part) <= width else 1
-    table = Table(box=None, padding=(0, gap, 0, 0), pad_edge=False, header_style="bold")
-    for column in part:
-        head = Text(labels.one_line(column.head))
-        table.add_column(head, justify="left" if column.wordy else "right", overflow="fold")
-    for index, style in enumerate(styles):
-        table.add_row(*(Text(labels.one_line(column.cells[index])) for column in part), style=style)
+    # With widths given and the gaps within the cells, rich neither measures nor pads: over twice as fast.
+    table = Table(box=None, padding=0, header_style="bold")
+    cells = [_aligned(column, gap if index else 0) for index, column in enumerate(part)]
+    for head, *_ in cells:
+        table.add_column(Text(head), width=cell_len(head), no_wrap=True)
+    for index, style in enumerate(styles, start=1):
+        table.add_row(*(Text(column[index]) for column in cells), style=style)
     return table
+
+
+def _aligned(column: Column, gap: int) -> list[str]:
+    texts = [labels.one_line(text) for text in (column.head, *column.cells)]
+    width = max(map(cell_len, texts))
+    fills = (" " * (width - cell_len(text)) for text in texts)
+    return [
+        " " * gap + (t + fill if column.wordy else fill + t) for t, fill in zip(texts, fills, strict=True)
+    ]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from pydantic import Field, TypeAdapter
+from pydantic import ConfigDict, Field, TypeAdapter
 
 from cktune.model.records import Header, Race, Study, Trial
 
@@ -20,7 +20,10 @@ class Stamp:
     version: int
 
 
-_RECORD: TypeAdapter[Record] = TypeAdapter(Annotated[Record, Field(discriminator="type")])
+# JSON has no NaN. As a string it still reads back, so that a broken timer shows as a failed trial.
+_RECORD: TypeAdapter[Record] = TypeAdapter(
+    Annotated[Record, Field(discriminator="type")], config=ConfigDict(ser_json_inf_nan="strings")
+)
 _STAMP = TypeAdapter(Stamp)
 
 decode = _RECORD.validate_json

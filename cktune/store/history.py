@@ -69,7 +69,7 @@ def is_plausible(measurement: Measurement | None) -> bool:
 
 def mark_drift(records: Sequence[Timed]) -> list[Timed]:
     """The records of one study in one run, with those flagged whose control config had slowed down."""
-    controls = sorted(record.control_us for record in records if record.control_us)
+    controls = sorted(r.control_us for r in records if r.control_us and 0 < r.control_us < math.inf)
     if not controls:
         return list(records)
     limit = DRIFT_LIMIT * controls[len(controls) // 10]

@@ -1,8 +1,13 @@
 """Reads every log under a results folder, keeping all that is whole and naming all that is not."""
 
+import gc
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import TextIO
 
 from pydantic import ValidationError
 
@@ -12,6 +17,7 @@ from cktune.store.files import REFERENCE
 from cktune.store.history import History, StudyKey, mark_drift
 
 _LINES_NAMED = 5
+_LONGEST_LINE = 64 * 2**20
 
 
 @dataclass
@@ -28,6 +34,19 @@ class Results:
         return history
 
 
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Records hold no cycles, and searching them for cycles takes a third of a large report's time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@collector_paused()
 def read_results(folder: Path, operator: str | None = None) -> Results:
     """All results under `folder`, at any depth, apart from the shipped ones in its `reference` folder."""
     results = Results()
@@ -35,69 +54,70 @@ def read_results(folder: Path, operator: str | None = None) -> Results:
         if path.relative_to(folder).parts[0] == REFERENCE.name:
             continue
         try:
-            _read_log(path, operator, results)
+            with path.open(encoding="utf-8-sig", errors="replace") as file:
+                for run in _read_runs(file, path, results.notes):
+                    run.add_to(results, operator)
         except OSError as error:
             results.notes.append(f"{path} was left out: {error.strerror}.")
     return results
 
 
-def _read_log(path: Path, operator: str | None, results: Results) -> None:
-    studies: dict[int, Study] = {}
-    timed: dict[int, list[Trial | Race]] = defaultdict(list)
+@dataclass
+class _Run:
+    header: Header
+    studies: dict[int, Study] = field(default_factory=dict)
+    timed: dict[int, list[Trial | Race]] = field(default_factory=lambda: defaultdict(list))
+
+    def add_to(self, results: Results, operator: str | None) -> None:
+        for study in self.studies.values():
+            if operator in (None, study.operator):
+                history = results.history(study, self.header)
+                for record in mark_drift(self.timed[study.id]):
+                    history.add(record)
+
+
+def _read_runs(file: TextIO, path: Path, notes: list[str]) -> Iterator[_Run]:
+    """One run, or several where logs were joined with `cat`."""
+    lines = enumerate(iter(partial(file.readline, _LONGEST_LINE), ""), start=1)
+    run: _Run | None = None
     damaged: list[int] = []
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        header = _read_header(path, file.readline(), results.notes)
-        if header is None:
-            return
-        for number, line in enumerate(file, start=2):
-            record = _decode(line)
-            if isinstance(record, Study):
-                studies[record.id] = record
-            elif isinstance(record, Trial | Race) and record.study in studies:
-                if operator in (None, studies[record.study].operator):
-                    timed[record.study].append(record)
-            elif isinstance(record, Header):
-                # Logs joined with `cat`: study ids start again under each header.
-                _merge(header, studies, timed, operator, results)
-                header, studies, timed = record, {}, defaultdict(list)
-            elif line.strip() and (record or line.endswith("\n")):
-                # A last line with no end is a record still being written, or cut off by a kill.
-                damaged.append(number)
-    _merge(header, studies, timed, operator, results)
+    for number, line in lines:
+        record = _decode(line)
+        if run and isinstance(record, Trial | Race) and record.study in run.studies:
+            run.timed[record.study].append(record)
+        elif run and isinstance(record, Study):
+            if run.studies.setdefault(record.id, record) != record:
+                # Going on would credit another run's times to this run's device.
+                notes.append(f"{path} was left out from line {number}: a run with no header starts there.")
+                break
+        elif version := _newer_version(line):
+            where = f" from line {number}" if run else ""
+            notes.append(f"{path} was left out{where}: its format version {version} needs a newer cktune.")
+            break
+        elif isinstance(record, Header):
+            if run:
+                yield run
+            run = _Run(record)
+        elif line.strip() and (record or line.endswith("\n") or len(line) == _LONGEST_LINE):
+            # A last line with no end is not damaged: it is still being written, or was cut off by a kill.
+            if not run:
+                notes.append(f"{path} was left out: line {number} is not the header of a cktune log.")
+                break
+            damaged.append(number)
+    if run:
+        yield run
     if damaged:
         more = f" and {len(damaged) - _LINES_NAMED} more" if len(damaged) > _LINES_NAMED else ""
-        lines = ", ".join(map(str, damaged[:_LINES_NAMED]))
-        results.notes.append(
-            f"{path}: skipped damaged line {lines}{more}. Run again to measure what is missing."
-        )
+        named = ", ".join(map(str, damaged[:_LINES_NAMED]))
+        notes.append(f"{path}: skipped damaged line {named}{more}. Run again to measure what is missing.")
 
 
-def _merge(
-    header: Header,
-    studies: dict[int, Study],
-    timed: dict[int, list[Trial | Race]],
-    operator: str | None,
-    results: Results,
-) -> None:
-    for study in studies.values():
-        if operator in (None, study.operator):
-            history = results.history(study, header)
-            for record in mark_drift(timed[study.id]):
-                history.add(record)
-
-
-def _read_header(path: Path, line: str, notes: list[str]) -> Header | None:
+def _newer_version(line: str) -> int | None:
     try:
         stamp = decode_stamp(line)
     except ValidationError:
-        stamp = None
-    if stamp and stamp.format == "cktune.log" and stamp.version > LOG_VERSION:
-        notes.append(f"{path} was left out: its format version {stamp.version} needs a newer cktune.")
-    elif isinstance(header := _decode(line), Header):
-        return header
-    elif line.endswith("\n"):
-        notes.append(f"{path} was left out: line 1 is not the header of a cktune log.")
-    return None
+        return None
+    return stamp.version if stamp.format == "cktune.log" and stamp.version > LOG_VERSION else None
 
 
 def _decode(line: str) -> Record | None:

@@ -13,8 +13,8 @@ from cktune.model.errors import InputError
 from cktune.reporting.exporting.choices import Choice
 from cktune.reporting.labels import count
 
-# Set cover is NP-hard. Nodes bound it where seconds would make an export depend on the machine's load.
-_MOST_NODES = 200
+# Set cover is NP-hard, so beyond this it is greedy. A time limit would make an export depend on the load.
+_MOST_SIZES_SOLVED = 24
 
 
 def covering_entries(choices: Sequence[Choice], limit: int) -> list[Entry]:
@@ -33,7 +33,7 @@ def _cover_family(choices: Sequence[Choice], limit: int) -> list[Entry]:
     for size, choice in enumerate(choices):
         for row in choice.rows:
             slowdowns[size, column_of[row.trial.config]] = choice.slowdown(row)
-    needed = len(_fewest_within(slowdowns, slowdowns[np.isfinite(slowdowns)].max()))
+    needed = len(_fewest(np.isfinite(slowdowns)))
     if needed > limit:
         raise InputError(
             f"{count(limit, 'config')} cannot cover every size of {choices[0].winner.study.operator} on "
@@ -49,33 +49,35 @@ def _cover_family(choices: Sequence[Choice], limit: int) -> list[Entry]:
 def best_cover(slowdowns: NDArray[np.float64], limit: int) -> list[int]:
     """At most `limit` columns for which the greatest of the rows' least values is least."""
     bounds = np.unique(slowdowns[np.isfinite(slowdowns)])
-    least = bisect_left(bounds, True, key=lambda bound: _can_cover(slowdowns, bound, limit))
-    chosen = _fewest_within(slowdowns, bounds[least])
-    # Configs to spare cannot help the worst size, so they go where they help the others most.
-    while len(chosen) < limit:
-        served = slowdowns[:, chosen].min(axis=1, keepdims=True)
-        gains = np.log(served / np.minimum(served, slowdowns)).sum(axis=0)
-        if gains.max() <= 0:
-            break
-        chosen.append(int(gains.argmax()))
+    bounds = bounds[bounds >= slowdowns.min(axis=1).max()]
+    least = bisect_left(bounds[:-1], True, key=lambda bound: len(_fewest(slowdowns <= bound)) <= limit)
+    chosen = _fewest(slowdowns <= bounds[least])
+    # That settles the worst size. Spare configs and exchanges then serve the other sizes.
+    for _ in range(min(limit, slowdowns.shape[1]) - len(chosen)):
+        chosen.append(_best_beside(slowdowns, chosen))
+    for _ in range(len(chosen)):
+        chosen = [*chosen[1:], _best_beside(slowdowns, chosen[1:])]
     return chosen
 
 
-def _can_cover(slowdowns: NDArray[np.float64], bound: float, limit: int) -> bool:
-    return bool((slowdowns.min(axis=1) <= bound).all()) and len(_fewest_within(slowdowns, bound)) <= limit
+def _best_beside(slowdowns: NDArray[np.float64], others: list[int]) -> int:
+    """The column that leaves the least worst slowdown, and then the least on average."""
+    served = np.minimum(slowdowns[:, others].min(axis=1, keepdims=True, initial=np.inf), slowdowns)
+    return int(np.lexsort((np.log(served).sum(axis=0), served.max(axis=0)))[0])
 
 
-def _fewest_within(slowdowns: NDArray[np.float64], bound: float) -> list[int]:
-    """The fewest columns that give every row a value within `bound`."""
-    serves = slowdowns <= bound
-    # Among equally few, the faster on average; too small a weight to pay for one more config.
-    tie_break = (np.minimum(slowdowns, bound) / bound).mean(axis=0) / (len(slowdowns) + 1)
-    solution = milp(
-        1 + tie_break,
-        constraints=LinearConstraint(serves, lb=1),
-        integrality=1,
-        bounds=Bounds(0, 1),
-        options={"node_limit": _MOST_NODES},
-    )
-    picked = slowdowns.argmin(axis=1) if solution.x is None else np.flatnonzero(solution.x > 0.5)
-    return sorted(set(map(int, picked)))
+def _fewest(serves: NDArray[np.bool_]) -> list[int]:
+    """The fewest columns that between them serve every row."""
+    if len(serves) <= _MOST_SIZES_SOLVED:
+        solution = milp(
+            np.ones(serves.shape[1]),
+            constraints=LinearConstraint(serves, lb=1),
+            integrality=1,
+            bounds=Bounds(0, 1),
+        )
+        return [int(column) for column in np.flatnonzero(solution.x > 0.5)]
+    chosen: list[int] = []
+    while len(serves):
+        chosen.append(int(serves.sum(axis=0).argmax()))
+        serves = serves[~serves[:, chosen[-1]]]
+    return chosen

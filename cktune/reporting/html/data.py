@@ -44,7 +44,7 @@ class _Packer:
             self.resources[trial.resources],
         ]
         if row.measurement:
-            packed += (float(f"{time:.5g}") for time in (row.measurement.time_us, *row.measurement.ci_us))
+            packed += (float(f"{time:.6g}") for time in (row.measurement.time_us, *row.measurement.ci_us))
         return packed
 
     def pools(self) -> dict[str, Any]:

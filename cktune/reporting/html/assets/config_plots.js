@@ -79,6 +79,6 @@ function spreadPlot(rows) {
   return {
     traces: traces.filter((trace) => trace.x.length),
     x: { title: "configs", dtick: timed.length < 10 ? 1 : undefined },
-    y: { title: "µs", type: wide ? "log" : "linear", tickformat: "~r" },
+    y: { title: "µs", ...(wide && logAxis([timed[0].time, timed.at(-1).time])) },
   };
 }

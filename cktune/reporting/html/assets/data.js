@@ -17,8 +17,8 @@ function unpackRow(size, index) {
 
 const rowsOf = (size) => size.rows.map((_, index) => unpackRow(size, index));
 const winnerOf = (size) => (size.why ? unpackRow(size, 0) : undefined);
-const gbps = (size, time) => size.bytes / time / 1e3 || undefined;
-const tflops = (size, time) => size.flops / time / 1e6 || undefined;
+const gbps = (size, time) => (time && size.bytes / time / 1e3) || undefined;
+const tflops = (size, time) => (time && size.flops / time / 1e6) || undefined;
 
 const figure = (value) => (value >= 99.95 ? value.toFixed(0) : value.toPrecision(3));
 const microseconds = (time) => time.toFixed(time < 100 ? 2 : time < 10000 ? 1 : 0);
@@ -51,6 +51,13 @@ function drawPlot(target, { traces, x, y, annotations }) {
     hovermode: "closest",
   };
   return Plotly.react(target, traces, layout, { displayModeBar: false, responsive: true });
+}
+
+// Ticks at 1, 2 and 5, or at whole decades where those would crowd.
+function logAxis(values) {
+  const positive = values.filter((value) => value > 0);
+  const decades = Math.log10(Math.max(...positive) / Math.min(...positive));
+  return { type: "log", dtick: decades > 3 ? 1 : "D2", tickformat: "~r" };
 }
 
 function emptyPlot(text) {

@@ -1,5 +1,6 @@
 // The plots that span an operator's sizes.
 const MOST_TICKS = 16;
+const CROWD = 60;
 
 // In TFLOP/s, or in GB/s for an operator that only moves data.
 function scaleFor(sizes) {
@@ -24,11 +25,11 @@ function winnersAndBaselines(sizes, scale, x, mode) {
     }),
     hoverinfo: "text+name",
     line: { color: colour(name), dash: name === "winner" ? "solid" : "dot" },
-    marker: { color: colour(name), symbol, size: sizes.length > 60 ? 4 : 9 },
+    marker: { color: colour(name), symbol, size: sizes.length > CROWD ? 4 : 9 },
   });
   return [
+    series("baseline", "diamond", sizes.map((size, index) => size.baselineUs[winners[index]?.provider])),
     series("winner", "circle", winners.map((winner) => winner?.time)),
-    series("baseline", "diamond-open", sizes.map((size, index) => size.baselineUs[winners[index]?.provider])),
   ];
 }
 
@@ -48,7 +49,7 @@ function speedPlot(all) {
     sizes.flatMap((size) => [scale.limit(size), scale.limit(size)]),
   );
   return {
-    traces: [...winnersAndBaselines(sizes, scale, x, "lines+markers"), limit],
+    traces: [...winnersAndBaselines(sizes, scale, x, sizes.length > CROWD ? "lines" : "lines+markers"), limit],
     x: {
       title: "size, least work first",
       tickvals: ticks,
@@ -74,9 +75,10 @@ function rooflinePlot(all) {
   const ridge = slope && flat ? [flat / slope] : [];
   const corners = [Math.min(...x, ...ridge) / 2, ...ridge, Math.max(...x, ...ridge) * 2];
   const roof = limitLine(name, corners, corners.map((at) => Math.min(at * slope, flat || Infinity)));
+  const traces = [...winnersAndBaselines(sizes, scale, x, "markers"), roof];
   return {
-    traces: [...winnersAndBaselines(sizes, scale, x, "markers"), roof],
-    x: { title: scale.computing ? "FLOP per byte" : "bytes moved", type: "log", tickformat: "~s" },
-    y: { title: scale.unit, type: "log", tickformat: "~r" },
+    traces,
+    x: { title: scale.computing ? "FLOP per byte" : "bytes moved", ...logAxis(corners), tickformat: "~s" },
+    y: { title: scale.unit, ...logAxis(traces.flatMap((trace) => trace.y)) },
   };
 }

@@ -1,0 +1,153 @@
+import random
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+from markdown_it import MarkdownIt
+
+from cktune.model.params import Config
+from cktune.model.records import Timing
+from cktune.model.statistics import summarise
+from cktune.reporting.comparing.verdict import judge
+from tests.reporting.synthetic import (
+    BUILD,
+    CPU,
+    MARKUP,
+    OTHER_GPU,
+    RESOURCES,
+    history,
+    measured,
+    save,
+    timed,
+    trial,
+)
+
+
+def verdicts(slowdown, noise, samples):
+    rng = random.Random(1)
+
+    def sampled(time):
+        # One sample in twenty meets an interruption.
+        return summarise(
+            [time * rng.gauss(1, noise) * (1.3 if rng.random() < 0.05 else 1) for _ in range(samples)]
+        )
+
+    return Counter(judge(sampled(10), sampled(10 * slowdown), 0.03) for _ in range(400))
+
+
+@pytest.mark.parametrize(("noise", "samples"), [(0.01, 20), (0.02, 40)])
+def test_a_slowdown_of_5_percent_is_flagged(noise, samples):
+    assert verdicts(1.05, noise, samples)["slower"] >= 0.95 * 400
+
+
+@pytest.mark.parametrize(("noise", "samples"), [(0.01, 20), (0.02, 40), (0.05, 5), (0.05, 7), (0.2, 30)])
+def test_under_5_percent_of_identical_pairs_are_flagged(noise, samples):
+    seen = verdicts(1, noise, samples)
+    assert seen["slower"] + seen["faster"] < 0.05 * 400
+
+
+@pytest.mark.parametrize(
+    ("time", "margin", "verdict"),
+    [
+        (10.5, 0.01, "slower"),
+        (9.5, 0.01, "faster"),
+        (10.2, 0.001, "same"),
+        (10.0, 0.05, "unclear"),
+        (11.0, 0.1, "unclear"),
+    ],
+)
+def test_verdicts(time, margin, verdict):
+    assert judge(measured(10.0, margin), measured(time, margin), 0.03) == verdict
+
+
+@pytest.fixture
+def compare(cktune, tmp_path):
+    def run(old, new, *flags):
+        ran = cktune("compare", save(tmp_path / "old", *old), save(tmp_path / "new", *new), *flags)
+        assert max(map(len, ran.out.splitlines()), default=0) <= 80 or "md" in flags
+        return ran._replace(out=ran.out if "md" in flags else " ".join(ran.out.split()))
+
+    return run
+
+
+BEFORE = timed({1: 12.0, 2: 10.0})
+
+
+@pytest.mark.parametrize(
+    ("new", "status", "text"),
+    [
+        ([BEFORE], 0, "+0.0% same same"),
+        (
+            [timed({1: 8.0, 2: 10.0})],
+            0,
+            "-20.0% faster changed Winner at m=64 n=4096 dtype=bf16: tile 2 to 1",
+        ),
+        ([timed({1: 12.0, 2: 11.0}, build=replace(BUILD, runtime="7.0"))], 1, "runtime 6.3.3 to 7.0"),
+        ([history(trial(1, status="wrong", reason="qy[0]"), trial(2, 10.0))], 1, "tile=1 (wrong) qy[0]"),
+        ([history(trial(1, 12.0, "edge"), trial(2, 10.0))], 1, "tile=1 (edge)"),
+        ([history(trial(3, status="crashed"))], 1, "Sizes: 1 fails"),
+        ([timed({2: 10.0}, m=1)], 1, "Sizes: 1 missing, 1 new"),
+        ([BEFORE, timed({2: 10.0}, m=1)], 0, "1 new"),
+        ([history(trial(2, 20.0, disturbed=True))], 0, "busy or drifting"),
+        ([timed({2: 20.0}, timing=Timing("stream", "warm"))], 0, "Sizes: 1 unclear"),
+        ([timed({2: 20.0}, device=OTHER_GPU, timing=Timing("graph", "cold"))], 1, "+100.0% slower"),
+        ([BEFORE, timed({2: 20.0}, device=OTHER_GPU)], 0, "Sizes: 1 same, 1 new"),
+    ],
+)
+def test_outcomes(compare, new, status, text):
+    ran = compare([BEFORE], new)
+    assert ran.status == status and text in ran.out
+
+
+@pytest.mark.parametrize(
+    ("threshold", "status"), [("3", 1), ("0.5%", 1), ("15%", 0), ("0.03", 2), ("nan", 2)]
+)
+def test_threshold(compare, threshold, status):
+    assert compare([BEFORE], [timed({2: 11.0})], "--threshold", threshold).status == status
+
+
+def test_per_config_sees_a_loser_slow_down_and_its_registers(compare):
+    spilling = replace(RESOURCES, registers=256, spill_bytes=32)
+    assert compare([BEFORE], [history(trial(1, 24.0, resources=spilling), trial(2, 10.0))]).status == 0
+    ran = compare([], [], "--per-config")
+    assert ran.status == 1 and "+100.0% slower 48 to 256 0 to 32" in ran.out
+
+
+def test_per_config_fits_many_parameters(compare):
+    wide = timed(
+        {Config({f"long_name_{i}": 7000 + 20 * row + i for i in range(15)}): 9.0 + row for row in (0, 1)}
+    )
+    ran = compare([wide], [wide], "--per-config")
+    assert ran.status == 0 and "7034" in ran.out and "long_name_14" in ran.out
+
+
+def test_options_are_named_where_they_tell_sizes_apart(compare):
+    both = [BEFORE, timed({1: 1.0}, out="fp8")]
+    assert "64 4096 bf16 fp8" in compare(both, both).out
+
+
+def test_cpu_is_never_compared_with_a_gpu(compare):
+    ran = compare([BEFORE], [timed({2: 10.0}, device=CPU)])
+    assert ran.status == 2 and "say nothing about a GPU" in ran.err
+
+
+def test_exports_and_folders_compare_either_way(cktune, tmp_path):
+    save(tmp_path / "fast", BEFORE), save(tmp_path / "slow", timed({1: 12.0, 2: 11.0}))
+    for name in ("fast", "slow"):
+        cktune("export", "--results", name, "-o", f"{name}.json")
+    pairs = [("fast.json", "fast"), ("fast", "fast.json"), ("fast.json", "slow.json"), ("fast", "slow.json")]
+    assert [cktune("compare", *pair).status for pair in pairs] == [0, 0, 1, 1]
+    assert (
+        cktune("compare", "fast", "nowhere").status
+        == cktune("compare", "fast", "fast/logs/run0.jsonl").status
+        == 2
+    )
+
+
+def test_markdown_leads_with_the_outcome_and_keeps_text_as_text(compare):
+    ran = compare(
+        [BEFORE], [history(trial(1, 12.0), trial(2, status="wrong", reason=MARKUP))], "--format", "md"
+    )
+    html = MarkdownIt("js-default", {"html": True}).render(ran.out)
+    assert html.startswith("<p><strong>Regression") and "<td>slower</td>" in html
+    assert "&lt;script&gt;" in html and "<script>" not in html
