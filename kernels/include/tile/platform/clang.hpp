@@ -1,0 +1,34 @@
+// What clang spells the same way for an AMD GPU and for the host.
+#pragma once
+
+namespace tile {
+
+TILE_DEVICE float fmax(float a, float b) { return __builtin_fmaxf(a, b); }
+TILE_DEVICE float fmin(float a, float b) { return __builtin_fminf(a, b); }
+TILE_DEVICE float fabs(float a) { return __builtin_fabsf(a); }
+TILE_DEVICE float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+TILE_DEVICE float round_to_even(float a) { return __builtin_rintf(a); }
+TILE_DEVICE int popcount(u64 bits) { return __builtin_popcountll(bits); }
+TILE_DEVICE int leading_zeros(u32 bits) { return bits ? __builtin_clz(bits) : 32; }
+
+TILE_DEVICE float unpack(fp16 value) { return bit_cast<_Float16>(value); }
+
+TILE_DEVICE u32 pack(fp16, float a, float b) {
+    return bit_cast<u16>(_Float16(a)) | u32(bit_cast<u16>(_Float16(b))) << 16;
+}
+
+TILE_DEVICE u32 pack(bf16, float a, float b) {
+    return bit_cast<u16>(__bf16(a)) | u32(bit_cast<u16>(__bf16(b))) << 16;
+}
+
+// These return the value that was there before.
+template <class T>
+TILE_DEVICE T atomic_add(T* address, T value) {
+    return __scoped_atomic_fetch_add(address, value, __ATOMIC_RELAXED, __MEMORY_SCOPE_DEVICE);
+}
+template <class T>
+TILE_DEVICE T atomic_max(T* address, T value) {
+    return __scoped_atomic_fetch_max(address, value, __ATOMIC_RELAXED, __MEMORY_SCOPE_DEVICE);
+}
+
+}  // namespace tile

@@ -1,0 +1,40 @@
+// The AMD builtins that platform/amd.hpp uses, as the ISA manuals define them.
+#pragma once
+
+namespace tile::host {
+
+inline u32 update_dpp(u32 value, int control) {
+    const u32* wave = exchange(value, "dpp");
+    const int self = lane();
+    if (control < 0x100) return wave[(self & ~3) | (control >> 2 * (self & 3) & 3)];  // quad_perm
+    if (control >> 4 != 0x12) fail("a DPP control that the cpu device does not know");
+    return wave[(self & ~15) | ((self - control) & 15)];  // row_ror
+}
+
+inline u32 ds_swizzle(u32 value, int pattern) {
+    const int keep = pattern & 31, set = pattern >> 5 & 31, flip = pattern >> 10 & 31;
+    return exchange(value, "ds_swizzle")[(lane() & 32) | (((lane() & keep) | set) ^ flip)];
+}
+
+}  // namespace tile::host
+
+#define __builtin_amdgcn_workitem_id_x() tile::host::thread.x
+#define __builtin_amdgcn_workgroup_id_x() tile::host::block.x
+#define __builtin_amdgcn_workgroup_id_y() tile::host::block.y
+#define __builtin_amdgcn_workgroup_id_z() tile::host::block.z
+#define __builtin_amdgcn_fence(...) void()
+#define __builtin_amdgcn_s_sleep(cycles) void()
+#define __builtin_amdgcn_s_barrier() tile::host::yield(tile::host::Wait::barrier)
+#define __builtin_amdgcn_wave_barrier() tile::host::yield(tile::host::Wait::exchange, "wave_barrier")
+#define __builtin_amdgcn_ds_bpermute(address, value) \
+    tile::host::exchange<tile::u32>(value, "ds_bpermute")[(address) / 4 & (tile::wave_size - 1)]
+#define __builtin_amdgcn_update_dpp(old, value, control, ...) tile::host::update_dpp(value, control)
+#define __builtin_amdgcn_ds_swizzle tile::host::ds_swizzle
+#define __builtin_amdgcn_readfirstlane(value) tile::host::exchange<tile::u32>(value, "readfirstlane")[0]
+#define __builtin_amdgcn_ballot_w64 tile::host::ballot
+#define __builtin_amdgcn_ballot_w32 tile::host::ballot
+#define __builtin_amdgcn_exp2f __builtin_exp2f
+#define __builtin_amdgcn_rcpf(x) (1.0f / (x))
+#define __builtin_amdgcn_rsqf(x) (1.0f / __builtin_sqrtf(x))
+#define __builtin_amdgcn_fmed3f(x, low, high) __builtin_fminf(__builtin_fmaxf(x, low), high)
+#define __builtin_amdgcn_cvt_pk_fp8_f32(a, b, ...) (tile::soft_fp8(a) | tile::soft_fp8(b) << 8)
