@@ -1,5 +1,21 @@
 """Benchmark and autotune GPU operators in the manner of Composable Kernel Tile."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from cktune.model.errors import CktuneError, CktuneWarning, DeviceError, InputError
 from cktune.model.version import __version__
 
-__all__ = ["__version__"]
+if TYPE_CHECKING:
+    from cktune.api.tune import tune
+
+__all__ = ["CktuneError", "CktuneWarning", "DeviceError", "InputError", "__version__", "tune"]
+
+# Imported on first use, so that the command line starts at once.
+_HOMES = {"tune": "cktune.api.tune"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'cktune' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

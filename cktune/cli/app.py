@@ -11,10 +11,15 @@ from typing import Annotated
 
 import typer
 
+from cktune.cli.build import build
+from cktune.cli.check import check
 from cktune.cli.compare import compare
 from cktune.cli.console import say
+from cktune.cli.devices import devices
 from cktune.cli.export import export
+from cktune.cli.list import list_
 from cktune.cli.report import report
+from cktune.cli.run import run
 from cktune.model.errors import CktuneError
 from cktune.model.version import __version__
 
@@ -42,8 +47,13 @@ def _root(
     """Find the fastest correct tile and warp configuration of a GPU operator."""
 
 
+app.command()(run)
 app.command()(report)
 app.command()(export)
+app.command()(check)
+app.command("list")(list_)
+app.command()(build)
+app.command()(devices)
 app.command()(compare)
 
 

@@ -1,0 +1,118 @@
+"""Checks configs against NumPy, without timing them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from cktune.api.selection import Selection
+from cktune.devices.device import Description
+from cktune.model.errors import InputError
+from cktune.model.params import Config, Problem
+from cktune.model.records import Status
+from cktune.model.target import Target
+from cktune.operators.problems import describe, make_problem
+from cktune.operators.sizes import parse_sizes
+from cktune.tuning.bench import harness
+from cktune.tuning.bench.bench import Setup
+from cktune.tuning.candidate import Candidate, Workshop
+from cktune.tuning.capacity import require_capacity
+from cktune.tuning.sampling import varied_sample
+from cktune.tuning.station import Station
+from cktune.tuning.worker import Failure
+
+# Launches are planned for a device this small, so that persistent grids loop even over small sizes.
+_COMPUTE_UNITS = 2
+
+
+@dataclass(frozen=True)
+class Checked:
+    operator: str
+    provider: str
+    problem: str
+    config: Config
+    status: Status
+    reason: str
+    known_fault: bool
+
+    @property
+    def passed(self) -> bool:
+        return self.status == "ok" or self.known_fault
+
+
+class Check:
+    """Iterating runs the checks."""
+
+    def __init__(self, selections: Sequence[Selection], station: Station, seed: int) -> None:
+        self.device: Description = station.description
+        self._station = station
+        self._work: list[tuple[Setup, list[Candidate]]] = []
+        target = replace(self.device.target, compute_units=_COMPUTE_UNITS)
+        for selection in selections:
+            for problem, candidates in _candidates(selection, self.device, target, seed).items():
+                self._work.append((Setup(selection.operator, problem, seed, None), candidates))
+
+    def __len__(self) -> int:
+        return sum(len(candidates) for _, candidates in self._work)
+
+    def __iter__(self) -> Iterator[Checked]:
+        with Workshop(
+            self.device.target, emulated=self.device.identity.emulated, resources=False
+        ) as workshop:
+            workshop.builder.request(harness.all_kernels())
+            workshop.request(candidate for _, candidates in self._work for candidate in candidates)
+            for setup, candidates in self._work:
+                label = describe(setup.operator, setup.problem)
+                for candidate in candidates:
+                    try:
+                        verdict = self._station.check(workshop, setup, candidate)
+                        outcome = verdict.status, verdict.reason, verdict.excused_by(candidate.implementation)
+                    except Failure as failure:
+                        outcome = failure.status, failure.reason, False
+                    yield Checked(
+                        setup.operator.name,
+                        candidate.implementation.provider,
+                        label,
+                        candidate.config,
+                        *outcome,
+                    )
+
+
+def _candidates(
+    selection: Selection, device: Description, target: Target, seed: int
+) -> dict[Problem, list[Candidate]]:
+    automatic = bool(selection.operator.check_sizes) and not selection.sizes
+    problems = _awkward_problems(selection, target) if automatic else selection.problems()
+    for problem in problems:
+        require_capacity(selection.operator, problem, device, None)
+    chosen = selection.choices(problems, target)
+    candidates: dict[Problem, list[Candidate]] = {problem: [] for problem in problems}
+    for space in selection.spaces:
+        implementation = space.implementation
+        configs = {
+            problem: list(chosen[problem][space].configs) for problem in problems if space in chosen[problem]
+        }
+        if automatic and not selection.max_configs:
+            # A config that these sizes make wasteful may still win at another, so it is checked too.
+            covered = {config for listed in configs.values() for config in listed}
+            for config in (config for config in space.configs(target) if config not in covered):
+                suitable = (p for p in reversed(configs) if not implementation.invalid(p, config, target))
+                if (home := next(suitable, None)) is not None:
+                    configs[home].append(config)
+        for problem, listed in configs.items():
+            sample = varied_sample(listed, selection.max_configs or len(listed), seed)
+            candidates[problem] += [Candidate(implementation, problem, config, target) for config in sample]
+    return candidates
+
+
+def _awkward_problems(selection: Selection, target: Target) -> list[Problem]:
+    """The operator's check sizes, less those that the chosen options or provider rule out."""
+    operator, problems, refusals = selection.operator, [], []
+    for size in parse_sizes(operator.check_sizes, operator.dimensions):
+        try:
+            problem = make_problem(operator, size, selection.dtype, selection.options)
+            selection.require_support(problem, target)
+            problems.append(problem)
+        except InputError as refusal:
+            refusals.append(refusal)
+    if not problems:
+        raise refusals[0]
+    return problems

@@ -1,0 +1,61 @@
+"""What a run leaves behind: counts, a ranking, and the ranked tables on disk."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from cktune.reporting.contest import Contest
+from cktune.reporting.ranked_csv import write_ranked_csvs
+from cktune.reporting.ranking import Ranking, rank
+from cktune.reporting.rows import Row
+from cktune.tuning.job import Job
+from cktune.tuning.ledger import Ledger
+from cktune.tuning.observer import Observer
+
+
+@dataclass(frozen=True)
+class Outcome:
+    measured: int
+    reused: int
+    failed: int
+    """Among the measured and the reused."""
+    total: int
+    ranking: Ranking
+    """The selected configs, and the winner of all that the logs hold."""
+    unsolved: Sequence[str]
+    """Problems for which no config passed."""
+    log: Path
+    tables: Sequence[Path]
+
+
+def conclude(jobs: Sequence[Job], ledger: Ledger, results: Path, observer: Observer) -> Outcome:
+    tracks = [track for job in jobs for track in job.tracks]
+    if drifted := sum(track.drifted() for track in tracks):
+        observer.warn(
+            f"The device slowed down during {drifted} trials, going by a control config. "
+            "Run again when nothing else uses it, and those are measured afresh."
+        )
+    ranking = rank(ledger.histories(jobs))
+    tables = write_ranked_csvs(ranking, results)
+    selected = {(t.study.operator, t.study.provider, t.study.problem): t.configs for t in tracks}
+
+    def is_selected(row: Row) -> bool:
+        study = row.study
+        return row.trial.config in selected.get((study.operator, study.provider, study.problem), ())
+
+    def narrowed(contest: Contest) -> Contest:
+        ranked = [row for row in contest.ranked if row.rank == 1 or is_selected(row)]
+        edge, failed = (list(filter(is_selected, rows)) for rows in (contest.edge, contest.failed))
+        return replace(contest, ranked=ranked, edge=edge, failed=failed)
+
+    trials = [trial for track in tracks for trial in track.standing()]
+    return Outcome(
+        measured=sum(len({trial.config for trial in track.measured}) for track in tracks),
+        reused=sum(len(track.reused) for track in tracks),
+        failed=sum(trial.status != "ok" for trial in trials),
+        total=sum(track.study.total for track in tracks),
+        ranking=Ranking([narrowed(contest) for contest in ranking.contests], []),
+        unsolved=[job.label for job in jobs if not any(track.solved() for track in job.tracks)],
+        log=ledger.log.path,
+        tables=tables,
+    )

@@ -1,0 +1,65 @@
+"""SELECTION: which problems, and which configs on them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from cktune.model.errors import InputError
+from cktune.model.params import Problem
+from cktune.model.target import Target
+from cktune.operators.interface import Operator
+from cktune.operators.problems import describe, make_problem
+from cktune.operators.sizes import parse_sizes
+from cktune.operators.space import Choice, Space
+from cktune.operators.sweep_file import load_sweep
+
+
+@dataclass(frozen=True)
+class Selection:
+    operator: Operator
+    sizes: Sequence[str] = ()
+    dtype: object = None
+    options: Mapping[str, object] = field(default_factory=dict)
+    params: Mapping[str, Sequence[object]] = field(default_factory=dict)
+    sweep: str | Path | None = None
+    max_configs: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.max_configs is not None and self.max_configs < 1:
+            raise InputError(f"--max-configs must be 1 or more, not {self.max_configs}.")
+
+    @cached_property
+    def spaces(self) -> list[Space]:
+        """One for each provider that takes part."""
+        implementation = self.operator.implementations[0]
+        return [Space(implementation, load_sweep(implementation, self.sweep), self.params)]
+
+    def problems(self, default_sizes: Sequence[str] = ()) -> list[Problem]:
+        """At `sizes`; failing those at `default_sizes`, the sweep file's, or the default sweep's."""
+        space = self.spaces[0]
+        words = self.sizes or default_sizes or space.sweep.sizes or load_sweep(space.implementation).sizes
+        sizes = parse_sizes(words, self.operator.dimensions)
+        return [make_problem(self.operator, size, self.dtype, self.options) for size in sizes]
+
+    def choices(self, problems: Sequence[Problem], target: Target) -> dict[Problem, dict[Space, Choice]]:
+        """The configs for each problem. A sweep that has none for any of them is an error."""
+        chosen = {problem: self._choose(problem, target) for problem in problems}
+        every = [choice for by_space in chosen.values() for choice in by_space.values()]
+        if all(choice.baseline_only for choice in every):
+            reasons = "; ".join(f"{reason} ({count})" for reason, count in every[0].dropped.most_common(3))
+            raise InputError(
+                f"The sweep has no valid config for {describe(self.operator, problems[0])} on {target.arch}: "
+                f"{reasons or 'no [[space]] is for this target'}. Change -P or the sweep file."
+            )
+        return chosen
+
+    def _choose(self, problem: Problem, target: Target) -> dict[Space, Choice]:
+        return {space: space.choose(problem, target) for space in self.require_support(problem, target)}
+
+    def require_support(self, problem: Problem, target: Target) -> list[Space]:
+        """The spaces of the providers that can run `problem`: at least one."""
+        reasons = {space: space.implementation.unsupported(problem, target) for space in self.spaces}
+        if all(reasons.values()):
+            raise InputError(f"Cannot run {describe(self.operator, problem)}: {reasons[self.spaces[0]]}.")
+        return [space for space, reason in reasons.items() if not reason]

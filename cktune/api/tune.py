@@ -1,0 +1,68 @@
+"""`cktune.tune`."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cktune.api.durations import read_seconds
+from cktune.api.run import RunSettings, run
+from cktune.api.selection import Selection
+from cktune.operators.registry import find_operator
+from cktune.tuning.observer import Observer
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def tune(
+    operator: str | Path,
+    /,
+    *,
+    sizes: str | Iterable[str | Iterable[int] | Mapping[str, int]] = (),
+    dtype: str | None = None,
+    params: Mapping[str, object] | None = None,
+    sweep: str | Path | None = None,
+    max_configs: int | None = None,
+    device: str = "auto",
+    results: str | Path = "results",
+    budget: float | str | None = None,
+    seed: int = 0,
+    fresh: bool = False,
+    timer: str | None = None,
+    cache: str = "cold",
+    **options: object,
+) -> "pd.DataFrame":
+    """Does what `cktune run` does, and returns a row for each config.
+
+    The keywords are that command's flags, `params` is `-P`, and any further keyword is an option of the
+    operator. A size may also be a tuple or a mapping.
+    """
+    selection = Selection(
+        find_operator(str(operator)),
+        [sizes] if isinstance(sizes, str) else [_word(size) for size in sizes],
+        dtype,
+        options,
+        {name: _values(given) for name, given in (params or {}).items()},
+        sweep,
+        max_configs,
+    )
+    settings = RunSettings(
+        device=device,
+        results=Path(results),
+        budget=None if budget is None else read_seconds("budget", budget),
+        seed=seed,
+        fresh=fresh,
+        timer=timer,
+        cache=cache,
+    )
+    return run([selection], settings, Observer()).ranking.table
+
+
+def _word(size: object) -> str:
+    if isinstance(size, Mapping):
+        return ",".join(f"{name}={value}" for name, value in size.items())
+    return "x".join(map(str, _values(size)))
+
+
+def _values(given: object) -> list[object]:
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]

@@ -1,0 +1,80 @@
+"""The clang and lld that the ziglang package carries: for AMD GPUs, and for the host."""
+
+import importlib.metadata
+import importlib.util
+import platform
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+
+from cktune.build.amd_metadata import read_usage
+from cktune.build.toolchain import UNIT, Toolchain, target_macros
+from cktune.model.errors import DeviceError
+from cktune.model.plan import Usage
+
+_PINNED_VERSION = "0.17.1"
+_COMMON = ["-std=c++20", "-fno-strict-aliasing", "-fno-color-diagnostics"]
+
+
+@cache
+def zig() -> Path:
+    spec = importlib.util.find_spec("ziglang")
+    if spec is None or spec.origin is None:
+        raise DeviceError(f"This kernel has to be compiled. Run `pip install ziglang=={_PINNED_VERSION}`.")
+    return Path(spec.origin).with_name("zig")
+
+
+@cache
+def zig_version() -> str:
+    try:
+        return f"ziglang {importlib.metadata.version('ziglang')}"
+    except importlib.metadata.PackageNotFoundError:
+        # The precompiled objects serve without a compiler.
+        return f"ziglang {_PINNED_VERSION}"
+
+
+class _Clang(Toolchain):
+    @property
+    def compiler(self) -> str:
+        return zig_version()
+
+    def _link(self, folder: Path, includes: list[str], *linker_flags: str) -> bytes:
+        self._run([zig(), "clang", *self.flags, *includes, "-c", UNIT, "-o", "unit.o"], folder)
+        self._run([zig(), "ld.lld", "-shared", *linker_flags, "unit.o", "-o", "unit.so"], folder)
+        return (folder / "unit.so").read_bytes()
+
+
+class AmdClang(_Clang):
+    suffix = ".hsaco"
+
+    @property
+    def flags(self) -> list[str]:
+        return [
+            *("-x", "hip", "-O3", *_COMMON, f"--offload-arch={self.target.arch}", "--offload-device-only"),
+            *("--no-gpu-bundle-output", "-nogpulib", "-nogpuinc", "-fhip-emit-relocatable"),
+            # Version 6 would need ROCm 6.3, and a compilation unit id would depend on the path.
+            *("-mcode-object-version=5", "-fuse-cuid=none"),
+            *target_macros(self.target),
+        ]
+
+    def _build(self, folder: Path, includes: list[str]) -> tuple[bytes, Mapping[str, Usage]]:
+        image = self._link(folder, includes, "--no-undefined")
+        return image, read_usage(image)
+
+
+class HostClang(_Clang):
+    """Links no library: the few C functions that a kernel calls are already in the Python process."""
+
+    suffix = ".so"
+
+    @property
+    def flags(self) -> list[str]:
+        return [
+            *("-x", "c++", "-O2", *_COMMON, f"--target={platform.machine()}-linux-gnu", "-fPIC", "-nostdinc"),
+            *("-fvisibility=hidden", "-fno-exceptions", "-fno-rtti", "-fno-threadsafe-statics"),
+            *("-fno-math-errno", "-fno-unroll-loops", "-fno-stack-protector", "-DTILE_HOST"),
+            *target_macros(self.target),
+        ]
+
+    def _build(self, folder: Path, includes: list[str]) -> tuple[bytes, Mapping[str, Usage]]:
+        return self._link(folder, includes), {}

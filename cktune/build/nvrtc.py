@@ -1,0 +1,82 @@
+"""NVRTC, run as a program of its own so that compiles are parallel and can be timed out."""
+
+import re
+import sys
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+
+from cktune.build.toolchain import UNIT, Toolchain, target_macros
+from cktune.model.errors import DeviceError
+from cktune.model.plan import Usage
+
+_MAIN = Path(__file__).with_name("nvrtc_main.py")
+
+
+@cache
+def _library() -> tuple[str, str]:
+    """NVRTC's path and version."""
+    try:
+        from cuda.bindings import nvrtc
+        from cuda.pathfinder import load_nvidia_dynamic_lib
+
+        path = load_nvidia_dynamic_lib("nvrtc").abs_path
+        _, major, minor = nvrtc.nvrtcVersion()
+    except (ImportError, RuntimeError) as error:
+        raise DeviceError(
+            "NVRTC was not found. Install a CUDA toolkit, or cktune's `cuda` extra: `pip install '.[cuda]'`."
+        ) from error
+    return path, f"nvrtc {major}.{minor}"
+
+
+class Nvrtc(Toolchain):
+    suffix = ".cubin"
+
+    @property
+    def compiler(self) -> str:
+        return _library()[1]
+
+    @property
+    def flags(self) -> list[str]:
+        # Hopper's own instructions are in the "a" variant, which runs on that chip alone.
+        arch = "sm_90a" if self.target.arch == "sm_90" else self.target.arch
+        return [
+            *(
+                "--std=c++20",
+                f"--gpu-architecture={arch}",
+                "--device-as-default-execution-space",
+                "--minimal",
+            ),
+            # A hit in NVRTC's own cache would skip ptxas, and with it the report of registers.
+            *("--ptxas-options=--verbose", "--no-cache"),
+            *target_macros(self.target),
+        ]
+
+    def _build(self, folder: Path, includes: list[str]) -> tuple[bytes, Mapping[str, Usage]]:
+        command = [
+            sys.executable,
+            "-IS",
+            str(_MAIN),
+            _library()[0],
+            UNIT,
+            "unit.cubin",
+            *self.flags,
+            *includes,
+        ]
+        log = self._run(command, folder)
+        return (folder / "unit.cubin").read_bytes(), _read_usage(log)
+
+
+def _read_usage(log: str) -> dict[str, Usage]:
+    def number(pattern: str, text: str) -> int:
+        found = re.search(pattern, text)
+        return int(found[1]) if found else 0
+
+    return {
+        report.partition("'")[0]: Usage(
+            registers=number(r"Used (\d+) registers", report),
+            lds_bytes=number(r"(\d+) bytes smem", report),
+            spill_bytes=number(r"(\d+) bytes stack frame", report),
+        )
+        for report in log.split("Compiling entry function '")[1:]
+    }

@@ -1,0 +1,72 @@
+"""The code objects that ship beside their source, and the manifest that says what they were built from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from cktune.build.amd_metadata import read_usage
+from cktune.build.clang import AmdClang
+from cktune.build.sources import digest
+from cktune.build.toolchain import Toolchain
+from cktune.model.plan import CodeObject
+from cktune.store.files import write_atomically
+
+MANIFEST = "manifest.json"
+KERNELS_PER_FILE = 64
+
+
+@dataclass(frozen=True)
+class Shipment:
+    """One target's objects."""
+
+    compiler: str
+    flags: str
+    sources: dict[str, str]
+    objects: dict[str, str]
+    """Each file's digest."""
+
+
+_MANIFEST = TypeAdapter(dict[str, Shipment])
+
+
+def load_precompiled(toolchain: Toolchain, source: Path) -> list[CodeObject]:
+    """The shipped objects of `source` that are whole, and that `toolchain` would build the same today."""
+    shipment = (
+        _read_manifest(source.parent).get(toolchain.target.arch) if type(toolchain) is AmdClang else None
+    )
+    if shipment is None or shipment != _shipment(toolchain, source, shipment.objects):
+        return []
+    files = {source.parent / name: expected for name, expected in shipment.objects.items()}
+    images = {expected: path.read_bytes() for path, expected in files.items() if path.is_file()}
+    return [
+        CodeObject(name, image, read_usage(image))
+        for name, image in images.items()
+        if digest([image]) == name
+    ]
+
+
+def save_precompiled(toolchain: Toolchain, source: Path, objects: Sequence[CodeObject], folder: Path) -> None:
+    """Replaces one target's objects in `folder`."""
+    arch = toolchain.target.arch
+    files = {f"{arch}-{number}{toolchain.suffix}": code for number, code in enumerate(objects)}
+    for name, code in files.items():
+        write_atomically(folder / name, code.image)
+    for path in folder.glob(f"{arch}-*{toolchain.suffix}"):
+        if path.name not in files:
+            path.unlink()
+    shipment = _shipment(toolchain, source, {name: code.digest for name, code in files.items()})
+    manifest = dict(sorted((_read_manifest(folder) | {arch: shipment}).items()))
+    write_atomically(folder / MANIFEST, _MANIFEST.dump_json(manifest, indent=1) + b"\n")
+
+
+def _shipment(toolchain: Toolchain, source: Path, objects: Mapping[str, str]) -> Shipment:
+    return Shipment(toolchain.compiler, " ".join(toolchain.flags), toolchain.sources(source), dict(objects))
+
+
+def _read_manifest(folder: Path) -> dict[str, Shipment]:
+    try:
+        return _MANIFEST.validate_json((folder / MANIFEST).read_bytes())
+    except (OSError, ValidationError):
+        return {}

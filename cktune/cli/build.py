@@ -1,0 +1,59 @@
+"""`cktune build`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cktune.cli import options
+from cktune.cli.console import say
+from cktune.model.errors import InputError
+
+
+def build(
+    operator: options.AnyOperator = None,
+    sizes: options.Sizes = None,
+    dtype: options.Dtype = None,
+    option: options.Options = None,
+    param: options.Params = None,
+    sweep: options.SweepFile = None,
+    max_configs: options.MaxConfigs = None,
+    target: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ARCH", help="Such as gfx950; may be repeated.  [default: gfx942]"),
+    ] = None,
+    into: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Remake the objects that ship, for all five targets.")
+    ] = None,
+) -> None:
+    """Compile into the cache ahead of a run. Needs no GPU."""
+    from cktune.api import build as api
+    from cktune.build.cache import cache_folder
+    from cktune.cli.progress import Meter
+    from cktune.devices.targets import DEFAULT_ARCH, PRECOMPILED, find_target
+
+    selections = options.read_selections(operator, sizes, dtype, option, param, sweep, max_configs)
+    targets = [find_target(arch) for arch in target or (PRECOMPILED if into else [DEFAULT_ARCH])]
+    if into and (sizes or dtype or option or param or sweep or max_configs):
+        raise InputError(
+            "--into builds what each sweep file's [precompiled] table lists. Leave out the selection."
+        )
+    errors = []
+    for chip in targets:
+        if into:
+            count = api.precompile([selection.operator for selection in selections], chip, into)
+            say(f"{chip.arch}: {count} kernels are in {into}.")
+            continue
+        candidates = [
+            candidate for selection in selections for candidate in api.candidates_of(selection, chip)
+        ]
+        ready = 0
+        with Meter(len(candidates)) as meter:
+            for built in api.build(candidates, chip, with_harness=True):
+                meter.advance(chip.arch)
+                ready += not built.error
+                errors += [f"{built.candidate.config}\n{built.error}"] if built.error else []
+        say(f"{chip.arch}: {ready} of {len(candidates)} configs are ready. The cache is {cache_folder()}.")
+    if errors:
+        say(f"error: {len(errors)} configs did not compile. The first is {errors[0]}", style="red")
+        raise typer.Exit(1)

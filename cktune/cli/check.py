@@ -1,0 +1,57 @@
+"""`cktune check`."""
+
+from collections import Counter
+
+import typer
+
+from cktune.cli import options
+from cktune.cli.console import output
+
+_FAILURES_SHOWN = 20
+
+
+def check(
+    operator: options.AnyOperator = None,
+    sizes: options.Sizes = None,
+    dtype: options.Dtype = None,
+    option: options.Options = None,
+    param: options.Params = None,
+    sweep: options.SweepFile = None,
+    max_configs: options.MaxConfigs = None,
+    device: options.DeviceName = "auto",
+    seed: options.Seed = 0,
+    timeout: options.Timeout = "60s",
+) -> None:
+    """Check configs against NumPy; by default all, on small, awkward sizes."""
+    from cktune.api.check import Check
+    from cktune.api.durations import read_seconds
+    from cktune.cli.progress import Meter, RunDisplay
+    from cktune.reporting.labels import one_line
+    from cktune.tuning.station import Station
+
+    selections = options.read_selections(operator, sizes, dtype, option, param, sweep, max_configs)
+    tally: dict[str, Counter[str]] = {}
+    shown = failed = 0
+    with Station(device, timeout=read_seconds("--timeout", timeout)) as station:
+        RunDisplay().device_opened(device, station.description)
+        checks = Check(selections, station, seed)
+        with Meter(len(checks)) as meter:
+            for result in checks:
+                outcome = "known fault" if result.known_fault else result.status
+                tally.setdefault(f"{result.operator} ({result.provider})", Counter())[outcome] += 1
+                failed += not result.passed
+                meter.advance(f"{result.operator} {result.problem}, {failed} failed")
+                if result.status != "ok" and (shown := shown + 1) <= _FAILURES_SHOWN:
+                    lines = [
+                        f"  {result.config}",
+                        *(f"  {one_line(line)}" for line in result.reason.splitlines()),
+                    ]
+                    output().print(
+                        f"{outcome}: {result.operator} {result.problem}", *lines, sep="\n", soft_wrap=True
+                    )
+    for name, counts in tally.items():
+        output().print(
+            f"{name}: " + ", ".join(f"{count} {outcome}" for outcome, count in counts.most_common())
+        )
+    if failed:
+        raise typer.Exit(1)

@@ -1,0 +1,30 @@
+"""`cktune devices`."""
+
+from cktune.cli.console import output
+
+
+def devices() -> None:
+    """Show the devices of this machine, and why any cannot be used."""
+    from rich.table import Table
+
+    from cktune.api.devices import survey
+    from cktune.devices.targets import PRECOMPILED
+
+    table = Table(box=None, show_header=False, pad_edge=False)
+    for name, found in survey():
+        if isinstance(found, str):
+            text = f"not usable. {found}"
+        elif found.identity.emulated:
+            text = (
+                f"emulates {found.target.arch}; use cpu:ARCH for another of {', '.join(PRECOMPILED)}, sm_90"
+            )
+        else:
+            identity, target = found.identity, found.target
+            text = (
+                f"{identity.name}, {identity.arch}, {identity.compute_units} CUs, PCI {identity.pci_id}\n"
+                f"wave{target.wave_size}, {target.cache_bytes >> 20} MiB last-level cache, "
+                f"{found.free_bytes / 2**30:.1f} GiB free{', busy' if found.busy else ''}\n"
+                f"{found.driver}, {found.runtime}"
+            )
+        table.add_row(name, text)
+    output().print(table)

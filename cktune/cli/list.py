@@ -1,0 +1,105 @@
+"""`cktune list`."""
+
+import inspect
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from cktune.cli import options
+from cktune.cli.console import output
+from cktune.model.params import spell
+
+if TYPE_CHECKING:
+    from cktune.api.build import Built
+    from cktune.api.selection import Selection
+    from cktune.model.target import Target
+    from cktune.operators.interface import Operator
+    from cktune.operators.settings import Setting
+
+
+def list_(
+    operator: options.AnyOperator = None,
+    sizes: options.Sizes = None,
+    dtype: options.Dtype = None,
+    option: options.Options = None,
+    param: options.Params = None,
+    sweep: options.SweepFile = None,
+    max_configs: options.MaxConfigs = None,
+    target: Annotated[str, typer.Option(metavar="ARCH", help="The chip to show resources for.")] = "gfx942",
+) -> None:
+    """Show the operators; for one, its options, configs and resources."""
+    from cktune.devices.targets import find_target
+
+    selections = options.read_selections(operator, sizes, dtype, option, param, sweep, max_configs)
+    chip = find_target(target)
+    if operator is None:
+        _print_pairs((s.operator.name, _introduce(s.operator)) for s in selections)
+    else:
+        _print_operator(selections[0], chip)
+
+
+def _introduce(operator: "Operator") -> str:
+    summary = (inspect.getdoc(operator) or "").partition("\n")[0]
+    return f"{summary}\nA size is {' x '.join(operator.dimensions)}; dtypes are {', '.join(operator.dtypes)}."
+
+
+def _print_operator(selection: "Selection", target: "Target") -> None:
+    from cktune.api.build import build, candidates_of
+    from cktune.cli.progress import Meter
+    from cktune.operators.problems import describe
+
+    operator, console = selection.operator, output()
+    # Without --sizes one size is enough to show what the configs are like.
+    problems = selection.problems()[: None if selection.sizes else 1]
+    choices = selection.choices(problems, target)
+    console.print(f"{operator.name}: {_introduce(operator)}")
+    _print_settings("Options (-O)", operator.options)
+    for space in selection.spaces:
+        _print_settings(
+            f"Parameters of {space.implementation.provider} (-P)", space.implementation.parameters
+        )
+    candidates = [candidate for candidate in candidates_of(selection, target) if candidate.problem in choices]
+    built = []
+    with Meter(len(candidates)) as meter:
+        for item in build(candidates, target):
+            meter.advance("compiling")
+            built.append(item)
+    for problem, by_space in choices.items():
+        for space, choice in by_space.items():
+            provider = space.implementation.provider
+            title = f"{len(choice.configs)} {provider} configs for {describe(operator, problem)}"
+            console.print(f"\n{title} on {target.arch}", style="bold")
+            ours = (space.implementation, problem)
+            _print_configs([b for b in built if (b.candidate.implementation, b.candidate.problem) == ours])
+            if choice.dropped:
+                console.print("Left out:")
+                _print_pairs((str(count), reason) for reason, count in choice.dropped.most_common())
+
+
+def _print_settings(title: str, settings: Sequence["Setting"]) -> None:
+    def values(setting: "Setting") -> str:
+        if callable(setting.default):
+            return ""
+        others = [spell(choice) for choice in setting.choices if choice != setting.default]
+        return f" (default {spell(setting.default)}{'; or ' if others else ''}{', '.join(others)})"
+
+    if settings:
+        output().print(f"\n{title}", style="bold")
+        _print_pairs((setting.name, setting.help + values(setting)) for setting in settings)
+
+
+def _print_pairs(pairs: Iterable[tuple[str, str]]) -> None:
+    from rich.table import Table
+
+    table = Table(box=None, show_header=False)
+    for pair in pairs:
+        table.add_row(*pair)
+    output().print(table)
+
+
+def _print_configs(built: Sequence["Built"]) -> None:
+    from cktune.reporting.catalogue import Entry, print_catalogue
+
+    entries = [Entry(b.candidate.config, b.candidate.plan.details, b.resources, b.error) for b in built]
+    print_catalogue(entries, output())

@@ -1,0 +1,70 @@
+"""The flags that several commands share, and how SELECTION is read from them."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from cktune.model.errors import InputError
+
+if TYPE_CHECKING:
+    from cktune.api.selection import Selection
+
+AnyOperator = Annotated[str | None, typer.Argument(metavar="[OP]", help="An operator; by default all.")]
+Sizes = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="S...", help="Such as 128x4096, m=128,n=4k or 1..3000x8192.  [default: the sweep's]"
+    ),
+]
+Dtype = Annotated[str | None, typer.Option(help="The input type.  [default: bf16]")]
+Options = Annotated[
+    list[str] | None, typer.Option("-O", "--option", metavar="NAME=VALUE", help="An option of the operator.")
+]
+Params = Annotated[
+    list[str] | None,
+    typer.Option("-P", "--param", metavar="NAME=V1,V2", help="Replace a parameter's values."),
+]
+SweepFile = Annotated[str | None, typer.Option("--sweep", metavar="FILE", help="The values to try, in TOML.")]
+MaxConfigs = Annotated[int | None, typer.Option(metavar="N", help="At most this many configs for each size.")]
+DeviceName = Annotated[str, typer.Option("--device", help="auto, hip[:N], cuda[:N] or cpu[:ARCH].")]
+Seed = Annotated[int, typer.Option(min=0, metavar="N", help="For the inputs and the order of configs.")]
+Timeout = Annotated[str, typer.Option(metavar="TIME", help="Give up on a config that takes longer.")]
+
+
+def read_selections(
+    operator: str | None,
+    sizes: Sequence[str] | None,
+    dtype: str | None,
+    options: Sequence[str] | None,
+    params: Sequence[str] | None,
+    sweep: str | None,
+    max_configs: int | None,
+) -> list["Selection"]:
+    """The selection for `operator`, or with none, one for each built-in operator."""
+    from cktune.api.selection import Selection
+    from cktune.operators.registry import BUILT_IN, find_operator
+
+    if operator is None and (sizes or options or params or sweep):
+        raise InputError(f"--sizes, -O, -P and --sweep need an operator before them: {', '.join(BUILT_IN)}.")
+    chosen: dict[str, str] = {}
+    for name, value in _pairs("-O", options):
+        if chosen.setdefault(name, value) != value:
+            raise InputError(
+                f"-O {name} is given twice. A run has one value of each option; run once for each."
+            )
+    listed: dict[str, list[str]] = {}
+    for name, values in _pairs("-P", params):
+        listed.setdefault(name, []).extend(values.replace(",", " ").split())
+    return [
+        Selection(find_operator(name), sizes or (), dtype, chosen, listed, sweep, max_configs)
+        for name in (BUILT_IN if operator is None else [operator])
+    ]
+
+
+def _pairs(flag: str, words: Sequence[str] | None) -> Iterator[tuple[str, str]]:
+    for word in words or ():
+        name, equals, value = word.partition("=")
+        if not equals or "=" in value:
+            raise InputError(f"Write {flag} NAME=VALUE, with one {flag} for each name, not {flag} {word!r}.")
+        yield name.strip().lower().replace("-", "_"), value

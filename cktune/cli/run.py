@@ -1,0 +1,100 @@
+"""`cktune run`."""
+
+import json
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from cktune.cli import options
+from cktune.cli.console import output, say
+
+if TYPE_CHECKING:
+    from cktune.api.outcome import Outcome
+
+_TOP = 5
+_MOST_TABLES = 12
+
+
+def run(
+    operator: Annotated[str, typer.Argument(metavar="OP", help="The operator; see `cktune list`.")],
+    sizes: options.Sizes = None,
+    dtype: options.Dtype = None,
+    option: options.Options = None,
+    param: options.Params = None,
+    sweep: options.SweepFile = None,
+    max_configs: options.MaxConfigs = None,
+    device: options.DeviceName = "auto",
+    results: Annotated[Path, typer.Option(metavar="DIR", help="Where logs and tables go.")] = Path("results"),
+    budget: Annotated[
+        str | None, typer.Option(metavar="TIME", help="This run's time, such as 90s.  [default: 60s on cpu]")
+    ] = None,
+    seed: options.Seed = 0,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Reuse no logged trial.")] = False,
+    retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Try failed configs again.")] = False,
+    timer: Annotated[
+        str | None, typer.Option(help="graph or stream.  [default: graph on cuda, else stream]")
+    ] = None,
+    cache: Annotated[str, typer.Option(help="cold or warm.")] = "cold",
+    timeout: options.Timeout = "60s",
+    as_json: Annotated[bool, typer.Option("--json", help="Print counts as JSON instead of tables.")] = False,
+) -> None:
+    """Check, time and rank an operator's configs."""
+    from cktune.api import run as api
+    from cktune.api.durations import read_seconds
+    from cktune.cli.progress import RunDisplay
+
+    selections = options.read_selections(operator, sizes, dtype, option, param, sweep, max_configs)
+    settings = api.RunSettings(
+        device=device,
+        results=results,
+        budget=None if budget is None else read_seconds("--budget", budget),
+        seed=seed,
+        fresh=fresh,
+        retry_failed=retry_failed,
+        timer=timer,
+        cache=cache,
+        timeout=read_seconds("--timeout", timeout),
+    )
+    try:
+        with closing(RunDisplay()) as display:
+            outcome = api.run(selections, settings, display)
+    except KeyboardInterrupt:
+        say("Interrupted. Every finished trial is logged, and the same command goes on from there.")
+        raise typer.Exit(130) from None
+    (_print_json if as_json else _print_tables)(outcome)
+    _summarise(outcome, results, limited=max_configs is not None)
+    if outcome.unsolved:
+        raise typer.Exit(1)
+
+
+def _print_json(outcome: "Outcome") -> None:
+    counts = {name: getattr(outcome, name) for name in ("measured", "reused", "failed", "total", "unsolved")}
+    typer.echo(json.dumps({**counts, "log": str(outcome.log), "tables": list(map(str, outcome.tables))}))
+
+
+def _print_tables(outcome: "Outcome") -> None:
+    from cktune.reporting.overview import print_overview
+    from cktune.reporting.terminal import print_ranking
+
+    if len(outcome.ranking.contests) > _MOST_TABLES:
+        print_overview(outcome.ranking, output())
+    else:
+        print_ranking(outcome.ranking, output(), _TOP)
+
+
+def _summarise(outcome: "Outcome", results: Path, *, limited: bool) -> None:
+    say(
+        f"Measured {outcome.measured}, reused {outcome.reused}, failed {outcome.failed}. "
+        f"Tables are in {results}."
+    )
+    if (tried := outcome.measured + outcome.reused) < outcome.total:
+        cure = (
+            "Raise --max-configs to try more"
+            if limited
+            else "Run it again to go on, or give a larger --budget"
+        )
+        say(f"Tried {tried:,} of {outcome.total:,} configs ({tried / outcome.total:.0%}). {cure}.")
+    for label in outcome.unsolved:
+        say(f"error: no config passed for {label}. `cktune report --all` gives each reason.", style="red")

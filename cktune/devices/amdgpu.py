@@ -1,0 +1,52 @@
+"""What the amdgpu kernel driver knows of a card and the HIP runtime does not tell."""
+
+import itertools
+import platform
+from pathlib import Path
+
+SYSFS = Path("/sys")
+UNKNOWN_PCI_ID = "1002:0000"
+
+# A virtual function has a device id of its own, but is the same chip.
+_PHYSICAL_FUNCTION = {
+    0x7410: 0x740F,  # MI210
+    0x74B5: 0x74A1,  # MI300X
+    0x74B6: 0x74A2,  # MI308X
+    0x74B9: 0x74A5,  # MI325X
+    0x74BD: 0x74A9,  # MI300X HF
+    0x75B0: 0x75A0,  # MI350X
+    0x75B3: 0x75A3,  # MI355X
+    0x7461: 0x7460,  # Radeon PRO V710
+}
+
+
+def pci_id(domain: int, bus: int, device: int) -> str:
+    """`vendor:device` of the card at that address, from the topology that the runtime itself reads."""
+    for number in itertools.count():
+        node = SYSFS / f"devices/virtual/kfd/kfd/topology/nodes/{number}"
+        if _read(node / "gpu_id") is None and not node.exists():
+            break
+        words = (_read(node / "properties") or "").split()
+        facts = dict(zip(words[::2], map(int, words[1::2]), strict=False))
+        place = (facts.get("domain", 0), facts.get("location_id", 0) >> 3)
+        if facts.get("simd_count") and place == (domain, bus << 5 | device):
+            chip = _PHYSICAL_FUNCTION.get(facts["device_id"], facts["device_id"])
+            return f"{facts['vendor_id']:04x}:{chip:04x}"
+    return UNKNOWN_PCI_ID
+
+
+def driver_version() -> str:
+    """Only the out-of-tree module has a version of its own."""
+    return f"amdgpu {_read(SYSFS / 'module/amdgpu/version') or platform.release()}"
+
+
+def utilisation(bus_id: str) -> int:
+    return int(_read(SYSFS / "bus/pci/devices" / bus_id / "gpu_busy_percent") or 0)
+
+
+def _read(path: Path) -> str | None:
+    # Containers hide the cards that are not theirs, and virtual functions lack some files.
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return None

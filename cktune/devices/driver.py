@@ -1,0 +1,82 @@
+"""The calls in which HIP and CUDA differ. Everything built on them is shared."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+from cktune.devices.device import Call
+
+Handle = Any
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    arch: str
+    compute_units: int
+    cache_bytes: int
+    pci_id: str
+    bus_id: str
+    driver: str
+    runtime: str
+
+
+class Driver(ABC):
+    """Raises NoRuntimeError or DeviceError on creation, and LaunchError or DeviceFault afterwards."""
+
+    kind: str
+    timers: tuple[str, ...]
+    count: int
+
+    @abstractmethod
+    def card(self, index: int) -> Card: ...
+    @abstractmethod
+    def utilisation(self, card: Card) -> int:
+        """Percent of the recent past in which the card ran anything; 0 where that cannot be read."""
+
+    @abstractmethod
+    def select(self, index: int) -> None: ...
+    @abstractmethod
+    def free_bytes(self) -> int: ...
+    @abstractmethod
+    def allocate(self, size: int) -> int: ...
+    @abstractmethod
+    def free(self, address: int) -> None: ...
+    @abstractmethod
+    def allocate_mapped(self, size: int) -> tuple[int, int]:
+        """Host memory that a running kernel sees change: its host address and its device address."""
+
+    @abstractmethod
+    def upload(self, address: int, host: int, size: int) -> None: ...
+    @abstractmethod
+    def download(self, host: int, address: int, size: int) -> None: ...
+    @abstractmethod
+    def load(self, image: bytes) -> Handle: ...
+    @abstractmethod
+    def function(self, module: Handle, symbol: str, dynamic_lds: int) -> Handle: ...
+    @abstractmethod
+    def pack(self, arguments: bytes) -> Any: ...
+    @abstractmethod
+    def launch(self, call: Call, stream: Handle) -> None: ...
+    @abstractmethod
+    def create_stream(self) -> Handle:
+        """A stream that synchronous copies wait for, and that waits for them."""
+
+    @abstractmethod
+    def synchronize(self, stream: Handle) -> None: ...
+    @abstractmethod
+    def create_event(self) -> Handle: ...
+    @abstractmethod
+    def record(self, event: Handle, stream: Handle) -> None: ...
+    @abstractmethod
+    def elapsed_ms(self, start: Handle, stop: Handle) -> float: ...
+    @abstractmethod
+    def begin_capture(self, stream: Handle) -> None: ...
+    @abstractmethod
+    def end_capture(self, stream: Handle) -> Handle:
+        """The captured graph, ready to launch."""
+
+    @abstractmethod
+    def launch_graph(self, graph: Handle, stream: Handle) -> None: ...
+    @abstractmethod
+    def destroy_graph(self, graph: Handle) -> None: ...

@@ -1,0 +1,83 @@
+"""A GPU of either vendor."""
+
+import ctypes
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from cktune.devices.device import Call, Description, Device
+from cktune.devices.driver import Card, Driver
+from cktune.devices.targets import find_target, fit_to_device
+from cktune.model.errors import DeviceError
+from cktune.model.records import DeviceId
+
+_BUSY_PERCENT = 10
+# Utilisation is an average over as much as a second, so a job that has just ended still shows in it.
+_SETTLE_SECONDS = 1.5
+
+
+class Gpu(Device):
+    def __init__(self, driver: Driver, index: int, *, check_busy: bool = False) -> None:
+        if index >= driver.count:
+            raise DeviceError(f"There is no {driver.kind}:{index}: {driver.count} visible, counted from 0.")
+        card = driver.card(index)
+        target = fit_to_device(find_target(card.arch), card.compute_units, card.cache_bytes)
+        busy = check_busy and _stays_busy(driver, card)
+        driver.select(index)
+        self.driver = driver
+        self.stream = driver.create_stream()
+        self.description = Description(
+            identity=DeviceId(driver.kind, target.arch, card.compute_units, card.pci_id, card.name),
+            target=target,
+            driver=card.driver,
+            runtime=card.runtime,
+            timers=driver.timers,
+            free_bytes=driver.free_bytes(),
+            name=f"{driver.kind}:{index}",
+            count=driver.count,
+            bus_id=card.bus_id,
+            busy=busy,
+        )
+        # A runtime may go on reading an image after it has loaded it.
+        self._images: list[bytes] = []
+
+    def allocate(self, size: int) -> int:
+        return self.driver.allocate(max(size, 1))
+
+    def free(self, address: int) -> None:
+        self.driver.free(address)
+
+    def upload(self, address: int, data: bytes) -> None:
+        self.driver.upload(address, ctypes.cast(ctypes.c_char_p(data), ctypes.c_void_p).value or 0, len(data))
+
+    def download(self, address: int, size: int) -> bytes:
+        self.synchronize()
+        buffer = ctypes.create_string_buffer(size)
+        self.driver.download(ctypes.addressof(buffer), address, size)
+        return buffer.raw
+
+    def load(self, image: bytes) -> Any:
+        self._images.append(image)
+        return self.driver.load(image)
+
+    def function(self, module: Any, symbol: str, dynamic_lds: int) -> Any:
+        return self.driver.function(module, symbol, dynamic_lds)
+
+    def pack(self, arguments: bytes) -> Any:
+        return self.driver.pack(arguments)
+
+    def launch(self, calls: Sequence[Call], *, reverse: bool = False) -> None:
+        for call in calls:
+            self.driver.launch(call, self.stream)
+
+    def synchronize(self) -> None:
+        self.driver.synchronize(self.stream)
+
+
+def _stays_busy(driver: Driver, card: Card) -> bool:
+    deadline = time.monotonic() + _SETTLE_SECONDS
+    while driver.utilisation(card) > _BUSY_PERCENT:
+        if time.monotonic() > deadline:
+            return True
+        time.sleep(0.02)
+    return False

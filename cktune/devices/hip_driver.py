@@ -1,0 +1,137 @@
+"""HIP, through hip-python."""
+
+import ctypes
+from functools import cache
+from typing import Any
+
+from cktune.devices import amdgpu
+from cktune.devices.device import Call, DeviceFault, LaunchError, NoRuntimeError
+from cktune.devices.driver import Card, Driver, Handle
+from cktune.model.errors import DeviceError
+
+# Illegal address, watchdog, failed assertion, launch failure.
+_FAULTS = {700, 702, 710, 719}
+_MAPPED_AND_COHERENT = 0x2 | 0x40000000
+
+
+def _checked(result: tuple[Any, ...]) -> Any:
+    status = result[0]
+    if status:
+        raise (DeviceFault if int(status) in _FAULTS else LaunchError)(status.name)
+    return result[-1]
+
+
+@cache
+def _struct_of(words: int) -> type[ctypes.Structure]:
+    # hip-python misaligns mixed arguments and widens ints silently, but passes a Structure as it is.
+    return type("Arguments", (ctypes.Structure,), {"_fields_": [("words", ctypes.c_uint64 * words)]})
+
+
+class HipDriver(Driver):
+    kind = "hip"
+    # Repeated graph timing has aborted processes on ROCm 7.1.
+    timers = ("stream", "graph")
+
+    def __init__(self) -> None:
+        try:
+            from hip import hip
+
+            status, self.count = hip.hipGetDeviceCount()
+        except (ImportError, RuntimeError) as error:
+            raise NoRuntimeError(
+                "No HIP runtime (libamdhip64.so) was found. Install ROCm, or set ROCM_PATH to where it is."
+            ) from error
+        if status or not self.count:
+            raise DeviceError(
+                f"The HIP runtime finds no GPU ({status.name}). Give this process /dev/kfd and /dev/dri (the "
+                "`render` group; in Docker, `--device`) and check HIP_VISIBLE_DEVICES."
+            )
+        self._hip = hip
+
+    def card(self, index: int) -> Card:
+        found = _checked(self._hip.hipGetDeviceProperties(index))
+        arch = str(found.gcnArchName)
+        place = (found.pciDomainID, found.pciBusID, found.pciDeviceID)
+        # On RDNA the runtime counts work-group processors, which are two compute units each.
+        compute_units = found.multiProcessorCount * (1 if arch.startswith("gfx9") else 2)
+        return Card(
+            name=str(found.name),
+            arch=arch,
+            compute_units=compute_units,
+            cache_bytes=found.l2CacheSize,
+            pci_id=amdgpu.pci_id(*place),
+            bus_id="{:04x}:{:02x}:{:02x}.0".format(*place),
+            driver=amdgpu.driver_version(),
+            runtime=f"HIP {_checked(self._hip.hipRuntimeGetVersion())}",
+        )
+
+    def utilisation(self, card: Card) -> int:
+        return amdgpu.utilisation(card.bus_id)
+
+    def select(self, index: int) -> None:
+        _checked(self._hip.hipSetDevice(index))
+
+    def free_bytes(self) -> int:
+        return int(_checked(self._hip.hipMemGetInfo()[:2]))
+
+    def allocate(self, size: int) -> int:
+        return int(_checked(self._hip.hipMalloc(size)))
+
+    def free(self, address: int) -> None:
+        _checked(self._hip.hipFree(address))
+
+    def allocate_mapped(self, size: int) -> tuple[int, int]:
+        host = int(_checked(self._hip.hipHostMalloc(size, _MAPPED_AND_COHERENT)))
+        return host, int(_checked(self._hip.hipHostGetDevicePointer(host, 0)))
+
+    def upload(self, address: int, host: int, size: int) -> None:
+        _checked(self._hip.hipMemcpyHtoD(address, host, size))
+
+    def download(self, host: int, address: int, size: int) -> None:
+        _checked(self._hip.hipMemcpyDtoH(host, address, size))
+
+    def load(self, image: bytes) -> Handle:
+        return _checked(self._hip.hipModuleLoadData(image))
+
+    def function(self, module: Handle, symbol: str, dynamic_lds: int) -> Handle:
+        return _checked(self._hip.hipModuleGetFunction(module, symbol.encode()))
+
+    def pack(self, arguments: bytes) -> Any:
+        return (_struct_of(len(arguments) // 8).from_buffer_copy(arguments),)
+
+    def launch(self, call: Call, stream: Handle) -> None:
+        if call.grid[0] * call.threads >= 1 << 32:
+            raise LaunchError("a grid of 2^32 threads or more along one axis")
+        shape = (*call.grid, call.threads, 1, 1, call.dynamic_lds)
+        _checked(self._hip.hipModuleLaunchKernel(call.function, *shape, stream, None, call.arguments))
+
+    def create_stream(self) -> Handle:
+        return _checked(self._hip.hipStreamCreate())
+
+    def synchronize(self, stream: Handle) -> None:
+        _checked(self._hip.hipStreamSynchronize(stream))
+
+    def create_event(self) -> Handle:
+        return _checked(self._hip.hipEventCreate())
+
+    def record(self, event: Handle, stream: Handle) -> None:
+        _checked(self._hip.hipEventRecord(event, stream))
+
+    def elapsed_ms(self, start: Handle, stop: Handle) -> float:
+        return float(_checked(self._hip.hipEventElapsedTime(start, stop)))
+
+    def begin_capture(self, stream: Handle) -> None:
+        mode = self._hip.hipStreamCaptureMode.hipStreamCaptureModeThreadLocal
+        _checked(self._hip.hipStreamBeginCapture(stream, mode))
+
+    def end_capture(self, stream: Handle) -> Handle:
+        graph = _checked(self._hip.hipStreamEndCapture(stream))
+        executable = _checked(self._hip.hipGraphInstantiateWithFlags(graph, 0))
+        _checked(self._hip.hipGraphDestroy(graph))
+        return executable
+
+    def launch_graph(self, graph: Handle, stream: Handle) -> None:
+        _checked(self._hip.hipGraphLaunch(graph, stream))
+
+    def destroy_graph(self, graph: Handle) -> None:
+        _checked(self._hip.hipGraphExecDestroy(graph))

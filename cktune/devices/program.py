@@ -1,0 +1,45 @@
+"""The code objects that a device has loaded, and launches bound to addresses."""
+
+import struct
+from collections.abc import Mapping
+from typing import Any
+
+from cktune.devices.device import Call, Device, LaunchError
+from cktune.model.plan import CodeObject, Kernel, Launch
+
+_FORMATS = {"void*": "Q", "long long": "q", "double": "d"}
+_MAX_GRID = (2**31 - 1, 65535, 65535)
+
+
+class Program:
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._modules: dict[str, Any] = {}
+        self._homes: dict[Kernel, str] = {}
+        self._functions: dict[tuple[str, str, int], Any] = {}
+
+    def load(self, kernel: Kernel, code: CodeObject) -> None:
+        """Takes `kernel` from `code`. It may be in other objects too, where it was compiled differently."""
+        if code.digest not in self._modules:
+            self._modules[code.digest] = self._device.load(code.image)
+        self._homes[kernel] = code.digest
+
+    def bind(self, launch: Launch, addresses: Mapping[str, int]) -> Call:
+        kernel = launch.kernel
+        x, y, z = (*launch.grid, 1, 1)[:3]
+        if not all(0 < extent <= most for extent, most in zip((x, y, z), _MAX_GRID, strict=True)):
+            raise LaunchError(f"a grid of {launch.grid} is outside what a GPU can launch")
+        digest = self._homes[kernel]
+        key = (digest, kernel.symbol, launch.dynamic_lds)
+        if key not in self._functions:
+            self._functions[key] = self._device.function(self._modules[digest], *key[1:])
+        try:
+            values = [addresses[v] if isinstance(v, str) else v for v in launch.arguments.values()]
+            packed = struct.pack("<" + "".join(_FORMATS[c_type] for _, c_type in kernel.fields), *values)
+        except KeyError as error:
+            raise LaunchError(f"{launch.function} takes {error}, which is no tensor or workspace") from error
+        except struct.error as error:
+            raise LaunchError(f"an argument of {launch.function} does not fit in 64 bits") from error
+        return Call(
+            self._functions[key], (x, y, z), launch.threads, launch.dynamic_lds, self._device.pack(packed)
+        )

@@ -1,0 +1,67 @@
+"""An operator's options and an implementation's parameters, and how their values are read."""
+
+import operator
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from cktune.model.errors import InputError, unknown
+from cktune.model.params import Params, Value, spell
+
+MAX_WHOLE_NUMBER = 2**31 - 1
+
+_TRUTH = {
+    "true": True,
+    "yes": True,
+    "on": True,
+    "1": True,
+    "false": False,
+    "no": False,
+    "off": False,
+    "0": False,
+}
+# Spreadsheets write 4096 as 4096.0. Three zeros could be a thousands separator, so they are not taken.
+_WHOLE_NUMBER = re.compile(r"\+?(\d[\d_]{0,24})(?:\.00?)?\s*(k?)", re.IGNORECASE)
+
+
+def whole_number(name: str, given: object, minimum: int = 1) -> int:
+    """Reads 4096, `4096`, `4k` or `4096.0`."""
+    if isinstance(given, bool) or not hasattr(given, "__index__"):
+        match = _WHOLE_NUMBER.fullmatch(str(given).strip())
+        number = int(match[1].replace("_", "")) * (1024 if match[2] else 1) if match else None
+    else:
+        number = operator.index(given)
+    if number is None or not minimum <= number <= MAX_WHOLE_NUMBER:
+        raise InputError(
+            f"{name} must be a whole number from {minimum} to {MAX_WHOLE_NUMBER}, not {given!r}."
+        )
+    return number
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A switch, a whole number, or one of `choices`, according to its default."""
+
+    name: str
+    default: Value | Callable[[Params], int]
+    """An option's default may be a function of the dimensions and the options before it."""
+    help: str = ""
+    choices: tuple[Value, ...] = ()
+    minimum: int = 1
+
+    def default_for(self, earlier: Params) -> Value:
+        return self.default(earlier) if callable(self.default) else self.default
+
+    def read(self, given: object) -> Value:
+        """The value that a user typed, or wrote in TOML or Python."""
+        text = str(given).strip().lower()
+        if self.choices:
+            spelled = {spell(choice).lower(): choice for choice in self.choices}
+            if text not in spelled:
+                raise unknown(self.name, str(given), spelled)
+            return spelled[text]
+        if isinstance(self.default, bool):
+            if text not in _TRUTH:
+                raise InputError(f"{self.name} must be true or false, not {given!r}.")
+            return _TRUTH[text]
+        return whole_number(self.name, given, self.minimum)

@@ -1,0 +1,81 @@
+"""Reads sizes as users type them: `128x4096`, `m=128,n=4k`, `1..3000x8192`."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from cktune.model.errors import InputError, unknown
+from cktune.operators.settings import whole_number
+
+MAX_SIZES = 10_000
+
+Size = dict[str, int]
+
+
+def parse_sizes(words: Sequence[str], dimensions: Sequence[str]) -> list[Size]:
+    """The sizes in `words`, in order and without repeats."""
+    axes = [_axes(text, dimensions) for word in words for text in _split(word)]
+    if (count := sum(math.prod(map(len, product)) for product in axes)) > MAX_SIZES:
+        raise InputError(f"That is {count:,} sizes, and the limit is {MAX_SIZES:,}. Narrow the ranges.")
+    unique = dict.fromkeys(size for product in axes for size in itertools.product(*product))
+    if not unique:
+        raise InputError(f"No size was given. Write one as {'x'.join(dimensions).upper()}.")
+    return [dict(zip(dimensions, size, strict=True)) for size in unique]
+
+
+def spell_size(values: Mapping[str, object], dimensions: Sequence[str]) -> str:
+    return " ".join(f"{name}={values[name]}" for name in dimensions)
+
+
+def _split(word: str) -> Iterator[str]:
+    if "=" in word:
+        yield word
+        return
+    if re.search(r"(?<![\d.])\d{1,3},0\d\d(?!\d)", word):
+        raise InputError(f"In size {word!r} a comma separates sizes. Leave out thousands separators.")
+    # Spaces inside a size, as in "64 x 4096", do not separate.
+    yield from re.sub(r"\s*([xX×*]|\.\.)\s*", r"\1", word).replace(",", " ").split()
+
+
+def _axes(text: str, dimensions: Sequence[str]) -> list[list[int]]:
+    if "=" in text:
+        cells = _by_name(text, dimensions)
+    else:
+        cells = re.split("[xX×*]", text)
+        if len(cells) != len(dimensions):
+            form = " x ".join(dimensions)
+            raise InputError(
+                f"Size {text!r} has {len(cells)} dimensions, and needs {len(dimensions)}: {form}."
+            )
+    try:
+        return [_values(name, cell) for name, cell in zip(dimensions, cells, strict=True)]
+    except InputError as error:
+        raise InputError(f"In size {text!r}, {error}") from None
+
+
+def _by_name(text: str, dimensions: Sequence[str]) -> list[str]:
+    cells: dict[str, str] = {}
+    for part in re.sub(r"\s*=\s*", "=", text).replace(",", " ").split():
+        name, equals, cell = part.lower().partition("=")
+        if not equals:
+            raise InputError(f"In size {text!r}, {part!r} has no name. Name every dimension or none.")
+        if name not in dimensions:
+            raise unknown("dimension", name, dimensions)
+        if name in cells:
+            raise InputError(f"Size {text!r} gives {name} twice. Put a space between two sizes.")
+        cells[name] = cell
+    if missing := [name for name in dimensions if name not in cells]:
+        raise InputError(
+            f"Size {text!r} lacks {', '.join(missing)}. Join its dimensions with commas, not spaces."
+        )
+    return [cells[name] for name in dimensions]
+
+
+def _values(name: str, cell: str) -> list[int]:
+    first, is_range, last = cell.partition("..")
+    start = whole_number(name, first)
+    end = whole_number(name, last) if is_range else start
+    if end < start:
+        raise InputError(f"the range of {name} runs backwards. Write {end}..{start}.")
+    return [*itertools.takewhile(end.__gt__, (start << shift for shift in itertools.count())), end]

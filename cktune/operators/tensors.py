@@ -1,0 +1,91 @@
+"""Tensors as operators declare them, and the bounds that a reference puts on them."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array = NDArray[Any]
+
+DTYPES: dict[str, np.dtype[Any]] = {
+    "bf16": np.dtype(ml_dtypes.bfloat16),
+    "fp16": np.dtype(np.float16),
+    "fp32": np.dtype(np.float32),
+    "fp8_fnuz": np.dtype(ml_dtypes.float8_e4m3fnuz),
+    "fp8_ocp": np.dtype(ml_dtypes.float8_e4m3fn),
+    "int8": np.dtype(np.int8),
+    "int32": np.dtype(np.int32),
+    "int64": np.dtype(np.int64),
+}
+
+_PRIMES = (61, 127, 251, 509, 1021, 2039, 4093)
+_PATTERN_ELEMENTS = 1 << 18
+
+
+@dataclass(frozen=True)
+class Tensor:
+    shape: tuple[int, ...]
+    dtype: str
+    role: Literal["in", "out", "inout"] = "in"
+    stride: int | None = None
+    """Elements from one index of the first axis to the next, if not dense. The other axes are dense."""
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        return DTYPES[self.dtype]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def matrix(self) -> tuple[int, int, int]:
+        """Rows, columns and stride; a dense tensor is one long row."""
+        cols = math.prod(self.shape[1:])
+        if self.stride in (None, cols):
+            return 1, self.size, self.size
+        return self.shape[0], cols, self.stride or cols
+
+    @property
+    def span_bytes(self) -> int:
+        rows, cols, stride = self.matrix
+        return ((rows - 1) * stride + cols) * self.numpy.itemsize
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """For each element of an output, the least and greatest right value, before rounding to its dtype.
+
+    Where `low` is NaN the element must be NaN.
+    """
+
+    low: Array
+    high: Array
+
+    @classmethod
+    def exact(cls, values: Array) -> "Bounds":
+        return cls(values, values)
+
+    @classmethod
+    def around(cls, values: Array, tolerance: ArrayLike) -> "Bounds":
+        """`tolerance` covers the arithmetic only: the last rounding is allowed for already."""
+        slack = np.where(np.isfinite(values), tolerance, 0)
+        return cls(values - slack, values + slack)
+
+    def ignoring(self, unspecified: Array) -> "Bounds":
+        """Accepts anything where the mask is set."""
+        low, high = self.low.dtype.type, self.high.dtype.type
+        return Bounds(np.where(unspecified, low(1), self.low), np.where(unspecified, high(0), self.high))
+
+
+def distinct_rows(rows: int, row_elements: int) -> int:
+    """How many rows to make for a tensor of `rows`; the device repeats them to fill it.
+
+    That keeps NumPy's work small at any size. The count is prime, so that neither a tile size nor an
+    offset that wraps at 2^32 can mistake one repeat for another.
+    """
+    affordable = [prime for prime in _PRIMES if prime * row_elements <= _PATTERN_ELEMENTS]
+    return min(rows, max(affordable, default=_PRIMES[0]))

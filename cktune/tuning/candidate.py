@@ -1,0 +1,75 @@
+"""A config of one implementation on one problem, and the code that runs it."""
+
+from collections.abc import Iterable
+from concurrent.futures import Future
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from cktune.build.builder import Builder
+from cktune.build.resources import plan_resources
+from cktune.build.toolchain import CompileError
+from cktune.model.errors import DeviceError
+from cktune.model.params import Config, Problem
+from cktune.model.plan import CodeObject, Kernel, Plan
+from cktune.model.records import Resources
+from cktune.model.target import Target
+from cktune.operators.interface import Implementation
+from cktune.tuning.worker import Failure
+
+
+@dataclass(frozen=True)
+class Candidate:
+    implementation: Implementation
+    problem: Problem
+    config: Config
+    target: Target = field(compare=False)
+
+    @cached_property
+    def plan(self) -> Plan:
+        return self.implementation.plan(self.problem, self.config, self.target)
+
+
+class Workshop(ExitStack):
+    """Builds what a device runs and, for the cpu device, the real objects that its resource columns show."""
+
+    def __init__(self, target: Target, *, emulated: bool, resources: bool = True) -> None:
+        super().__init__()
+        self.builder = self.enter_context(Builder(target, host=emulated))
+        self._real: Builder | None = self.builder
+        if emulated:
+            self._real = self.enter_context(Builder(target)) if resources and _can_build(target) else None
+
+    def request(self, candidates: Iterable[Candidate]) -> None:
+        kernels = [kernel for candidate in candidates for kernel in candidate.plan.kernels]
+        for builder in self._builders():
+            builder.request(kernels)
+
+    def pending(self, candidate: Candidate) -> list[Future[CodeObject]]:
+        futures = (
+            builder.future(kernel) for builder in self._builders() for kernel in candidate.plan.kernels
+        )
+        return [future for future in futures if not future.done()]
+
+    def code(self, kernels: Iterable[Kernel]) -> dict[Kernel, CodeObject]:
+        try:
+            return {kernel: self.builder.get(kernel) for kernel in kernels}
+        except CompileError as error:
+            raise Failure("compile_error", str(error)) from error
+
+    def resources(self, candidate: Candidate) -> Resources | None:
+        try:
+            return plan_resources(candidate.plan, candidate.target, self._real.get) if self._real else None
+        except CompileError as error:
+            raise Failure("compile_error", str(error)) from error
+
+    def _builders(self) -> list[Builder]:
+        return [builder for builder in dict.fromkeys((self.builder, self._real)) if builder]
+
+
+def _can_build(target: Target) -> bool:
+    try:
+        with Builder(target) as builder:
+            return bool(builder.toolchain("tile").compiler)
+    except DeviceError:
+        return False

@@ -1,0 +1,104 @@
+"""Opens a run's log, and joins each problem to what earlier runs found out about it."""
+
+import itertools
+import time
+import uuid
+from collections.abc import Iterable, Mapping
+from functools import cache, cached_property
+from pathlib import Path
+
+from cktune.model.params import Problem
+from cktune.model.records import Build, Header, Study, Timing
+from cktune.model.version import __version__
+from cktune.operators.identity import source_identity
+from cktune.operators.interface import Operator
+from cktune.operators.problems import describe, option_defaults
+from cktune.operators.space import Choice, Space
+from cktune.store.history import History
+from cktune.store.reader import read_results
+from cktune.store.writer import LogWriter
+from cktune.tuning.bench.bench import Setup
+from cktune.tuning.candidate import Workshop
+from cktune.tuning.job import Job
+from cktune.tuning.station import Station
+from cktune.tuning.track import Policy, Track
+
+
+class Ledger:
+    def __init__(
+        self, results: Path, station: Station, workshop: Workshop, timing: Timing, seed: int
+    ) -> None:
+        self._station = station
+        self._device = station.description
+        self._workshop = workshop
+        self._timing = timing
+        self._ids = itertools.count()
+        self._source_identity = cache(source_identity)
+        self._known = read_results(results)
+        self.notes = self._known.notes
+        self._header = Header(
+            run=f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{uuid.uuid4().hex[:8]}",
+            at=time.time(),
+            cktune=__version__,
+            device=self._device.identity,
+            driver=self._device.driver,
+            runtime=self._device.runtime,
+            compiler=workshop.builder.toolchain("tile").compiler,
+            seed=seed,
+        )
+        self.log = LogWriter(results, self._header)
+
+    def open_job(
+        self, operator: Operator, problem: Problem, choices: Mapping[Space, Choice], policy: Policy
+    ) -> Job:
+        tracks = []
+        for space, choice in choices.items():
+            study = self._study(operator, problem, space, choice)
+            self.log.append(study)
+            history = self._known.history(study, self._header)
+            history.study = study
+            tracks.append(Track(space.implementation, choice, self._device.target, history, self.log, policy))
+        setup = Setup(operator, problem, policy.seed, self._timing)
+        return Job(setup, tracks, self._workshop, f"{operator.name} {describe(operator, problem)}")
+
+    def histories(self, jobs: Iterable[Job]) -> list[History]:
+        """All that is known of these jobs' problems on this device, from any provider or build."""
+        problems = {(job.setup.operator.name, job.setup.problem) for job in jobs}
+        return [
+            history
+            for key, history in self._known.histories.items()
+            if (key.operator, key.problem) in problems
+            and (key.device, key.timing) == (self._device.identity, self._timing)
+        ]
+
+    def close(self) -> None:
+        self.log.close()
+
+    @cached_property
+    def _copy_gbps(self) -> float:
+        return self._station.copy_gbps(self._workshop, self._timing.timer)
+
+    def _study(self, operator: Operator, problem: Problem, space: Space, choice: Choice) -> Study:
+        implementation, device = space.implementation, self._device
+        launch = implementation.plan(problem, choice.configs[0], device.target).launches[0]
+        toolchain = self._workshop.builder.toolchain(launch.toolchain)
+        source = self._source_identity(operator, implementation, toolchain, launch.source)
+        work = operator.work(problem)
+        return Study(
+            id=next(self._ids),
+            at=time.time(),
+            operator=operator.name,
+            provider=implementation.provider,
+            problem=problem,
+            dimensions=tuple(operator.dimensions),
+            defaults=option_defaults(operator, problem),
+            timing=self._timing,
+            build=Build(source, toolchain.compiler, device.driver, device.runtime),
+            baseline=choice.configs[0],
+            baseline_is_shipped=implementation.baseline_is_shipped,
+            total=len(choice.configs),
+            bytes=work.bytes,
+            flops=work.flops,
+            copy_gbps=self._copy_gbps,
+            peak_tflops=device.target.peak_tflops,
+        )

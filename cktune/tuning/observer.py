@@ -1,0 +1,31 @@
+"""How a run tells of its progress. Measuring itself never prints."""
+
+import warnings
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from cktune.devices.device import Description
+from cktune.model.errors import CktuneWarning
+from cktune.model.records import Trial
+
+if TYPE_CHECKING:
+    from cktune.tuning.job import Job
+
+
+class Observer:
+    """Passes warnings on to Python's `warnings`, and ignores the rest."""
+
+    def note(self, text: str) -> None: ...
+
+    def warn(self, text: str) -> None:
+        warnings.warn(text, CktuneWarning, stacklevel=2)
+
+    def device_opened(self, asked: str, device: Description) -> None: ...
+
+    def run_started(self, jobs: Sequence["Job"], deadline: float) -> None: ...
+
+    def job_started(self, job: "Job") -> None: ...
+
+    def trial_finished(self, job: "Job", trial: Trial) -> None: ...
+
+    def job_finished(self, job: "Job") -> None: ...

@@ -1,0 +1,82 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+ROOT = Path(__file__).resolve().parents[1]
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", default="cpu", help="where the kernel tests run: cpu, hip or cuda")
+
+
+def pytest_configure(config):
+    # Tests share their compiled kernels with each other, and with no run of the user's.
+    os.environ["CKTUNE_CACHE"] = os.environ.get("CKTUNE_TEST_CACHE", str(ROOT / ".test_cache"))
+
+
+@pytest.fixture(scope="session")
+def device(request):
+    return request.config.getoption("--device")
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Runs `cktune` as a user would, in an empty folder, and holds it to an exit status."""
+
+    def run(*words, status=0, env=None):
+        done = subprocess.run(
+            [sys.executable, "-m", "cktune", *map(str, words)],
+            cwd=tmp_path,
+            env={**os.environ, "PYTHONPATH": str(ROOT), "COLUMNS": "80", **(env or {})},
+            capture_output=True,
+            text=True,
+        )
+        assert "Traceback" not in done.stderr
+        assert done.returncode == status, done.stdout + done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def check():
+    """check(operator, device, **selection) gives a `Checked` for each config. Workers are kept between tests."""
+    from cktune.api.check import Check
+    from cktune.api.selection import Selection
+    from cktune.operators.registry import find_operator
+    from cktune.tuning.station import Station
+
+    stations = {}
+
+    def run(operator, device, **selection):
+        if device not in stations:
+            stations[device] = Station(device)
+        operator = find_operator(operator) if isinstance(operator, str) else operator
+        results = list(Check([Selection(operator, **selection)], stations[device], seed=0))
+        assert results
+        return results
+
+    yield run
+    for station in stations.values():
+        station.close()
+
+
+@pytest.fixture(scope="session")
+def passes(check):
+    """The same, asserting that every config is `ok`."""
+
+    def run(operator, device, **selection):
+        results = check(operator, device, **selection)
+        assert [result for result in results if result.status != "ok"] == []
+        return results
+
+    return run
