@@ -122,7 +122,11 @@ def tally(contest: Contest) -> str:
     text += f"; {len(contest.failed) or 'none'} failed"
     if statuses:
         text += f" ({', '.join(f'{number} {status}' for status, number in statuses.items())})"
-    return text + ("." if contest.winner else ". No config is valid.")
+    if not contest.winner:
+        return f"{text}. No config is valid."
+    if any((row.time_us or 0) < (contest.winner.time_us or 0) for row in contest.ranked):
+        return f"{text}. Some screening times are below the winner's, but the race decides."
+    return f"{text}."
 
 
 def _bytes(number: int) -> str:

@@ -68,7 +68,7 @@ def _effects(rows: list[Row]) -> list[Effect]:
     effects = []
     for name, share in _shares({name: codes for name, codes in groups.items() if codes.any()}, np.log(times)):
         rival = int(np.flatnonzero(groups[name])[0])
-        cost = max(float(times[rival] / times[0]), 1.0)
+        cost = rows[rival].slowdown_against(rows[0])
         effects.append(Effect(name, share, configs[0][name], configs[rival][name], cost, rows[rival].tied))
     return sorted(effects, key=lambda effect: (effect.share, effect.cost), reverse=True)
 

@@ -43,7 +43,7 @@ def print_overview(ranking: Ranking, console: Console) -> None:
             console, f"Tried {tried} of {total} configs; {failed or 'none'} failed or wrong on edge inputs."
         )
         print_legend(console, heads, used)
-    print_line(console, f"Only the winners of {len(ranking.contests)} sizes. For more, use --sizes or --top.")
+    print_line(console, f"Only the winners of {len(ranking.contests)} sizes. For more: cktune report --top 5")
 
 
 def print_explanations(ranking: Ranking, console: Console) -> None:

@@ -56,6 +56,14 @@ class Row:
     def compute_share(self) -> float | None:
         return _ratio(self.tflops, self.study.peak_tflops)
 
+    def slowdown_against(self, winner: "Row") -> float:
+        assert self.time_us and winner.time_us and winner.trial.measurement
+        best = winner.time_us
+        if self.stage == "eliminated":
+            # If the device was slower during the race, only the winner's own screening time is a fair match.
+            best = min(best, winner.trial.measurement.time_us)
+        return max(self.time_us / best, 1.0)
+
 
 def rows_of(history: History) -> list[Row]:
     races = history.current_races()
@@ -77,17 +85,28 @@ def rows_of(history: History) -> list[Row]:
 def fastest_first(rows: Iterable[Row]) -> list[Row]:
     """The timed rows in order. A few lucky screening samples never put a config ahead of a race's winner."""
     timed = [(row, row.measurement.time_us) for row in rows if row.measurement]
-    won_in: dict[str, float] = {}
-    for row, time in timed:
-        if row.stage == "raced":
-            won_in[row.study.provider] = min(time, won_in.get(row.study.provider, time))
+    providers = {row.study.provider for row, _ in timed}
+    floors = {name: _floor([pair for pair in timed if pair[0].study.provider == name]) for name in providers}
 
     def place(pair: tuple[Row, float]) -> tuple[float, bool, float, float]:
         row, time = pair
-        floor = won_in.get(row.study.provider, 0.0) if row.stage == "eliminated" else 0.0
+        floor = floors[row.study.provider] if row.stage == "eliminated" else 0.0
         return max(time, floor), row.stage != "raced", time, row.trial.at
 
     return [row for row, _ in sorted(timed, key=place)]
+
+
+def _floor(timed: list[tuple[Row, float]]) -> float:
+    """The least time by which an eliminated config is placed.
+
+    If one reads faster than the race's winner, screening and race met different conditions. Their times then
+    cannot be mixed, and all finalists come first. The baseline may be in the race without having earned it.
+    """
+    raced = [(row, time) for row, time in timed if row.stage == "raced"]
+    won_in = min((time for _, time in raced), default=0.0)
+    if all(time >= won_in for row, time in timed if row.stage == "eliminated"):
+        return 0.0
+    return max((time for row, time in raced if row.trial.config != row.study.baseline), default=won_in)
 
 
 def overlap(first: Measurement, second: Measurement) -> bool:

@@ -57,8 +57,8 @@ def _device_names(device: DeviceId) -> list[str]:
 
 def _matcher(pattern: str) -> Callable[[Study], bool]:
     if "=" in pattern:
-        pairs = (part.partition("=") for part in pattern.split(",") if part)
-        named = {name.strip(): _span(text, pattern) for name, _, text in pairs}
+        pairs = (part.partition("=") for part in pattern.lower().replace(",", " ").split())
+        named = {name: _span(text, pattern) for name, _, text in pairs}
         return lambda study: all(_within(size_of(study).get(name), span) for name, span in named.items())
     spans = [_span(text, pattern) for text in re.split("[xX×*]", pattern)]
     return lambda study: (

@@ -121,6 +121,12 @@ def test_cover_takes_the_all_rounder_and_states_its_cost(export):
     assert tiles(export(flags=["--cover", "2"])[0]) == [1, 3]
 
 
+def test_cover_does_not_flatter_a_config_screened_before_a_slow_race(export):
+    drifted = history(trial(1, 10.0), trial(2, 12.0), race({1: 15.0}), m=1)
+    entries, _ = export(drifted, timed({1: 30.0, 2: 10.0}, m=2), flags=["--cover", "1"])
+    assert [entry["slowdown"] for entry in entries] == [1.2, 1.0]
+
+
 def test_cover_never_uses_a_config_where_it_failed(export):
     failing = history(trial(1, 30.0), trial(2, 1.0, "wrong"), m=2)
     assert tiles(export(timed({1: 30.0, 2: 1.0}, m=1), failing, flags=["--cover", "1"])[0]) == [1, 1]

@@ -32,8 +32,10 @@ def test_race_times_replace_screening_times():
 
 
 def test_an_eliminated_config_never_outranks_the_races_winner():
-    table = table_of(history(trial(1, 5.0), trial(2, 5.0), trial(3, 6.0), race({1: 7.0, 2: 8.0})))
-    assert list(table.index) == [1, 3, 2]
+    trials = trial(1, 20.0), trial(2, 5.0), trial(3, 5.0), trial(4, 6.0)
+    assert list(table_of(history(*trials, race({1: 25.0, 2: 7.0, 3: 8.0}))).index) == [2, 3, 4, 1]
+    assert list(table_of(history(*trials, race({1: 25.0, 2: 5.0, 3: 8.0}))).index) == [2, 4, 3, 1]
+    assert list(table_of(history(*trials, race({1: 7.0, 2: 7.5}))).index) == [1, 2, 3, 4]
 
 
 def test_a_config_tried_after_the_race_may_lead():

@@ -142,7 +142,7 @@ def test_ranked_csvs_have_distinct_names_inside_the_results_folder(results):
         (["--sizes", "1x8192,16*8k"], [1, 16]),
         (["--sizes", "2..100x8k"], [16, 100]),
         (["--sizes", "n=4k"], [64]),
-        (["--sizes", "n=8k,m=100"], [100]),
+        (["--sizes", "N=8k m=100"], [100]),
         (["--dtype", "fp16"], [100]),
         (["--device", "gfx90a"], [64]),
         (["--device", GPU.label, "--dtype", "bf16"], [1, 16]),

@@ -27,8 +27,7 @@ class Choice:
         return study.operator, study.provider, self.contest.device, self.winner.trial.layout
 
     def slowdown(self, row: Row) -> float:
-        assert row.time_us and self.winner.time_us
-        return max(row.time_us / self.winner.time_us, 1.0)
+        return row.slowdown_against(self.winner)
 
     def entry(self, row: Row) -> Entry:
         study, trial = row.study, row.trial

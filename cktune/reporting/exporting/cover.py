@@ -43,7 +43,12 @@ def _cover_family(choices: Sequence[Choice], limit: int) -> list[Entry]:
     if len({choice.winner.trial.config for choice in choices}) <= limit:
         return [choice.entry(choice.winner) for choice in choices]
     chosen = set(best_cover(slowdowns, limit))
-    return [c.entry(next(row for row in c.rows if column_of[row.trial.config] in chosen)) for c in choices]
+    return [
+        choice.entry(
+            min((row for row in choice.rows if column_of[row.trial.config] in chosen), key=choice.slowdown)
+        )
+        for choice in choices
+    ]
 
 
 def best_cover(slowdowns: NDArray[np.float64], limit: int) -> list[int]:

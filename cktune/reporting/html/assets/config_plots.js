@@ -19,7 +19,7 @@ function heatPlot(size, rows) {
     best[ys.indexOf(row.config.get(down))][xs.indexOf(row.config.get(across))] ??= row;
   }
   const cells = (read) => best.map((line) => line.map((row) => (row ? read(row) : null)));
-  const slowdown = (row) => Math.max(row.time / winner.time, 1);
+  const slowdown = (row) => row.time / winner.time;
   const slowest = Math.min(Math.max(...cells(slowdown).flat(), 1.05), SLOWEST_SHADE);
   const axis = (name, values) => ({
     title: plain(name ?? ""),

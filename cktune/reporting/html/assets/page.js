@@ -76,4 +76,5 @@ document.getElementById("theme").addEventListener("click", () => {
 });
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 prefersDark.addEventListener("change", () => setTheme(prefersDark.matches));
-setTheme(prefersDark.matches);
+document.documentElement.dataset.theme = prefersDark.matches ? "dark" : "light";
+document.addEventListener("DOMContentLoaded", () => setTheme(prefersDark.matches));

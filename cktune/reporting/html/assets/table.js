@@ -4,13 +4,14 @@ const PAGE_ROWS = 25;
 function columnsFor(size, rows) {
   const column = (head, value, format = String, words = false) => ({ head, value, format, words });
   const names = new Set(rows.flatMap((row) => [...row.config.keys()]));
+  const varies = (name) => rows.length === 1 || rows.some((row) => row.config.get(name) !== rows[0].config.get(name));
   const remarks = (row) => [...[...row.marks].map((mark) => DATA.marks[mark]), row.reason].filter(Boolean);
   const providers = new Set(rows.map((row) => row.provider));
   return [
     column("rank", (row) => row.rank),
     column("status", (row) => row.status),
     column("provider", (row) => (providers.size > 1 ? row.provider : undefined)),
-    ...[...names].map((name) => column(name, (row) => row.config.get(name))),
+    ...[...names].filter(varies).map((name) => column(name, (row) => row.config.get(name))),
     column("µs", (row) => row.time, microseconds),
     column("95% interval", (row) => row.low, (low, row) => `${microseconds(low)}–${microseconds(row.high)}`),
     column("gain", (row) => row.gain, (gain) => `${gain.toFixed(2)}x`),
