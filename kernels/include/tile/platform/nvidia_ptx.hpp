@@ -26,6 +26,7 @@ TILE_UNARY(fast_rsqrt, "rsqrt.approx.ftz.f32")
 
 }  // namespace tile
 
+// It is built on the functions above.
 #include "tile/platform/soft_fp8.hpp"
 
 namespace tile {
@@ -79,9 +80,7 @@ TILE_DEVICE T* dynamic_shared() {
     return reinterpret_cast<T*>(tile_dynamic_lds);
 }
 
-#ifndef TILE_STREAM_LOAD
 #define TILE_STREAM_LOAD "ld.global.L1::no_allocate"
-#endif
 
 template <Cache Hint, class Unit>
 TILE_DEVICE Unit load_unit(const Unit* address) {
