@@ -17,10 +17,10 @@ function columnsFor(size, rows) {
     column("gain", (row) => row.gain, (gain) => `${gain.toFixed(2)}x`),
     column("GB/s", (row) => gbps(size, row.time), figure),
     column("TFLOP/s", (row) => tflops(size, row.time), figure),
-    column("registers", (row) => row.resources.registers),
+    column("reg", (row) => row.resources.registers),
     column("LDS", (row) => row.resources.lds_bytes),
     column("spills", (row) => row.resources.spill_bytes),
-    column("occupancy", (row) => row.resources.occupancy, percent),
+    column("occ", (row) => row.resources.occupancy, percent),
     column("remarks", (row) => remarks(row).join("; ") || undefined, String, true),
   ].filter(({ value }) => rows.some((row) => value(row) !== undefined));
 }
