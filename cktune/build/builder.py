@@ -53,6 +53,11 @@ class Builder:
                 for start in range(0, len(group), size):
                     self._pool.submit(self._build, group[start : start + size])
 
+    def find(self, kernel: Kernel) -> CodeObject | None:
+        """The object that holds `kernel`, if that takes no compiling."""
+        with self._lock:
+            return self._shelf(kernel).find(kernel.symbol)
+
     def future(self, kernel: Kernel) -> Future[CodeObject]:
         self.request([kernel])
         return self._futures[kernel]

@@ -6,6 +6,7 @@ Commands import the API inside their bodies, so that `--help` loads nothing heav
 import io
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -14,7 +15,7 @@ import typer
 from cktune.cli.build import build
 from cktune.cli.check import check
 from cktune.cli.compare import compare
-from cktune.cli.console import say
+from cktune.cli.console import say, warn
 from cktune.cli.devices import devices
 from cktune.cli.export import export
 from cktune.cli.list import list_
@@ -78,6 +79,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             signal.signal(number, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Tables hold µ and ±, which an ASCII locale cannot print.
+    warnings.showwarning = lambda message, *_, **__: warn(str(message))
     try:
         app(args=spread_sizes(sys.argv[1:] if argv is None else argv), prog_name="cktune")
     except CktuneError as error:

@@ -24,7 +24,7 @@ class _Launch(ctypes.Structure):
     """`tile::host::Launch`."""
 
     _fields_ = (
-        ("arguments", ctypes.c_char_p),
+        ("arguments", ctypes.POINTER(ctypes.c_uint64)),
         ("stacks", ctypes.c_void_p),
         ("stack_bytes", ctypes.c_uint64),
         ("grid", ctypes.c_uint32 * 3),
@@ -90,7 +90,10 @@ class Cpu(Device):
         return function
 
     def pack(self, arguments: bytes) -> Any:
-        return arguments
+        return (ctypes.c_uint64 * (len(arguments) // 8)).from_buffer_copy(arguments)
+
+    def words(self, packed: Any) -> Any:
+        return packed
 
     def launch(self, calls: Sequence[Call], *, reverse: bool = False) -> None:
         for call in calls:

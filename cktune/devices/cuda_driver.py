@@ -112,8 +112,12 @@ class CudaDriver(Driver):
         return function
 
     def pack(self, arguments: bytes) -> Any:
-        pointers = (ctypes.c_char_p * 1)(arguments)
-        return ctypes.addressof(pointers), pointers
+        words = (ctypes.c_uint64 * (len(arguments) // 8)).from_buffer_copy(arguments)
+        pointers = (ctypes.c_void_p * 1)(ctypes.addressof(words))
+        return ctypes.addressof(pointers), pointers, words
+
+    def words(self, packed: Any) -> Any:
+        return packed[2]
 
     def launch(self, call: Call, stream: Handle) -> None:
         shape = (*call.grid, call.threads, 1, 1, call.dynamic_lds)

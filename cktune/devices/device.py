@@ -87,6 +87,10 @@ class Device(ABC):
         """A kernel's one struct, in the form that `Call.arguments` takes."""
 
     @abstractmethod
+    def words(self, packed: Any) -> Any:
+        """The 8-byte fields of what `pack` gave. Assigning to one changes it for later launches."""
+
+    @abstractmethod
     def launch(self, calls: Sequence[Call], *, reverse: bool = False) -> None:
         """Queues `calls` in order. A device that chooses the order of waves turns it round for `reverse`."""
 

@@ -66,6 +66,9 @@ class Gpu(Device):
     def pack(self, arguments: bytes) -> Any:
         return self.driver.pack(arguments)
 
+    def words(self, packed: Any) -> Any:
+        return self.driver.words(packed)
+
     def launch(self, calls: Sequence[Call], *, reverse: bool = False) -> None:
         for call in calls:
             self.driver.launch(call, self.stream)

@@ -99,6 +99,9 @@ class HipDriver(Driver):
     def pack(self, arguments: bytes) -> Any:
         return (_struct_of(len(arguments) // 8).from_buffer_copy(arguments),)
 
+    def words(self, packed: Any) -> Any:
+        return packed[0].words
+
     def launch(self, call: Call, stream: Handle) -> None:
         if call.grid[0] * call.threads >= 1 << 32:
             raise LaunchError("a grid of 2^32 threads or more along one axis")

@@ -45,6 +45,8 @@ class Entry:
     timing: Timing
     search: Search
     build: Build
+    objects: tuple[str, ...] = ()
+    """The digests of the code objects that were timed. A bundle holds them under these names."""
     warnings: tuple[str, ...] = ()
 
 

@@ -136,6 +136,8 @@ class Trial:
     layout: str | None = None
     details: Params | None = None
     """Facts that follow from the config, such as a provider's template arguments."""
+    objects: tuple[str, ...] = ()
+    """The digests of the code objects that ran. One kernel can compile differently among other neighbours."""
 
 
 @dataclass(frozen=True, slots=True)

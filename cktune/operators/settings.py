@@ -48,6 +48,8 @@ class Setting:
     help: str = ""
     choices: tuple[Value, ...] = ()
     minimum: int = 1
+    hint: bool = False
+    """An option that only describes the data, so that a config tuned at one value serves at all."""
 
     def default_for(self, earlier: Params) -> Value:
         return self.default(earlier) if callable(self.default) else self.default

@@ -174,7 +174,7 @@ class Smoothquant(Operator):
             "x": Tensor((problem.m, problem.n), problem.dtype, stride=problem.x_stride),
             "smscale": Tensor((problem.n,), "fp32"),
             "qy": Tensor((problem.m, problem.n), out, "out", stride=problem.y_stride),
-            "yscale": Tensor((problem.m,), "fp32", "out"),
+            "yscale": Tensor((problem.m,), "fp32", "out", any_alignment=True),
         }
 
     def work(self, problem: Problem) -> Work:

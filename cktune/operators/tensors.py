@@ -32,6 +32,10 @@ class Tensor:
     role: Literal["in", "out", "inout"] = "in"
     stride: int | None = None
     """Elements from one index of the first axis to the next, if not dense. The other axes are dense."""
+    any_length: bool = False
+    """A table that is only indexed into, so that a caller's may have any number of rows."""
+    any_alignment: bool = False
+    """Kernels take it an element at a time, so that a caller's may start at any element."""
 
     @property
     def numpy(self) -> np.dtype[Any]:

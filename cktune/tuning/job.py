@@ -57,6 +57,8 @@ class Job:
         )
         try:
             trial = replace(trial, resources=self.workshop.resources(candidate))
+            digests = {code.digest for code in self.workshop.code(plan.kernels).values()}
+            trial = replace(trial, objects=tuple(sorted(digests)))
             verdict = station.check(self.workshop, self.setup, candidate)
             known = verdict.excused_by(track.implementation)
             trial = replace(trial, status=verdict.status, reason=verdict.reason, known_fault=known)

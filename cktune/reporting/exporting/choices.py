@@ -51,6 +51,7 @@ class Choice:
             timing=study.timing,
             search=Search(*self.contest.searched(study), raced=row.stage == "raced"),
             build=study.build,
+            objects=trial.objects,
             warnings=tuple(self._warnings(row)),
         )
 
