@@ -80,3 +80,24 @@ def passes(check):
         return results
 
     return run
+
+
+@pytest.fixture(scope="session")
+def hip_stand_in(tmp_path_factory):
+    """hip_stand_in(operator, archs, selection, **settings) gives the `env` in which `--device hip` works."""
+    pytest.importorskip("hip", reason="hip-python exists for x86-64 Linux only")
+    from cktune.api.build import candidates_of
+    from cktune.api.selection import Selection
+    from cktune.devices.targets import find_target
+    from cktune.operators.registry import find_operator
+    from tests.hip_stand_in import build_library, environment
+
+    folder = tmp_path_factory.mktemp("rocm")
+    build_library(folder)
+
+    def make(operator=None, archs=("gfx942",), selection=None, **settings):
+        chosen = [Selection(find_operator(operator), **(selection or {}))] if operator else []
+        candidates = [c for s in chosen for arch in set(archs) for c in candidates_of(s, find_target(arch))]
+        return environment(folder, candidates, archs, **settings)
+
+    return make
