@@ -26,7 +26,7 @@ int (*stand_in_dispatch)(int, long *);
 static int dispatch(int call, long *arguments) {
     if (!stand_in_dispatch) {
         int state = PyGILState_Ensure();
-        PyRun_SimpleStringFlags("__import__('importlib').import_module('tests.hip_stand_in.runtime').attach()", 0);
+        PyRun_SimpleStringFlags("import tests.hip_stand_in.runtime as stand_in; stand_in.attach()", 0);
         PyGILState_Release(state);
     }
     return stand_in_dispatch(call, arguments);

@@ -24,10 +24,13 @@ extern "C" {
     return bit_cast<_Float16>(u16(code | (bit_cast<u32>(value) >> 16 & 0x8000)));
 }
 
-[[gnu::used]] inline __bf16 __truncsfbf2(float value) {
+// A __bf16 is returned in the low bits of a float's register. Under its own type it would be made by
+// calling this very function.
+inline float tile_narrow_to_bf16(float value) asm("__truncsfbf2");
+[[gnu::used]] inline float tile_narrow_to_bf16(float value) {
     using namespace tile;
     const u32 bits = bit_cast<u32>(value);
-    return bit_cast<__bf16>(u16(value != value ? 0x7FC0 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16));
+    return bit_cast<float>(value != value ? 0x7FC0 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
 }
 
 }
