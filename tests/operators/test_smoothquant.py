@@ -1,0 +1,104 @@
+import csv
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cktune.api.selection import Selection
+from cktune.devices.targets import PRECOMPILED, find_target
+from cktune.operators.problems import make_problem
+from cktune.operators.smoothquant import OPERATOR
+
+NATIVE = OPERATOR.implementations[0]
+SPACE = Selection(OPERATOR).spaces[0]
+GFX942 = find_target("gfx942")
+# The shapes of Composable Kernel's own smoke test.
+CK_SHAPES = list(
+    csv.DictReader((Path(__file__).parents[1] / "data/ck_smoothquant_shapes.csv").read_text().split())
+)
+
+
+def problem(m, n, **options):
+    return make_problem(OPERATOR, {"m": m, "n": n}, options=options)
+
+
+def test_every_config_of_the_default_sweep_agrees_with_numpy(passes, device):
+    checked = {result.config for result in passes("smoothquant", device)}
+    # Valid at some size: at the tile's own width, if anywhere.
+    widths = {c: c.repeat_n * c.thread_per_block_n * c.vector_n for c in SPACE.configs(GFX942)}
+    assert {c for c, n in widths.items() if not NATIVE.invalid(problem(1, n), c, GFX942)} <= checked
+
+
+@pytest.mark.parametrize("arch", ["gfx1100", "sm_90"])
+def test_a_sample_agrees_at_wave32(passes, arch):
+    passes("smoothquant", f"cpu:{arch}", sizes=["21x510", "7x8176"], max_configs=8)
+
+
+@pytest.mark.parametrize("shape", CK_SHAPES, ids=lambda shape: "-".join(shape.values()))
+def test_the_shapes_that_ck_tests(passes, device, shape):
+    strides = {name: shape[name] for name in ("x_stride", "y_stride")}
+    passes("smoothquant", device, sizes=[f"{shape['m']}x{shape['n']}"], options=strides, max_configs=4)
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "fp16"])
+@pytest.mark.parametrize("options", [{"rounding": "nearest"}, {"out": "fp8"}], ids=str)
+def test_each_output_format(passes, device, dtype, options):
+    passes("smoothquant", device, sizes=["70x5008"], dtype=dtype, options=options, max_configs=3)
+
+
+@pytest.mark.parametrize("arch", ["gfx90a", "gfx950"])
+def test_fp8_in_software_and_as_ocp(passes, arch):
+    passes("smoothquant", f"cpu:{arch}", sizes=["19x13", "9x512"], options={"out": "fp8"}, max_configs=1)
+
+
+def test_without_padding(passes, device):
+    params = {"pad_n": [False], "thread_per_block_n": [256]}
+    results = passes("smoothquant", device, sizes=["5x4096"], params=params, max_configs=6)
+    assert {result.config.two_pass for result in results[1:]} == {True, False}
+
+
+@settings(max_examples=40)
+@given(
+    st.integers(1, 1 << 20),
+    st.integers(1, 1 << 18),
+    st.integers(0, 9),
+    st.sampled_from([*PRECOMPILED, "sm_90"]),
+)
+def test_every_size_has_a_valid_baseline_and_rivals(m, n, gap, arch):
+    target, size = find_target(arch), problem(m, n, x_stride=n + gap)
+    choice = SPACE.choose(size, target)
+    assert choice.configs[0] == NATIVE.baseline(size, target)
+    assert NATIVE.invalid(size, choice.configs[0], target) is None
+    assert len(choice.configs) > 1
+
+
+@pytest.mark.parametrize(
+    ("n", "expected"),
+    [
+        (64, (1, 4, 64, 1, False)),
+        (127, (2, 4, 64, 1, False)),
+        (1000, (1, 2, 128, 8, False)),
+        (2734, (6, 1, 256, 2, False)),
+        (4096, (2, 1, 256, 8, False)),
+        (4100, (4, 1, 256, 4, True)),
+    ],
+)
+def test_the_baseline_is_what_ck_dispatches(n, expected):
+    c = NATIVE.baseline(problem(7, n), GFX942)
+    assert (c.repeat_n, c.thread_per_block_m, c.thread_per_block_n, c.vector_n, c.two_pass) == expected
+
+
+@pytest.mark.parametrize(
+    ("rounding", "low", "high"),
+    [
+        ("truncate", [126, -63, 10, 19], [127, -63, 10, 20]),
+        ("nearest", [127, -64, 11, 20], [127, -63, 11, 20]),
+    ],
+)
+def test_the_reference_allows_two_values_only_at_a_boundary(rounding, low, high):
+    inputs = {"x": np.float32([[127, -63.5, 10.75, 20]]), "smscale": np.full(4, 2, np.float32)}
+    bounds = OPERATOR.reference(problem(1, 4, rounding=rounding), inputs, GFX942)
+    assert (bounds["qy"].low.tolist(), bounds["qy"].high.tolist()) == ([low], [high])
+    assert 2 - 1e-6 < bounds["yscale"].low.item() < 2 < bounds["yscale"].high.item() < 2 + 1e-6
