@@ -106,7 +106,8 @@ def _candidates(
 def _awkward_problems(selection: Selection, target: Target) -> list[Problem]:
     """The operator's check sizes, less those that the chosen options or provider rule out."""
     operator, problems, refusals = selection.operator, [], []
-    for size in parse_sizes(operator.check_sizes, operator.dimensions):
+    added = (size for space in selection.spaces for size in space.implementation.check_sizes)
+    for size in parse_sizes([*added, *operator.check_sizes], operator.dimensions):
         try:
             problem = make_problem(operator, size, selection.dtype, selection.options)
             selection.require_support(problem, target)

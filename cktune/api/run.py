@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cktune.api.outcome import Outcome, conclude
+from cktune.api.reach import within_reach
 from cktune.api.selection import Selection
 from cktune.devices.device import Description
 from cktune.model.errors import InputError, unknown
@@ -56,7 +57,9 @@ class RunSettings:
 
 def run(selections: Sequence[Selection], settings: RunSettings, observer: Observer) -> Outcome:
     started = time.monotonic()
-    problems = [selection.problems() for selection in selections]
+    # Bad sizes are refused before a device is opened.
+    for selection in selections:
+        selection.problems()
     with ExitStack() as stack:
         station = stack.enter_context(Station(settings.device, timeout=settings.timeout))
         device = station.description
@@ -66,6 +69,8 @@ def run(selections: Sequence[Selection], settings: RunSettings, observer: Observ
             observer.warn(
                 f"{device.name} is busy, so these trials will not be reused. Run again when it is idle."
             )
+        selections = within_reach(selections, device.target, observer.warn, emulated=device.identity.emulated)
+        problems = [selection.problems() for selection in selections]
         for selection, its_problems in zip(selections, problems, strict=True):
             for problem in its_problems:
                 require_capacity(selection.operator, problem, device, timing)

@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from cktune.api.providers import make_spaces, refusal
 from cktune.model.errors import InputError
 from cktune.model.params import Problem
 from cktune.model.target import Target
 from cktune.operators.interface import Operator
 from cktune.operators.problems import describe, make_problem
+from cktune.operators.providers import select_implementations
 from cktune.operators.sizes import parse_sizes
 from cktune.operators.space import Choice, Space
 from cktune.operators.sweep_file import load_sweep
@@ -24,6 +26,10 @@ class Selection:
     params: Mapping[str, Sequence[object]] = field(default_factory=dict)
     sweep: str | Path | None = None
     max_configs: int | None = None
+    provider: str | None = field(default=None, kw_only=True)
+    """A provider's name, or `all`. None is the operator's first."""
+    emulated: bool = field(default=False, kw_only=True)
+    """It is for the cpu device, which some providers cannot run on."""
 
     def __post_init__(self) -> None:
         if self.max_configs is not None and self.max_configs < 1:
@@ -32,8 +38,7 @@ class Selection:
     @cached_property
     def spaces(self) -> list[Space]:
         """One for each provider that takes part."""
-        implementation = self.operator.implementations[0]
-        return [Space(implementation, load_sweep(implementation, self.sweep), self.params)]
+        return make_spaces(select_implementations(self.operator, self.provider), self.sweep, self.params)
 
     def problems(self, default_sizes: Sequence[str] = ()) -> list[Problem]:
         """At `sizes`; failing those at `default_sizes`, the sweep file's, or the default sweep's."""
@@ -57,9 +62,12 @@ class Selection:
     def _choose(self, problem: Problem, target: Target) -> dict[Space, Choice]:
         return {space: space.choose(problem, target) for space in self.require_support(problem, target)}
 
+    def refusals(self, problem: Problem, target: Target) -> dict[Space, str | None]:
+        return {s: refusal(s.implementation, problem, target, emulated=self.emulated) for s in self.spaces}
+
     def require_support(self, problem: Problem, target: Target) -> list[Space]:
         """The spaces of the providers that can run `problem`: at least one."""
-        reasons = {space: space.implementation.unsupported(problem, target) for space in self.spaces}
+        reasons = self.refusals(problem, target)
         if all(reasons.values()):
             raise InputError(f"Cannot run {describe(self.operator, problem)}: {reasons[self.spaces[0]]}.")
         return [space for space, reason in reasons.items() if not reason]

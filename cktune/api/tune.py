@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from cktune.api.durations import read_seconds
 from cktune.api.run import RunSettings, run
 from cktune.api.selection import Selection
+from cktune.build.ck_headers import using_ck_headers
 from cktune.operators.registry import find_operator
 from cktune.tuning.observer import Observer
 
@@ -23,6 +24,8 @@ def tune(
     params: Mapping[str, object] | None = None,
     sweep: str | Path | None = None,
     max_configs: int | None = None,
+    provider: str | None = None,
+    ck_include: str | Path | None = None,
     device: str = "auto",
     results: str | Path = "results",
     budget: float | str | None = None,
@@ -45,6 +48,7 @@ def tune(
         {name: _values(given) for name, given in (params or {}).items()},
         sweep,
         max_configs,
+        provider=provider,
     )
     settings = RunSettings(
         device=device,
@@ -55,7 +59,8 @@ def tune(
         timer=timer,
         cache=cache,
     )
-    return run([selection], settings, Observer()).ranking.table
+    with using_ck_headers(ck_include):
+        return run([selection], settings, Observer()).ranking.table
 
 
 def _word(size: object) -> str:

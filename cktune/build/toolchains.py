@@ -1,16 +1,35 @@
 """Which compiler builds what."""
 
+from cktune.build.ck_headers import find_ck_headers
 from cktune.build.clang import AmdClang, HostClang
+from cktune.build.hip_clang import HipClang
 from cktune.build.nvrtc import Nvrtc
 from cktune.build.toolchain import Toolchain
-from cktune.model.errors import unknown
+from cktune.model.errors import DeviceError, unknown
 from cktune.model.target import Target
+
+_AMD_ONLY = {"ck": "CK", "hip": "HIP"}
 
 
 def find_toolchain(name: str, target: Target, *, host: bool) -> Toolchain:
     """The compiler for a launch's `toolchain`; with `host`, the one that builds for the cpu device."""
+    if reason := out_of_reach(name, target, host=host):
+        raise DeviceError(f"{reason}.")
+    if name in _AMD_ONLY:
+        return HipClang(target, find_ck_headers() if name == "ck" else None)
     if name != "tile":
-        raise unknown("toolchain", name, ["tile"])
+        raise unknown("toolchain", name, ["tile", *_AMD_ONLY])
     if host:
         return HostClang(target)
     return AmdClang(target) if target.vendor == "amd" else Nvrtc(target)
+
+
+def out_of_reach(name: str, target: Target, *, host: bool = False) -> str | None:
+    """Why the toolchain `name` cannot build for this device."""
+    if name in _AMD_ONLY and (host or target.vendor != "amd"):
+        device = "the cpu device" if host else target.arch
+        return (
+            f"{_AMD_ONLY[name]} kernels use AMD's own instructions, which {device} cannot run. "
+            "They need --device hip, or `cktune build` with a --target such as gfx942"
+        )
+    return None

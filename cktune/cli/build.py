@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from cktune.cli import options
-from cktune.cli.console import say
+from cktune.cli.console import say, warn
 from cktune.model.errors import InputError
 
 
@@ -18,6 +18,8 @@ def build(
     param: options.Params = None,
     sweep: options.SweepFile = None,
     max_configs: options.MaxConfigs = None,
+    provider: options.Provider = None,
+    ck_include: options.CkInclude = None,
     target: Annotated[
         list[str] | None,
         typer.Option(metavar="ARCH", help="Such as gfx950; may be repeated.  [default: gfx942]"),
@@ -28,25 +30,28 @@ def build(
 ) -> None:
     """Compile into the cache ahead of a run. Needs no GPU."""
     from cktune.api import build as api
+    from cktune.api.reach import within_reach
     from cktune.build.cache import cache_folder
     from cktune.cli.progress import Meter
     from cktune.devices.targets import DEFAULT_ARCH, PRECOMPILED, find_target
 
     selections = options.read_selections(operator, sizes, dtype, option, param, sweep, max_configs)
+    selections = options.with_provider(selections, provider, named=bool(operator))
     targets = [find_target(arch) for arch in target or (PRECOMPILED if into else [DEFAULT_ARCH])]
     if into and (sizes or dtype or option or param or sweep or max_configs):
         raise InputError(
             "--into builds what each sweep file's [precompiled] table lists. Leave out the selection."
         )
+    if into and provider not in (None, "native"):
+        raise InputError("Only the native provider ships objects. Leave out --into to fill the cache.")
     errors = []
     for chip in targets:
         if into:
             count = api.precompile([selection.operator for selection in selections], chip, into)
             say(f"{chip.arch}: {count} kernels are in {into}.")
             continue
-        candidates = [
-            candidate for selection in selections for candidate in api.candidates_of(selection, chip)
-        ]
+        reached = within_reach(selections, chip, warn)
+        candidates = [candidate for selection in reached for candidate in api.candidates_of(selection, chip)]
         ready = 0
         with Meter(len(candidates)) as meter:
             for built in api.build(candidates, chip, with_harness=True):

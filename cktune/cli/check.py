@@ -5,7 +5,7 @@ from collections import Counter
 import typer
 
 from cktune.cli import options
-from cktune.cli.console import output
+from cktune.cli.console import output, warn
 
 _FAILURES_SHOWN = 20
 
@@ -18,6 +18,8 @@ def check(
     param: options.Params = None,
     sweep: options.SweepFile = None,
     max_configs: options.MaxConfigs = None,
+    provider: options.Provider = None,
+    ck_include: options.CkInclude = None,
     device: options.DeviceName = "auto",
     seed: options.Seed = 0,
     timeout: options.Timeout = "60s",
@@ -25,15 +27,19 @@ def check(
     """Check configs against NumPy; by default all, on small, awkward sizes."""
     from cktune.api.check import Check
     from cktune.api.durations import read_seconds
+    from cktune.api.reach import within_reach
     from cktune.cli.progress import Meter, RunDisplay
     from cktune.reporting.labels import one_line
     from cktune.tuning.station import Station
 
     selections = options.read_selections(operator, sizes, dtype, option, param, sweep, max_configs)
+    selections = options.with_provider(selections, provider, named=bool(operator))
     tally: dict[str, Counter[str]] = {}
     shown = failed = 0
     with Station(device, timeout=read_seconds("--timeout", timeout)) as station:
         RunDisplay().device_opened(device, station.description)
+        opened = station.description
+        selections = within_reach(selections, opened.target, warn, emulated=opened.identity.emulated)
         checks = Check(selections, station, seed)
         with Meter(len(checks)) as meter:
             for result in checks:

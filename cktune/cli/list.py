@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cktune.cli import options
-from cktune.cli.console import output
+from cktune.cli.console import output, warn
 from cktune.model.params import spell
 
 if TYPE_CHECKING:
@@ -26,17 +26,21 @@ def list_(
     param: options.Params = None,
     sweep: options.SweepFile = None,
     max_configs: options.MaxConfigs = None,
+    provider: options.Provider = None,
+    ck_include: options.CkInclude = None,
     target: Annotated[str, typer.Option(metavar="ARCH", help="The chip to show resources for.")] = "gfx942",
 ) -> None:
     """Show the operators; for one, its options, configs and resources."""
+    from cktune.api.reach import within_reach
     from cktune.devices.targets import find_target
 
     selections = options.read_selections(operator, sizes, dtype, option, param, sweep, max_configs)
+    selections = options.with_provider(selections, provider, named=bool(operator))
     chip = find_target(target)
     if operator is None:
         _print_pairs((s.operator.name, _introduce(s.operator)) for s in selections)
     else:
-        _print_operator(selections[0], chip)
+        _print_operator(within_reach(selections, chip, warn)[0], chip)
 
 
 def _introduce(operator: "Operator") -> str:

@@ -1,6 +1,7 @@
 """The flags that several commands share, and how SELECTION is read from them."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -9,6 +10,15 @@ from cktune.model.errors import InputError
 
 if TYPE_CHECKING:
     from cktune.api.selection import Selection
+
+
+def _use_ck_headers(context: typer.Context, folder: str | None) -> str | None:
+    if folder is not None:
+        from cktune.build.ck_headers import using_ck_headers
+
+        context.with_resource(using_ck_headers(folder))
+    return folder
+
 
 AnyOperator = Annotated[str | None, typer.Argument(metavar="[OP]", help="An operator; by default all.")]
 Sizes = Annotated[
@@ -27,6 +37,17 @@ Params = Annotated[
 ]
 SweepFile = Annotated[str | None, typer.Option("--sweep", metavar="FILE", help="The values to try, in TOML.")]
 MaxConfigs = Annotated[int | None, typer.Option(metavar="N", help="At most this many configs for each size.")]
+Provider = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Whose kernels: native, ck or all.  [default: native]")
+]
+CkInclude = Annotated[
+    str | None,
+    typer.Option(
+        metavar="DIR",
+        callback=_use_ck_headers,
+        help="CK's headers.  [default: CK_PATH, else ROCm's, else AITER's]",
+    ),
+]
 DeviceName = Annotated[str, typer.Option("--device", help="auto, hip[:N], cuda[:N] or cpu[:ARCH].")]
 Seed = Annotated[int, typer.Option(min=0, metavar="N", help="For the inputs and the order of configs.")]
 Timeout = Annotated[str, typer.Option(metavar="TIME", help="Give up on a config that takes longer.")]
@@ -60,6 +81,16 @@ def read_selections(
         Selection(find_operator(name), sizes or (), dtype, chosen, listed, sweep, max_configs)
         for name in (BUILT_IN if operator is None else [operator])
     ]
+
+
+def with_provider(
+    selections: Sequence["Selection"], provider: str | None, *, named: bool
+) -> list["Selection"]:
+    """Where no operator was `named`, each gets options that the provider can run."""
+    chosen = [replace(selection, provider=provider) for selection in selections]
+    if named or provider is None:
+        return chosen
+    return [replace(s, options={**s.spaces[0].implementation.usual_options, **s.options}) for s in chosen]
 
 
 def _pairs(flag: str, words: Sequence[str] | None) -> Iterator[tuple[str, str]]:

@@ -25,6 +25,8 @@ def run(
     param: options.Params = None,
     sweep: options.SweepFile = None,
     max_configs: options.MaxConfigs = None,
+    provider: options.Provider = None,
+    ck_include: options.CkInclude = None,
     device: options.DeviceName = "auto",
     results: Annotated[Path, typer.Option(metavar="DIR", help="Where logs and tables go.")] = Path("results"),
     budget: Annotated[
@@ -46,6 +48,7 @@ def run(
     from cktune.cli.progress import RunDisplay
 
     selections = options.read_selections(operator, sizes, dtype, option, param, sweep, max_configs)
+    selections = options.with_provider(selections, provider, named=True)
     settings = api.RunSettings(
         device=device,
         results=results,

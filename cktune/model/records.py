@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from cktune.model.cpp_recipe import CppRecipe
 from cktune.model.params import Config, Params, Problem
 
 Status = Literal["ok", "edge", "wrong", "compile_error", "launch_error", "crashed", "timeout"]
@@ -113,6 +114,8 @@ class Study:
     """The device's measured copy bandwidth, counting bytes read and written."""
     peak_tflops: float | None = None
     """The device's nominal 16-bit matrix rate."""
+    cpp: CppRecipe | None = None
+    """How trials' `details` become C++ types, and the provider's own choice for other sizes."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from numpy.random import Generator
 
-from cktune.model.params import Config, Problem
+from cktune.model.cpp_recipe import CppRecipe
+from cktune.model.params import Config, Params, Problem
 from cktune.model.plan import Plan
 from cktune.model.target import Target
 from cktune.operators.settings import Setting
@@ -33,6 +34,10 @@ class Implementation(ABC):
     """The baseline is the very kernel that users run untuned."""
     known_faults: Sequence[str] = ()
     """Edge inputs, by name, that this whole provider is documented to get wrong."""
+    check_sizes: Sequence[str] = ()
+    """Added to the operator's, where this provider can run too few of those."""
+    usual_options = Params()
+    """For commands that name no operator, where this provider cannot run the operator's defaults."""
 
     def unsupported(self, problem: Problem, target: Target) -> str | None:
         """Why no config at all can run `problem`."""
@@ -52,6 +57,10 @@ class Implementation(ABC):
 
     @abstractmethod
     def plan(self, problem: Problem, config: Config, target: Target) -> Plan: ...
+
+    def cpp_recipe(self, problem: Problem, target: Target) -> CppRecipe | None:
+        """What `export --format cpp` needs, for a provider whose plans' `details` are template arguments."""
+        return None
 
     def config(self, **values: bool | int | str) -> Config:
         """The config with these values, and defaults for the rest."""

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from functools import cache, cached_property
 from pathlib import Path
 
+from cktune.build.sources import digest
 from cktune.model.params import Problem
 from cktune.model.records import Build, Header, Study, Timing
 from cktune.model.version import __version__
@@ -80,9 +81,12 @@ class Ledger:
 
     def _study(self, operator: Operator, problem: Problem, space: Space, choice: Choice) -> Study:
         implementation, device = space.implementation, self._device
-        launch = implementation.plan(problem, choice.configs[0], device.target).launches[0]
-        toolchain = self._workshop.builder.toolchain(launch.toolchain)
-        source = self._source_identity(operator, implementation, toolchain, launch.source)
+        kernels = implementation.plan(problem, choice.configs[0], device.target).kernels
+        # One plan may take kernels from several files and compilers, and a change to any of them counts.
+        parts = dict.fromkeys((self._workshop.builder.toolchain(k.toolchain), k.source) for k in kernels)
+        sources = [self._source_identity(operator, implementation, *part) for part in parts]
+        source = digest(sources) if sources[1:] else sources[0]
+        compiler = " + ".join(dict.fromkeys(toolchain.compiler for toolchain, _ in parts))
         work = operator.work(problem)
         return Study(
             id=next(self._ids),
@@ -93,7 +97,7 @@ class Ledger:
             dimensions=tuple(operator.dimensions),
             defaults=option_defaults(operator, problem),
             timing=self._timing,
-            build=Build(source, toolchain.compiler, device.driver, device.runtime),
+            build=Build(source, compiler, device.driver, device.runtime),
             baseline=choice.configs[0],
             baseline_is_shipped=implementation.baseline_is_shipped,
             total=len(choice.configs),
@@ -101,4 +105,5 @@ class Ledger:
             flops=work.flops,
             copy_gbps=self._copy_gbps,
             peak_tflops=device.target.peak_tflops,
+            cpp=implementation.cpp_recipe(problem, device.target),
         )

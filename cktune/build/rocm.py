@@ -1,0 +1,43 @@
+"""Finds the user's ROCm install, and what it has of a compiler."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+from cktune.model.errors import DeviceError
+
+_CLANGS = ("llvm/bin/clang++", "lib/llvm/bin/clang++", "bin/amdclang++")
+
+
+def rocm_root() -> Path:
+    """Where ROCm is, if it is anywhere: `ROCM_PATH`, else around the `hipcc` in use, else /opt/rocm."""
+    if named := os.environ.get("ROCM_PATH"):
+        return Path(named).expanduser().absolute()
+    if hipcc := shutil.which("hipcc"):
+        around = Path(hipcc).resolve().parents[1]
+        if rocm_clang(around):
+            return around
+    return Path("/opt/rocm")
+
+
+def rocm_clang(root: Path) -> Path | None:
+    return next((root / name for name in _CLANGS if os.access(root / name, os.X_OK)), None)
+
+
+def has_hip_headers(root: Path) -> bool:
+    return (root / "include" / "hip" / "hip_runtime.h").is_file()
+
+
+def clang_version(clang: Path) -> str:
+    """Such as `AMD clang version 19.0.0git (roc-6.4.3 25224 d366fa8...)`."""
+    try:
+        said = subprocess.run(
+            [clang, "--version"], capture_output=True, text=True, errors="replace", timeout=60, check=True
+        ).stdout
+    except (OSError, subprocess.SubprocessError) as error:
+        raise DeviceError(
+            f"ROCm's compiler {clang} does not run ({error}). Repair it, or point ROCM_PATH at another ROCm."
+        ) from error
+    return re.sub(r"\w+://\S+ ", "", said.partition("\n")[0].strip())
