@@ -1,5 +1,6 @@
 """Reads a sweep file: a union of products of parameter values."""
 
+import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -105,7 +106,10 @@ def _read(path: Path) -> _File:
     except UnicodeDecodeError:
         raise InputError("It is not UTF-8 text. Save it as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"It is not valid TOML: {error}.") from None
+        # The quoted line shows what the eye misses, such as a no-break space.
+        number = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(number[1]) - 1] if number else None
+        raise InputError(f"It is not valid TOML: {error}{f', in {line[:80]!a}' if line else ''}.") from None
     except ValidationError as error:
         fault = error.errors()[0]
         place = fault["loc"]

@@ -59,6 +59,7 @@ def test_a_file_as_editors_save_it_reads_the_same(tmp_path, saved):
         ("[[space]]\nrepeat_n = [true]", "whole number"),
         ("[[space]]\nrepeat_n = [[1]]", "space.0.repeat_n"),
         ("[[space]]\nrepeat_n = [1,", "not valid TOML"),
+        ("[[space]]\nrepeat_n =\u00a0[1]", r"line 2.*repeat_n =\\xa0"),
         ("[[space]]\nsizes = ['1x1']", "above the first"),
         ("[[space]]\nthread_per_block_n = 48", "no valid config.*times a power of two"),
         ("[[space]]\ntargets = 'gfx12*'", r"no \[\[space\]\] is for this target"),
