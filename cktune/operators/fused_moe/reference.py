@@ -1,0 +1,63 @@
+"""The layer in NumPy, for tensors that are given whole or as rows that repeat."""
+
+import ml_dtypes
+import numpy as np
+
+from cktune.model.params import Problem
+from cktune.model.plan import ceil_div
+from cktune.operators.fused_moe.patterns import w1_parts
+from cktune.operators.interface import Arrays
+from cktune.operators.tensors import DTYPES, Array, Bounds
+
+# Rounding errors are sums of bounded terms, whose tails fall faster than a Gaussian's. The variance below
+# is that of the worst mantissa, so this is about eight of their real standard deviations.
+_DEVIATIONS = 6
+# CK rounds the running sum to 16 bits after each slice of this many columns of y.
+_CK_SLICE = 512
+
+
+def activate(z: Array, activation: str) -> Array:
+    """GELU is the tanh form, as in CK's kernel."""
+    slope = 1 if activation == "silu" else 2 * (0.797885 + 0.035677 * z * z)
+    activated: Array = z / (1 + np.exp(-z * slope))
+    return activated
+
+
+def bound_output(problem: Problem, inputs: Arrays) -> Bounds:
+    """Allows for rounding y, each expert's share and CK's running sums to 16 bits, as independent errors."""
+    dtype = DTYPES[problem.dtype]
+    roundoff = float(ml_dtypes.finfo(dtype).eps) / 2
+    out, term_squares, share_squares = _sums(problem, inputs, float(ml_dtypes.finfo(dtype).tiny) / roundoff)
+    additions = problem.topk * ceil_div(problem.intermediate, _CK_SLICE)
+    # A running sum wanders from zero to `out`, by steps whose squares add up to term_squares.
+    rounded_squares = term_squares + share_squares + additions * (out**2 + term_squares) / 3
+    bounds = Bounds.around(out, _DEVIATIONS * roundoff * np.sqrt(rounded_squares / 3))
+    columns = np.arange(problem.hidden) % out.shape[1]
+    return Bounds(*(bound.astype(dtype).take(columns, axis=1) for bound in (bounds.low, bounds.high)))
+
+
+def _sums(problem: Problem, inputs: Arrays, least_y: float) -> Array:
+    """For one period of out's columns: out, and the sums of the squares of its terms and its experts' shares.
+
+    A y below `least_y` may be flushed to zero, which is as bad as rounding one of that size.
+    """
+    hidden, intermediate = problem.hidden, problem.intermediate
+    x, w1 = (inputs[name].astype(np.float32).reshape(-1, hidden) for name in ("x", "w1"))
+    w2 = inputs["w2"].astype(np.float32).reshape(-1, intermediate)
+    z = x @ w1.T
+    gated = activate(z, problem.activation)
+    if problem.gating == "gate_up":
+        gated *= np.roll(z, -intermediate, axis=1)
+    # y repeats as w1's rows do, so the columns of w2 that meet the same y are added up first.
+    y_period, out_period = min(intermediate, len(w1)), min(hidden, len(w2))
+    folded = np.pad(w2, ((0, 0), (0, -intermediate % y_period))).reshape(len(w2), -1, y_period).sum(axis=1)
+    sums = np.zeros((3, problem.tokens, out_period), np.float32)
+    for expert in map(int, np.unique(inputs["topk_ids"])):
+        tokens, slots = np.nonzero(inputs["topk_ids"] == expert)
+        x_rows, which = np.unique(tokens % len(x), return_inverse=True)
+        y = gated[x_rows][:, (expert * w1_parts(problem) * intermediate + np.arange(y_period)) % len(w1)]
+        down = folded[(expert * hidden + np.arange(out_period)) % len(w2)].T
+        weights = inputs["topk_weights"][tokens, slots, None]
+        share = weights * (y @ down)[which]
+        sums[:, tokens] += share, weights**2 * ((y**2 + least_y**2) @ down**2)[which], share**2
+    return sums

@@ -1,0 +1,115 @@
+// Lists the (token, slot) pairs by expert, in CK's layout: experts ascend, tokens ascend within one, and
+// each list is padded to whole tiles of `unit` rows. An empty expert gets no tile.
+#pragma once
+
+#include "tile/tile.hpp"
+
+namespace tile::moe {
+
+// An entry of sorted_token_ids. A row of padding names the token after the last.
+struct SortedId {
+    u32 bits;
+
+    static TILE_DEVICE SortedId of(u32 token, u32 slot) { return {token | slot << 24}; }
+    TILE_DEVICE int token() const { return bits & 0xFFFFFF; }
+    TILE_DEVICE int slot() const { return bits >> 24; }
+};
+
+struct SortingArguments {
+    const i32* topk_ids;
+    const float* topk_weights;
+    SortedId* sorted_token_ids;
+    float* sorted_weights;
+    i32* sorted_expert_ids;
+    i32* total_tokens_post_pad;  // the rows in use, then the tokens
+    u32x4* zeroed;               // the buffer that the GEMM adds to
+    i64 tokens, experts, topk, unit;
+    i64 zeroed_units, zeroed_span;  // in all, and for each block after the experts' own
+};
+
+// A block for each expert reads all the ids. That is little beside the GEMMs, and with nothing to pass
+// between blocks it takes one launch. Each wave has a stretch of the ids, so ballots keep them in order.
+template <int Threads>
+struct Sorting {
+    static constexpr int waves = Threads / wave_size, batch = 8;
+
+    struct Tallies { u32 own_in_wave[waves], tiles_before; };
+
+    // body(pair, expert) for this wave's stretch, with several loads in flight. Past the end the expert is ~0.
+    template <class Body>
+    static TILE_DEVICE void scan(const SortingArguments& a, Body body) {
+        const int pairs = int(a.tokens * a.topk), stretch = (pairs + Threads - 1) / Threads * wave_size;
+        const int end = min(pairs, (wave_id() + 1) * stretch);
+        for (int first = wave_id() * stretch; first < end; first += batch * wave_size) {
+            u32 ids[batch];
+            sweep_span<batch>([&](int i) { ids[i] = a.topk_ids[min(first + i * wave_size + lane_id(), end - 1)]; });
+            sweep_span<batch>([&](int i) {
+                const int pair = first + i * wave_size + lane_id();
+                if (first + i * wave_size < end) body(pair, pair < end ? ids[i] : ~0u);
+            });
+        }
+    }
+
+    static TILE_DEVICE void count(const SortingArguments& a, u32 expert, Tallies& tallies) {
+        u32* counts = dynamic_shared<u32>();
+        for (u32 earlier = thread_id(); earlier < expert; earlier += Threads) counts[earlier] = 0;
+        if (thread_id() == 0) tallies.tiles_before = 0;
+        block_sync();
+        u32 own = 0, tiles = 0;
+        scan(a, [&](int, u32 id) {
+            if (id < expert) atomic_add(counts + id, 1u);
+            own += popcount(ballot(id == expert));
+        });
+        if (lane_id() == 0) tallies.own_in_wave[thread_id() / wave_size] = own;
+        block_sync();
+        for (u32 earlier = thread_id(); earlier < expert; earlier += Threads)
+            tiles += (counts[earlier] + u32(a.unit) - 1) / u32(a.unit);
+        tiles = reduce_lanes<wave_size>(tiles, Sum{});
+        if (lane_id() == 0) atomic_add(&tallies.tiles_before, tiles);
+        block_sync();
+    }
+
+    static TILE_DEVICE void list(const SortingArguments& a, u32 expert) {
+        Tallies& tallies = shared<Tallies>();
+        count(a, expert, tallies);
+        const u32 unit = u32(a.unit), topk = u32(a.topk), first_tile = tallies.tiles_before;
+        u32 next = first_tile * unit, end = next;
+        for (int wave = 0; wave < waves; ++wave) {
+            end += tallies.own_in_wave[wave];
+            if (wave < thread_id() / wave_size) next += tallies.own_in_wave[wave];
+        }
+        scan(a, [&](u32 pair, u32 id) {
+            const u64 own = ballot(id == expert);
+            if (id == expert) a.sorted_token_ids[next + popcount(own & ((1ull << lane_id()) - 1))].bits = pair;
+            next += popcount(own);
+        });
+        block_sync();
+        // Dividing and fetching weights in the scan would stall a whole wave for each pair that it finds.
+        const u32 end_tile = (end + unit - 1) / unit;
+        for (u32 row = first_tile * unit + thread_id(); row < end_tile * unit; row += Threads) {
+            const u32 pair = row < end ? a.sorted_token_ids[row].bits : 0;
+            a.sorted_weights[row] = row < end ? a.topk_weights[pair] : 0.0f;
+            a.sorted_token_ids[row] = row < end ? SortedId::of(pair / topk, pair % topk) : SortedId::of(a.tokens, topk);
+        }
+        for (u32 tile = first_tile + thread_id(); tile < end_tile; tile += Threads) a.sorted_expert_ids[tile] = expert;
+        if (expert == a.experts - 1 && thread_id() == 0) {
+            a.total_tokens_post_pad[0] = end_tile * unit;
+            a.total_tokens_post_pad[1] = i32(a.tokens);
+        }
+    }
+
+    static TILE_DEVICE void zero(const SortingArguments& a, i64 share) {
+        const i64 end = min((share + 1) * a.zeroed_span, a.zeroed_units);
+        for (i64 at = share * a.zeroed_span + thread_id(); at < end; at += Threads)
+            store_unit<Cache::keep>(a.zeroed + at, u32x4{});
+    }
+};
+
+}  // namespace tile::moe
+
+template <class C>
+TILE_DEVICE void moe_sorting(const tile::moe::SortingArguments& a) {
+    using Sorting = tile::moe::Sorting<C::threads>;
+    if (tile::block_id() < a.experts) Sorting::list(a, tile::u32(tile::block_id()));
+    else Sorting::zero(a, tile::block_id() - a.experts);
+}
