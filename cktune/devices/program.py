@@ -1,7 +1,7 @@
 """The code objects that a device has loaded, and launches bound to addresses."""
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from cktune.devices.device import Call, Device, LaunchError
@@ -25,6 +25,9 @@ class Program:
         self._homes[kernel] = code.digest
 
     def bind(self, launch: Launch, addresses: Mapping[str, int]) -> Call:
+        return self.bind_each(launch, [addresses])[0]
+
+    def bind_each(self, launch: Launch, address_sets: Iterable[Mapping[str, int]]) -> list[Call]:
         kernel = launch.kernel
         x, y, z = (*launch.grid, 1, 1)[:3]
         if not all(0 < extent <= most for extent, most in zip((x, y, z), _MAX_GRID, strict=True)):
@@ -33,13 +36,13 @@ class Program:
         key = (digest, kernel.symbol, launch.dynamic_lds)
         if key not in self._functions:
             self._functions[key] = self._device.function(self._modules[digest], *key[1:])
+        shape = (self._functions[key], (x, y, z), launch.threads, launch.dynamic_lds)
+        pack = struct.Struct("<" + "".join(_FORMATS[c_type] for _, c_type in kernel.fields)).pack
+        given = launch.arguments.values()
         try:
-            values = [addresses[v] if isinstance(v, str) else v for v in launch.arguments.values()]
-            packed = struct.pack("<" + "".join(_FORMATS[c_type] for _, c_type in kernel.fields), *values)
+            packed = [pack(*[at[v] if isinstance(v, str) else v for v in given]) for at in address_sets]
         except KeyError as error:
             raise LaunchError(f"{launch.function} takes {error}, which is no tensor or workspace") from error
         except struct.error as error:
             raise LaunchError(f"an argument of {launch.function} does not fit in 64 bits") from error
-        return Call(
-            self._functions[key], (x, y, z), launch.threads, launch.dynamic_lds, self._device.pack(packed)
-        )
+        return [Call(*shape, self._device.pack(arguments)) for arguments in packed]

@@ -51,7 +51,7 @@ class Checker:
     def check(self, plan: Plan) -> Verdict:
         failed: dict[str, str] = {}
         try:
-            calls = self._stage.calls(plan)
+            (calls,) = self._stage.calls(plan)
             for number, case in enumerate(self._cases):
                 faults = (self._run(plan, calls, number, reverse) for reverse in self._device.wave_orders)
                 if fault := next(filter(None, faults), None):
@@ -64,7 +64,7 @@ class Checker:
             raise
         return Verdict("edge", "; ".join(failed.values()), tuple(failed)) if failed else Verdict("ok")
 
-    def _run(self, plan: Plan, calls: list[Call], number: int, reverse: bool) -> str | None:
+    def _run(self, plan: Plan, calls: Sequence[Call], number: int, reverse: bool) -> str | None:
         expectations = self._prepare(plan, number)
         self._stage.lay_out(plan.layout)
         self._device.launch(calls, reverse=reverse)

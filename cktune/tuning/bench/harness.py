@@ -1,6 +1,7 @@
 """Launches of the kernels in kernels/harness."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import ml_dtypes
 import numpy as np
@@ -26,13 +27,13 @@ class Guarded:
 
     tensor: Tensor
 
-    @property
+    @cached_property
     def guard_bytes(self) -> int:
         # A row past the last would start a whole gap further on.
         _, cols, stride = self.tensor.matrix
         return _aligned(_GUARD_BYTES + min((stride - cols) * self.tensor.numpy.itemsize, 1 << 20))
 
-    @property
+    @cached_property
     def bytes(self) -> int:
         return _aligned(self.tensor.span_bytes + 2 * self.guard_bytes)
 

@@ -1,7 +1,7 @@
 """Takes samples of plans on one problem."""
 
 import time
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 from cktune.devices.device import Call
 from cktune.model.plan import Plan
@@ -50,21 +50,18 @@ class Sampler:
     def _prepare(self, plan: Plan) -> Batch:
         rotation = self._stage.rotation
         launches = rotation.launches
-        first = self._stage.calls(plan)
+        copies = self._stage.calls(plan, rotation.copies)
+        first = copies[0]
         # A kernel that is a thousand times slower than its work warrants gets fewer launches. The first call
         # of all also loads the kernel, which is why a slow one is given a second chance.
         if launches > 1 and (seconds := self._wall_time(first)) * launches > _LONGEST_SAMPLE_SECONDS:
             seconds = min(seconds, self._wall_time(first))
             launches = max(1, min(launches, int(_LONGEST_SAMPLE_SECONDS / seconds)))
-        copies = [
-            first,
-            *(self._stage.calls(plan, copy) for copy in range(1, min(rotation.copies, launches))),
-        ]
         return self._timer.prepare(
             [call for i in range(launches) for call in copies[i % len(copies)]], launches
         )
 
-    def _wall_time(self, calls: list[Call]) -> float:
+    def _wall_time(self, calls: Sequence[Call]) -> float:
         start = time.perf_counter()
         self._stage.device.launch(calls)
         self._stage.device.synchronize()

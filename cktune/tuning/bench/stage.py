@@ -1,6 +1,6 @@
 """One problem's tensors, workspaces and weight layouts on the device."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from cktune.devices.device import Call, Device
@@ -92,11 +92,13 @@ class Stage:
     def workspaces(self, plan: Plan) -> dict[str, Region]:
         return {name: self._buffer("", name, size, 1) for name, size in plan.workspaces.items()}
 
-    def calls(self, plan: Plan, copy: int = 0) -> list[Call]:
-        addresses = self._addresses(
-            {**self.tensors, **self.workspaces(plan), **self._weights(plan.layout)}, copy
+    def calls(self, plan: Plan, copies: int = 1) -> list[Sequence[Call]]:
+        """The plan's calls on each of the first `copies` copies."""
+        regions = {**self.tensors, **self.workspaces(plan), **self._weights(plan.layout)}
+        address_sets = [self._addresses(regions, copy) for copy in range(copies)]
+        return list(
+            zip(*(self.program.bind_each(launch, address_sets) for launch in plan.launches), strict=True)
         )
-        return [self.program.bind(launch, addresses) for launch in plan.launches]
 
     def lay_out(self, layout: Layout | None) -> None:
         """Brings the layout's buffers up to date with the tensors that they are made from."""
