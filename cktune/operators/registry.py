@@ -7,10 +7,7 @@ from cktune.model.errors import unknown
 from cktune.operators.interface import Operator
 from cktune.operators.operator_file import is_operator_file, load_operator_file
 
-BUILT_IN = (
-    "smoothquant",
-    "rotary",
-)
+BUILT_IN = ("smoothquant", "topk", "rotary", "fused_moe")
 
 
 def find_operator(name: str) -> Operator:

@@ -1,0 +1,112 @@
+// Turns each pair (a, b) of a head's columns by its token's angle: (a cos - b sin, b cos + a sin), in place.
+//
+// A thread owns both elements of its pairs, so no thread reads what another writes, and it uses the same
+// cos and sin for all of its heads. The heads of k are numbered on from those of q.
+#include "tile/tile.hpp"
+
+using namespace tile;
+
+template <class C>
+struct Rotary {
+    using X = typename C::X;
+
+    static constexpr Cache load_hint = C::stream_loads ? Cache::stream : Cache::keep;
+    static constexpr Cache store_hint = C::stream_stores ? Cache::stream : Cache::keep;
+    // Whether a and b take an access each, or lie side by side in one.
+    static constexpr bool apart = !C::interleaved || C::vector == 1;
+    static constexpr int accesses = apart ? 2 : 1, pairs = C::vector * accesses / 2;
+    static constexpr int lanes = C::thread_per_block_dim, head_threads = C::thread_per_block_head;
+    static constexpr int token_threads = C::thread_per_block_token;
+
+    struct Arguments {
+        X *q, *k;
+        const X *cos, *sin;
+        const i64* positions;
+        i64 tokens, heads, kv_heads, head_dim, rotary_dim, q_stride, k_stride, table_stride;
+        i64 head_blocks;  // blocks that share a token
+    };
+
+    struct Angles { Vector<X, pairs> cos, sin; };
+
+    // What a thread holds of one head.
+    struct Pairs {
+        Vector<X, C::vector> part[accesses];
+
+        static TILE_DEVICE Pairs load(const X* first, int partner) {
+            Pairs loaded;
+            sweep_span<accesses>([&](int p) {
+                loaded.part[p] = Vector<X, C::vector>::template load<load_hint>(first + p * partner);
+            });
+            return loaded;
+        }
+
+        TILE_DEVICE void store(X* first, int partner) const {
+            sweep_span<accesses>([&](int p) { part[p].template store<store_hint>(first + p * partner); });
+        }
+
+        TILE_DEVICE Pairs turned(const Angles& by) const {
+            constexpr int last = accesses - 1;
+            Vector<float, C::vector> wide[accesses];
+            sweep_span<pairs>([&](int i) {
+                const int at_a = apart ? i : 2 * i, at_b = apart ? i : 2 * i + 1;
+                const float a = to_float(part[0][at_a]), b = to_float(part[last][at_b]);
+                const float cos = to_float(by.cos[i]), sin = to_float(by.sin[i]);
+                wide[0].set(at_a, fma(a, cos, -b * sin));
+                wide[last].set(at_b, fma(b, cos, a * sin));
+            });
+            Pairs result;
+            sweep_span<accesses>([&](int p) { result.part[p] = narrow<X>(wide[p]); });
+            return result;
+        }
+    };
+
+    // The tokens and heads of one thread. Neighbouring blocks take neighbouring heads, as they lie in memory.
+    struct Share {
+        i64 first_token;
+        int first_head;
+
+        static TILE_DEVICE Share of(const Arguments& a) {
+            const u32 block = u32(block_id()), across = u32(a.head_blocks), row = u32(thread_id()) / lanes;
+            return {i64(block / across) * (token_threads * C::repeat_token) + row / head_threads,
+                    int(block % across * (head_threads * C::repeat_head) + row % head_threads)};
+        }
+
+        TILE_DEVICE i64 token(int t) const { return first_token + t * token_threads; }
+
+        // body(t, h, the head's first element), for those that exist.
+        template <class Body>
+        TILE_DEVICE void sweep(const Arguments& a, Body body) const {
+            sweep_span<C::repeat_token * C::repeat_head>([&](int i) {
+                const int t = i / C::repeat_head, h = i % C::repeat_head;
+                const int head = first_head + h * head_threads, heads = int(a.heads);
+                X* row = head < heads ? a.q + token(t) * a.q_stride : a.k + token(t) * a.k_stride;
+                const int offset = (head < heads ? head : head - heads) * int(a.head_dim);
+                if (token(t) < a.tokens && head < heads + int(a.kv_heads)) body(t, h, row + offset);
+            });
+        }
+    };
+
+    static TILE_DEVICE void run(const Arguments& a) {
+        const Share share = Share::of(a);
+        const int half = int(a.rotary_dim) / 2, partner = C::interleaved ? 1 : half;
+        i64 position[C::repeat_token];
+        sweep_span<C::repeat_token>([&](int t) { position[t] = a.positions[min(share.token(t), a.tokens - 1)]; });
+        for (int pair = u32(thread_id()) % lanes * pairs; pair < half; pair += lanes * pairs) {
+            const int col = C::interleaved ? 2 * pair : pair;
+            // The heads are asked for before the angles, which have to wait for the positions.
+            Pairs x[C::repeat_token][C::repeat_head]{};
+            share.sweep(a, [&](int t, int h, X* head) { x[t][h] = Pairs::load(head + col, partner); });
+            Angles angles[C::repeat_token];
+            sweep_span<C::repeat_token>([&](int t) {
+                const i64 at = position[t] * a.table_stride + pair;
+                angles[t] = {Vector<X, pairs>::load(a.cos + at), Vector<X, pairs>::load(a.sin + at)};
+            });
+            share.sweep(a, [&](int t, int h, X* head) { x[t][h].turned(angles[t]).store(head + col, partner); });
+        }
+    }
+};
+
+template <class C>
+TILE_DEVICE void rotary(const typename Rotary<C>::Arguments& a) {
+    Rotary<C>::run(a);
+}

@@ -1,0 +1,161 @@
+// Selection by a threshold, in one pass over the row whose cost does not depend on k.
+//
+// Vector v of a row belongs to group v % C::groups, and the pass keeps each group's greatest key. A key that
+// k groups reach is one that k elements reach, so only those groups are read again, and only their elements
+// that reach it are sorted: usually few more than k.
+#pragma once
+
+#include "row.hpp"
+
+namespace topk {
+
+template <class C>
+struct FilterPipeline {
+    using Base = Common<C>;
+    using Key = typename Base::Key;
+    using Row = typename Base::Row;
+
+    static constexpr int capacity = 4 * max_k;
+    // Keys are ranked this many at a time, so lists of them are padded with 0.
+    static constexpr int batch = 8;
+
+    struct Lds {
+        alignas(16) Key maxima[C::threads];
+        alignas(16) Key candidates[capacity];
+        Key best[max_k], threshold;
+        Mass masses[Base::waves];
+        u32 groups_listed, candidates_found;
+        u16 listed[C::groups];
+    };
+
+    // The keys of the groups first, first + C::threads, ...
+    template <int Held>
+    static TILE_DEVICE Mass scan(const Row& row, u32 first, Key (&held)[Held]) {
+        static_assert(C::issues % Held == 0);
+        const auto offset = [](int q) { return q / Held * C::groups + q % Held * C::threads; };
+        Mass mass = Mass::none();
+        u32 start = 0;
+        do {
+            typename Base::Part parts[C::issues];
+            sweep_span<C::issues>([&](int q) { parts[q] = row.load(start + first + offset(q)); });
+            sweep_span<C::issues>([&](int q) {
+                held[q % Held] = max(held[q % Held], Base::summarise(parts[q], start + first + offset(q), mass));
+            });
+            start += C::issues / Held * C::groups;
+        } while (start < row.vectors);
+        return mass;
+    }
+
+    static TILE_DEVICE int rank_among(const Key* keys, int count, Key key) {
+        int greater = 0;
+        for (int first = 0; first < count; first += batch) sweep_span<batch>([&](int i) { greater += keys[first + i] > key; });
+        return greater;
+    }
+
+    static TILE_DEVICE void clear_candidates(Lds& lds) {
+        for (int i = thread_id(); i < capacity; i += C::threads) lds.candidates[i] = 0;
+        if (thread_id() == 0) lds.candidates_found = 0;
+    }
+
+    // Folds the threads' maxima into about 2k buckets and takes the k-th: far cheaper than the k-th of all
+    // groups, and only some 40% more elements reach it.
+    static TILE_DEVICE Key find_threshold(Lds& lds, int k, Key mine) {
+        const int thread = thread_id(), buckets = min((2 * k + 31) / 32 * 32, C::threads);
+        lds.maxima[thread] = mine;
+        block_sync();
+        if (buckets < C::threads) {
+            if (thread < buckets) {
+                for (int other = thread + buckets; other < C::threads; other += buckets) mine = max(mine, lds.maxima[other]);
+                lds.maxima[thread] = mine;
+            }
+            block_sync();
+        }
+        if (thread < buckets && rank_among(lds.maxima, buckets, mine) == k - 1) lds.threshold = mine;
+        block_sync();
+        return lds.threshold;
+    }
+
+    // Appends the keys that reach `threshold`, as far as there is room, and counts them all.
+    template <int Count, class Put>
+    static TILE_DEVICE void append(const Key (&keys)[Count], Key threshold, u32& length, Put put) {
+        u32 count = 0;
+        sweep_span<Count>([&](int i) { count += keys[i] >= threshold; });
+        if (count == 0) return;
+        u32 at = atomic_add(&length, count);
+        sweep_span<Count>([&](int i) {
+            if (keys[i] >= threshold) put(at++, i);
+        });
+    }
+
+    static TILE_DEVICE void gather(Lds& lds, const Row& row, Key threshold) {
+        const u32 depth = (row.vectors + C::groups - 1) / C::groups, count = lds.groups_listed * depth;
+        for (u32 item = thread_id(); item < count; item += C::threads) {
+            const u32 vector = item % depth * C::groups + lds.listed[item / depth];
+            if (vector >= row.vectors) continue;
+            const auto part = row.load(vector);
+            Key keys[C::vector];
+            sweep_span<C::vector>([&](int i) { keys[i] = Base::key_of(part, vector, i); });
+            append(keys, threshold, lds.candidates_found, [&](u32 at, int i) {
+                if (at < capacity) lds.candidates[at] = keys[i];
+            });
+        }
+    }
+
+    // From the keys of all groups to the row's k best, sorted, in lds.best.
+    template <int Held>
+    static TILE_DEVICE void select(Lds& lds, const Row& row, int k, const Key (&held)[Held]) {
+        clear_candidates(lds);
+        if (thread_id() == 0) lds.groups_listed = 0;
+        Key mine = 0;
+        sweep_span<Held>([&](int j) { mine = max(mine, held[j]); });
+        Key threshold = find_threshold(lds, k, mine);
+        append(held, threshold, lds.groups_listed, [&](u32 at, int j) { lds.listed[at] = j * C::threads + thread_id(); });
+        for (;;) {
+            block_sync();
+            gather(lds, row, threshold);
+            block_sync();
+            const int found = lds.candidates_found, count = min(found, capacity);
+            for (int i = thread_id(); i < count; i += C::threads) {
+                const Key key = lds.candidates[i];
+                const int rank = rank_among(lds.candidates, count, key);
+                if (rank < k) lds.best[rank] = key;
+            }
+            block_sync();
+            if (found <= capacity) return;
+            // Ties or a sorted row let too many through. The k-th of those that fitted is a higher threshold.
+            threshold = lds.best[k - 1];
+            clear_candidates(lds);
+        }
+    }
+
+    static TILE_DEVICE void whole_row(const Arguments<C>& a) {
+        Lds& lds = shared<Lds>();
+        const Row row = Row::of(a, block_id());
+        Key held[C::groups / C::threads]{};
+        Base::publish(scan(row, thread_id(), held), lds.masses);
+        select(lds, row, int(a.k), held);
+        Base::write(a, block_id(), lds.best, lds.masses, Base::waves);
+    }
+
+    // Several blocks share the pass over a row, so that a few wide rows can still fill the chip.
+    static TILE_DEVICE void split_scan(const Arguments<C>& a) {
+        constexpr int share = C::groups / C::blocks_per_row, count = share / C::threads;
+        const u32 block = u32(block_id());
+        Key held[count]{};
+        const Mass mass = scan(Row::of(a, block / C::blocks_per_row), block % C::blocks_per_row * share + thread_id(), held);
+        sweep_span<count>([&](int j) { a.group_keys[block_id() * share + j * C::threads + thread_id()] = held[j]; });
+        if constexpr (Base::needs_mass) Base::publish(mass, a.masses + block_id() * Base::waves);
+    }
+
+    static TILE_DEVICE void split_select(const Arguments<C>& a) {
+        Lds& lds = shared<Lds>();
+        const i64 row = block_id();
+        constexpr int count = C::groups / C::threads;
+        Key held[count];
+        sweep_span<count>([&](int j) { held[j] = a.group_keys[row * C::groups + j * C::threads + thread_id()]; });
+        select(lds, Row::of(a, row), int(a.k), held);
+        Base::write(a, row, lds.best, a.masses + row * a.masses_per_row, int(a.masses_per_row));
+    }
+};
+
+}  // namespace topk

@@ -1,0 +1,102 @@
+// An element as one unsigned integer that sorts in top-k's order, and the value that is written for it.
+#pragma once
+
+#include "tile/tile.hpp"
+
+namespace topk {
+
+using namespace tile;
+
+// The value's rank in the high bits and the complement of the column in the low ones. So the keys of a row
+// are distinct, the lower column wins a tie, and a single maximum finds both. No element's key is 0.
+template <class X, bool Long>
+struct Keys {
+    using Key = select<Long, u64, u32>;
+    // A 16-bit value, widened to fp32, leaves this many low bits clear.
+    static constexpr u32 last_col = Long ? ~0u : same<X, bf16> ? 0xFFFF : 0x1FFF;
+    static_assert(Long || sizeof(X) == 2);
+
+    // Both zeros have one rank, and so have all NaNs: the highest.
+    static TILE_DEVICE Key of(float value, bool is_nan, u32 col) {
+        const u32 bits = bit_cast<u32>(value), negative = u32(i32(bits) >> 31);
+        const u32 rank = is_nan ? (Long ? ~0u : ~last_col) : ((bits | 0x80000000) ^ negative) - negative;
+        if constexpr (Long) return u64(rank) << 32 | ~col;
+        else return rank + (last_col - col);
+    }
+    static TILE_DEVICE Key of(float value, u32 col) { return of(value, value != value, col); }
+
+    static TILE_DEVICE u32 col(Key key) { return ~u32(key) & last_col; }
+
+    static TILE_DEVICE float value(Key key) {
+        const u32 rank = Long ? u32(u64(key) >> 32) : u32(key) & ~last_col;
+        return bit_cast<float>(rank >> 31 ? rank ^ 0x80000000 : 0 - rank);
+    }
+};
+
+// The greatest key under `limit`, where 0 is no limit. Subtracting the limit wraps the keys under it round
+// to the top, so those already taken need no mask.
+template <class Key>
+struct Next {
+    Key limit, wrapped = 0;
+
+    TILE_DEVICE void offer(Key key) { wrapped = max(wrapped, Key(key - limit)); }
+    TILE_DEVICE Key key() const { return wrapped + limit; }
+};
+
+template <int Lanes>
+TILE_DEVICE u32 max_over_lanes(u32 key) { return reduce_lanes<Lanes>(key, Max{}); }
+
+template <int Lanes>
+TILE_DEVICE u64 max_over_lanes(u64 key) {
+    const u32 high = max_over_lanes<Lanes>(u32(key >> 32));
+    return u64(high) << 32 | max_over_lanes<Lanes>(u32(key >> 32) == high ? u32(key) : 0u);
+}
+
+// Columns past the end of a row read as this, and so lose every tie to real ones.
+template <class X>
+TILE_DEVICE X minus_infinity() {
+    return bit_cast<X>(unit<sizeof(X)>(same<X, float> ? 0xFF800000 : same<X, bf16> ? 0xFF80 : 0xFC00));
+}
+
+TILE_DEVICE float exp(float x) { return fast_exp2(x * log2_e); }
+
+// Softmax's denominator over some of a row, as the sum of exp(x - top).
+struct Mass {
+    float top, sum;
+
+    // A finite top keeps columns of -inf from making NaN.
+    static TILE_DEVICE Mass none() { return {-3.402823466e38f, 0.0f}; }
+
+    TILE_DEVICE void raise(float candidate) {
+        const float higher = fmax(top, candidate);
+        *this = {higher, sum * exp(top - higher)};
+    }
+    TILE_DEVICE void add(float x) { sum += exp(x - top); }
+
+    TILE_DEVICE void merge(Mass other) {
+        raise(other.top);
+        sum += other.sum * exp(other.top - top);
+    }
+
+    template <int Lanes>
+    TILE_DEVICE Mass over_lanes() const {
+        Mass all = *this;
+        all.raise(reduce_lanes<Lanes>(top, Max{}));
+        return {all.top, reduce_lanes<Lanes>(all.sum, Sum{})};
+    }
+};
+
+template <class C>
+struct Activation {
+    // Renormalising cancels the denominator.
+    static constexpr bool needs_mass = C::softmax && !C::renormalize;
+
+    static TILE_DEVICE float of(float x, float row_max, Mass row) {
+        if constexpr (needs_mass) return exp(x - row.top) * fast_rcp(row.sum);
+        else if constexpr (C::softmax) return exp(x - row_max);
+        else if constexpr (C::sigmoid) return fast_rcp(1.0f + exp(-x));
+        else return x;
+    }
+};
+
+}  // namespace topk

@@ -1,0 +1,142 @@
+// Streaming arg-max: k rounds, each of which finds the greatest key under the last one.
+#pragma once
+
+#include "row.hpp"
+
+namespace topk {
+
+// CK's pipeline: a row stays in the registers of some lanes of one wave.
+template <class C>
+struct WavePipeline {
+    using Base = Common<C>;
+    using K = typename Base::K;
+    using Key = typename Base::Key;
+    static constexpr int lanes = C::lanes_per_row;
+    using D = Distribution<C::threads / lanes, lanes, C::issues_per_col, C::issues_per_row, C::vector>;
+    using Loaded = Tile<typename C::X, D>;
+
+    static TILE_DEVICE PerRow<Mass, D::rows> masses_of(const Loaded& x) {
+        PerRow<Mass, D::rows> mass;
+        sweep_span<D::rows>([&](int r) {
+            mass[r] = Mass::none();
+            if constexpr (Base::needs_mass) {
+                sweep_span<D::cols>([&](int c) { mass[r].top = fmax(mass[r].top, to_float(x[{r, c}])); });
+                mass[r].top = reduce_lanes<lanes>(mass[r].top, Max{});
+                sweep_span<D::cols>([&](int c) { mass[r].add(to_float(x[{r, c}])); });
+                mass[r].sum = reduce_lanes<lanes>(mass[r].sum, Sum{});
+            }
+        });
+        return mass;
+    }
+
+    static TILE_DEVICE void select(const Arguments<C>& a, i64 first_row, const Loaded& x) {
+        Key keys[D::rows][D::cols];
+        sweep(x, [&](Index i) { keys[i.row][i.col] = K::of(to_float(x[i]), D::tile_col(i.col)); });
+        const auto mass = masses_of(x);
+        const int k = int(a.k), lane = D::thread_n();
+        PerRow<Key, D::rows> last{}, kept{};
+        PerRow<float, D::rows> row_max{}, total{};
+        // Each lane keeps the winner of one round, so that a batch of rounds is written with one store.
+        for (int done = 0; done < k; done += lanes) {
+            for (int round = 0; round < min(lanes, k - done); ++round)
+                sweep_span<D::rows>([&](int r) {
+                    Next<Key> next{last[r]};
+                    sweep_span<D::cols>([&](int c) { next.offer(keys[r][c]); });
+                    last[r] += max_over_lanes<lanes>(next.wrapped);
+                    if (round == lane) kept[r] = last[r];
+                    if (C::softmax && C::renormalize && done + round == 0) row_max[r] = K::value(last[r]);
+                });
+            const int slot = done + lane;
+            sweep_span<D::rows>([&](int r) {
+                const i64 row = first_row + D::tile_row(r), at = row * a.out_stride;
+                float value = slot < k ? Activation<C>::of(K::value(kept[r]), row_max[r], mass[r]) : 0.0f;
+                total[r] += value;
+                if (C::renormalize && done + lanes >= k) {
+                    const float sum = reduce_lanes<lanes>(total[r], Sum{});
+                    value /= sum;
+                    // This same lane wrote them, in earlier batches.
+                    for (int earlier = lane; earlier < done && row < a.rows; earlier += lanes) a.values[at + earlier] /= sum;
+                }
+                if (row < a.rows && slot < k) a.values[at + slot] = value, a.indices[at + slot] = K::col(kept[r]);
+            });
+        }
+    }
+
+    static TILE_DEVICE void run(const Arguments<C>& a) {
+        const auto padding = minus_infinity<typename C::X>();
+        i64 row = block_id() * D::block_m;
+        auto in = window<D>(a.x, a.rows, a.cols, a.x_stride, row);
+        Loaded next = in.load(padding);
+        do {
+            const Loaded x = next;
+            if constexpr (C::persistent) {
+                in.move(a.grid_rows, 0);
+                next = in.load(padding);
+            }
+            select(a, row, x);
+            row += a.grid_rows;
+        } while (C::persistent && row < a.rows);
+    }
+};
+
+// A block takes a row of any width, and a thread remembers only the best of its own columns. When that one
+// wins a round, the thread's whole wave reads those columns again to find its next.
+template <class C>
+struct BlockPipeline {
+    using Base = Common<C>;
+    using Key = typename Base::Key;
+    using Row = typename Base::Row;
+
+    struct Lds {
+        // Rounds take turns at the two, so one barrier a round is enough.
+        Key of_wave[2][Base::waves];
+        Key best[max_k];
+        Mass masses[Base::waves];
+    };
+
+    // Offers `next` the vectors first, first + step, ...
+    template <bool WithMass>
+    static TILE_DEVICE void scan(const Row& row, u32 first, u32 step, Next<Key>& next, Mass& mass) {
+        for (; first < row.vectors; first += step * C::issues) {
+            typename Base::Part parts[C::issues];
+            sweep_span<C::issues>([&](int q) { parts[q] = row.load(first + q * step); });
+            sweep_span<C::issues>([&](int q) {
+                const u32 vector = first + q * step;
+                if (vector >= row.vectors) return;
+                sweep_span<C::vector>([&](int i) { next.offer(Base::key_of(parts[q], vector, i)); });
+                if constexpr (WithMass) Base::summarise(parts[q], vector, mass);
+            });
+        }
+    }
+
+    static TILE_DEVICE void run(const Arguments<C>& a) {
+        Lds& lds = shared<Lds>();
+        const Row row = Row::of(a, block_id());
+        const int wave = wave_id();
+        Mass mass = Mass::none();
+        Next<Key> first{0};
+        scan<Base::needs_mass>(row, thread_id(), C::threads, first, mass);
+        Base::publish(mass, lds.masses);
+        Key mine = first.key();
+        for (int round = 0; round < int(a.k); ++round) {
+            const Key of_wave = max_over_lanes<wave_size>(mine);
+            if (lane_id() == 0) lds.of_wave[round & 1][wave] = of_wave;
+            block_sync();
+            const Key winner = max_over_lanes<wave_size>(lds.of_wave[round & 1][lane_id() % Base::waves]);
+            if (thread_id() == 0) lds.best[round] = winner;
+            if (winner == of_wave && round + 1 < int(a.k)) {
+                const u32 owner = Base::K::col(winner) / C::vector % C::threads;
+                Next<Key> next{winner};
+                // A thread that has run out of columns is left with 0, which never wins.
+                next.offer(0);
+                scan<false>(row, owner + lane_id() * C::threads, wave_size * C::threads, next, mass);
+                const Key runner_up = max_over_lanes<wave_size>(next.key());
+                if (mine == winner) mine = runner_up;
+            }
+        }
+        block_sync();
+        Base::write(a, block_id(), lds.best, lds.masses, Base::waves);
+    }
+};
+
+}  // namespace topk
