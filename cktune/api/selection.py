@@ -12,6 +12,7 @@ from cktune.model.target import Target
 from cktune.operators.interface import Operator
 from cktune.operators.problems import describe, make_problem
 from cktune.operators.providers import select_implementations
+from cktune.operators.size_table import is_size_table, read_size_table
 from cktune.operators.sizes import parse_sizes
 from cktune.operators.space import Choice, Space
 from cktune.operators.sweep_file import load_sweep
@@ -26,6 +27,8 @@ class Selection:
     params: Mapping[str, Sequence[object]] = field(default_factory=dict)
     sweep: str | Path | None = None
     max_configs: int | None = None
+    given: Sequence[Problem] = field(default=(), kw_only=True)
+    """Whole problems, from a model or an export. They stand in for `sizes`."""
     provider: str | None = field(default=None, kw_only=True)
     """A provider's name, or `all`. None is the operator's first."""
     emulated: bool = field(default=False, kw_only=True)
@@ -42,10 +45,17 @@ class Selection:
 
     def problems(self, default_sizes: Sequence[str] = ()) -> list[Problem]:
         """At `sizes`; failing those at `default_sizes`, the sweep file's, or the default sweep's."""
+        if self.given:
+            return list(self.given)
         space = self.spaces[0]
         words = self.sizes or default_sizes or space.sweep.sizes or load_sweep(space.implementation).sizes
-        sizes = parse_sizes(words, self.operator.dimensions)
-        return [make_problem(self.operator, size, self.dtype, self.options) for size in sizes]
+        operator, tables = self.operator, list(filter(is_size_table, words))
+        typed = [word for word in words if word not in tables]
+        sizes = parse_sizes(typed, operator.dimensions) if typed or not tables else []
+        problems = [make_problem(operator, size, self.dtype, self.options) for size in sizes]
+        for table in tables:
+            problems += read_size_table(operator, Path(table), self.dtype, self.options)
+        return list(dict.fromkeys(problems))
 
     def choices(self, problems: Sequence[Problem], target: Target) -> dict[Problem, dict[Space, Choice]]:
         """The configs for each problem. A sweep that has none for any of them is an error."""

@@ -20,6 +20,9 @@ def build(
     max_configs: options.MaxConfigs = None,
     provider: options.Provider = None,
     ck_include: options.CkInclude = None,
+    model: options.ModelConfig = None,
+    tokens: options.Tokens = None,
+    ranks: options.Ranks = None,
     target: Annotated[
         list[str] | None,
         typer.Option(metavar="ARCH", help="Such as gfx950; may be repeated.  [default: gfx942]"),
@@ -37,8 +40,9 @@ def build(
 
     selections = options.read_selections(operator, sizes, dtype, option, param, sweep, max_configs)
     selections = options.with_provider(selections, provider, named=bool(operator))
+    selections = options.apply_model(selections, operator, model, tokens, ranks)
     targets = [find_target(arch) for arch in target or (PRECOMPILED if into else [DEFAULT_ARCH])]
-    if into and (sizes or dtype or option or param or sweep or max_configs):
+    if into and (model or sizes or dtype or option or param or sweep or max_configs):
         raise InputError(
             "--into builds what each sweep file's [precompiled] table lists. Leave out the selection."
         )

@@ -1,11 +1,13 @@
 """`cktune export`."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 from cktune.cli.console import say
 from cktune.cli.report import OnlyOperator, OutputFile, Reference, ResultsFolder, deliver, warn_of
+from cktune.model.errors import InputError
 
 
 def export(
@@ -16,21 +18,31 @@ def export(
     cover: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Use only the N configs that best cover all sizes.")
     ] = None,
+    bundle: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write the export here, with the code that was timed.")
+    ] = None,
     form: Annotated[Literal["json"], typer.Option("--format")] = "json",
     file: OutputFile = None,
 ) -> None:
     """Write the best config for each tuned size."""
     from cktune.api.reports import export_best, read_ranking, results_folder
+    from cktune.build.bundle import write_bundle
     from cktune.reporting.labels import count, one_line
     from cktune.reporting.selection import Selection
     from cktune.store.best import dump_best
 
     writers = {"json": dump_best}
+    if bundle and form != "json":
+        raise InputError("A bundle holds its export as JSON. Leave out --format or --bundle.")
     ranking = read_ranking(results_folder(results, reference), Selection(operator))
     warn_of(ranking.notes)
     exported = export_best(ranking, provider, cover)
     warn_of(exported.warnings)
-    deliver(writers[form](exported.best), file)
+    if bundle:
+        objects = count(write_bundle(exported.best, bundle), "code object")
+        say(f"Wrote {count(len(exported.best.entries), 'config')} and {objects} to {bundle}.")
+    if file or not bundle:
+        deliver(writers[form](exported.best), file)
     for cost in exported.costs:
         say(one_line(cost))
     if file:

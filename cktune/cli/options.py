@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from cktune.cli.console import say
 from cktune.model.errors import InputError
 
 if TYPE_CHECKING:
@@ -20,11 +22,13 @@ def _use_ck_headers(context: typer.Context, folder: str | None) -> str | None:
     return folder
 
 
-AnyOperator = Annotated[str | None, typer.Argument(metavar="[OP]", help="An operator; by default all.")]
+AnyOperator = Annotated[
+    str | None, typer.Argument(metavar="[OP]", help="An operator or its FILE.py; by default all.")
+]
 Sizes = Annotated[
     list[str] | None,
     typer.Option(
-        metavar="S...", help="Such as 128x4096, m=128,n=4k or 1..3000x8192.  [default: the sweep's]"
+        metavar="S...", help="Such as 128x4096, m=128,n=4k, 1..3000x8192 or FILE.csv.  [default: the sweep's]"
     ),
 ]
 Dtype = Annotated[str | None, typer.Option(help="The input type.  [default: bf16]")]
@@ -51,6 +55,15 @@ CkInclude = Annotated[
 DeviceName = Annotated[str, typer.Option("--device", help="auto, hip[:N], cuda[:N] or cpu[:ARCH].")]
 Seed = Annotated[int, typer.Option(min=0, metavar="N", help="For the inputs and the order of configs.")]
 Timeout = Annotated[str, typer.Option(metavar="TIME", help="Give up on a config that takes longer.")]
+ModelConfig = Annotated[
+    Path | None, typer.Option("--model", metavar="FILE", help="Take sizes from a Hugging Face config.json.")
+]
+Tokens = Annotated[
+    list[str] | None, typer.Option(metavar="COUNTS", help="With --model, such as 1,8,64.  [default: 1..4096]")
+]
+Ranks = Annotated[
+    int | None, typer.Option("--tp", min=1, metavar="N", help="With --model, the GPUs that share each layer.")
+]
 
 
 def read_selections(
@@ -91,6 +104,29 @@ def with_provider(
     if named or provider is None:
         return chosen
     return [replace(s, options={**s.spaces[0].implementation.usual_options, **s.options}) for s in chosen]
+
+
+def apply_model(
+    selections: list["Selection"],
+    operator: str | None,
+    model: Path | None,
+    tokens: Sequence[str] | None,
+    ranks: int | None,
+) -> list["Selection"]:
+    """The selections at the sizes of `--model`, if there is one. It says what those are."""
+    if model is None:
+        if tokens or ranks:
+            raise InputError("--tokens and --tp describe a model. Name its config with --model.")
+        return selections
+    from cktune.api.model_sizes import select_for_model
+    from cktune.reporting.labels import one_line
+
+    if selections[0].sizes:
+        raise InputError("--model and --sizes each give the sizes. With --model, use --tokens.")
+    derived = select_for_model(selections, model, tokens or (), ranks or 1, named=operator is not None)
+    for line in derived.lines:
+        say(one_line(line))
+    return derived.selections
 
 
 def _pairs(flag: str, words: Sequence[str] | None) -> Iterator[tuple[str, str]]:

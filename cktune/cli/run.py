@@ -9,6 +9,7 @@ import typer
 
 from cktune.cli import options
 from cktune.cli.console import output, say
+from cktune.model.errors import InputError
 
 if TYPE_CHECKING:
     from cktune.api.outcome import Outcome
@@ -18,8 +19,17 @@ _MOST_TABLES = 12
 
 
 def run(
-    operator: Annotated[str, typer.Argument(metavar="OP", help="The operator; see `cktune list`.")],
+    operator: Annotated[
+        str | None,
+        typer.Argument(metavar="[OP]", help="An operator from `cktune list`, or your own FILE.py."),
+    ] = None,
     sizes: options.Sizes = None,
+    model: options.ModelConfig = None,
+    tokens: options.Tokens = None,
+    ranks: options.Ranks = None,
+    export: Annotated[
+        Path | None, typer.Option("--from", metavar="FILE", help="Check and time an export's entries again.")
+    ] = None,
     dtype: options.Dtype = None,
     option: options.Options = None,
     param: options.Params = None,
@@ -40,26 +50,46 @@ def run(
     ] = None,
     cache: Annotated[str, typer.Option(help="cold or warm.")] = "cold",
     timeout: options.Timeout = "60s",
+    dry: Annotated[
+        bool, typer.Option("--dry-run", help="Only show sizes, counts and expected time.")
+    ] = False,
+    target: Annotated[
+        str | None, typer.Option(metavar="ARCH", help="With --dry-run, a chip that need not be here.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print counts as JSON instead of tables.")] = False,
 ) -> None:
     """Check, time and rank an operator's configs."""
     from cktune.api import run as api
     from cktune.api.durations import read_seconds
+    from cktune.api.replay import select_from_export
+    from cktune.cli.dry_run import dry_run
     from cktune.cli.progress import RunDisplay
 
+    if not (operator or model or export):
+        raise InputError("Say what to tune: an operator from `cktune list`, --model or --from.")
+    if export and (model or sizes or dtype or option or param or sweep or max_configs):
+        raise InputError("--from takes its sizes and configs from the export. Leave out the selection.")
+    if target and not dry:
+        raise InputError("--target is for --dry-run. A run takes --device, such as hip or cpu:gfx950.")
     selections = options.read_selections(operator, sizes, dtype, option, param, sweep, max_configs)
     selections = options.with_provider(selections, provider, named=True)
+    selections = options.apply_model(selections, operator, model, tokens, ranks)
+    if export:
+        selections = select_from_export(export, selections[0].operator if operator else None)
     settings = api.RunSettings(
         device=device,
         results=results,
         budget=None if budget is None else read_seconds("--budget", budget),
         seed=seed,
-        fresh=fresh,
+        fresh=fresh or export is not None,
         retry_failed=retry_failed,
         timer=timer,
         cache=cache,
         timeout=read_seconds("--timeout", timeout),
     )
+    if dry:
+        dry_run(selections, settings, target, as_json)
+        return
     try:
         with closing(RunDisplay()) as display:
             outcome = api.run(selections, settings, display)
@@ -68,7 +98,7 @@ def run(
         raise typer.Exit(130) from None
     (_print_json if as_json else _print_tables)(outcome)
     _summarise(outcome, results, limited=max_configs is not None)
-    if outcome.unsolved:
+    if outcome.unsolved or (export and outcome.failed):
         raise typer.Exit(1)
 
 

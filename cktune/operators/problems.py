@@ -11,6 +11,12 @@ from cktune.operators.sizes import spell_size
 _DTYPE_NAMES = {"bfloat16": "bf16", "float16": "fp16", "half": "fp16", "float32": "fp32", "float": "fp32"}
 
 
+class UnsupportedError(InputError):
+    """Each value is in order, but they do not go together."""
+
+    reason: str
+
+
 def make_problem(
     operator: Operator,
     size: Mapping[str, object],
@@ -29,7 +35,11 @@ def make_problem(
         values[name] = option.read(given[name]) if name in given else option.default_for(Params(values))
     problem = Problem(values)
     if reason := operator.unsupported(problem):
-        raise InputError(f"{operator.name} cannot run {spell_size(problem, operator.dimensions)}: {reason}.")
+        error = UnsupportedError(
+            f"{operator.name} cannot run {spell_size(problem, operator.dimensions)}: {reason}."
+        )
+        error.reason = reason
+        raise error
     return problem
 
 

@@ -1,0 +1,46 @@
+"""An export's entry in terms of today's operator. The file may be older than the operator, or edited."""
+
+from cktune.model.best import Entry
+from cktune.model.errors import InputError, unknown
+from cktune.model.params import Config, Problem
+from cktune.operators.interface import Implementation, Operator
+from cktune.operators.problems import make_problem
+from cktune.operators.providers import implementations_of
+
+
+def implementation_of(operator: Operator, provider: str) -> Implementation:
+    by_provider = {implementation.provider: implementation for implementation in implementations_of(operator)}
+    if provider not in by_provider:
+        raise unknown(f"{operator.name} provider", provider, by_provider)
+    return by_provider[provider]
+
+
+def problem_of(operator: Operator, entry: Entry) -> Problem:
+    """An option that is newer than the entry has its default."""
+    if missing := [name for name in (*operator.dimensions, "dtype") if name not in entry.problem]:
+        raise _outdated(entry, f"It has no {missing[0]}.")
+    options = {name: value for name, value in entry.problem.items() if name not in operator.dimensions}
+    try:
+        return make_problem(operator, entry.problem, options.pop("dtype"), options)
+    except InputError as error:
+        raise _outdated(entry, str(error)) from None
+
+
+def config_of(implementation: Implementation, entry: Entry) -> Config:
+    """A parameter that is newer than the entry has its default."""
+    parameters = {parameter.name: parameter for parameter in implementation.parameters}
+    config = implementation.config()
+    try:
+        for name, value in entry.config.items():
+            if name not in parameters:
+                raise unknown("parameter", name, parameters)
+            config = config.replace(**{name: parameters[name].read(value)})
+    except InputError as error:
+        raise _outdated(entry, str(error)) from None
+    return config
+
+
+def _outdated(entry: Entry, reason: str) -> InputError:
+    return InputError(
+        f"An entry of the export does not fit today's {entry.operator}. {reason} Tune it again."
+    )
