@@ -7,6 +7,7 @@ from numpy.random import Generator
 
 from cktune.model.params import Problem
 from cktune.model.target import Target
+from cktune.operators.fused_moe.native import Native
 from cktune.operators.fused_moe.patterns import SIZE_STEP, draw_patterns, w1_parts
 from cktune.operators.fused_moe.reference import bound_output
 from cktune.operators.fused_moe.routing import draw_among, draw_routing, experts_used
@@ -31,7 +32,7 @@ class FusedMoe(Operator):
         Setting("activation", "silu", "of the gate; gelu is the tanh form", ("silu", "gelu")),
         Setting("routing", "uniform", "skewed: the n-th expert is 1/n as popular", ("uniform", "skewed")),
     )
-    implementations = ()
+    implementations = (Native(),)
     check_sizes = ("37x304x176x3x2",)
 
     def unsupported(self, problem: Problem) -> str | None:

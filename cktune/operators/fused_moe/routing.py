@@ -1,5 +1,7 @@
 """Random routings that all use the same number of experts, so that a problem has one count of bytes."""
 
+from functools import lru_cache
+
 import numpy as np
 from numpy.random import Generator
 
@@ -15,6 +17,7 @@ def popularity(problem: Problem) -> Array:
     return 1 / ranks if problem.routing == "skewed" else np.ones_like(ranks)
 
 
+@lru_cache
 def experts_used(problem: Problem) -> int:
     """How many experts get a token when each token chooses freely, on average."""
     rates = popularity(problem)

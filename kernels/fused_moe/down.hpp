@@ -1,0 +1,81 @@
+// GEMM 1: y times w2, scaled by the routing weight.
+#pragma once
+
+#include "expert_tile.hpp"
+
+namespace tile::moe {
+
+template <class C>
+using DownGemm = BlockGemm<Mma<typename C::T, C::warp_m1, C::warp_k1>, Extents<C::block_m, C::block_n1, C::block_k1>,
+                           Extents<C::warp_per_block_m1, C::warp_per_block_n1, C::warp_per_block_k1>, C::pipeline_depth>;
+
+// From one slice of y in LDS to every output column, added to the fp32 sums of the rows' tokens.
+template <class C>
+struct DownFromLds {
+    using G = DownGemm<C>;
+    using Weights = WeightFeed<G, weight_hint<C>>;
+    static constexpr int extent = Weights::extent;
+
+    template <class Y>
+    static TILE_DEVICE void run(const GemmArguments& a, i64 expert, int first_k, const Y& y,
+                                const Roster<C::block_m>& roster, u32x4* lds) {
+        const Matrix down = Matrix::of(a.w2, expert, a.hidden, a.intermediate);
+        G gemm;
+        Weights weights{lds};
+        G::share_operands();
+        gemm.template pipeline<false>(
+            (down.height + G::block_n - 1) / G::block_n,
+            [&](int step, int slot) {
+                const auto strip_of = [&](int strip) { return down.strip(step * G::block_n + strip * strip_rows); };
+                weights.fetch(gemm, strips(strip_of, first_k / piece_elements, down.row_pieces), slot);
+            },
+            [](int, int) {},
+            [&](int step, int slot) {
+                gemm.clear();
+                gemm.multiply(y, weights, slot);
+                gemm.finish();
+                add_to_tokens(a, gemm, step * G::block_n, roster);
+            });
+    }
+
+    static TILE_DEVICE void add_to_tokens(const GemmArguments& a, const G& gemm, int first_col, const Roster<C::block_m>& roster) {
+        gemm.for_each_run([&](int r, int e, int row, int tile_col) {
+            const int token = roster.token[row], col = first_col + gemm.first_col(0) + tile_col;
+            const float weight = roster.weight[row];
+            if (token < 0) return;
+            float* first = static_cast<float*>(a.result) + i64(token) * int(a.hidden) + col;
+            sweep_span<G::repeat_n>([&](int q) {
+                Vector<float, G::Core::run> values;
+                sweep_span<G::Core::run>([&](int i) { values.set(i, weight * gemm.sums[r][q][e + i]); });
+                if (col + q * G::Core::size < int(a.hidden)) accumulate(first + q * G::Core::size, values);
+            });
+        });
+    }
+};
+
+// From all of y in global memory to one slice of the output columns, as a row for each (token, slot) pair.
+template <class C>
+struct DownFromMemory {
+    using G = DownGemm<C>;
+    using Shares = SwizzledTile<C::block_m, G::block_n / piece_elements>;
+    static constexpr int extent = max(Projection<C, G>::extent, Shares::extent);
+
+    // Leaves the result at the start of `lds`. No barrier follows.
+    static TILE_DEVICE Shares run(const GemmArguments& a, i64 expert, int first_col, const Roster<C::block_m>& roster, u32x4* lds) {
+        const Matrix down = Matrix::of(a.w2, expert, a.hidden, a.intermediate);
+        const auto strip_of = [&](int strip) { return down.strip(first_col + strip * strip_rows); };
+        G gemm;
+        const Shares shares{lds};
+        if (!Projection<C, G>::run(gemm, lds, a.rows, roster.pair, down.row_pieces, strip_of)) return shares;
+        gemm.for_each_run([&](int r, int e, int row, int tile_col) {
+            const float weight = roster.weight[row];
+            sweep_span<G::repeat_n>([&](int q) {
+                put_run<typename C::T, G::Core::run>(
+                    shares, row, gemm.first_col(q) + tile_col, [&](int i) { return weight * gemm.sums[r][q][e + i]; });
+            });
+        });
+        return shares;
+    }
+};
+
+}  // namespace tile::moe

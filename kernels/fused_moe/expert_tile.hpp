@@ -1,0 +1,130 @@
+// What every GEMM kernel of the layer does: find its tile of sorted rows, and multiply it by an expert.
+#pragma once
+
+#include "sorting.hpp"
+#include "tile/mma.hpp"
+
+namespace tile::moe {
+
+struct GemmArguments {
+    const void* rows;           // x, or y for the down projection alone
+    const u32x4 *w1, *w2;       // shuffled
+    void* result;
+    const SortedId* sorted_token_ids;
+    const float* sorted_weights;
+    const i32 *sorted_expert_ids, *total_tokens_post_pad;
+    i64 tokens, hidden, intermediate, topk;
+    i64 slices, group_m, chiplets;
+};
+
+// A tile of sorted rows, and a slice of the columns.
+struct Place { u32 tile, slice; };
+
+// Blocks go down group_m tiles before they move on a slice, so that those which run together share both
+// rows and weights. Chiplets with caches of their own get blocks in turn, so each is given one long stretch.
+// The grid suits the worst routing, and this returns false for the blocks that are left over.
+TILE_DEVICE bool find_place(const GemmArguments& a, u32 block_m, Place& place) {
+    const u32 tiles = u32(a.total_tokens_post_pad[0]) / block_m, blocks = tiles * u32(a.slices);
+    const u32 chiplets = u32(a.chiplets), stretch = (blocks + chiplets - 1) / chiplets, turn = u32(block_id()) / chiplets;
+    const u32 id = u32(block_id()) % chiplets * stretch + turn;
+    if (turn >= stretch || id >= blocks) return false;
+    const u32 height = min(u32(a.group_m), tiles), first = id / (height * u32(a.slices)) * height;
+    const u32 within = id - first * u32(a.slices), own_height = min(height, tiles - first);
+    place = {first + within % own_height, within / own_height};
+    return true;
+}
+
+// The rows of a tile, in LDS.
+template <int Rows>
+struct Roster {
+    i32 token[Rows], pair[Rows];  // negative for padding; a pair is token * topk + slot
+    float weight[Rows];
+
+    template <int Threads>
+    TILE_DEVICE void load(const GemmArguments& a, u32 tile) {
+        for (int row = thread_id(); row < Rows; row += Threads) {
+            const SortedId id = a.sorted_token_ids[i64(tile) * Rows + row];
+            weight[row] = a.sorted_weights[i64(tile) * Rows + row];
+            token[row] = id.token() < a.tokens ? id.token() : -1;
+            pair[row] = id.token() < a.tokens ? id.token() * int(a.topk) + id.slot() : -1;
+        }
+        operand_sync();
+    }
+};
+
+// Operands come first, where their alignment is sure. The plan states the size, and this holds it to that.
+template <class C, int Extent>
+struct Lds {
+    u32x4 operands[Extent];
+    Roster<C::block_m> roster;
+
+    static TILE_DEVICE Lds& get() {
+        static_assert(sizeof(Lds) == C::lds_bytes, "the plan and the kernel disagree about LDS");
+        return *dynamic_shared<Lds>();
+    }
+};
+
+// One expert's shuffled matrix, of `height` rows.
+struct Matrix {
+    const u32x4* first;
+    int height, row_pieces;
+
+    static TILE_DEVICE Matrix of(const u32x4* all, i64 index, i64 height, i64 k) {
+        return {all + index * height * (k / piece_elements), int(height), int(k / piece_elements)};
+    }
+
+    // Rows past the last are computed from the last strip, and thrown away.
+    TILE_DEVICE const u32x4* strip(int row) const { return first + i64(min(row, height - strip_rows)) * row_pieces; }
+};
+
+template <class C>
+inline constexpr Cache weight_hint = C::stream_weights ? Cache::stream : Cache::keep;
+
+// Gathered rows times weights, over the whole of K.
+template <class C, class G>
+struct Projection {
+    using Weights = WeightFeed<G, weight_hint<C>>;
+    static constexpr int extent = max(RowFeed<G>::extent + Weights::extent, G::join_extent);
+
+    // Returns whether this wave holds finished sums. The LDS is free again.
+    template <class StripOf>
+    static TILE_DEVICE bool run(G& gemm, u32x4* lds, const void* matrix, const i32* row_of, int row_pieces, StripOf strip_of) {
+        RowFeed<G> rows(lds, matrix, row_pieces, [&](int row) { return row_of[row]; });
+        Weights weights{lds + RowFeed<G>::extent};
+        gemm.template pipeline<true>(
+            (row_pieces + G::pieces - 1) / G::pieces,
+            [&](int step, int slot) {
+                rows.fetch(step, slot);
+                weights.fetch(gemm, strips(strip_of, step * G::pieces, row_pieces), slot);
+            },
+            [&](int step, int slot) { rows.land(step, slot), operand_sync(); },
+            [&](int step, int slot) { gemm.multiply(rows.view(step, slot), weights, slot); });
+        return gemm.join_waves(lds);
+    }
+};
+
+// Narrows value_of(i), for each i of a run, into a tile in LDS.
+template <class T, int Run, class View, class ValueOf>
+TILE_DEVICE void put_run(const View& lds, u32 row, u32 col, ValueOf value_of) {
+    Vector<float, Run> values;
+    sweep_span<Run>([&](int i) { values.set(i, value_of(i)); });
+    narrow<T>(values).store(reinterpret_cast<T*>(lds.at(row, col / piece_elements)) + col % piece_elements);
+}
+
+// Copies a tile from LDS to the rows row_of[i] of a 16-bit matrix, in whole pieces.
+template <int Threads, class View>
+TILE_DEVICE void scatter_rows(const View& lds, void* matrix, const i32* row_of, int row_pieces, int first_piece) {
+    using Share = RowShare<View::rows, View::pieces, Threads>;
+    operand_sync();
+    sweep_span<Share::rows>([&](int r) {
+        const i64 row = Share::inside(r) ? row_of[Share::row(r)] : -1;
+        sweep_span<Share::pieces>([&](int q) {
+            const int piece = first_piece + Share::piece(q);
+            if (row >= 0 && piece < row_pieces)
+                store_unit<Cache::keep>(static_cast<u32x4*>(matrix) + row * row_pieces + piece,
+                                        load_unit<Cache::keep>(lds.at(Share::row(r), Share::piece(q))));
+        });
+    });
+}
+
+}  // namespace tile::moe

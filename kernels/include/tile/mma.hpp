@@ -1,0 +1,157 @@
+// A block's matrix multiply-accumulate: sums[m][n] += A[m][k] * B[n][k], for 16-bit A and B.
+#pragma once
+
+#include "tile/mma_feeds.hpp"
+
+namespace tile {
+
+template <int M, int N, int K>
+struct Extents { static constexpr int m = M, n = N, k = K; };
+
+// Waves take turns along M and K. Along N each has one stretch of columns, as wgmma needs.
+template <class MatrixCore, class Block, class Waves, int Depth>
+struct BlockGemm {
+    using Core = MatrixCore;
+    using Sums = typename Core::Sums;
+    static constexpr int block_m = Block::m, block_n = Block::n, pieces = Block::k / piece_elements;
+    static constexpr int waves = Waves::m * Waves::n * Waves::k, threads = waves * wave_size, depth = Depth;
+    static constexpr int repeat_m = block_m / (Waves::m * Core::size), repeat_n = block_n / (Waves::n * Core::size);
+    static constexpr int repeat_k = pieces / (Waves::k * Core::pieces), lane_sums = sizeof(Sums) / 4;
+    // The pieces of LDS that join_waves needs.
+    static constexpr int join_extent = (Waves::k - 1) * block_m * block_n / 4;
+    static_assert(repeat_m * Waves::m * Core::size == block_m && repeat_n * Waves::n * Core::size == block_n &&
+                  repeat_k * Waves::k * Core::pieces * piece_elements == Block::k, "warp tiles must fill the block tile");
+    static_assert(Depth >= 2 && (!Core::is_async || Waves::m % 4 == 0));
+
+    const int wave = uniform_wave_id();
+    Sums sums[repeat_m][repeat_n] = {};
+
+    TILE_DEVICE int wave_k() const { return Waves::k == 1 ? 0 : u32(wave) / (Waves::m * Waves::n); }
+    TILE_DEVICE int first_row(int r) const { return (r * Waves::m + u32(wave) % Waves::m) * Core::size; }
+    TILE_DEVICE int first_col(int q) const { return (u32(wave) / Waves::m % Waves::n * repeat_n + q) * Core::size; }
+    TILE_DEVICE int first_piece(int k) const { return (k * Waves::k + wave_k()) * Core::pieces; }
+
+    // body(r, q) for each of this wave's warp tiles.
+    template <class Body>
+    TILE_DEVICE void for_each_tile(Body body) const {
+        sweep_span<repeat_m>([&](int r) { sweep_span<repeat_n>([&](int q) { body(r, q); }); });
+    }
+
+    // body(r, e, row, col) for each run of Core::run sums from sums[r][q][e]. It lies in the block's `row`,
+    // at `col` of every warp tile q.
+    template <class Body>
+    TILE_DEVICE void for_each_run(Body body) const {
+        sweep_span<repeat_m>([&](int r) {
+            sweep_span<lane_sums / Core::run>([&](int run) {
+                const Index at = Core::position(run * Core::run);
+                body(r, run * Core::run, first_row(r) + at.row, at.col);
+            });
+        });
+    }
+
+    TILE_DEVICE void clear() { for_each_tile([&](int r, int q) { sums[r][q] = Sums{}; }); }
+
+    // One K step. Its sums may be read after `finish`.
+    template <class View, class Weights>
+    TILE_DEVICE void multiply(const View& a, const Weights& b, int slot) {
+        if constexpr (Core::is_async) hold_sums(), Core::open();
+        sweep_span<repeat_k>([&](int k) {
+            typename Core::Operand rows[repeat_m];
+            sweep_span<repeat_m>([&](int r) { rows[r] = Core::load_a(a, first_row(r), first_piece(k)); });
+            sweep_span<Core::is_async ? 1 : repeat_n>([&](int q) {
+                const auto cols = b.operand(*this, slot, q, k);
+                sweep_span<repeat_m>([&](int r) {
+                    if constexpr (Core::is_async) Core::multiply(sums[r], rows[r], cols);
+                    else Core::multiply(sums[r][q], rows[r], cols);
+                });
+            });
+        });
+        if constexpr (Core::is_async) Core::close();
+    }
+
+    TILE_DEVICE void finish() {
+        if constexpr (Core::is_async) Core::template wait<0>(), hold_sums();
+    }
+
+    // A barrier, after which every wave may multiply what any wrote to LDS before it.
+    static TILE_DEVICE void share_operands() {
+        if constexpr (Core::is_async) Core::publish();
+        operand_sync();
+    }
+
+    // Runs fetch(step, slot) ahead of use(step, slot), which multiplies. Where slots are registers,
+    // land(step, slot) comes between them, and steps past the last are fetched too. It ends with no barrier.
+    // Overlap lets an asynchronous multiplication run on into the next step, at the price of a slot.
+    template <bool Overlap, class Fetch, class Land, class Use>
+    TILE_DEVICE void pipeline(int steps, Fetch fetch, Land land, Use use) {
+        if constexpr (has_async_copy) through_lds<Overlap && Core::is_async && (Depth > 2)>(steps, fetch, use);
+        else through_registers(steps, fetch, land, use);
+    }
+
+    // Adds up the sums of waves that shared out K, into those for which it returns true. The whole block
+    // calls it, and may then use all of the LDS that the pipeline had.
+    TILE_DEVICE bool join_waves(u32x4* scratch) {
+        operand_sync();
+        if constexpr (Waves::k > 1) {
+            constexpr int group = threads / Waves::k;
+            const auto for_each_sum = [&](int part, auto body) {
+                float* own = reinterpret_cast<float*>(scratch) + (part - 1) * block_m * block_n + thread_id() % group;
+                for_each_tile([&](int r, int q) {
+                    sweep_span<lane_sums>([&](int e) { body(sums[r][q], e, own[((r * repeat_n + q) * lane_sums + e) * group]); });
+                });
+            };
+            if (wave_k() > 0) for_each_sum(wave_k(), [](Sums& tile, int e, float& lds) { lds = tile[e]; });
+            operand_sync();
+            for (int part = 1; part < Waves::k && wave_k() == 0; ++part)
+                for_each_sum(part, [](Sums& tile, int e, float& lds) { tile[e] += lds; });
+            operand_sync();
+        }
+        return wave_k() == 0;
+    }
+
+private:
+    TILE_DEVICE void hold_sums() { for_each_tile([&](int r, int q) { Core::hold(sums[r][q]); }); }
+
+    template <int Unfinished, class Fetch, class Use>
+    TILE_DEVICE void through_lds(int steps, Fetch fetch, Use use) {
+        constexpr int ahead = Depth - 1 - Unfinished;
+        const auto start = [&](int step, int slot) {
+            if (step < steps) fetch(step, slot);
+            commit_copies();
+        };
+        const auto after = [](int slot) { return slot == Depth - 1 ? 0 : slot + 1; };
+        sweep_span<ahead>([&](int step) { start(step, step); });
+        for (int step = 0, slot = 0, vacant = ahead; step < steps; ++step, slot = after(slot), vacant = after(vacant)) {
+            wait_copies<ahead - 1>();
+            share_operands();
+            if constexpr (Unfinished) {
+                use(step, slot);
+                start(step + ahead, vacant);
+                Core::template wait<Unfinished>();
+            } else {
+                start(step + ahead, vacant);
+                use(step, slot);
+                finish();
+            }
+        }
+        finish();
+    }
+
+    // Unrolled once round the slots, since registers cannot be indexed.
+    template <class Fetch, class Land, class Use>
+    TILE_DEVICE void through_registers(int steps, Fetch fetch, Land land, Use use) {
+        sweep_span<Depth - 1>([&](int step) { fetch(step, step), pin_loads(); });
+        for (int step = 0;;) {
+            TILE_UNROLL
+            for (int slot = 0; slot < Depth; ++slot) {
+                fetch(step + Depth - 1, (slot + Depth - 1) % Depth);
+                pin_loads();
+                land(step, slot);
+                use(step, slot);
+                if (++step == steps) return;
+            }
+        }
+    }
+};
+
+}  // namespace tile

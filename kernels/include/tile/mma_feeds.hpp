@@ -1,0 +1,124 @@
+// How a block's operands get from global memory to its matrix cores, several steps ahead of their use.
+//
+// A feed has G::depth slots. Where copies are asynchronous, the slots are in LDS. Elsewhere they are
+// registers: rows then pass through LDS on their turn, and weights never touch it.
+#pragma once
+
+#include "tile/mma_views.hpp"
+#include "tile/platform/matrix.hpp"
+
+namespace tile {
+
+// Shares out the pieces of a tile's rows among a block's threads, neighbours to neighbours.
+template <int Rows, int Pieces, int Threads>
+struct RowShare {
+    static constexpr int across = power_of_two_in(Pieces, 32), down = Threads / across;
+    static constexpr int rows = (Rows + down - 1) / down, pieces = Pieces / across;
+
+    static TILE_DEVICE int row(int r) { return r * down + u32(thread_id()) / across; }
+    static TILE_DEVICE int piece(int q) { return q * across + u32(thread_id()) % across; }
+    static TILE_DEVICE bool inside(int r) { return (r + 1) * down <= Rows || row(r) < Rows; }
+};
+
+// Operand A: rows gathered from a row-major matrix.
+template <class G>
+struct RowFeed {
+    using View = SwizzledTile<G::block_m, G::pieces>;
+    using Share = RowShare<G::block_m, G::pieces, G::threads>;
+    static constexpr int extent = (has_async_copy ? G::depth : 2) * View::extent;
+
+    u32x4* lds;
+    int row_pieces;
+    const u32x4* start[Share::rows];
+    bool real[Share::rows];
+    u32x4 held[has_async_copy ? 1 : G::depth][Share::rows][Share::pieces];
+
+    // row_of(i) is the matrix's row for the tile's row i, or negative where that may hold anything.
+    template <class RowOf>
+    TILE_DEVICE RowFeed(u32x4* lds, const void* matrix, int row_pieces, RowOf row_of) : lds(lds), row_pieces(row_pieces) {
+        sweep_span<Share::rows>([&](int r) {
+            const i64 row = Share::inside(r) ? row_of(Share::row(r)) : -1;
+            real[r] = row >= 0;
+            start[r] = static_cast<const u32x4*>(matrix) + (real[r] ? row : 0) * row_pieces;
+        });
+    }
+
+    TILE_DEVICE View view(int step, int slot) const { return {lds + (has_async_copy ? slot : step & 1) * View::extent}; }
+
+    template <class Body>
+    TILE_DEVICE void for_each_piece(int step, Body body) {
+        sweep_span<Share::pieces>([&](int q) {
+            sweep_span<Share::rows>([&](int r) { body(r, q, step * G::pieces + Share::piece(q)); });
+        });
+    }
+
+    TILE_DEVICE void fetch(int step, int slot) {
+        for_each_piece(step, [&](int r, int q, int piece) {
+            // A branch around a load into registers would make the compiler wait for every load before it.
+            if constexpr (!has_async_copy) held[slot][r][q] = load_unit<Cache::keep>(start[r] + min(piece, row_pieces - 1));
+            else if (Share::inside(r))
+                copy_async<Cache::keep>(
+                    view(step, slot).at(Share::row(r), Share::piece(q)), start[r] + piece, real[r] && piece < row_pieces);
+        });
+    }
+
+    TILE_DEVICE void land(int step, int slot) {
+        for_each_piece(step, [&](int r, int q, int piece) {
+            u32x4 value = held[slot][r][q];
+            sweep_span<4>([&](int w) { value.word[w] = piece < row_pieces ? value.word[w] : 0; });
+            if (Share::inside(r)) store_unit<Cache::keep>(view(step, slot).at(Share::row(r), Share::piece(q)), value);
+        });
+    }
+};
+
+// Operand B: shuffled weights.
+template <class G, Cache Hint, bool InLds = has_async_copy>
+struct WeightFeed {
+    using View = BlockedTile<G::block_n, G::pieces>;
+    static constexpr int extent = G::depth * View::extent;
+
+    u32x4* lds;
+
+    // A wave copies 512 consecutive bytes at a time: two pieces of a strip.
+    template <class Source>
+    TILE_DEVICE void fetch(const G& gemm, const Source& source, int slot) {
+        constexpr int count = G::block_n / strip_rows;
+        const View view{lds + slot * View::extent};
+        const u32 lane = u32(thread_id()) % wave_size;
+        sweep_span<(count + G::waves - 1) / G::waves>([&](int i) {
+            const int strip = i * G::waves + gemm.wave;
+            if ((i + 1) * G::waves > count && strip >= count) return;
+            const u32x4* first = source.strip_of(strip) + lane + source.first_piece * strip_rows;
+            sweep_span<G::pieces / 2>([&](int pair) {
+                copy_async<Hint>(view.at(strip * strip_rows, 2 * pair, lane % strip_rows, lane / strip_rows),
+                                 first + pair * wave_size, source.holds(2 * pair));
+            });
+        });
+    }
+
+    TILE_DEVICE auto operand(const G& gemm, int slot, int q, int k) const {
+        return G::Core::load_b(View{lds + slot * View::extent}, gemm.first_col(q), gemm.first_piece(k));
+    }
+};
+
+template <class G, Cache Hint>
+struct WeightFeed<G, Hint, false> {
+    static constexpr int extent = 0;
+
+    typename G::Core::Operand held[G::depth][G::repeat_k][G::repeat_n];
+
+    TILE_DEVICE explicit WeightFeed(u32x4*) {}
+
+    template <class Source>
+    TILE_DEVICE void fetch(const G& gemm, const Source& source, int slot) {
+        sweep_span<G::repeat_k>([&](int k) {
+            sweep_span<G::repeat_n>([&](int q) {
+                held[slot][k][q] = G::Core::template load_b<Hint>(source, gemm.first_col(q), gemm.first_piece(k));
+            });
+        });
+    }
+
+    TILE_DEVICE auto operand(const G&, int slot, int q, int k) const { return held[slot][k][q]; }
+};
+
+}  // namespace tile

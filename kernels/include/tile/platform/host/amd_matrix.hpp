@@ -1,0 +1,58 @@
+// AMD's matrix instructions, with the lane layouts that AMD's Matrix Instruction Calculator gives.
+#pragma once
+
+#include "tile/platform/host/widen.hpp"
+
+namespace tile::host {
+
+// B mirrors A: the lane that holds A[i][k] holds B[k][i]. So every lane with the same `lane % Size` has a
+// part of one row of A and of one column of B, and a product is a sum over those lanes.
+template <class T, int Size, int Groups, class Operand, class Sums, class RowOf>
+inline Sums matrix_product(const Operand& a, const Operand& b, Sums sums, RowOf row_of) {
+    constexpr int held = sizeof(Operand) / 2;
+    struct Fragments { Widened<held> a, b; };
+    const Fragments* wave = exchange(Fragments{widen<T>(a), widen<T>(b)}, "matrix product");
+    const int col = lane() % Size, own_group = lane() / Size;
+    // gfx11 wants the same operands in both halves of the wave.
+    if (Groups == 1 && __builtin_memcmp(wave + lane(), wave + col, sizeof(Fragments)))
+        fail("the halves of a wave give WMMA different operands");
+    for (int e = 0; e < int(sizeof(Sums) / 4); ++e) {
+        float sum = sums[e];
+        for (int group = 0; group < Groups; ++group)
+            sum += dot(wave[group * Size + row_of(e, own_group)].a, wave[group * Size + col].b);
+        sums[e] = sum;
+    }
+    return sums;
+}
+
+template <class T, int Size, class Operand, class Sums>
+inline Sums mfma(const Operand& a, const Operand& b, const Sums& sums, int, int, int) {
+    return matrix_product<T, Size, 64 / Size>(
+        a, b, sums, [](int e, int group) { return Size == 16 ? 4 * group + e : 8 * (e / 4) + 4 * group + e % 4; });
+}
+
+template <class T, class Operand, class Sums>
+inline Sums wmma_gfx11(const Operand& a, const Operand& b, const Sums& sums) {
+    return matrix_product<T, 16, 1>(a, b, sums, [](int e, int group) { return 2 * e + group; });
+}
+
+template <class T, class Operand, class Sums>
+inline Sums wmma_gfx12(const Operand& a, const Operand& b, const Sums& sums) {
+    return matrix_product<T, 16, 2>(a, b, sums, [](int e, int group) { return 8 * group + e; });
+}
+
+}  // namespace tile::host
+
+#define __builtin_amdgcn_sched_barrier(mask) void()
+#define __builtin_amdgcn_mfma_f32_16x16x16f16 tile::host::mfma<tile::fp16, 16>
+#define __builtin_amdgcn_mfma_f32_16x16x16bf16_1k tile::host::mfma<tile::bf16, 16>
+#define __builtin_amdgcn_mfma_f32_32x32x8f16 tile::host::mfma<tile::fp16, 32>
+#define __builtin_amdgcn_mfma_f32_32x32x8bf16_1k tile::host::mfma<tile::bf16, 32>
+#define __builtin_amdgcn_mfma_f32_16x16x32_f16 tile::host::mfma<tile::fp16, 16>
+#define __builtin_amdgcn_mfma_f32_16x16x32_bf16 tile::host::mfma<tile::bf16, 16>
+#define __builtin_amdgcn_mfma_f32_32x32x16_f16 tile::host::mfma<tile::fp16, 32>
+#define __builtin_amdgcn_mfma_f32_32x32x16_bf16 tile::host::mfma<tile::bf16, 32>
+#define __builtin_amdgcn_wmma_f32_16x16x16_f16_w32 tile::host::wmma_gfx11<tile::fp16>
+#define __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32 tile::host::wmma_gfx11<tile::bf16>
+#define __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12 tile::host::wmma_gfx12<tile::fp16>
+#define __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12 tile::host::wmma_gfx12<tile::bf16>

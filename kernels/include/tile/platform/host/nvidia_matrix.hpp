@@ -1,0 +1,135 @@
+// The instructions of platform/matrix_nvidia_ptx.hpp, as the PTX manual defines them.
+//
+// What is asynchronous happens as late as it may, and a copy spoils its destination as early as it may.
+// So a wait that is missing, or a buffer that is reused too soon, gives a wrong result every time.
+#pragma once
+
+#include "tile/platform/host/widen.hpp"
+
+namespace tile::host {
+
+// One lane's operations that have been issued and not yet waited for.
+template <class Operation>
+struct InFlight {
+    static constexpr u32 capacity = 512;
+    struct Entry { Operation operation; u32 batch; } entries[capacity];
+    u32 first, end, batch;
+    u64 owner;
+
+    static InFlight& own() {
+        static InFlight of_lane[max_threads];
+        InFlight& queue = of_lane[thread.x];
+        if (queue.owner != block_serial) queue.first = queue.end = 0, queue.owner = block_serial;
+        return queue;
+    }
+
+    void issue(const Operation& operation) {
+        if (end - first == capacity) fail("more asynchronous operations in flight than the cpu device can hold");
+        entries[end++ % capacity] = {operation, batch};
+    }
+
+    void wait(u32 pending) {
+        while (first != end && batch - entries[first % capacity].batch > pending) entries[first++ % capacity].operation();
+    }
+};
+
+struct Copy {
+    u32x4* lds;
+    u32x4 piece;
+
+    void operator()() const { *lds = piece; }
+};
+
+// The 16 elements along K of one row of the operand that a wgmma descriptor names.
+template <class T>
+inline Widened<16> described_row(u64 descriptor, int row) {
+    const auto field = [=](int bit) { return u32(descriptor >> bit & 0x3FFF) * 16; };
+    const u32 mode = descriptor >> 62, width = mode ? 256 >> mode : 16;
+    u32x4 pieces[2];
+    for (u32 piece = 0; piece < 2; ++piece) {
+        const u32 address = field(0) + row / 8 * field(32) + row % 8 * width + piece * (mode ? 16 : field(16));
+        pieces[piece] = *reinterpret_cast<const u32x4*>(dynamic_lds + (address ^ (address >> 3 & (width - 16))));
+    }
+    return widen<T>(pieces);
+}
+
+struct GroupProduct {
+    void (*run)(const GroupProduct&);
+    float* sums;
+    u64 a, b;
+
+    void operator()() const { run(*this); }
+};
+
+template <class T, int N>
+inline void group_product(const GroupProduct& product) {
+    const int row = thread.x / 32 % 4 * 16 + lane() / 4;
+    const Widened<16> upper = described_row<T>(product.a, row), lower = described_row<T>(product.a, row + 8);
+    for (int i = 0; i < N / 4; ++i) {
+        const auto column = described_row<T>(product.b, i / 2 * 8 + lane() % 4 * 2 + i % 2);
+        product.sums[i / 2 * 4 + i % 2] += dot(upper, column);
+        product.sums[i / 2 * 4 + i % 2 + 2] += dot(lower, column);
+    }
+}
+
+}  // namespace tile::host
+
+namespace tile::ptx {
+
+inline u32 lds_address(const void* lds) { return u32(static_cast<const char*>(lds) - host::dynamic_lds); }
+
+// Lanes 8i to 8i + 7 name the rows of matrix i, and four lanes share each row.
+inline u32x4 ldmatrix(const u32x4* row) {
+    const u32x4* rows = host::exchange(*host::aligned(row), "ldmatrix");
+    u32x4 loaded;
+    for (int i = 0; i < 4; ++i) loaded.word[i] = rows[8 * i + host::lane() / 4].word[host::lane() % 4];
+    return loaded;
+}
+
+// Lane 4g + t holds columns 2t, 2t + 1, 2t + 8 and 2t + 9 of A's rows g and g + 8, and those rows of B's column g.
+template <class T>
+inline void mma_m16n8k16(float* d, const u32x4& a, u32 b0, u32 b1) {
+    struct Fragments { host::Widened<4> rows[2], column; };
+    const auto widen = [](u32 low, u32 high) { return host::widen<T>(u32x2{low, high}); };
+    const Fragments own{{widen(a.word[0], a.word[2]), widen(a.word[1], a.word[3])}, widen(b0, b1)};
+    const Fragments* wave = host::exchange(own, "mma");
+    const int row = host::lane() / 4, col = host::lane() % 4 * 2;
+    for (int e = 0; e < 4; ++e)
+        for (int t = 0; t < 4; ++t) d[e] += dot(wave[4 * row + t].rows[e / 2], wave[4 * (col + e % 2) + t].column);
+}
+
+inline void fence_async_proxy() {}
+inline void wgmma_fence() {}
+inline void hold(float&) {}
+inline void wgmma_commit() { ++host::InFlight<host::GroupProduct>::own().batch; }
+
+template <int Pending>
+inline void wgmma_wait() { host::InFlight<host::GroupProduct>::own().wait(Pending); }
+
+template <class T, int N>
+inline void wgmma(float* d, u64 a, u64 b) {
+    host::InFlight<host::GroupProduct>::own().issue({host::group_product<T, N>, d, a, b});
+}
+
+}  // namespace tile::ptx
+
+namespace tile {
+
+template <Cache>
+inline void copy_async(u32x4* lds, const u32x4* global, bool real) {
+    __builtin_memset(host::aligned(lds), host::lds_poison, sizeof(u32x4));
+    host::InFlight<host::Copy>::own().issue({lds, real ? *host::aligned(global) : u32x4{}});
+}
+
+inline void commit_copies() { ++host::InFlight<host::Copy>::own().batch; }
+
+template <int Pending>
+inline void wait_copies() { host::InFlight<host::Copy>::own().wait(Pending); }
+
+template <int Run>
+inline void accumulate(float* address, const Vector<float, Run>& values) {
+    host::aligned(reinterpret_cast<unit<4 * Run>*>(address));
+    for (int i = 0; i < Run; ++i) address[i] += values[i];
+}
+
+}  // namespace tile

@@ -1,0 +1,100 @@
+// Tensor cores: mma.sync from sm_80 on, and Hopper's wgmma, which a warp tile of 64 rows stands for.
+#pragma once
+
+#if defined(TILE_HOST)
+#include "tile/platform/host/nvidia_matrix.hpp"
+#else
+#include "tile/platform/matrix_nvidia_ptx.hpp"
+#endif
+
+namespace tile {
+
+inline constexpr bool has_async_copy = true;
+
+TILE_DEVICE void operand_sync() { block_sync(); }
+
+// The result of a shuffle is known to be the same in every lane, so it may live in a uniform register.
+TILE_DEVICE int uniform_wave_id() { return shuffle(wave_id(), 0); }
+
+TILE_DEVICE void pin_loads() {}
+
+// Two m16n8 results side by side, which is also what each wave of a wgmma holds of every 16 columns.
+struct TensorCoreTile {
+    static constexpr int size = 16, pieces = 2, run = 2;
+
+    struct Sums {
+        float value[8];
+
+        TILE_DEVICE float operator[](int e) const { return value[e]; }
+        TILE_DEVICE float& operator[](int e) { return value[e]; }
+    };
+
+    static TILE_DEVICE Index position(int e) {
+        const u32 lane = u32(thread_id()) % wave_size;
+        return {int(lane / 4) + e / 2 % 2 * 8, e / 4 * 8 + int(lane % 4) * 2 + e % 2};
+    }
+};
+
+template <class T, int Size, int K>
+struct Mma : TensorCoreTile {
+    static_assert(Size == 16 && K == 16);
+    static constexpr bool is_async = false;
+    using Operand = u32x4;
+
+    template <class View>
+    static TILE_DEVICE Operand load_a(const View& lds, int row, int piece) {
+        const u32 lane = u32(thread_id()) % wave_size;
+        return ptx::ldmatrix(lds.at(row, piece, lane % 16, lane / 16));
+    }
+
+    template <class View>
+    static TILE_DEVICE Operand load_b(const View& lds, int row, int piece) {
+        const u32 lane = u32(thread_id()) % wave_size;
+        return ptx::ldmatrix(lds.at(row, piece, lane / 16 * 8 + lane % 8, lane / 8 % 2));
+    }
+
+    static TILE_DEVICE void multiply(Sums& sums, const Operand& a, const Operand& b) {
+        ptx::mma_m16n8k16<T>(sums.value, a, b.word[0], b.word[1]);
+        ptx::mma_m16n8k16<T>(sums.value + 4, a, b.word[2], b.word[3]);
+    }
+};
+
+// Four waves in a row, each with the next 16 rows of A, multiply straight from LDS.
+template <class T>
+struct Mma<T, 64, 16> : TensorCoreTile {
+    static_assert(sizeof(T) && TILE_NVIDIA == 90, "only Hopper has wgmma");
+    static constexpr bool is_async = true;
+    using Operand = u64;
+
+    template <class View>
+    static TILE_DEVICE Operand load_b(const View& lds, int row, int piece) {
+        constexpr u32 mode = View::swizzle == 8 ? 1 : View::swizzle == 4 ? 2 : View::swizzle == 2 ? 3 : 0;
+        const u32 start = (ptx::lds_address(lds.base) / 16 & 0x3FFF) + lds.offset(row, piece, 0, 0);
+        return u64(mode << 30 | View::eight_rows) << 32 | (start + (View::next_piece << 16));
+    }
+
+    template <class View>
+    static TILE_DEVICE Operand load_a(const View& lds, int row, int piece) { return load_b(lds, row & ~63, piece); }
+
+    template <int Tiles>
+    static TILE_DEVICE void multiply(Sums (&sums)[Tiles], Operand a, Operand b) {
+        ptx::wgmma<T, 16 * Tiles>(sums[0].value, a, b);
+    }
+
+    // Each thread that wrote an operand calls this before the barrier.
+    static TILE_DEVICE void publish() { ptx::fence_async_proxy(); }
+    static TILE_DEVICE void open() { ptx::wgmma_fence(); }
+    static TILE_DEVICE void close() { ptx::wgmma_commit(); }
+
+    // Until all but the last Pending batches have finished with their operands and their sums.
+    template <int Pending>
+    static TILE_DEVICE void wait() { ptx::wgmma_wait<Pending>(); }
+
+    // Keeps the compiler from touching the sums on the wrong side of open or wait.
+    static TILE_DEVICE void hold(Sums& sums) {
+        TILE_UNROLL
+        for (float& value : sums.value) ptx::hold(value);
+    }
+};
+
+}  // namespace tile
