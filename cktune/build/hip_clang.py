@@ -1,4 +1,4 @@
-"""Compiles kernels that include HIP's headers or CK's: with ROCm's clang if there is one, else the bundled."""
+"""Compiles kernels that include HIP's or CK's headers, with ROCm's clang or else the bundled one."""
 
 import platform
 import re

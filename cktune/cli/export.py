@@ -21,28 +21,30 @@ def export(
     bundle: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write the export here, with the code that was timed.")
     ] = None,
-    form: Annotated[Literal["json"], typer.Option("--format")] = "json",
+    form: Annotated[
+        Literal["json", "cpp"], typer.Option("--format", help="cpp: a header of CK's types.")
+    ] = "json",
     file: OutputFile = None,
 ) -> None:
     """Write the best config for each tuned size."""
+    from cktune.api.cpp_export import cpp_header, cpp_provider
     from cktune.api.reports import export_best, read_ranking, results_folder
     from cktune.build.bundle import write_bundle
     from cktune.reporting.labels import count, one_line
     from cktune.reporting.selection import Selection
     from cktune.store.best import dump_best
 
-    writers = {"json": dump_best}
     if bundle and form != "json":
         raise InputError("A bundle holds its export as JSON. Leave out --format or --bundle.")
     ranking = read_ranking(results_folder(results, reference), Selection(operator))
     warn_of(ranking.notes)
-    exported = export_best(ranking, provider, cover)
+    exported = export_best(ranking, cpp_provider(ranking, provider) if form == "cpp" else provider, cover)
     warn_of(exported.warnings)
     if bundle:
         objects = count(write_bundle(exported.best, bundle), "code object")
         say(f"Wrote {count(len(exported.best.entries), 'config')} and {objects} to {bundle}.")
     if file or not bundle:
-        deliver(writers[form](exported.best), file)
+        deliver(cpp_header(ranking, exported.best) if form == "cpp" else dump_best(exported.best), file)
     for cost in exported.costs:
         say(one_line(cost))
     if file:

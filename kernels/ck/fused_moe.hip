@@ -6,6 +6,7 @@
 
 #include "entry.hpp"
 
+#include "ck_tile/host/kernel_launch.hpp"
 #include "ck_tile/ops/fused_moe.hpp"
 
 template <class C>

@@ -74,7 +74,7 @@ class CkFusedMoe(common.CkImplementation):
 
     def cpp_recipe(self, problem: Problem, target: Target) -> CppRecipe:
         return CppRecipe(
-            includes=("ck_tile/ops/fused_moe.hpp",),
+            includes=("ck_tile/host/kernel_launch.hpp", "ck_tile/ops/fused_moe.hpp"),
             aliases=Params(
                 Shape="ck_tile::FusedMoeGemmShape<BlockTile_0, WarpPerBlock, WarpTile, "
                 "BlockTile_1, WarpPerBlock, WarpTile>",
@@ -89,8 +89,8 @@ class CkFusedMoe(common.CkImplementation):
             runs_when=f"hidden % {_HIDDEN} == 0 && intermediate % {_INTERMEDIATE} == 0",
             defaults=(Default("true", Params(PipeInterleave=self.config().pipe_interleave)),),
             notes=(
-                "Timed with -DCK_TILE_BUFFER_LOAD_AGPR=1 -DCK_TILE_FLOAT_TO_BFLOAT16_DEFAULT=4, as CK builds it.",
-                f"The weights are pre-shuffled for a 16x32 warp tile, and tokens sorted in units of {_TOKENS}.",
+                "Timed with -DCK_TILE_BUFFER_LOAD_AGPR=1 and -DCK_TILE_FLOAT_TO_BFLOAT16_DEFAULT=4.",
+                f"Shuffle the weights for a 16x32 warp tile, and sort tokens in units of {_TOKENS}.",
             ),
         )
 

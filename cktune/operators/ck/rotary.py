@@ -87,8 +87,8 @@ class CkRotary(common.CkImplementation):
         return CppRecipe(
             includes=("ck_tile/ops/fmha/block/block_rotary_embedding.hpp",),
             aliases=Params(
-                Rotary="ck_tile::BlockRotaryEmbedding<kInterleaved ? ck_tile::RotaryEmbeddingEnum::INTERLEAVED "
-                ": ck_tile::RotaryEmbeddingEnum::HALF_ROTATED>",
+                Rotary="ck_tile::BlockRotaryEmbedding<kInterleaved "
+                "? ck_tile::RotaryEmbeddingEnum::INTERLEAVED : ck_tile::RotaryEmbeddingEnum::HALF_ROTATED>",
                 BlockTile="ck_tile::sequence<kM0, kK0>",
                 ThreadPerBlock="ck_tile::sequence<kBlockSize * KPerThread / kK0, kK0 / KPerThread>",
                 Vector="ck_tile::sequence<1, KPerThread>",

@@ -25,11 +25,14 @@ class CkTopk(common.CkImplementation):
         Setting("block_size", 256, "threads in a block"),
     )
     usual_options = Params(activation="softmax")
-    known_faults = ()
+    # CK ranks the activated values, and goes wrong wherever two of them are equal or NaN.
+    known_faults = ("ties", "-inf", "NaN and +inf", "huge and tiny values")
 
     def limit(self, problem: Problem, target: Target) -> str | None:
         if problem.activation == "none":
             return "CK's topk always applies an activation; give -O activation=softmax or sigmoid"
+        if problem.dtype not in ("bf16", "fp16"):
+            return "CK's topk takes bf16 or fp16"
         if problem.renormalize:
             return "CK's topk does not renormalize"
         if problem.cols > _SHIPPED_WIDTHS[-1]:

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <cstdio>
 
 #define HIP_MATH static __device__ __forceinline__
 
@@ -48,6 +49,7 @@ HIP_ABSENT_UNARY(cos) HIP_ABSENT_UNARY(acos) HIP_ABSENT_UNARY(cosh) HIP_ABSENT_U
 HIP_ABSENT_UNARY(tan) HIP_ABSENT_UNARY(atan) HIP_ABSENT_UNARY(tanh) HIP_ABSENT_UNARY(atanh)
 HIP_ABSENT_UNARY(expm1) HIP_ABSENT_UNARY(erf)
 HIP_ABSENT(float powf)(float, float) __asm__("powf");
+HIP_ABSENT(int printf)(const char*, ...) __asm__("printf");
 HIP_ABSENT(_Float16 __ocml_sin_f16)(_Float16);
 
 #undef HIP_ABSENT_UNARY

@@ -12,17 +12,27 @@
 #define __launch_bounds__(threads, ...) \
     __attribute__((amdgpu_flat_work_group_size(1, threads) __VA_OPT__(, amdgpu_waves_per_eu(__VA_ARGS__))))
 
+// HIP's headers bring these in, and CK relies on that.
 #include <cassert>
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
+#include <sstream>
 #include <type_traits>
 
 #include "hip/device_math.h"
-#include "hip/host_api.h"
+#include "hip/hip_runtime_api.h"
 
 using ushort = unsigned short;
 using uint = unsigned;
+
+#define HIP_VECTORS(T)                                        \
+    struct alignas(2 * sizeof(T)) T##2 { T x, y; };           \
+    struct alignas(4 * sizeof(T)) T##4 { T x, y, z, w; };     \
+    constexpr T##2 make_##T##2(T x, T y) { return {x, y}; }   \
+    constexpr T##4 make_##T##4(T x, T y, T z, T w) { return {x, y, z, w}; }
+HIP_VECTORS(int) HIP_VECTORS(uint) HIP_VECTORS(float)
+#undef HIP_VECTORS
 
 #if defined(__GFX9__)
 inline constexpr int warpSize = 64;
@@ -30,20 +40,26 @@ inline constexpr int warpSize = 64;
 inline constexpr int warpSize = 32;
 #endif
 
-#define threadIdx \
-    (dim3{__builtin_amdgcn_workitem_id_x(), __builtin_amdgcn_workitem_id_y(), __builtin_amdgcn_workitem_id_z()})
-#define blockIdx \
-    (dim3{__builtin_amdgcn_workgroup_id_x(), __builtin_amdgcn_workgroup_id_y(), __builtin_amdgcn_workgroup_id_z()})
-#define blockDim                                                                     \
-    (dim3{__builtin_amdgcn_workgroup_size_x(), __builtin_amdgcn_workgroup_size_y(), \
-          __builtin_amdgcn_workgroup_size_z()})
-#define gridDim (__blocks_in_grid())
+// Objects, since CK has parameters of these names; with properties, so that `threadIdx.x` is a plain number.
+#define HIP_AXIS(axis, value)                                          \
+    __declspec(property(get = get_##axis)) unsigned axis;              \
+    static __device__ __forceinline__ unsigned get_##axis() { return value; }
+#define HIP_INDEX(name, along_x, along_y, along_z)                                         \
+    struct __##name { HIP_AXIS(x, along_x) HIP_AXIS(y, along_y) HIP_AXIS(z, along_z) }; \
+    inline constexpr __##name name;
+#define HIP_BUILTIN_INDEX(name, builtin) HIP_INDEX(name, builtin##_x(), builtin##_y(), builtin##_z())
+// In code object version 5, the hidden arguments start with the grid's size in blocks.
+#define HIP_BLOCKS(axis) ((const unsigned*)__builtin_amdgcn_implicitarg_ptr())[axis]
 
-// In code object version 5 these are the first of the hidden arguments.
-__device__ __forceinline__ dim3 __blocks_in_grid() {
-    const auto* hidden = (const unsigned*)__builtin_amdgcn_implicitarg_ptr();
-    return {hidden[0], hidden[1], hidden[2]};
-}
+HIP_BUILTIN_INDEX(threadIdx, __builtin_amdgcn_workitem_id)
+HIP_BUILTIN_INDEX(blockIdx, __builtin_amdgcn_workgroup_id)
+HIP_BUILTIN_INDEX(blockDim, __builtin_amdgcn_workgroup_size)
+HIP_INDEX(gridDim, HIP_BLOCKS(0), HIP_BLOCKS(1), HIP_BLOCKS(2))
+
+#undef HIP_BLOCKS
+#undef HIP_BUILTIN_INDEX
+#undef HIP_INDEX
+#undef HIP_AXIS
 
 __device__ __forceinline__ void __syncthreads() {
     __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
