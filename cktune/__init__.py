@@ -7,12 +7,13 @@ from cktune.model.errors import CktuneError, CktuneWarning, DeviceError, InputEr
 from cktune.model.version import __version__
 
 if TYPE_CHECKING:
+    from cktune.api.dispatch.tuned import load
     from cktune.api.tune import tune
 
-__all__ = ["CktuneError", "CktuneWarning", "DeviceError", "InputError", "__version__", "tune"]
+__all__ = ["CktuneError", "CktuneWarning", "DeviceError", "InputError", "__version__", "load", "tune"]
 
 # Imported on first use, so that the command line starts at once.
-_HOMES = {"tune": "cktune.api.tune"}
+_HOMES = {"load": "cktune.api.dispatch.tuned", "tune": "cktune.api.tune"}
 
 
 def __getattr__(name: str) -> Any:

@@ -59,7 +59,7 @@ def _from_source(path: str, source: bytes) -> Operator:
     operator = _complete_operator(path, getattr(module, "OPERATOR", None))
     parts = (operator, *operator.implementations)
     for index, part in enumerate(parts):
-        for method in filter(lambda name: hasattr(part, name), _RETURNS):  # noqa: B023
+        for method in _RETURNS.keys() & dir(part):
             setattr(part, method, _guarded(path, part, method))
         # A worker, which may be on another machine, gets the text and has no need of the file.
         _ORIGINS[id(part)] = path, source, index

@@ -46,7 +46,7 @@ class Native(Implementation):
     parameters = (
         Setting("thread_per_block_token", 1, "threads across tokens"),
         Setting("thread_per_block_head", 32, "threads across the heads of a token"),
-        Setting("thread_per_block_dim", 8, "threads along a head; they loop if it is wider"),
+        Setting("thread_per_block_dim", 8, "threads along a head; a wider one takes several blocks"),
         Setting("repeat_token", 1, "tokens that a thread holds"),
         Setting("repeat_head", 1, "heads that a thread holds of each token, which share cos and sin"),
         Setting("vector", 8, "elements in one access", choices=(1, 2, 4, 8)),
@@ -82,7 +82,7 @@ class Native(Implementation):
         if config.thread_per_block_dim >= 2 * max(lanes_needed, 2):
             return "half of the threads along a head have nothing to do"
         if config.thread_per_block_dim < min(lanes_needed, 32):
-            return "a head takes several steps"
+            return "a head takes several blocks"
         if ceil_div(heads, shape.heads_per_block) * shape.heads_per_block > 1.5 * heads:
             return "a third of the heads are padding"
         if config.repeat_token > problem.tokens:
@@ -96,6 +96,8 @@ class Native(Implementation):
     def plan(self, problem: Problem, config: Config, target: Target) -> Plan:
         shape = block_shape(config)
         head_blocks = ceil_div(problem.heads + problem.kv_heads, shape.heads_per_block)
+        pairs_per_block = config.thread_per_block_dim * pairs_a_thread(problem, config.vector)
+        dim_blocks = ceil_div(problem.rotary_dim // 2, pairs_per_block)
         sizes = ("tokens", "heads", "kv_heads", "head_dim", "rotary_dim")
         launch = Launch(
             KERNELS / "rotary" / "rotary.hip",
@@ -108,7 +110,7 @@ class Native(Implementation):
                 "stream_stores": config.cache_hint in ("store", "both"),
             },
             threads=shape.block_size,
-            grid=(ceil_div(problem.tokens, shape.tokens_per_block) * head_blocks,),
+            grid=(ceil_div(problem.tokens, shape.tokens_per_block) * head_blocks, dim_blocks),
             arguments={
                 **{name: name for name in ("q", "cos", "sin", "positions")},
                 # With no heads of k its address is never used.
@@ -162,13 +164,16 @@ class Rotary(Operator):
             return "k_stride needs kv_heads"
         if problem.table_stride < problem.rotary_dim // 2:
             return "table_stride must be at least rotary_dim/2"
-        if (problem.heads + problem.kv_heads) * problem.head_dim > 1 << 24:
-            return "a token may have at most 2^24 elements"
+        if max(problem.heads + problem.kv_heads, problem.head_dim) > 1 << 15:
+            return "head_dim, and heads plus kv_heads, must be at most 32768"
         return None
 
     def tensors(self, problem: Problem, target: Target) -> Mapping[str, Tensor]:
         table = Tensor(
-            (_table_rows(problem), problem.rotary_dim // 2), problem.dtype, stride=problem.table_stride
+            (_table_rows(problem), problem.rotary_dim // 2),
+            problem.dtype,
+            stride=problem.table_stride,
+            any_length=True,
         )
         turned = {
             name: Tensor(
@@ -176,7 +181,12 @@ class Rotary(Operator):
             )
             for name, heads in _heads(problem).items()
         }
-        return {**turned, "cos": table, "sin": table, "positions": Tensor((problem.tokens,), "int64")}
+        return {
+            **turned,
+            "cos": table,
+            "sin": table,
+            "positions": Tensor((problem.tokens,), "int64", any_alignment=True),
+        }
 
     def work(self, problem: Problem) -> Work:
         turned = (problem.heads + problem.kv_heads) * problem.rotary_dim

@@ -36,12 +36,13 @@ def read_rows(
 ) -> Iterator[tuple[int, dict[str, Cell]]]:
     """Each row's number, and its filled cells by meaning. `columns` gives the meaning of each known head."""
     delimiter, header_row, heads = _find_header(text, columns, required)
-    meanings = [columns.get(_plain(head)) for head in heads]
+    plain = list(map(_plain, heads))
+    meanings = list(map(columns.get, plain))
     for meaning in filter(None, meanings):
         if len(twins := [head for head, other in zip(heads, meanings, strict=True) if other == meaning]) > 1:
             raise InputError(f"the columns {' and '.join(map(repr, twins))} both give {meaning}. Keep one.")
     for number, row in _rows(text, delimiter):
-        if number <= header_row or row == heads or "".join(row).startswith("#"):
+        if number <= header_row or "".join(row).startswith("#") or list(map(_plain, row)) == plain:
             continue
         # Where spaces separate, a missing cell shifts the others unseen.
         if any(row[len(heads) :]) or (delimiter == " " and 0 < len(row) < len(heads)):

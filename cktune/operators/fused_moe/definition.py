@@ -30,7 +30,13 @@ class FusedMoe(Operator):
     options = (
         Setting("gating", "gate_up", "whether w1 has an up half after its gate", ("gate_up", "gate_only")),
         Setting("activation", "silu", "of the gate; gelu is the tanh form", ("silu", "gelu")),
-        Setting("routing", "uniform", "skewed: the n-th expert is 1/n as popular", ("uniform", "skewed")),
+        Setting(
+            "routing",
+            "uniform",
+            "skewed: the n-th expert is 1/n as popular",
+            ("uniform", "skewed"),
+            hint=True,
+        ),
     )
     implementations = (Native(),)
     check_sizes = ("37x304x176x3x2",)

@@ -1,0 +1,1 @@
+"""An export in use: `cktune.load`, and the lookups and calls that it gives."""

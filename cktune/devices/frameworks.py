@@ -1,0 +1,150 @@
+"""The array libraries whose tensors a tuned kernel runs on. None is imported: a tensor brings its own."""
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class View:
+    """All about a tensor but its address."""
+
+    shape: tuple[int, ...]
+    strides: tuple[float, ...]
+    """In elements."""
+    dtype: str
+    """As NumPy and ml_dtypes name it."""
+    device: str
+    """`cpu`, `hip:N` or `cuda:N`."""
+    writable: bool = True
+
+
+class Framework(ABC):
+    """What is not abstract here is right for host memory."""
+
+    name: str
+
+    @staticmethod
+    @abstractmethod
+    def glance(tensor: Any) -> tuple[int, Hashable]:
+        """The address, and a key that is equal only where the views are. It runs on every call."""
+
+    @abstractmethod
+    def view(self, tensor: Any) -> View: ...
+
+    @abstractmethod
+    def allocate(self, size: int, device: str) -> Any:
+        """A tensor of `size` bytes, for use on the current stream."""
+
+    def on(self, index: int) -> AbstractContextManager[Any]:
+        """Makes a GPU the current one for a while."""
+        return nullcontext()
+
+    def capturing(self) -> bool:
+        """Whether the current GPU's current stream is being captured into a graph."""
+        return False
+
+    def accessors(self) -> tuple[Callable[[], int], Callable[[int], int]]:
+        """The quickest ways to the current GPU's index, and to that GPU's current stream."""
+        raise NotImplementedError
+
+
+class NumPy(Framework):
+    name = "NumPy"
+
+    @staticmethod
+    def glance(tensor: Any) -> tuple[int, Hashable]:
+        return tensor.ctypes.data, (tensor.shape, tensor.strides, tensor.dtype, tensor.flags.writeable)
+
+    def view(self, tensor: Any) -> View:
+        return View(tensor.shape, _in_elements(tensor), str(tensor.dtype), "cpu", tensor.flags.writeable)
+
+    def allocate(self, size: int, device: str) -> Any:
+        return np.empty(size, np.uint8)
+
+
+class PyTorch(Framework):
+    name = "PyTorch"
+
+    def __init__(self) -> None:
+        self._torch = sys.modules["torch"]
+
+    @staticmethod
+    def glance(tensor: Any) -> tuple[int, Hashable]:
+        return tensor.data_ptr(), (tensor.shape, tensor.stride(), tensor.dtype, tensor.device)
+
+    def view(self, tensor: Any) -> View:
+        # PyTorch for ROCm calls its GPUs cuda too.
+        device = str(tensor.device).replace("cuda", "hip" if self._torch.version.hip else "cuda")
+        return View(tuple(tensor.shape), tensor.stride(), str(tensor.dtype).removeprefix("torch."), device)
+
+    def allocate(self, size: int, device: str) -> Any:
+        return self._torch.empty(size, dtype=self._torch.uint8, device=device.replace("hip", "cuda"))
+
+    def on(self, index: int) -> AbstractContextManager[Any]:
+        context: AbstractContextManager[Any] = self._torch.cuda.device(index)
+        return context
+
+    def capturing(self) -> bool:
+        return bool(self._torch.cuda.is_current_stream_capturing())
+
+    def accessors(self) -> tuple[Callable[[], int], Callable[[int], int]]:
+        # What Triton and torch.compile use. The public `current_stream` costs as much as a launch.
+        return self._torch._C._cuda_getDevice, self._torch._C._cuda_getCurrentRawStream
+
+
+class CuPy(Framework):
+    name = "CuPy"
+
+    def __init__(self) -> None:
+        self._cupy = sys.modules["cupy"]
+
+    @staticmethod
+    def glance(tensor: Any) -> tuple[int, Hashable]:
+        data = tensor.data
+        return data.ptr, (tensor.shape, tensor.strides, tensor.dtype, data.device_id)
+
+    def view(self, tensor: Any) -> View:
+        device = f"{'hip' if self._cupy.cuda.runtime.is_hip else 'cuda'}:{tensor.data.device_id}"
+        return View(tensor.shape, _in_elements(tensor), str(tensor.dtype), device)
+
+    def allocate(self, size: int, device: str) -> Any:
+        with self.on(int(device.partition(":")[2])):
+            return self._cupy.empty(size, np.uint8)
+
+    def on(self, index: int) -> AbstractContextManager[Any]:
+        context: AbstractContextManager[Any] = self._cupy.cuda.Device(index)
+        return context
+
+    def capturing(self) -> bool:
+        stream = self._cupy.cuda.get_current_stream()
+        # The null stream cannot be captured, and HIP refuses the question.
+        return bool(stream.ptr and stream.is_capturing())
+
+    def accessors(self) -> tuple[Callable[[], int], Callable[[int], int]]:
+        current_stream = self._cupy.cuda.get_current_stream
+        return self._cupy.cuda.runtime.getDevice, lambda _: current_stream().ptr
+
+
+_TENSOR_TYPES: tuple[tuple[str, str, type[Framework]], ...] = (
+    ("torch", "Tensor", PyTorch),
+    ("cupy", "ndarray", CuPy),
+    ("numpy", "ndarray", NumPy),
+)
+
+
+def framework_of(value: object) -> Framework | None:
+    """None for a value that is no tensor."""
+    for module, name, framework in _TENSOR_TYPES:
+        if isinstance(value, getattr(sys.modules.get(module), name, ())):
+            return framework()
+    return None
+
+
+def _in_elements(array: Any) -> tuple[float, ...]:
+    return tuple(stride / array.itemsize for stride in array.strides)
