@@ -10,6 +10,7 @@ from cktune.build.rocm import rocm_root
 from cktune.model.errors import InputError
 
 _VARIABLE = "CK_PATH"
+_AITER_PACKAGES = ("aiter_meta", "aiter")
 _IN_AITER = "3rdparty/composable_kernel"
 
 
@@ -54,7 +55,7 @@ def _named(setting: str, folder: str | Path) -> Path:
 def _installed() -> Iterator[Path]:
     yield rocm_root()
     # Importing AITER would import PyTorch and start compiling, so it is only located.
-    for package in ("aiter_meta", "aiter"):
+    for package in _AITER_PACKAGES:
         spec = importlib.util.find_spec(package)
         for location in map(Path, (spec and spec.submodule_search_locations) or ()):
             yield location / _IN_AITER
