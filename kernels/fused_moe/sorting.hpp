@@ -2,6 +2,7 @@
 // each list is padded to whole tiles of `unit` rows. An empty expert gets no tile.
 #pragma once
 
+#include "tile/platform/lane_rank.hpp"
 #include "tile/tile.hpp"
 
 namespace tile::moe {
@@ -80,7 +81,7 @@ struct Sorting {
         }
         scan(a, [&](u32 pair, u32 id) {
             const u64 own = ballot(id == expert);
-            if (id == expert) a.sorted_token_ids[next + popcount(own & ((1ull << lane_id()) - 1))].bits = pair;
+            if (id == expert) a.sorted_token_ids[next + votes_of_lower_lanes(own)].bits = pair;
             next += popcount(own);
         });
         block_sync();

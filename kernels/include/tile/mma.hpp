@@ -137,20 +137,22 @@ private:
         finish();
     }
 
-    // Unrolled once round the slots, since registers cannot be indexed.
+    // Unrolled once round the slots, since registers cannot be indexed. With a second way out of the loop,
+    // the compiler would lose count of the loads in flight and wait for most of them.
     template <class Fetch, class Land, class Use>
     TILE_DEVICE void through_registers(int steps, Fetch fetch, Land land, Use use) {
         sweep_span<Depth - 1>([&](int step) { fetch(step, step), pin_loads(); });
-        for (int step = 0;;) {
-            TILE_UNROLL
-            for (int slot = 0; slot < Depth; ++slot) {
-                fetch(step + Depth - 1, (slot + Depth - 1) % Depth);
+        int first = 0;
+        for (; first + Depth <= steps; first += Depth)
+            sweep_span<Depth>([&](int slot) {
+                fetch(first + slot + Depth - 1, (slot + Depth - 1) % Depth);
                 pin_loads();
-                land(step, slot);
-                use(step, slot);
-                if (++step == steps) return;
-            }
-        }
+                land(first + slot, slot), use(first + slot, slot);
+                pin_loads();
+            });
+        sweep_span<Depth - 1>([&](int slot) {
+            if (first + slot < steps) land(first + slot, slot), use(first + slot, slot);
+        });
     }
 };
 

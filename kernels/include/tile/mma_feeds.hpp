@@ -65,7 +65,8 @@ struct RowFeed {
     TILE_DEVICE void land(int step, int slot) {
         for_each_piece(step, [&](int r, int q, int piece) {
             u32x4 value = held[slot][r][q];
-            sweep_span<4>([&](int w) { value.word[w] = piece < row_pieces ? value.word[w] : 0; });
+            const u32 within_k = piece < row_pieces ? ~0u : 0u;
+            sweep_span<4>([&](int w) { value.word[w] &= within_k; });
             if (Share::inside(r)) store_unit<Cache::keep>(view(step, slot).at(Share::row(r), Share::piece(q)), value);
         });
     }
