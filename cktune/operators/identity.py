@@ -12,5 +12,11 @@ def source_identity(
     operator: Operator, implementation: Implementation, toolchain: Toolchain, source: Path
 ) -> str:
     """Covers the kernel with all it includes, the flags, and the Python that plans and checks it."""
-    files = dict.fromkeys(Path(inspect.getfile(type(part))) for part in (operator, implementation))
+    files = dict.fromkeys(path for part in (operator, implementation) for path in _python_of(part))
     return digest([repr(toolchain.sources(source)), *toolchain.flags, *(path.read_bytes() for path in files)])
+
+
+def _python_of(part: object) -> list[Path]:
+    """The file that defines it, or all of its package where it has one to itself."""
+    file = Path(inspect.getfile(type(part)))
+    return sorted(file.parent.glob("*.py")) if file.parent.parent == Path(__file__).parent else [file]
