@@ -117,9 +117,12 @@ class Native(Implementation):
         return invalid_block(config.block_size, target)
 
     def wasteful(self, problem: Problem, config: Config, target: Target) -> str | None:
-        if config.bytes_per_issue < widest_issue(problem) and problem.cols > 32:
+        in_wave = config.pipeline == "wave"
+        # A narrow access pays only where it spreads a row over more lanes.
+        one_issue = in_wave and _wave_shape(problem, config, target)[1] == 1
+        if config.bytes_per_issue < widest_issue(problem) and not one_issue:
             return "a wider access fits"
-        if config.pipeline == "wave":
+        if in_wave:
             return self._wasteful_wave(problem, config, target)
         if problem.cols < 256:
             return "a few lanes can hold the row"

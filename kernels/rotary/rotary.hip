@@ -88,21 +88,20 @@ struct Rotary {
 
     static TILE_DEVICE void run(const Arguments& a) {
         const Share share = Share::of(a);
-        const int half = int(a.rotary_dim) / 2, partner = C::interleaved ? 1 : half;
+        const int half = int(a.rotary_dim) / 2, pair = (int(block_id<1>()) * lanes + u32(thread_id()) % lanes) * pairs;
+        if (pair >= half) return;
+        const int col = C::interleaved ? 2 * pair : pair, partner = C::interleaved ? 1 : half;
         i64 position[C::repeat_token];
         sweep_span<C::repeat_token>([&](int t) { position[t] = a.positions[min(share.token(t), a.tokens - 1)]; });
-        for (int pair = u32(thread_id()) % lanes * pairs; pair < half; pair += lanes * pairs) {
-            const int col = C::interleaved ? 2 * pair : pair;
-            // The heads are asked for before the angles, which have to wait for the positions.
-            Pairs x[C::repeat_token][C::repeat_head]{};
-            share.sweep(a, [&](int t, int h, X* head) { x[t][h] = Pairs::load(head + col, partner); });
-            Angles angles[C::repeat_token];
-            sweep_span<C::repeat_token>([&](int t) {
-                const i64 at = position[t] * a.table_stride + pair;
-                angles[t] = {Vector<X, pairs>::load(a.cos + at), Vector<X, pairs>::load(a.sin + at)};
-            });
-            share.sweep(a, [&](int t, int h, X* head) { x[t][h].turned(angles[t]).store(head + col, partner); });
-        }
+        // The heads are asked for before the angles, which have to wait for the positions.
+        Pairs x[C::repeat_token][C::repeat_head]{};
+        share.sweep(a, [&](int t, int h, X* head) { x[t][h] = Pairs::load(head + col, partner); });
+        Angles angles[C::repeat_token];
+        sweep_span<C::repeat_token>([&](int t) {
+            const i64 at = position[t] * a.table_stride + pair;
+            angles[t] = {Vector<X, pairs>::load(a.cos + at), Vector<X, pairs>::load(a.sin + at)};
+        });
+        share.sweep(a, [&](int t, int h, X* head) { x[t][h].turned(angles[t]).store(head + col, partner); });
     }
 };
 
