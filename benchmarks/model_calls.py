@@ -20,7 +20,7 @@ import cktune
 # The call beneath cktune's on each device.
 DRIVER_CALLS = {
     "cuda": ("cuda.bindings.driver", "cuLaunchKernel"),
-    "hip": ("hip.hip", "hipModuleLaunchKernel"),
+    "hip": ("rocm.bindings.hip", "hipModuleLaunchKernel"),
 }
 # About 50 ms: a kernel on another stream would run before the stream that waits for this gets its input.
 DELAY_CYCLES = 10**8

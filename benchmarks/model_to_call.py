@@ -80,8 +80,20 @@ class Benchmark:
         if (self.folder / "best.json").exists():
             print("  using the earlier tuning")
             return
+        tokens = f"1..{self.most_tokens}"
+        plan = (
+            "--model",
+            "config.json",
+            "--tokens",
+            tokens,
+            *self.flags,
+            "--device",
+            self.device,
+            "--dry-run",
+        )
+        print(*(f"  {line}" for line in self.cktune("run", *plan).splitlines()[-3:-1]), sep="\n")
         start = time.monotonic()
-        counts = self.tune(f"1..{self.most_tokens}", "results", limit=LONGEST_TUNING_SECONDS)
+        counts = self.tune(tokens, "results", limit=LONGEST_TUNING_SECONDS)
         print(f"  {time.monotonic() - start:.0f} s from an empty cache (the goal is 300): {counts}")
         self.cktune("export", "-o", "best.json")
         self.cktune("export", "--bundle", "bundle")

@@ -1,6 +1,9 @@
 """One operator's tuned configs on one device, and which of them serves a problem."""
 
+import itertools
 import math
+import sys
+import traceback
 import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -20,7 +23,10 @@ _WIDTH_WEIGHT = 4
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, CktuneWarning, stacklevel=2)
+    """Points at the caller's own line, however deep in a lookup it is raised."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    ours = itertools.takewhile(lambda frame: frame.f_globals.get("__package__") == __package__, frames)
+    warnings.warn(message, CktuneWarning, stacklevel=len(list(ours)) + 1)
 
 
 @dataclass(frozen=True)

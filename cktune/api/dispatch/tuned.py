@@ -100,7 +100,7 @@ class Tuned:
             launches, scratch = plan.launches, plan.workspaces
             if plan.layout:
                 warn(
-                    f"{operator.name} rearranges its weights on every call. Call what `prepare` returns instead."
+                    f"{operator.name} lays out its weights on every call. Call what `prepare` returns."
                 )
                 launches, scratch = (*plan.layout.launches, *launches), {**scratch, **plan.layout.buffers}
             alignments = {name: alignment(tensor) for name, tensor in reading.tensors.items()}
