@@ -8,7 +8,6 @@ from cktune.reporting.contest import Contest
 from cktune.reporting.ranked_csv import write_ranked_csvs
 from cktune.reporting.ranking import Ranking, rank
 from cktune.reporting.rows import Row
-from cktune.tuning.job import Job
 from cktune.tuning.ledger import Ledger
 from cktune.tuning.observer import Observer
 
@@ -25,23 +24,25 @@ class Outcome:
     unsolved: Sequence[str]
     """Problems for which no config passed."""
     log: Path
+    """Unlike GPUs have a log each, in one folder. This is the first one's."""
     tables: Sequence[Path]
 
 
-def conclude(jobs: Sequence[Job], ledger: Ledger, results: Path, observer: Observer) -> Outcome:
+def conclude(ledgers: Sequence[Ledger], results: Path, observer: Observer) -> Outcome:
+    jobs = [job for ledger in ledgers for job in ledger.jobs]
     tracks = [track for job in jobs for track in job.tracks]
     if drifted := sum(track.drifted() for track in tracks):
         observer.warn(
             f"The device slowed down during {drifted} trials, going by a control config. "
             "Run again when nothing else uses it, and those are measured afresh."
         )
-    ranking = rank(ledger.histories(jobs))
+    ranking = rank(history for ledger in ledgers for history in ledger.histories())
     tables = write_ranked_csvs(ranking, results)
-    selected = {(t.study.operator, t.study.provider, t.study.problem): t.configs for t in tracks}
+    by_study = {id(track.study): track for track in tracks}
 
     def is_selected(row: Row) -> bool:
-        study = row.study
-        return row.trial.config in selected.get((study.operator, study.provider, study.problem), ())
+        track = by_study.get(id(row.study))
+        return track is not None and track.selects(row.trial.config)
 
     def narrowed(contest: Contest) -> Contest:
         ranked = [row for row in contest.ranked if row.rank == 1 or is_selected(row)]
@@ -56,6 +57,6 @@ def conclude(jobs: Sequence[Job], ledger: Ledger, results: Path, observer: Obser
         total=sum(track.study.total for track in tracks),
         ranking=Ranking([narrowed(contest) for contest in ranking.contests], []),
         unsolved=[job.label for job in jobs if not any(track.solved() for track in job.tracks)],
-        log=ledger.log.path,
+        log=ledgers[0].log.path,
         tables=tables,
     )

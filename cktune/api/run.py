@@ -1,10 +1,11 @@
 """A tuning run, from a selection to ranked tables."""
 
+import importlib
 import math
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cktune.api.outcome import Outcome, conclude
@@ -12,18 +13,23 @@ from cktune.api.reach import within_reach
 from cktune.api.selection import Selection
 from cktune.devices.device import Description
 from cktune.model.errors import InputError, unknown
+from cktune.model.params import Problem
 from cktune.model.records import Timing
+from cktune.operators.space import Choice, Space
 from cktune.store.files import REFERENCE
 from cktune.tuning.bench import harness
 from cktune.tuning.candidate import Workshop
 from cktune.tuning.capacity import require_capacity
+from cktune.tuning.fleet import Fleet
 from cktune.tuning.ledger import Ledger
 from cktune.tuning.observer import Observer
 from cktune.tuning.scheduler import run_jobs
 from cktune.tuning.station import DEFAULT_TIMEOUT, Station
-from cktune.tuning.track import Policy
+from cktune.tuning.strategy import STRATEGIES, Policy
 
 CPU_BUDGET = 60.0
+
+_Plan = list[tuple[Selection, dict[Problem, dict[Space, Choice]]]]
 
 
 @dataclass(frozen=True)
@@ -38,12 +44,17 @@ class RunSettings:
     timer: str | None = None
     cache: str = "cold"
     timeout: float = DEFAULT_TIMEOUT
+    strategy: str = "auto"
+    ray: str | None = None
+    """The address of a Ray cluster, whose GPUs are then used instead of this machine's."""
 
     def __post_init__(self) -> None:
         if self.timer not in (None, "graph", "stream"):
             raise unknown("timer", str(self.timer), ("graph", "stream"))
         if self.cache not in ("cold", "warm"):
             raise unknown("cache mode", self.cache, ("cold", "warm"))
+        if self.strategy not in STRATEGIES:
+            raise unknown("strategy", self.strategy, STRATEGIES)
         if self.seed < 0:
             raise InputError(f"The seed must be 0 or more, not {self.seed}.")
         if self.results.resolve().is_relative_to(REFERENCE):
@@ -61,36 +72,73 @@ def run(selections: Sequence[Selection], settings: RunSettings, observer: Observ
     for selection in selections:
         selection.problems()
     with ExitStack() as stack:
-        station = stack.enter_context(Station(settings.device, timeout=settings.timeout))
-        device = station.description
-        timing = settings.timing(device)
-        observer.device_opened(settings.device, device)
-        if device.busy:
-            observer.warn(
-                f"{device.name} is busy, so these trials will not be reused. Run again when it is idle."
-            )
-        selections = within_reach(selections, device.target, observer.warn, emulated=device.identity.emulated)
-        problems = [selection.problems() for selection in selections]
-        for selection, its_problems in zip(selections, problems, strict=True):
-            for problem in its_problems:
-                require_capacity(selection.operator, problem, device, timing)
-        choices = [s.choices(its, device.target) for s, its in zip(selections, problems, strict=True)]
-
-        workshop = stack.enter_context(Workshop(device.target, emulated=device.identity.emulated))
-        workshop.builder.request(harness.all_kernels())
-        ledger = stack.enter_context(
-            closing(Ledger(settings.results, station, workshop, timing, settings.seed))
-        )
-        for note in ledger.notes:
+        fleet = stack.enter_context(Fleet(settings.timeout, observer.warn))
+        teams = fleet.open(settings.device, settings.ray, meanwhile=_import_for_later)
+        for station in (station for team in teams for station in team):
+            _introduce(station, settings, observer)
+        # Every kind of GPU has its say on the selection before anything is written.
+        plans = [_plan(selections, team, settings, observer) for team in teams]
+        ledgers = [
+            _open_ledger(stack, team[0], plan, settings) for team, plan in zip(teams, plans, strict=True)
+        ]
+        for note in ledgers[0].notes:
             observer.warn(note)
-        jobs = []
-        for selection, chosen in zip(selections, choices, strict=True):
-            policy = Policy(settings.seed, selection.max_configs, settings.fresh, settings.retry_failed)
-            jobs += [
-                ledger.open_job(selection.operator, problem, chosen[problem], policy) for problem in chosen
-            ]
+        if len(teams) > 1:
+            for team, ledger in zip(teams, ledgers, strict=True):
+                for job in ledger.jobs:
+                    job.label += f" on {team[0].description.identity.label}"
 
-        budget = settings.budget or (CPU_BUDGET if device.identity.emulated else math.inf)
-        observer.run_started(jobs, started + budget)
-        run_jobs(jobs, station, started + budget, observer)
-    return conclude(jobs, ledger, settings.results, observer)
+        emulated = all(team[0].description.identity.emulated for team in teams)
+        deadline = started + (settings.budget or (CPU_BUDGET if emulated else math.inf))
+        observer.run_started([job for ledger in ledgers for job in ledger.jobs], deadline)
+        run_jobs(
+            [(team, ledger.jobs) for team, ledger in zip(teams, ledgers, strict=True)], deadline, observer
+        )
+    return conclude(ledgers, settings.results, observer)
+
+
+def _import_for_later() -> None:
+    """Intervals and tables need these, and there is nothing else to do while a GPU is being opened."""
+    for module in ("scipy.special", "pandas"):
+        importlib.import_module(module)
+
+
+def _introduce(station: Station, settings: RunSettings, observer: Observer) -> None:
+    observer.device_opened(settings.device, replace(station.description, name=station.label))
+    # Claims the GPU at once, so that a run which is on it already learns of this one.
+    shared = station.shared()
+    if station.description.busy:
+        cause = "in use by another cktune run" if shared else "busy"
+        observer.warn(
+            f"{station.label} is {cause}, so these trials will not be reused. Run again when it is idle."
+        )
+
+
+def _plan(
+    selections: Sequence[Selection], team: Sequence[Station], settings: RunSettings, observer: Observer
+) -> _Plan:
+    # Any of the team may be given any problem.
+    device = min((station.description for station in team), key=lambda each: each.free_bytes)
+    selections = within_reach(selections, device.target, observer.warn, emulated=device.identity.emulated)
+    problems = [selection.problems() for selection in selections]
+    for selection, its_problems in zip(selections, problems, strict=True):
+        for problem in its_problems:
+            require_capacity(selection.operator, problem, device, settings.timing(device))
+    return [(s, s.choices(its, device.target)) for s, its in zip(selections, problems, strict=True)]
+
+
+def _open_ledger(stack: ExitStack, station: Station, plan: _Plan, settings: RunSettings) -> Ledger:
+    device, patience = station.description, settings.timeout / DEFAULT_TIMEOUT
+    workshop = stack.enter_context(
+        Workshop(device.target, emulated=device.identity.emulated, patience=patience)
+    )
+    workshop.builder.request(harness.all_kernels())
+    ledger = Ledger(settings.results, station, workshop, settings.timing(device), settings.seed)
+    stack.callback(ledger.close)
+    for selection, chosen in plan:
+        policy = Policy(
+            settings.seed, selection.max_configs, settings.fresh, settings.retry_failed, settings.strategy
+        )
+        for problem, choices in chosen.items():
+            ledger.open_job(selection.operator, problem, choices, policy)
+    return ledger

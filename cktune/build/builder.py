@@ -1,10 +1,11 @@
 """Gets kernels built: from the precompiled objects, from the cache, or by compiling in the background."""
 
 import os
+import tempfile
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
 
@@ -12,20 +13,29 @@ from cktune.build.cache import Shelf
 from cktune.build.precompiled import load_precompiled
 from cktune.build.toolchain import CompileError, Toolchain
 from cktune.build.toolchains import find_toolchain
+from cktune.model.errors import DeviceError
 from cktune.model.plan import CodeObject, Kernel, ceil_div
 from cktune.model.target import Target
 
 JOBS = min(len(os.sched_getaffinity(0)), 64)
 
+# However short a run's timeout, a compiler on a loaded machine is given this much of its usual limit.
+LEAST_PATIENCE = 1 / 6
+_ROOM_BYTES = 4 << 20
+
 
 class Builder:
     """Builds for `target`, or with `host` for the cpu device that stands in for it. Safe across threads."""
 
-    def __init__(self, target: Target, *, host: bool = False) -> None:
+    def __init__(self, target: Target, *, host: bool = False, patience: float = 1.0) -> None:
+        """`patience` multiplies each compiler's time limit."""
         self.target = target
         self._host = host
         self._lock = threading.RLock()
-        self._pool = ThreadPoolExecutor(JOBS, thread_name_prefix="compile")
+        self._patience = max(patience, LEAST_PATIENCE)
+        self._closed = False
+        # One for each toolchain, so that a slow compiler's backlog never holds up a quick one.
+        self._pools: dict[str, ThreadPoolExecutor] = defaultdict(lambda: ThreadPoolExecutor(JOBS, "compile"))
         self._toolchains: dict[str, Toolchain] = {}
         self._shelves: dict[tuple[str, Path], Shelf] = {}
         self._futures: dict[Kernel, Future[CodeObject]] = {}
@@ -34,24 +44,30 @@ class Builder:
         with self._lock:
             if name not in self._toolchains:
                 self._toolchains[name] = find_toolchain(name, self.target, host=self._host)
+                self._toolchains[name].timeout *= self._patience
             return self._toolchains[name]
 
     def request(self, kernels: Iterable[Kernel]) -> None:
         """Starts on those that are not built yet, roughly in order."""
         with self._lock:
+            if self._closed:
+                raise CancelledError
             missing: dict[tuple[str, Path], list[Kernel]] = defaultdict(list)
+            futures: dict[Kernel, Future[CodeObject]] = {}
             for kernel in kernels:
-                if kernel in self._futures:
+                if kernel in self._futures or kernel in futures:
                     continue
-                self._futures[kernel] = Future()
+                futures[kernel] = Future()
                 if code := self._shelf(kernel).find(kernel.symbol):
-                    self._futures[kernel].set_result(code)
+                    futures[kernel].set_result(code)
                 else:
                     missing[kernel.toolchain, kernel.source].append(kernel)
+            # Only now, since an error above would have left them waiting for ever.
+            self._futures |= futures
             for (name, _), group in missing.items():
                 size = min(self.toolchain(name).batch_size, ceil_div(len(group), JOBS))
                 for start in range(0, len(group), size):
-                    self._pool.submit(self._build, group[start : start + size])
+                    self._pools[name].submit(self._build, group[start : start + size])
 
     def find(self, kernel: Kernel) -> CodeObject | None:
         """The object that holds `kernel`, if that takes no compiling."""
@@ -59,6 +75,8 @@ class Builder:
             return self._shelf(kernel).find(kernel.symbol)
 
     def future(self, kernel: Kernel) -> Future[CodeObject]:
+        if future := self._futures.get(kernel):
+            return future
         self.request([kernel])
         return self._futures[kernel]
 
@@ -67,13 +85,16 @@ class Builder:
         return self.future(kernel).result()
 
     def close(self) -> None:
-        self._pool.shutdown(wait=False, cancel_futures=True)
         with self._lock:
+            self._closed = True
+            for pool in self._pools.values():
+                pool.shutdown(wait=False, cancel_futures=True)
             for future in self._futures.values():
                 future.cancel()
             for toolchain in self._toolchains.values():
                 toolchain.stop()
-        self._pool.shutdown()
+        for pool in self._pools.values():
+            pool.shutdown()
 
     def __enter__(self) -> Self:
         return self
@@ -102,12 +123,23 @@ class Builder:
                     if not self._futures[kernel].done() and (code := shelf.find(kernel.symbol)):
                         self._futures[kernel].set_result(code)
         except Exception as error:
-            if isinstance(error, CompileError) and len(batch) > 1:
-                # One bad kernel must not cost its neighbours their rows.
-                for kernel in batch:
-                    self._build([kernel])
-                return
-            with self._lock:
-                for kernel in batch:
-                    if not self._futures[kernel].done():
-                        self._futures[kernel].set_exception(error)
+            self._fail(batch, (isinstance(error, CompileError) and _lack_of_room()) or error)
+
+    def _fail(self, batch: Sequence[Kernel], error: Exception) -> None:
+        with self._lock:
+            for kernel in (kernel for kernel in batch if not self._futures[kernel].done()):
+                if isinstance(error, CompileError) and len(batch) > 1:
+                    # One bad kernel must not cost its neighbours their rows.
+                    self._pools[kernel.toolchain].submit(self._build, [kernel])
+                else:
+                    self._futures[kernel].set_exception(error)
+
+
+def _lack_of_room() -> DeviceError | None:
+    """A compiler fails on a full disk just as it does on a bad kernel, and only the latter may be logged."""
+    try:
+        with tempfile.TemporaryFile() as file:
+            file.write(os.urandom(_ROOM_BYTES))
+    except OSError as error:
+        return DeviceError(f"Cannot compile: {error.strerror}. Check that TMPDIR has room.")
+    return None

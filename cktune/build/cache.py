@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from platformdirs import user_cache_path
@@ -53,7 +54,8 @@ class Shelf:
                 self._remember(CodeObject(name, image, usage))
             else:
                 # Without its index a damaged object is never picked over the one that replaces it.
-                (self._folder / f"{name}.json").unlink(missing_ok=True)
+                with suppress(OSError):
+                    (self._folder / f"{name}.json").unlink()
         return self._objects.get(symbol)
 
     def add(self, code: CodeObject) -> None:

@@ -1,22 +1,36 @@
 """Child processes that cannot outlive us."""
 
 import ctypes
+import os
 import signal
 import subprocess
 from collections.abc import Sequence
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 _PR_SET_PDEATHSIG = 1
-_die_with_parent = partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, int(signal.SIGKILL))
+_prctl = ctypes.CDLL(None).prctl
 
 
 def spawn(command: Sequence[str | Path], **options: Any) -> "subprocess.Popen[bytes]":
-    """Starts a child that the kernel kills when the calling thread ends, even by `kill -9`.
+    """Starts a child that the kernel kills when we end, even by `kill -9`.
 
     It has a process group of its own, so that Ctrl-C reaches only us and we decide how it ends.
     """
-    return subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, preexec_fn=_die_with_parent, process_group=0, **options
-    )
+    parent = os.getpid()
+    options |= {"stdin": subprocess.DEVNULL, "preexec_fn": partial(_die_with, parent), "process_group": 0}
+    return _launcher(parent).submit(lambda: subprocess.Popen(command, **options)).result()
+
+
+@cache
+def _launcher(_process: int) -> ThreadPoolExecutor:
+    """The signal comes when the *thread* that started a child ends, so one lasting thread starts them all."""
+    return ThreadPoolExecutor(1, thread_name_prefix="launch")
+
+
+def _die_with(parent: int) -> None:
+    _prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+    if os.getppid() != parent:
+        os._exit(1)

@@ -12,6 +12,7 @@ from cktune.api.selection import Selection
 from cktune.cli.console import output
 from cktune.devices.targets import find_target
 from cktune.reporting.labels import count
+from cktune.tuning.fleet import parse_devices
 from cktune.tuning.station import Station
 
 
@@ -20,7 +21,7 @@ def dry_run(selections: Sequence[Selection], settings: RunSettings, arch: str | 
     if arch:
         target, emulated = find_target(arch), False
     else:
-        with Station(settings.device) as station:
+        with Station(parse_devices(settings.device)[0].replace(":all", ":0")) as station:
             target, emulated = station.description.target, station.description.identity.emulated
     found = forecast(selections, target, settings.cache, emulated=emulated)
     total = sum(prospect.configs for prospect in found.prospects)

@@ -37,7 +37,13 @@ def run(
     max_configs: options.MaxConfigs = None,
     provider: options.Provider = None,
     ck_include: options.CkInclude = None,
-    device: options.DeviceName = "auto",
+    device: Annotated[
+        str, typer.Option(help="auto, hip[:N], cuda[:N], cpu[:ARCH], hip:all, cuda:all or a list: hip:0,2.")
+    ] = "auto",
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Use every GPU of a Ray cluster.")
+    ] = None,
+    strategy: Annotated[str, typer.Option(help="auto, exhaustive, random or model.")] = "auto",
     results: Annotated[Path, typer.Option(metavar="DIR", help="Where logs and tables go.")] = Path("results"),
     budget: Annotated[
         str | None, typer.Option(metavar="TIME", help="This run's time, such as 90s.  [default: 60s on cpu]")
@@ -59,6 +65,10 @@ def run(
     as_json: Annotated[bool, typer.Option("--json", help="Print counts as JSON instead of tables.")] = False,
 ) -> None:
     """Check, time and rank an operator's configs."""
+    from cktune.tuning.worker import start_spare
+
+    if not (ray or dry):
+        start_spare()
     from cktune.api import run as api
     from cktune.api.durations import read_seconds
     from cktune.api.replay import select_from_export
@@ -75,7 +85,7 @@ def run(
     selections = options.with_provider(selections, provider, named=True)
     selections = options.apply_model(selections, operator, model, tokens, ranks)
     if export:
-        selections = select_from_export(export, selections[0].operator if operator else None)
+        selections = select_from_export(export, selections[0].operator if operator else None, provider)
     settings = api.RunSettings(
         device=device,
         results=results,
@@ -86,6 +96,8 @@ def run(
         timer=timer,
         cache=cache,
         timeout=read_seconds("--timeout", timeout),
+        strategy=strategy,
+        ray=ray,
     )
     if dry:
         dry_run(selections, settings, target, as_json)
@@ -129,5 +141,9 @@ def _summarise(outcome: "Outcome", results: Path, *, limited: bool) -> None:
             else "Run it again to go on, or give a larger --budget"
         )
         say(f"Tried {tried:,} of {outcome.total:,} configs ({tried / outcome.total:.0%}). {cure}.")
+    failures = (row.trial for contest in outcome.ranking.contests for row in contest.failed)
+    if broken := next((trial for trial in failures if trial.status == "compile_error"), None):
+        # A table has room for one line of it.
+        say(f"{broken.config} did not compile:\n{broken.reason}")
     for label in outcome.unsolved:
         say(f"error: no config passed for {label}. `cktune report --all` gives each reason.", style="red")

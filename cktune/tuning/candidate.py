@@ -1,7 +1,6 @@
 """A config of one implementation on one problem, and the code that runs it."""
 
-from collections.abc import Iterable
-from concurrent.futures import Future
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -33,23 +32,34 @@ class Candidate:
 class Workshop(ExitStack):
     """Builds what a device runs and, for the cpu device, the real objects that its resource columns show."""
 
-    def __init__(self, target: Target, *, emulated: bool, resources: bool = True) -> None:
+    def __init__(
+        self, target: Target, *, emulated: bool, resources: bool = True, patience: float = 1.0
+    ) -> None:
         super().__init__()
-        self.builder = self.enter_context(Builder(target, host=emulated))
+        self.builder = self.enter_context(Builder(target, host=emulated, patience=patience))
         self._real: Builder | None = self.builder
         if emulated:
-            self._real = self.enter_context(Builder(target)) if resources and _can_build(target) else None
+            wanted = resources and _can_build(target)
+            self._real = self.enter_context(Builder(target, patience=patience)) if wanted else None
 
     def request(self, candidates: Iterable[Candidate]) -> None:
         kernels = [kernel for candidate in candidates for kernel in candidate.plan.kernels]
         for builder in self._builders():
             builder.request(kernels)
 
-    def pending(self, candidate: Candidate) -> list[Future[CodeObject]]:
-        futures = (
+    def when_built(self, candidate: Candidate, then: Callable[[], None]) -> None:
+        """Calls `then`, now or on a compiler's thread, once every kernel is built or has failed."""
+        futures = [
             builder.future(kernel) for builder in self._builders() for kernel in candidate.plan.kernels
-        )
-        return [future for future in futures if not future.done()]
+        ]
+
+        def proceed(_: object = None) -> None:
+            if futures:
+                futures.pop().add_done_callback(proceed)
+            else:
+                then()
+
+        proceed()
 
     def code(self, kernels: Iterable[Kernel]) -> dict[Kernel, CodeObject]:
         try:

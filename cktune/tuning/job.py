@@ -1,161 +1,119 @@
-"""Tunes one problem: a trial for each candidate while there is time, then the race."""
+"""One problem's share of a run: a trial for each candidate while there is time, then the race."""
 
 import math
 import time
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
-from cktune.model.errors import DeviceError
-from cktune.model.records import Entrant, Race, Trial
-from cktune.model.statistics import summarise
-from cktune.store.history import DRIFT_LIMIT
+from cktune.model.records import Race, Trial
+from cktune.store.history import History
 from cktune.tuning.bench.bench import Setup
 from cktune.tuning.candidate import Candidate, Workshop
-from cktune.tuning.race import USUAL_ROUNDS, finalists, race
-from cktune.tuning.station import Station
+from cktune.tuning.control import Control
+from cktune.tuning.neighbours import neighbouring_winners
+from cktune.tuning.race import USUAL_ROUNDS
 from cktune.tuning.track import Track
-from cktune.tuning.worker import Failure
+from cktune.tuning.trial import SCREENING_SAMPLES
 
-_SCREENING_SAMPLES = 3
-_CONTROL_ATTEMPTS = 3
+# The race may claim this much of a problem's time.
+_RACE_SHARE = 0.3
+_USUAL_FINALISTS = 8
+# Fewer say little about the pace, since kernels come from the compilers in batches.
+_TRIALS_FOR_PACE = 8
 
 
-@dataclass
 class Job:
-    setup: Setup
-    tracks: Sequence[Track]
-    """One for each provider."""
-    workshop: Workshop
-    label: str
-    raced: bool = False
-    _control: Candidate | None = None
-    _quiet_us: float = math.inf
-    _sample_seconds: list[float] = field(default_factory=list)
+    """Several devices may work on one. Its caller holds a lock."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        tracks: Sequence[Track],
+        workshop: Workshop,
+        label: str,
+        histories: Collection[History] = (),
+    ) -> None:
+        self.setup = setup
+        self.tracks = tracks
+        """One for each provider."""
+        self.workshop = workshop
+        self.label = label
+        self.control = Control(workshop, setup)
+        self.in_flight = 0
+        self.turns = 0
+        """How many times it has been given a share of the run's time."""
+        self.deadline = math.inf
+        self._histories = histories
+        self._share = math.inf
+        self._quickest_trial = math.inf
+        self._finished: dict[Track, list[float]] = {}
+        for track in tracks:
+            for config in (track.baseline.config, *track.reused):
+                if (trial := track.reused.get(config)) and trial.measurement:
+                    self.control.offer(track.candidate(config), trial.status)
 
     @property
     def remaining(self) -> int:
         return sum(track.remaining for track in self.tracks)
 
-    def next_candidate(self) -> tuple[Track, Candidate] | None:
-        """Providers take turns, so that each has its baseline first."""
-        for track in sorted(self.tracks, key=lambda track: len(track.measured)):
-            track.look_ahead(self.workshop)
+    def start(self, share: float) -> None:
+        self.turns += 1
+        self._share, self.deadline = share, time.monotonic() + share
+        self._finished = {track: [] for track in self.tracks}
+        for track in self.tracks:
+            if track.search.left:
+                track.search.start_from(neighbouring_winners(track.history, self._histories, track.configs))
+
+    def open_tracks(self) -> list[Track]:
+        """Those that still have trials to hand out. Providers take turns, so the one behind comes first."""
+        in_time = time.monotonic() < self._screening_ends()
+        # A run whose time goes on set-up still has to get somewhere, or running again would never end.
+        tracks = [t for t in self.tracks if t.remaining and (in_time or t.awaits_baseline or not t.measured)]
+        return sorted(tracks, key=lambda track: len(track.measured))
+
+    def supply(self, thinker: ThreadPoolExecutor, devices: int, wake: Callable[[], None]) -> None:
+        """Keeps the compilers and the model busy."""
+        for track in self.open_tracks():
+            while configs := track.search.advance(thinker, self._affordable(track), devices, wake):
+                track.enqueue(configs, self.workshop, wake)
+
+    def prefetch(self, thinker: ThreadPoolExecutor, wake: Callable[[], None], *, timed: bool) -> None:
+        """Compiles ahead of its turn, unless its few configs should wait for its neighbours' winners."""
+        for track in self.tracks:
+            if track.search.blind:
+                while configs := track.search.advance(thinker, None if timed else math.inf):
+                    track.enqueue(configs, self.workshop, wake)
+
+    def take(self) -> tuple[Track, Candidate] | None:
+        # Until there is a control, configs go one at a time, so that every device watches the same one.
+        if self.in_flight and not self.control.witnesses:
+            return None
+        for track in self.open_tracks():
             if candidate := track.take():
                 return track, candidate
         return None
 
-    def run_trial(self, station: Station, track: Track, candidate: Candidate) -> Trial:
-        plan = candidate.plan
-        trial = Trial(
-            study=track.study.id,
-            at=0,
-            config=candidate.config,
-            status="ok",
-            layout=plan.layout.name if plan.layout else None,
-            details=plan.details,
-        )
-        try:
-            trial = replace(trial, resources=self.workshop.resources(candidate))
-            digests = {code.digest for code in self.workshop.code(plan.kernels).values()}
-            trial = replace(trial, objects=tuple(sorted(digests)))
-            verdict = station.check(self.workshop, self.setup, candidate)
-            known = verdict.excused_by(track.implementation)
-            trial = replace(trial, status=verdict.status, reason=verdict.reason, known_fault=known)
-            if verdict.status != "wrong":
-                measurement = summarise(self._sample(station, candidate, _SCREENING_SAMPLES))
-                trial = replace(trial, measurement=measurement, disturbed=station.description.busy)
-                self._control = self._control or candidate
-        except Failure as failure:
-            trial = replace(trial, status=failure.status, reason=failure.reason, known_fault=False)
-        # After a failure this proves the device healthy, so that a dead one is never blamed on the configs.
-        control_us = self._time_control(station) if trial.status != "compile_error" else None
-        trial = replace(trial, at=time.time(), control_us=control_us if trial.measurement else None)
-        track.record(trial)
-        return trial
+    def record(self, track: Track, record: Trial | Race, seconds: float = math.inf) -> None:
+        track.record(record)
+        if isinstance(record, Trial):
+            self._finished[track].append(time.monotonic())
+            # A config that was wrong in an earlier run stays so, and is no witness.
+            if (standing := track.history.trials[record.config]).measurement:
+                self.control.offer(track.candidate(record.config), standing.status)
+                self._quickest_trial = min(self._quickest_trial, seconds)
 
-    def race_seconds(self) -> float:
-        """Roughly what the race will take."""
-        if not self._sample_seconds:
-            return 0.0
-        tried = sum(len(track.history.trials) for track in self.tracks)
-        return min(self._sample_seconds) * min(tried, 8) * USUAL_ROUNDS
+    def _screening_ends(self) -> float:
+        if self._quickest_trial == math.inf:
+            return self.deadline
+        # A check and the control take about as long as the samples.
+        sample = self._quickest_trial / (2 * SCREENING_SAMPLES)
+        entrants = min(sum(len(track.history.trials) for track in self.tracks), _USUAL_FINALISTS)
+        return self.deadline - min(sample * entrants * USUAL_ROUNDS, _RACE_SHARE * self._share)
 
-    def run_race(self, station: Station, deadline: float) -> None:
-        """Does nothing if a race in the logs already settles the matter."""
-        tracks = {track.implementation: track for track in self.tracks}
-        while (runners := self._runners()) and not self._settled(runners):
-            current = runners[0]
-
-            def sample(runner: Candidate) -> float:
-                nonlocal current
-                current = runner
-                return self._sample(station, runner, 1)[0]
-
-            try:
-                times = race(runners, sample, lambda: time.monotonic() > deadline, self.setup.seed)
-            except Failure as failure:
-                track = tracks[current.implementation]
-                self._control = None if self._control == current else self._control
-                self._time_control(station)
-                failed = replace(
-                    track.history.trials[current.config], status=failure.status, reason=failure.reason
-                )
-                track.record(replace(failed, study=track.study.id, at=time.time(), measurement=None))
-                continue
-            entrants = defaultdict(list)
-            for runner, measurement in times.items():
-                entrants[tracks[runner.implementation]].append(Entrant(runner.config, measurement))
-            control_us = self._time_control(station)
-            for track, its_own in entrants.items():
-                record = Race(study=track.study.id, at=0, entrants=tuple(its_own), control_us=control_us)
-                track.record_race(replace(record, disturbed=station.description.busy))
-            self.raced = True
-            return
-
-    def _runners(self) -> list[Candidate]:
-        runners = []
-        for track in self.tracks:
-            screened = track.screened()
-            runners += finalists({c: m for c, m in screened.items() if c.config in track.configs})
-            # The report ranks all that the logs hold, and the export keeps a winner for each weight layout.
-            trials = track.history.trials
-            for layout in dict.fromkeys(trials[candidate.config].layout for candidate in screened):
-                runners += finalists({c: m for c, m in screened.items() if trials[c.config].layout == layout})
-            runners += [track.baseline] if track.baseline in screened else []
-        return list(dict.fromkeys(runners))
-
-    def _settled(self, runners: Sequence[Candidate]) -> bool:
-        for track in self.tracks:
-            needed = {runner.config for runner in runners if runner.implementation is track.implementation}
-            last = next(reversed(track.history.current_races()), None)
-            if needed and (not last or last.disturbed or not needed <= {e.config for e in last.entrants}):
-                return False
-        return True
-
-    def _sample(self, station: Station, candidate: Candidate, count: int) -> list[float]:
-        start = time.monotonic()
-        samples = station.sample(self.workshop, self.setup, candidate, count)
-        self._sample_seconds.append((time.monotonic() - start) / count)
-        if not all(0 < sample < math.inf for sample in samples):
-            raise Failure("launch_error", f"the timer read {samples} microseconds")
-        return samples
-
-    def _time_control(self, station: Station) -> float | None:
-        """Times the first good config again. A CPU, which the compilers share, has no control."""
-        if self._control is None or station.description.identity.emulated:
+    def _affordable(self, track: Track) -> float | None:
+        if self.deadline == math.inf:
+            return math.inf
+        finished, now = self._finished.get(track, []), time.monotonic()
+        if len(finished) < _TRIALS_FOR_PACE:
             return None
-        best = math.inf
-        try:
-            # One slow sample is noise; drift lasts.
-            for _ in range(_CONTROL_ATTEMPTS):
-                best = min(best, self._sample(station, self._control, 1)[0])
-                if best < self._quiet_us * (1 + DRIFT_LIMIT) / 2:
-                    break
-        except Failure as failure:
-            raise DeviceError(
-                f"{station.description.name} no longer runs a config that passed ({failure}). "
-                "Check the device, then run again to go on."
-            ) from failure
-        self._quiet_us = min(self._quiet_us, best)
-        return round(best, 4)
+        return max(self._screening_ends() - now, 0) * (len(finished) - 1) / (now - finished[0])

@@ -3,7 +3,7 @@
 import itertools
 import time
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -22,7 +22,8 @@ from cktune.tuning.bench.bench import Setup
 from cktune.tuning.candidate import Workshop
 from cktune.tuning.job import Job
 from cktune.tuning.station import Station
-from cktune.tuning.track import Policy, Track
+from cktune.tuning.strategy import Policy
+from cktune.tuning.track import Track
 
 
 class Ledger:
@@ -33,6 +34,7 @@ class Ledger:
         self._device = station.description
         self._workshop = workshop
         self._timing = timing
+        self.jobs: list[Job] = []
         self._ids = itertools.count()
         self._source_identity = cache(source_identity)
         self._known = read_results(results)
@@ -60,11 +62,13 @@ class Ledger:
             history.study = study
             tracks.append(Track(space.implementation, choice, self._device.target, history, self.log, policy))
         setup = Setup(operator, problem, policy.seed, self._timing)
-        return Job(setup, tracks, self._workshop, f"{operator.name} {describe(operator, problem)}")
+        label = f"{operator.name} {describe(operator, problem)}"
+        self.jobs.append(Job(setup, tracks, self._workshop, label, self._known.histories.values()))
+        return self.jobs[-1]
 
-    def histories(self, jobs: Iterable[Job]) -> list[History]:
-        """All that is known of these jobs' problems on this device, from any provider or build."""
-        problems = {(job.setup.operator.name, job.setup.problem) for job in jobs}
+    def histories(self) -> list[History]:
+        """All that is known of its jobs' problems on this device, from any provider or build."""
+        problems = {(job.setup.operator.name, job.setup.problem) for job in self.jobs}
         return [
             history
             for key, history in self._known.histories.items()

@@ -1,38 +1,145 @@
-"""Shares a run's time out among its problems."""
+"""Drives every device of a run, local or remote, with a thread each."""
 
+import threading
 import time
+from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import wait
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import ExitStack
 
+from cktune.model.records import Race, Trial
+from cktune.tuning.agenda import Agenda, Task
+from cktune.tuning.candidate import Candidate
+from cktune.tuning.final import run_final
 from cktune.tuning.job import Job
 from cktune.tuning.observer import Observer
 from cktune.tuning.station import Station
+from cktune.tuning.track import Track
+from cktune.tuning.trial import LostAfterFailure, run_trial
+from cktune.tuning.worker import DeviceLost
 
-# The race may claim this much of a problem's time.
-_RACE_SHARE = 0.3
-_POLL_SECONDS = 0.5
+_POLL_SECONDS = 0.1
+# A config that has had this many devices die under it gets no further one.
+_MOST_LOSSES = 2
+
+Team = tuple[Sequence[Station], Sequence[Job]]
+"""GPUs that are alike, and the jobs whose results are theirs."""
 
 
-def run_jobs(jobs: Sequence[Job], station: Station, deadline: float, observer: Observer) -> None:
+def run_jobs(teams: Sequence[Team], deadline: float, observer: Observer) -> None:
     """`deadline` is on the monotonic clock. Every problem gets its baseline even when time has run out."""
-    for position, job in enumerate(jobs):
-        later = [other for other in jobs[position + 1 :] if other.remaining]
-        start = time.monotonic()
-        # What one problem leaves unused goes to those after it.
-        share = (deadline - start) / (1 + len(later))
-        observer.job_started(job)
-        while step := job.next_candidate():
-            track, candidate = step
-            if later and all(track.all_requested for track in job.tracks):
-                for upcoming in later[0].tracks:
-                    upcoming.look_ahead(job.workshop)
-            end = start + share - min(job.race_seconds(), _RACE_SHARE * share)
-            # A run whose time goes on set-up still has to get somewhere, or running again would never end.
-            compulsory = candidate == track.baseline or not track.measured
-            while (pending := job.workshop.pending(candidate)) and (compulsory or time.monotonic() < end):
-                wait(pending, _POLL_SECONDS)
-            if not compulsory and not time.monotonic() < end:
-                break
-            observer.trial_finished(job, job.run_trial(station, track, candidate))
-        job.run_race(station, start + share)
-        observer.job_finished(job)
+    with ExitStack() as stack:
+        thinker = stack.enter_context(ThreadPoolExecutor(1, thread_name_prefix="model"))
+        scheduler = _Scheduler(observer, thinker)
+        posts = [
+            (agenda, station)
+            for agenda in (Agenda(stations, jobs, deadline) for stations, jobs in teams)
+            for station in agenda.places
+        ]
+        pool = stack.enter_context(ThreadPoolExecutor(len(posts), thread_name_prefix="device"))
+        try:
+            running = {pool.submit(scheduler.serve, *post) for post in posts}
+            while running:
+                # A signal that lands on another thread is handled only once this one wakes.
+                ended, running = wait(running, _POLL_SECONDS, FIRST_EXCEPTION)
+                for future in ended:
+                    future.result()
+        except BaseException:
+            # First, so that what the killing does to the trials in flight is never logged as their failure.
+            scheduler.stopped = True
+            for _, station in posts:
+                station.abort()
+            for workshop in {job.workshop for _, jobs in teams for job in jobs}:
+                workshop.close()
+            raise
+    if scheduler.fatal:
+        raise scheduler.fatal
+
+
+class _Scheduler:
+    def __init__(self, observer: Observer, thinker: ThreadPoolExecutor) -> None:
+        self.stopped = False
+        self.fatal: DeviceLost | None = None
+        """The loss of the last GPU of a kind. Those of other kinds finish first."""
+        self._observer = observer
+        self._thinker = thinker
+        # It covers the agendas, the logs and the observer, and is never held while a device works.
+        self._lock = threading.Lock()
+        self._news = threading.Event()
+        self._losses: Counter[Candidate] = Counter()
+        self._said_shared: set[Station] = set()
+
+    def serve(self, agenda: Agenda, station: Station) -> None:
+        while task := self._await_task(agenda, station):
+            started = time.monotonic()
+            try:
+                records = self._perform(task, station)
+            except DeviceLost as loss:
+                with self._lock:
+                    self._retire(agenda, station, task, loss)
+                station.close()
+                return
+            with self._lock:
+                if not self.stopped:
+                    self._record(agenda, station, task, records, time.monotonic() - started)
+            self._news.set()
+
+    def _await_task(self, agenda: Agenda, station: Station) -> Task | None:
+        while not self.stopped:
+            with self._lock:
+                if agenda.done:
+                    break
+                self._news.clear()
+                if task := agenda.next_task(station, self._observer, self._thinker, self._news.set):
+                    return task
+            self._news.wait(_POLL_SECONDS)
+        return None
+
+    def _perform(self, task: Task, station: Station) -> Sequence[tuple[Track, Trial | Race]]:
+        job = task.job
+        if task.trial is None:
+            return run_final(station, job.control, job.tracks, job.deadline)
+        track, candidate = task.trial
+        return [(track, run_trial(station, job.control, track.study.id, candidate))]
+
+    def _record(
+        self,
+        agenda: Agenda,
+        station: Station,
+        task: Task,
+        records: Sequence[tuple[Track, Trial | Race]],
+        seconds: float,
+    ) -> None:
+        agenda.settle(task)
+        for track, record in records:
+            task.job.record(track, record, seconds)
+            if record.disturbed and station not in self._said_shared and not station.description.busy:
+                self._said_shared.add(station)
+                self._observer.warn(
+                    f"Another cktune run is using {station.label}, so trials taken meanwhile will not be "
+                    "reused. Give each run its own --device."
+                )
+            if task.trial and isinstance(record, Trial):
+                self._observer.trial_finished(task.job, record)
+        # After an entrant's failure the job stays, and its race starts again.
+        if task.trial is None and all(isinstance(record, Race) for _, record in records):
+            agenda.finish(task.job)
+            self._observer.job_finished(task.job)
+
+    def _retire(self, agenda: Agenda, station: Station, task: Task, loss: DeviceLost) -> None:
+        agenda.settle(task)
+        del agenda.places[station]
+        if self.stopped:
+            return
+        if not agenda.places:
+            self.fatal = loss
+            return
+        self._observer.warn(f"{loss} Its work goes to another device.")
+        if task.trial:
+            track, candidate = task.trial
+            self._losses[candidate] += isinstance(loss, LostAfterFailure)
+            if self._losses[candidate] < _MOST_LOSSES:
+                track.give_back(candidate)
+            else:
+                track.search.observe(candidate.config, None)
+                self._observer.warn(f"Left out {candidate.config}: {_MOST_LOSSES} devices died running it.")

@@ -1,7 +1,8 @@
 """A device as the tuner sees it: a worker that is replaced, and brought up to date, whenever it dies."""
 
+import threading
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from cktune.devices.device import Description, DeviceFault, LaunchError
 from cktune.model.errors import DeviceError
@@ -10,50 +11,97 @@ from cktune.tuning.bench import harness
 from cktune.tuning.bench.bench import Setup
 from cktune.tuning.bench.checker import Verdict
 from cktune.tuning.candidate import Candidate, Workshop
-from cktune.tuning.worker import Failure, Worker
+from cktune.tuning.worker import DeviceLost, Failure, Link, take_worker
+
+Result = TypeVar("Result")
 
 DEFAULT_TIMEOUT = 60.0
+RECOVERY_PAUSES = (0.0, 0.0, 1.0, 4.0, 15.0)
+"""Seconds before each attempt. A driver takes a while to reset a GPU that has hung."""
+_OPEN_SECONDS = 120.0
 _SET_UP_SECONDS = 600.0
+# Code is never unloaded, so a night's search would fill the device with it.
+_MOST_OBJECTS = 2048
 
 
 class Station:
     """What a config does wrong is raised as Failure; what is wrong with the device, as DeviceError."""
 
     def __init__(
-        self, device: str, *, timeout: float = DEFAULT_TIMEOUT, start: Callable[[], Worker] = Worker
+        self,
+        device: str,
+        *,
+        timeout: float = DEFAULT_TIMEOUT,
+        start: Callable[[], Link] = take_worker,
+        place: str = "",
     ) -> None:
         self._timeout = timeout
         self._start = start
-        self._worker: Worker | None = None
+        self._aborted = threading.Event()
+        self._worker: Link | None = None
         self._loaded: dict[Kernel, str] = {}
         self._sent: set[str] = set()
         self._current: Setup | None = None
-        self._name = device
         try:
-            self.description = self._open(check_busy=True)
-        except BaseException:
+            self.description = self._open(device, check_busy=True)
+        except BaseException as error:
             self.close()
+            if isinstance(error, Failure):
+                raise DeviceError(_not_working(device + place, error)) from error
             raise
-        self._name = self.description.name
+        self.label = self.description.name + place
 
     def copy_gbps(self, workshop: Workshop, timer: str) -> float:
-        self._prepare(workshop)
-        return float(self._must("copy_gbps", timer))
+        def measure() -> float:
+            self._prepare(code)
+            return float(self._call("copy_gbps", timer, timeout=_OPEN_SECONDS))
+
+        code = self._harness(workshop)
+        return self.persist(measure)
 
     def check(self, workshop: Workshop, setup: Setup, candidate: Candidate) -> Verdict:
+        # A worker that was killed while it stood idle is no fault of this config.
+        if self._worker and (len(self._sent) > _MOST_OBJECTS or not self._worker.alive()):
+            self.close()
         self._stage(workshop, setup, candidate)
-        verdict: Verdict = self._try("check", candidate.plan, timeout=self._timeout)
+        verdict: Verdict = self._call("check", candidate.plan, timeout=self._timeout)
         return verdict
 
     def sample(self, workshop: Workshop, setup: Setup, candidate: Candidate, count: int) -> list[float]:
         self._stage(workshop, setup, candidate)
         key = (candidate.implementation.provider, candidate.config)
-        return list(self._try("sample", key, candidate.plan, count, timeout=self._timeout))
+        return list(self._call("sample", key, candidate.plan, count, timeout=self._timeout))
+
+    def shared(self) -> bool:
+        """Whether another run is using this GPU."""
+        return bool(self._worker and self.description.bus_id and self._worker.claim(self.description.bus_id))
+
+    def persist(self, action: Callable[[], Result]) -> Result:
+        """Does what any healthy device can do, on one new worker after another, or gives the device up."""
+        trouble: Exception | str = "the run has ended"
+        for pause in RECOVERY_PAUSES:
+            if self._aborted.wait(pause):
+                break
+            try:
+                return action()
+            except DeviceLost:
+                raise
+            except (Failure, DeviceError) as error:
+                trouble = error
+                self.close()
+        raise DeviceLost(_not_working(self.label, trouble))
+
+    def abort(self) -> None:
+        """From any thread: ends the call in progress, and starts no other worker."""
+        self._aborted.set()
+        if worker := self._worker:
+            worker.kill()
 
     def close(self) -> None:
-        if self._worker:
-            self._worker.close()
-        self._worker, self._loaded, self._sent, self._current = None, {}, set(), None
+        """Ends the worker. The next call gets a new one."""
+        worker, self._worker, self._loaded, self._sent, self._current = self._worker, None, {}, set(), None
+        if worker:
+            worker.close()
 
     def __enter__(self) -> Self:
         return self
@@ -61,26 +109,40 @@ class Station:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _open(self, *, check_busy: bool) -> Description:
+    def _open(self, device: str, *, check_busy: bool) -> Description:
         self._worker = self._start()
-        description: Description = self._must("open", self._name, check_busy)
+        if self._aborted.is_set():
+            self._worker.kill()
+        description: Description = self._call("open", device, check_busy, timeout=_OPEN_SECONDS)
         return description
 
-    def _prepare(self, workshop: Workshop) -> None:
+    def _harness(self, workshop: Workshop) -> dict[Kernel, CodeObject]:
+        kernels = harness.all_kernels()
+        workshop.builder.request(kernels)
+        try:
+            return workshop.code(kernels)
+        except Failure as failure:
+            raise DeviceError(
+                f"cktune's own kernels cannot be built for {self.label}: {failure}"
+            ) from failure
+
+    def _prepare(self, harness_code: Mapping[Kernel, CodeObject]) -> None:
         if self._worker is None:
-            self._open(check_busy=False)
+            was, now = self.description, self._open(self.description.name, check_busy=False)
+            # When a GPU drops off the bus, the next one takes over its number.
+            if (now.identity, now.bus_id) != (was.identity, was.bus_id):
+                raise DeviceError("its number now belongs to another card")
         if not self._loaded:
-            kernels = harness.all_kernels()
-            workshop.builder.request(kernels)
-            try:
-                self._load(workshop.code(kernels))
-            except Failure as failure:
-                raise DeviceError(f"cktune's own kernels cannot run on {self._name}: {failure}") from failure
+            self._load(harness_code)
 
     def _stage(self, workshop: Workshop, setup: Setup, candidate: Candidate) -> None:
-        self._prepare(workshop)
+        def set_up() -> None:
+            self._prepare(code)
+            self._call("set_up", setup, timeout=_SET_UP_SECONDS)
+
         if setup is not self._current:
-            self._must("set_up", setup)
+            code = self._harness(workshop)
+            self.persist(set_up)
             self._current = setup
         self._load(workshop.code(kernel for kernel in candidate.plan.kernels if kernel not in self._loaded))
 
@@ -89,10 +151,10 @@ class Station:
             objects = {item.digest: item for item in code.values() if item.digest not in self._sent}
             homes = {kernel: item.digest for kernel, item in code.items()}
             self._sent |= objects.keys()
-            self._try("load", list(objects.values()), homes, timeout=_SET_UP_SECONDS)
+            self._call("load", list(objects.values()), homes, timeout=_OPEN_SECONDS)
             self._loaded |= homes
 
-    def _try(self, method: str, *arguments: object, timeout: float) -> Any:
+    def _call(self, method: str, *arguments: object, timeout: float) -> Any:
         assert self._worker is not None
         try:
             return self._worker.call(method, *arguments, timeout=timeout)
@@ -105,11 +167,7 @@ class Station:
             self.close()
             raise
 
-    def _must(self, method: str, *arguments: object) -> Any:
-        """A call that runs none of the kernels under test, so that its failure is the device's."""
-        try:
-            return self._try(method, *arguments, timeout=_SET_UP_SECONDS)
-        except Failure as failure:
-            raise DeviceError(
-                f"{self._name} is not working: {failure}. Check that it is free and healthy, then run again."
-            ) from failure
+
+def _not_working(label: str, trouble: object) -> str:
+    cause = str(trouble).rstrip(".")
+    return f"{label} is not working: {cause}. Check that it is free and healthy, then run again."

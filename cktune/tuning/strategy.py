@@ -1,27 +1,50 @@
-"""What to try next."""
+"""The ways to choose what to try next, and what a run may try."""
 
-import itertools
-import random
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
 
 from cktune.model.params import Config
+from cktune.model.records import Trial
+
+STRATEGIES = ("auto", "exhaustive", "random", "model")
 
 
-class Strategy(ABC):
-    @abstractmethod
+@dataclass(frozen=True)
+class Policy:
+    seed: int = 0
+    max_configs: int | None = None
+    fresh: bool = False
+    retry_failed: bool = False
+    strategy: str = "auto"
+
+    def reuses(self, trial: Trial) -> bool:
+        return not (self.fresh or trial.disturbed or (self.retry_failed and trial.measurement is None))
+
+
+class InOrder:
+    """Every config, as the sweep lists them."""
+
+    def __init__(self, configs: Sequence[Config]) -> None:
+        self._configs = configs
+        self._next = 0
+
     def propose(self, count: int) -> list[Config]:
         """Up to `count` configs that it has not proposed before; none once it has run out."""
+        start, self._next = self._next, min(self._next + count, len(self._configs))
+        return [self._configs[self._row(position)] for position in range(start, self._next)]
 
-    def observe(self, config: Config, time_us: float | None) -> None:  # noqa: B027
-        """Learns a config's time, or None for one that failed."""
+    def _row(self, position: int) -> int:
+        return position
 
 
-class Shuffled(Strategy):
+class Shuffled(InOrder):
     """Every config, in a seeded order, so that a run cut short has sampled the whole space."""
 
     def __init__(self, configs: Sequence[Config], seed: int) -> None:
-        self._order = iter(random.Random(seed).sample(configs, len(configs)))
+        super().__init__(configs)
+        self._order = np.random.default_rng(seed).permutation(len(configs)).astype(np.uint32)
 
-    def propose(self, count: int) -> list[Config]:
-        return list(itertools.islice(self._order, count))
+    def _row(self, position: int) -> int:
+        return int(self._order[position])

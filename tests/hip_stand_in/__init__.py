@@ -70,6 +70,8 @@ def environment(folder, candidates=(), archs=("gfx942",), **settings):
         "LD_LIBRARY_PATH": str(folder / "lib"),
         "PYTHONPATH": str(ROOT),
         "HIP_STAND_IN_ARCHS": ",".join(archs),
+        # Runs notice each other by bus address, so tests that run side by side need cards of their own.
+        "HIP_STAND_IN_DOMAIN": str(os.getpid()),
         "HIP_STAND_IN_SOURCES": os.pathsep.join({str(kernel.source) for kernel in kernels}),
         **{f"HIP_STAND_IN_{name.upper()}": str(value) for name, value in settings.items()},
     }

@@ -1,6 +1,7 @@
 """The stand-in's side of each HIP call.
 
-Settings, as HIP_STAND_IN_<NAME>: ARCHS (one for each GPU), SOURCES, JOURNAL (a file that gets the name of
+Settings, as HIP_STAND_IN_<NAME>: ARCHS (one for each GPU), DOMAIN (of their bus addresses), SOURCES,
+JOURNAL (a file that gets the name of
 every kernel launched), LAUNCH_DELAY (seconds that the host loses in each launch), BLOCKING (launches return
 only when they have ended) and TIME_SCALE (multiplies every kernel's made-up time).
 """
@@ -72,6 +73,7 @@ class Runtime:
         ctypes.memset(address, 0, properties.c_sizeof())
         properties.multiProcessorCount, properties.l2CacheSize = 4, 4 << 20
         properties.pciBusID = self.slots[low32(index)]
+        properties.pciDomainID = int(setting("DOMAIN", "0"))
         # The offsets of `name` and `gcnArchName`, which the bindings cannot set.
         for offset, text in ((0, b"Stand-in [bold]GPU"), (1160, f"{arch}:sramecc+:xnack-".encode())):
             ctypes.memmove(address + offset, text, len(text))
@@ -134,7 +136,9 @@ class Runtime:
             return
         if not self.gate and self.capture is None:
             # Nobody looks at what timed launches compute, so only the others are run.
-            self.cpu.launch([Call(self.host_function(name), (x, y, z), threads, lds, arguments)])
+            self.cpu.launch(
+                [Call(self.host_function(name), (x, y, z), threads, lds, self.cpu.pack(arguments))]
+            )
         self.enqueue((2 + zlib.crc32(name.encode()) % 1000 / 100) * float(setting("TIME_SCALE", "1")))
 
     def enqueue(self, operation):

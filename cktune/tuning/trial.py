@@ -1,0 +1,100 @@
+"""Checks and times one config, and blames it for a failure only once the device is shown to be sound."""
+
+import time
+from dataclasses import replace
+
+from cktune.model.records import Trial
+from cktune.model.statistics import summarise
+from cktune.tuning.candidate import Candidate
+from cktune.tuning.control import Control, take_samples
+from cktune.tuning.station import Station
+from cktune.tuning.worker import DeviceLost, Failure
+
+SCREENING_SAMPLES = 3
+
+
+class LostAfterFailure(DeviceLost):
+    """The config failed and the device never came back, so one may have caused the other."""
+
+
+def run_trial(station: Station, control: Control, study: int, candidate: Candidate) -> Trial:
+    plan, workshop = candidate.plan, control.workshop
+    blank = Trial(
+        study=study,
+        at=0,
+        config=candidate.config,
+        status="ok",
+        layout=plan.layout.name if plan.layout else None,
+        details=plan.details,
+    )
+    try:
+        digests = {code.digest for code in workshop.code(plan.kernels).values()}
+        blank = replace(blank, resources=workshop.resources(candidate), objects=tuple(sorted(digests)))
+    except Failure as failure:
+        return replace(failed(blank, failure), at=time.time())
+
+    trial, doubt = _attempt(station, control, candidate, blank)
+    # Earlier configs' workspaces may be what has used the memory up.
+    crowded = trial.status == "launch_error" and bool(plan.workspaces or plan.layout)
+    if doubt or crowded:
+        # The worker may have been damaged before this config came, so it gets a second go on a new one.
+        station.close()
+        _prove(station, control, candidate)
+        trial, doubt = _attempt(station, control, candidate, blank)
+    if doubt:
+        station.close()
+        if trial.measurement:
+            trial = failed(trial, Failure("crashed", f"it leaves the control config failing: {doubt}"))
+    if doubt or trial.status in ("crashed", "timeout", "launch_error"):
+        _prove(station, control, candidate)
+    elif trial.status == "wrong" and not control.witnesses:
+        # It may have written over the references, and there is nothing yet to find that out with.
+        station.close()
+    # A rival for the GPU can make a config slow, late or short of memory, but not wrong.
+    disturbed = trial.status != "wrong" and (station.shared() or station.description.busy)
+    return replace(trial, at=time.time(), disturbed=disturbed)
+
+
+def failed(trial: Trial, failure: Failure) -> Trial:
+    return replace(
+        trial,
+        status=failure.status,
+        reason=failure.reason,
+        known_fault=False,
+        measurement=None,
+        control_us=None,
+    )
+
+
+def _attempt(
+    station: Station, control: Control, candidate: Candidate, trial: Trial
+) -> tuple[Trial, Failure | None]:
+    """The trial, and how the control failed after it in the same worker, if it did."""
+    workshop, setup = control.workshop, control.setup
+    try:
+        verdict = station.check(workshop, setup, candidate)
+        known = verdict.excused_by(candidate.implementation)
+        trial = replace(trial, status=verdict.status, reason=verdict.reason, known_fault=known)
+        if verdict.status != "wrong":
+            samples = take_samples(station, workshop, setup, candidate, SCREENING_SAMPLES)
+            trial = replace(trial, measurement=summarise(samples))
+    except Failure as failure:
+        return failed(trial, failure), None
+    try:
+        # A verdict of wrong or edge is for ever, so it must not come from a device that spoils everything.
+        if trial.status != "ok" and not trial.known_fault:
+            control.check(station)
+        if trial.measurement:
+            trial = replace(trial, control_us=control.time(station, candidate))
+    except Failure as failure:
+        return trial, failure
+    return trial, None
+
+
+def _prove(station: Station, control: Control, candidate: Candidate) -> None:
+    try:
+        control.prove(station)
+    except DeviceLost as error:
+        raise LostAfterFailure(
+            f"{error} Its last config, which is not logged, was {candidate.config}."
+        ) from error
