@@ -16,6 +16,7 @@ from cktune.model.target import Target
 from cktune.operators.exported import config_of, implementation_of, problem_of
 from cktune.operators.interface import Operator
 from cktune.operators.problems import describe
+from cktune.operators.providers import ALL
 from cktune.operators.registry import BUILT_IN, find_operator
 from cktune.operators.space import Choice, Space
 from cktune.operators.sweep_file import load_sweep
@@ -48,8 +49,11 @@ class Replay(Selection):
             problem, space = problem_of(self.operator, entry), spaces[entry.provider]
             implementation = space.implementation
             config = config_of(implementation, entry)
-            reason = implementation.unsupported(problem, target)
-            if reason := reason or implementation.invalid(problem, config, target):
+            if reason := self.refusals(problem, target)[space]:
+                raise InputError(
+                    f"Cannot run the {entry.provider} entries: {reason}. Choose with --provider."
+                )
+            if reason := implementation.invalid(problem, config, target):
                 raise InputError(
                     f"The export's config for {entry.operator} {describe(self.operator, problem)} is not "
                     f"valid: {reason}. Tune that size again."
@@ -60,11 +64,14 @@ class Replay(Selection):
         return dict(chosen)
 
 
-def select_from_export(path: Path, operator: Operator | None = None) -> list[Selection]:
-    """For `operator`, or for all the built-in operators that the export has."""
+def select_from_export(
+    path: Path, operator: Operator | None = None, provider: str | None = None
+) -> list[Selection]:
+    """For `operator`, or for all the built-in operators that the export has; by default every provider."""
     by_name: dict[str, list[Entry]] = defaultdict(list)
     for entry in read_best(export_file(path)).entries:
-        by_name[entry.operator].append(entry)
+        if provider in (None, ALL, entry.provider):
+            by_name[entry.operator].append(entry)
     if operator:
         operators = [operator] if operator.name in by_name else []
     else:
@@ -74,7 +81,8 @@ def select_from_export(path: Path, operator: Operator | None = None) -> list[Sel
             warnings.warn(message, CktuneWarning, stacklevel=2)
     if not operators:
         wanted = operator.name if operator else "a built-in operator"
-        raise InputError(f"{path} has no entry for {wanted}. It has: {', '.join(by_name) or 'none'}.")
+        source = f" from {provider}" if provider else ""
+        raise InputError(f"{path} has no entry for {wanted}{source}. It has: {', '.join(by_name) or 'none'}.")
     architectures = sorted({entry.device.arch for one in operators for entry in by_name[one.name]})
     return [
         Replay(

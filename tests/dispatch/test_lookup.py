@@ -9,6 +9,7 @@ import cktune
 from cktune import CktuneWarning, InputError
 from cktune.api.selection import Selection
 from cktune.devices.targets import find_target
+from cktune.operators.exported import implementation_of
 from cktune.operators.problems import make_problem
 from cktune.operators.registry import BUILT_IN, find_operator
 from cktune.tuning.sampling import varied_sample
@@ -85,8 +86,7 @@ def test_devices_are_never_mixed(loaded):
 
 def test_several_providers_need_one_named(loaded):
     native = marked("64x1024", 2, device=MI300X)
-    operator = find_operator(SQ)
-    ck = next(each for each in operator.implementations if each.provider == "ck")
+    ck = implementation_of(find_operator(SQ), "ck")
     config = ck.baseline(native.problem, find_target("gfx942"))
     theirs = replace(native, provider="ck", config=config)
     with pytest.raises(InputError, match="provider= one of: native, ck"):
