@@ -71,37 +71,46 @@ struct Rotary {
                     int(block % across * (head_threads * C::repeat_head) + row % head_threads)};
         }
 
-        TILE_DEVICE i64 token(int t) const { return first_token + t * token_threads; }
+        TILE_DEVICE bool has_token(const Arguments& a, int t) const { return first_token + t * token_threads < a.tokens; }
+        TILE_DEVICE bool has_head(const Arguments& a, int h) const {
+            return first_head + h * head_threads < int(a.heads + a.kv_heads);
+        }
 
-        // body(t, h, the head's first element), for those that exist.
-        template <class Body>
-        TILE_DEVICE void sweep(const Arguments& a, Body body) const {
-            sweep_span<C::repeat_token * C::repeat_head>([&](int i) {
-                const int t = i / C::repeat_head, h = i % C::repeat_head;
-                const int head = first_head + h * head_threads, heads = int(a.heads);
-                X* row = head < heads ? a.q + token(t) * a.q_stride : a.k + token(t) * a.k_stride;
-                const int offset = (head < heads ? head : head - heads) * int(a.head_dim);
-                if (token(t) < a.tokens && head < heads + int(a.kv_heads)) body(t, h, row + offset);
-            });
+        // Past the end, a thread does its first token or head again, and so stores the same result twice.
+        // With a branch instead, the compiler holds the later loads back until the first store is done.
+        TILE_DEVICE i64 token(const Arguments& a, int t) const {
+            return first_token + (t && has_token(a, t) ? t * token_threads : 0);
+        }
+        TILE_DEVICE X* address(const Arguments& a, int t, int h) const {
+            const int head = first_head + (h && has_head(a, h) ? h * head_threads : 0), heads = int(a.heads);
+            X *of_q = a.q + token(a, t) * a.q_stride, *of_k = a.k + token(a, t) * a.k_stride;
+            return (head < heads ? of_q : of_k) + u32(head < heads ? head : head - heads) * u32(a.head_dim);
         }
     };
+
+    template <class Body>
+    static TILE_DEVICE void sweep_heads(Body body) {
+        sweep_span<C::repeat_token * C::repeat_head>([&](int i) { body(i / C::repeat_head, i % C::repeat_head); });
+    }
 
     static TILE_DEVICE void run(const Arguments& a) {
         const Share share = Share::of(a);
         const int half = int(a.rotary_dim) / 2, pair = (int(block_id<1>()) * lanes + u32(thread_id()) % lanes) * pairs;
-        if (pair >= half) return;
+        if (pair >= half || !share.has_token(a, 0) || !share.has_head(a, 0)) return;
         const int col = C::interleaved ? 2 * pair : pair, partner = C::interleaved ? 1 : half;
+
         i64 position[C::repeat_token];
-        sweep_span<C::repeat_token>([&](int t) { position[t] = a.positions[min(share.token(t), a.tokens - 1)]; });
+        sweep_span<C::repeat_token>([&](int t) { position[t] = a.positions[share.token(a, t)]; });
         // The heads are asked for before the angles, which have to wait for the positions.
-        Pairs x[C::repeat_token][C::repeat_head]{};
-        share.sweep(a, [&](int t, int h, X* head) { x[t][h] = Pairs::load(head + col, partner); });
+        Pairs x[C::repeat_token][C::repeat_head];
+        sweep_heads([&](int t, int h) { x[t][h] = Pairs::load(share.address(a, t, h) + col, partner); });
         Angles angles[C::repeat_token];
         sweep_span<C::repeat_token>([&](int t) {
             const i64 at = position[t] * a.table_stride + pair;
             angles[t] = {Vector<X, pairs>::load(a.cos + at), Vector<X, pairs>::load(a.sin + at)};
         });
-        share.sweep(a, [&](int t, int h, X* head) { x[t][h].turned(angles[t]).store(head + col, partner); });
+
+        sweep_heads([&](int t, int h) { x[t][h].turned(angles[t]).store(share.address(a, t, h) + col, partner); });
     }
 };
 
