@@ -7,9 +7,10 @@ from dataclasses import asdict
 import typer
 
 from cktune.api.forecast import forecast
+from cktune.api.reach import within_reach
 from cktune.api.run import CPU_BUDGET, RunSettings
 from cktune.api.selection import Selection
-from cktune.cli.console import output
+from cktune.cli.console import output, warn
 from cktune.devices.targets import find_target
 from cktune.reporting.labels import count
 from cktune.tuning.fleet import parse_devices
@@ -23,6 +24,7 @@ def dry_run(selections: Sequence[Selection], settings: RunSettings, arch: str | 
     else:
         with Station(parse_devices(settings.device)[0].replace(":all", ":0")) as station:
             target, emulated = station.description.target, station.description.identity.emulated
+    selections = within_reach(selections, target, warn, emulated=emulated)
     found = forecast(selections, target, settings.cache, emulated=emulated)
     total = sum(prospect.configs for prospect in found.prospects)
     if as_json:

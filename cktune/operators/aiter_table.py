@@ -39,8 +39,8 @@ def translate(meaning: str, cell: Cell) -> Cell:
     """The cell in our own words."""
     if meaning == "activation":
         return Cell(cell.column, _member(cell))
-    if meaning == "gating" and cell.number.lower() in (*_YES, *_NO):
-        return Cell(cell.column, "gate_up" if cell.number.lower() in _YES else "gate_only")
+    if meaning == "gating" and cell.text.lower() in (*_YES, *_NO):
+        return Cell(cell.column, "gate_up" if cell.text.lower() in _YES else "gate_only")
     return cell
 
 

@@ -34,7 +34,8 @@ def config_of(implementation: Implementation, entry: Entry) -> Config:
         for name, value in entry.config.items():
             if name not in parameters:
                 raise unknown("parameter", name, parameters)
-            config = config.replace(**{name: parameters[name].read(value)})
+            # Some JSON writers know only floats.
+            config = config.replace(**{name: parameters[name].read(str(value).removesuffix(".0"))})
     except InputError as error:
         raise _outdated(entry, str(error)) from None
     return config

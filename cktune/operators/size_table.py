@@ -76,7 +76,7 @@ def _read_row(
             size[name] = whole_number(name, cells[name].number)
         for option in operator.options:
             if (name := option.name) in cells:
-                options[name] = option.read(cells[name].number.removesuffix(".0"))
+                options[name] = option.read(cells[name].number)
         if (name := "dtype") in cells:
             dtype = read_dtype(operator, cells[name].text)
     except InputError as error:

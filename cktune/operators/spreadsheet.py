@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 
 from cktune.model.errors import InputError
 
@@ -12,7 +13,11 @@ _DELIMITERS = ",;\t| "
 # How far down the header may be, below titles and notes.
 _HEADER_LINES = 50
 # A size is whole, so 4,096 and 4.096 can only be 4096. But 4.000 could be 4 as well.
-_GROUPED = re.compile(r"[1-9]\d{0,2}(?![.,]000$)([.,' \xa0\u202f])\d{3}(\1\d{3})*")
+_AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]000")
+_GROUPED = re.compile(r"([1-9]\d{0,2}([.,' \xa0\u202f])\d{3}(?:\2\d{3})*)(?:[.,]00?)?")
+_SCIENTIFIC = re.compile(r"\d(?:[.,](\d{1,20}))?e\+?(\d\d?)", re.IGNORECASE)
+# What a spreadsheet writes for a formula that failed, or a number too wide for its column.
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z][A-Z0-9/_]*[!?]?|##+")
 
 
 @dataclass(frozen=True)
@@ -23,12 +28,17 @@ class Cell:
 
     @property
     def number(self) -> str:
-        """The text without thousands separators, and with a point for a decimal comma."""
-        if grouped := _GROUPED.match(self.text):
-            rest = self.text[grouped.end() :]
-            if re.fullmatch(r"([.,]00?)?", rest):
-                return grouped[0].replace(grouped[1], "")
-        return re.sub(r",(00?)$", r".\1", self.text)
+        """A whole number in plain digits, however it was formatted; any other text as it is."""
+        text = self.text
+        if _AMBIGUOUS.fullmatch(text):
+            raise InputError(f"{text!r} could be {text[:-4]} or {text[:-4]}000. Write it in plain digits.")
+        if grouped := _GROUPED.fullmatch(text):
+            return grouped[1].replace(grouped[2], "")
+        if scientific := _SCIENTIFIC.fullmatch(text):
+            if int(scientific[2]) > len(scientific[1] or ""):
+                raise InputError(f"{text!r} may have been rounded. Format the column as whole numbers.")
+            text = format(Decimal(text.replace(",", ".")).normalize(), "f")
+        return re.sub(r"(?<=\d)[.,]00?$", "", text)
 
 
 def read_rows(
@@ -42,7 +52,7 @@ def read_rows(
         if len(twins := [head for head, other in zip(heads, meanings, strict=True) if other == meaning]) > 1:
             raise InputError(f"the columns {' and '.join(map(repr, twins))} both give {meaning}. Keep one.")
     for number, row in _rows(text, delimiter):
-        if number <= header_row or "".join(row).startswith("#") or list(map(_plain, row)) == plain:
+        if number <= header_row or _is_comment(row, meanings) or list(map(_plain, row)) == plain:
             continue
         # Where spaces separate, a missing cell shifts the others unseen.
         if any(row[len(heads) :]) or (delimiter == " " and 0 < len(row) < len(heads)):
@@ -57,6 +67,14 @@ def read_rows(
         }
         if cells:
             yield number, cells
+
+
+def _is_comment(row: Sequence[str], meanings: Sequence[str | None]) -> bool:
+    """A row of data can start with # too: in a failed formula, or in a column of labels."""
+    if not row or not row[0].startswith("#"):
+        return False
+    whole = len(row) == len(meanings) and any(row[1:])
+    return not (whole and (meanings[0] is None or _SPREADSHEET_ERROR.fullmatch(row[0])))
 
 
 def _find_header(

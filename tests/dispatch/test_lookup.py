@@ -104,6 +104,15 @@ def test_doubts_about_an_entry_reach_the_caller(loaded):
         loaded(replace(marked("64x1024", 2), warnings=("A busy device.",))).config(SQ, m=64, n=1024)
 
 
+def test_an_export_whose_whole_numbers_became_floats_reads_the_same(loaded):
+    plain = marked("64x1024", 2)
+    floats = {
+        part: type(values)({name: float(v) if type(v) is int else v for name, v in values.items()})
+        for part, values in {"problem": plain.problem, "config": plain.config}.items()
+    }
+    assert repr(loaded(replace(plain, **floats)).config(SQ, m=64, n=1024)) == repr(plain.config)
+
+
 def test_an_entry_that_the_operator_no_longer_takes_is_left_out(loaded):
     near = marked("64x1024", 2)
     tuned = loaded(replace(near, config=near.config.replace(cache_hint="int; evil")), marked("8x1024", 3))
