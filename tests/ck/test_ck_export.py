@@ -29,7 +29,7 @@ UNTUNED = {
     + ["129x4096"],
     "topk": [f"4096x{cols}x2" for cols in (2, 8, 9, 32, 33, 128, 129, 192)],
     "rotary": [f"7x32x{width}" for width in (16, 64, 80, 256)],
-    "fused_moe": ["33x4096x14336x8x2"],
+    "fused_moe": [f"33x{hidden}x14336x8x2" for hidden in (256, 512, 640, 4096)],
 }
 SCOPES = {name: f"cktune::{name}::gfx942_304cu::bf16" for name in TUNED}
 SCOPES["topk"] += "_activation_sigmoid"
@@ -101,7 +101,8 @@ def test_the_header_compiles_and_names_the_types_that_were_timed(ck_headers, cli
         "    const auto note = [&](auto instance) { block += decltype(instance)::BlockSize; };",
         f"    return {SCOPES['topk']}::dispatch(rows, cols, 8, note) ? block : -1;",
         "}",
-        "static_assert(block_for(4096, 128) == 64 && block_for(4095, 128) == 256 && block_for(4096, 193) == -1);",
+        "static_assert(block_for(4096, 128) == 64 && block_for(4095, 128) == 256);",
+        "static_assert(block_for(4096, 193) == -1);",
     ]
     assert compiler_errors("\n".join(lines), ck_headers) == ""
 

@@ -82,6 +82,8 @@ def test_the_baseline_is_cks_shipped_choice(size, options, shipped):
         ("topk", "8x192x2", SOFTMAX, {"experts": [192], "bytes_per_issue": [4]}, "whole waves of accesses"),
         ("topk", "8x13x2", SOFTMAX, {"bytes_per_issue": [4]}, "must divide cols"),
         ("rotary", "8x2x256", {}, {"vector": [2]}, "fit in one wave"),
+        ("fused_moe", "8x256x512x2x2", {}, {"pipe_interleave": [True]}, "at least 512"),
+        ("fused_moe", "8x640x512x2x2", {}, {"pipe_interleave": [True]}, "multiple of 256"),
     ],
 )
 def test_configs_that_ck_would_compile_and_get_wrong_are_invalid(operator, size, options, params, rule):

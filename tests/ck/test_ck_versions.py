@@ -12,7 +12,8 @@ constexpr int get_warp_size() { return 64; }
 """
 SHAPE = "namespace ck_tile { template <class, class, class%s> struct Generic2dBlockShape; }"
 PROBLEM = """namespace ck_tile {
-template <class, class, class, int, %s int = 2, int = 2, int = 0, int = 256> struct TopkSoftmaxWarpPerRowProblem;
+template <class, class, class, int, %s int = 2, int = 2, int = 0, int = 256>
+struct TopkSoftmaxWarpPerRowProblem;
 }"""
 PROBE = """
 #include "versions.hpp"

@@ -11,6 +11,9 @@ from cktune.operators.settings import Setting
 
 # The one tile that CK's assembly is written for.
 _TOKENS, _INTERMEDIATE, _HIDDEN, _THREADS = 32, 512, 128, 256
+# The interleaved loop stores each tile of the output two steps late. The code after it finishes two tiles
+# from fixed buffers, with a stride that only the third step sets. CK checks for neither.
+_PAIR = 2 * _HIDDEN
 _ARCHES = ("gfx942", "gfx950")
 _MAX_GRID_Y = 65535
 _ACTIVATIONS = {"silu": "ck_tile::element_wise::Silu", "gelu": "ck_tile::element_wise::FastGeluAsm"}
@@ -19,7 +22,7 @@ _ACTIVATIONS = {"silu": "ck_tile::element_wise::Silu", "gelu": "ck_tile::element
 class CkFusedMoe(common.CkImplementation):
     sweep = common.CK_SWEEPS / "fused_moe.toml"
     parameters = (Setting("pipe_interleave", True, "mix the second GEMM's stores in among its MFMAs"),)
-    check_sizes = ("37x384x1024x3x2",)
+    check_sizes = ("5x384x512x2x2", "37x512x1024x3x2")
 
     def limit(self, problem: Problem, target: Target) -> str | None:
         if target.arch not in _ARCHES:
@@ -37,9 +40,12 @@ class CkFusedMoe(common.CkImplementation):
         return None
 
     def baseline(self, problem: Problem, target: Target) -> Config:
-        return self.config()
+        """CK always interleaves. Where that would be wrong, this is the nearest valid config."""
+        return self.config(pipe_interleave=_can_interleave(problem))
 
     def invalid(self, problem: Problem, config: Config, target: Target) -> str | None:
+        if config.pipe_interleave and not _can_interleave(problem):
+            return f"pipe_interleave needs a hidden that is a multiple of {_PAIR}, and at least {2 * _PAIR}"
         return None
 
     def plan(self, problem: Problem, config: Config, target: Target) -> Plan:
@@ -87,12 +93,19 @@ class CkFusedMoe(common.CkImplementation):
                 Kernel="ck_tile::FusedMoeGemmKernel<Partitioner, Pipeline, void>",
             ),
             runs_when=f"hidden % {_HIDDEN} == 0 && intermediate % {_INTERMEDIATE} == 0",
-            defaults=(Default("true", Params(PipeInterleave=self.config().pipe_interleave)),),
+            defaults=(
+                Default(f"hidden % {_PAIR} == 0 && hidden >= {2 * _PAIR}", Params(PipeInterleave=True)),
+                Default("true", Params(PipeInterleave=False)),
+            ),
             notes=(
                 "Timed with -DCK_TILE_BUFFER_LOAD_AGPR=1 and -DCK_TILE_FLOAT_TO_BFLOAT16_DEFAULT=4.",
                 f"Shuffle the weights for a 16x32 warp tile, and sort tokens in units of {_TOKENS}.",
             ),
         )
+
+
+def _can_interleave(problem: Problem) -> bool:
+    return bool(problem.hidden % _PAIR == 0 and problem.hidden >= 2 * _PAIR)
 
 
 def _tiles(problem: Problem) -> int:
