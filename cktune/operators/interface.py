@@ -1,7 +1,7 @@
 """An Operator says what is computed. An Implementation says how."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from cktune.operators.settings import Setting
 from cktune.operators.tensors import Array, Bounds, Tensor
 
 Arrays = Mapping[str, Array]
+Reference = Callable[[Problem, Arrays, Target], Mapping[str, Bounds]]
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Implementation(ABC):
     """The baseline is the very kernel that users run untuned."""
     known_faults: Sequence[str] = ()
     """Edge inputs, by name, that this whole provider is documented to get wrong."""
+    coarser_reference: Reference | None = None
+    """In place of the operator's, for a provider that is documented to round more often."""
     check_sizes: Sequence[str] = ()
     """Added to the operator's, where this provider can run too few of those."""
     usual_options = Params()

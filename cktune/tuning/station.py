@@ -64,7 +64,8 @@ class Station:
         if self._worker and (len(self._sent) > _MOST_OBJECTS or not self._worker.alive()):
             self.close()
         self._stage(workshop, setup, candidate)
-        verdict: Verdict = self._call("check", candidate.plan, timeout=self._timeout)
+        coarser = candidate.implementation.coarser_reference
+        verdict: Verdict = self._call("check", candidate.plan, coarser, timeout=self._timeout)
         return verdict
 
     def sample(self, workshop: Workshop, setup: Setup, candidate: Candidate, count: int) -> list[float]:

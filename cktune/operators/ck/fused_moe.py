@@ -7,6 +7,7 @@ from cktune.model.target import Target
 from cktune.operators.ck import common
 from cktune.operators.ck.common import element_type, sequence
 from cktune.operators.fused_moe import preparation
+from cktune.operators.fused_moe.reference import reference_for_ck
 from cktune.operators.settings import Setting
 
 # The one tile that CK's assembly is written for.
@@ -22,6 +23,7 @@ _ACTIVATIONS = {"silu": "ck_tile::element_wise::Silu", "gelu": "ck_tile::element
 class CkFusedMoe(common.CkImplementation):
     sweep = common.CK_SWEEPS / "fused_moe.toml"
     parameters = (Setting("pipe_interleave", True, "mix the second GEMM's stores in among its MFMAs"),)
+    coarser_reference = staticmethod(reference_for_ck)
     check_sizes = ("5x384x512x2x2", "37x512x1024x3x2")
 
     def limit(self, problem: Problem, target: Target) -> str | None:

@@ -9,7 +9,7 @@ from cktune.model.params import Problem
 from cktune.model.target import Target
 from cktune.operators.fused_moe.native import Native
 from cktune.operators.fused_moe.patterns import SIZE_STEP, draw_patterns, w1_parts
-from cktune.operators.fused_moe.reference import bound_output
+from cktune.operators.fused_moe.reference import reference
 from cktune.operators.fused_moe.routing import draw_among, draw_routing, experts_used
 from cktune.operators.interface import Arrays, Operator, Work
 from cktune.operators.settings import Setting
@@ -39,7 +39,7 @@ class FusedMoe(Operator):
         ),
     )
     implementations = (Native(),)
-    check_sizes = ("37x304x176x3x2",)
+    check_sizes = ("19x272x144x3x2", "131x144x272x3x1")
 
     def unsupported(self, problem: Problem) -> str | None:
         if problem.hidden % SIZE_STEP or problem.intermediate % SIZE_STEP:
@@ -96,4 +96,4 @@ class FusedMoe(Operator):
         }
 
     def reference(self, problem: Problem, inputs: Arrays, target: Target) -> Mapping[str, Bounds]:
-        return {"out": bound_output(problem, inputs)}
+        return reference(problem, inputs, target)

@@ -5,6 +5,7 @@ import numpy as np
 
 from cktune.model.params import Problem
 from cktune.model.plan import ceil_div
+from cktune.model.target import Target
 from cktune.operators.fused_moe.patterns import w1_parts
 from cktune.operators.interface import Arrays
 from cktune.operators.tensors import DTYPES, Array, Bounds
@@ -23,12 +24,20 @@ def activate(z: Array, activation: str) -> Array:
     return activated
 
 
-def bound_output(problem: Problem, inputs: Arrays) -> Bounds:
-    """Allows for rounding y, each expert's share and CK's running sums to 16 bits, as independent errors."""
+def reference(problem: Problem, inputs: Arrays, target: Target) -> dict[str, Bounds]:
+    """Allows for rounding y and each expert's share to 16 bits, as independent errors."""
+    return {"out": _bounds(problem, inputs, additions=0)}
+
+
+def reference_for_ck(problem: Problem, inputs: Arrays, target: Target) -> dict[str, Bounds]:
+    """Also allows for CK's 16-bit running sums."""
+    return {"out": _bounds(problem, inputs, problem.topk * ceil_div(problem.intermediate, _CK_SLICE))}
+
+
+def _bounds(problem: Problem, inputs: Arrays, additions: int) -> Bounds:
     dtype = DTYPES[problem.dtype]
     roundoff = float(ml_dtypes.finfo(dtype).eps) / 2
     out, term_squares, share_squares = _sums(problem, inputs, float(ml_dtypes.finfo(dtype).tiny) / roundoff)
-    additions = problem.topk * ceil_div(problem.intermediate, _CK_SLICE)
     # A running sum wanders from zero to `out`, by steps whose squares add up to term_squares.
     rounded_squares = term_squares + share_squares + additions * (out**2 + term_squares) / 3
     bounds = Bounds.around(out, _DEVIATIONS * roundoff * np.sqrt(rounded_squares / 3))

@@ -8,7 +8,7 @@ from cktune.operators.fused_moe.shape import WGMMA, Gemm, footprints, gemms_of, 
 from cktune.operators.rules import invalid_block, register_budget
 
 _WGMMA_WIDTHS = (64, 128, 192, 256)
-_MAX_BLOCKS = 2**31 - 1
+_MAX_GRID_THREADS = 2**32 - 1
 
 
 def broken_rule(problem: Problem, config: Config, target: Target) -> str | None:
@@ -18,15 +18,15 @@ def broken_rule(problem: Problem, config: Config, target: Target) -> str | None:
     for g, gemm in enumerate(gemms):
         if reason := _untileable(gemm, g, target):
             return reason
-    threads = (gemm.warps * target.wave_size for gemm in gemms)
+    threads = [gemm.warps * target.wave_size for gemm in gemms]
     for footprint, block in zip(footprints(problem, config, target), threads, strict=False):
         if footprint.lds_bytes > target.lds_bytes:
             return f"the tiles need more than {target.lds_bytes // 1024} KiB of LDS"
         if footprint.registers > register_budget(block, target):
             return "the sums and the operands in flight need more registers than a thread has"
     slices = max(problem.intermediate // gemms[0].block.n, problem.hidden // config.block_n1) + 1
-    if most_tiles(problem, config.block_m) * slices + config.chiplets > _MAX_BLOCKS:
-        return "the grid has 2^31 blocks or more"
+    if (most_tiles(problem, config.block_m) * slices + config.chiplets) * max(threads) > _MAX_GRID_THREADS:
+        return "the grid has 2^32 threads or more"
     return None
 
 

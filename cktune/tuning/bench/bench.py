@@ -11,9 +11,9 @@ from cktune.devices.program import Program
 from cktune.model.params import Problem
 from cktune.model.plan import CodeObject, Kernel, Plan
 from cktune.model.records import Timing
-from cktune.operators.interface import Operator
+from cktune.operators.interface import Operator, Reference
 from cktune.tuning.bench.bandwidth import copy_gbps
-from cktune.tuning.bench.cases import make_cases
+from cktune.tuning.bench.cases import judged_by, make_cases
 from cktune.tuning.bench.checker import Checker, Verdict
 from cktune.tuning.bench.rotation import plan_rotation
 from cktune.tuning.bench.sampler import Sampler
@@ -64,12 +64,13 @@ class Bench:
         self._problem.callback(stage.close)
         stage.add_tensors(tensors)
         self._checker = Checker(stage, cases)
+        self._coarser = cache(lambda own: Checker(stage, judged_by(own, cases, operator, problem, target)))
         if setup.timing:
             self._sampler = Sampler(stage, self._timer(setup.timing.timer), inputs)
             self._problem.callback(self._sampler.close)
 
-    def check(self, plan: Plan) -> Verdict:
-        return self._checker.check(plan)
+    def check(self, plan: Plan, coarser: Reference | None = None) -> Verdict:
+        return (self._coarser(coarser) if coarser else self._checker).check(plan)
 
     def sample(self, key: Hashable, plan: Plan, count: int) -> list[float]:
         return self._sampler.sample(key, plan, count)

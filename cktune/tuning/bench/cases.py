@@ -8,7 +8,7 @@ import numpy as np
 from cktune.model.errors import InputError
 from cktune.model.params import Problem
 from cktune.model.target import Target
-from cktune.operators.interface import Arrays, Operator
+from cktune.operators.interface import Arrays, Operator, Reference
 from cktune.operators.tensors import Array, Bounds, Tensor
 
 
@@ -29,22 +29,28 @@ def make_cases(operator: Operator, problem: Problem, target: Target, seed: int) 
     def cast(arrays: Arrays) -> dict[str, Array]:
         return {name: _cast(array, tensors[name]) for name, array in arrays.items()}
 
-    def visible(arrays: Arrays) -> dict[str, Array]:
-        return {n: a[: tensors[n].shape[0]] if a.size > tensors[n].size else a for n, a in arrays.items()}
-
     def case(edge: str | None, inputs: Arrays) -> Case:
-        bounds = operator.reference(problem, visible(inputs), target)
+        bounds = operator.reference(problem, _visible(inputs, tensors), target)
         _require(operator, "reference", bounds, [name for name, t in tensors.items() if t.role != "in"])
-        rounded = {n: Bounds(_cast(b.low, tensors[n]), _cast(b.high, tensors[n])) for n, b in bounds.items()}
-        return Case(edge, inputs, rounded)
+        return Case(edge, inputs, _rounded(bounds, tensors))
 
     # NaN, infinities and overflow are the point of edge cases.
     with np.errstate(all="ignore"):
         made = operator.inputs(problem, rng)
         _require(operator, "inputs", made, [name for name, t in tensors.items() if t.role != "out"])
         ordinary = cast(made)
-        edges = operator.edge_inputs(problem, visible(ordinary), rng)
+        edges = operator.edge_inputs(problem, _visible(ordinary, tensors), rng)
         return [case(None, ordinary), *(case(name, ordinary | cast(edge)) for name, edge in edges.items())]
+
+
+def judged_by(
+    reference: Reference, cases: list[Case], operator: Operator, problem: Problem, target: Target
+) -> list[Case]:
+    """The same inputs, under another reference's bounds."""
+    tensors = operator.tensors(problem, target)
+    with np.errstate(all="ignore"):
+        bounds = (reference(problem, _visible(case.inputs, tensors), target) for case in cases)
+        return [Case(c.edge, c.inputs, _rounded(b, tensors)) for c, b in zip(cases, bounds, strict=True)]
 
 
 def poison(bounds: Bounds) -> Array:
@@ -57,6 +63,14 @@ def poison(bounds: Bounds) -> Array:
     with np.errstate(invalid="ignore"):
         must_be_nan: Array = np.isnan(bounds.low)
     return np.where(must_be_nan, np.ones((), dtype), np.full((), np.nan, dtype))
+
+
+def _visible(arrays: Arrays, tensors: Mapping[str, Tensor]) -> dict[str, Array]:
+    return {n: a[: tensors[n].shape[0]] if a.size > tensors[n].size else a for n, a in arrays.items()}
+
+
+def _rounded(bounds: Mapping[str, Bounds], tensors: Mapping[str, Tensor]) -> dict[str, Bounds]:
+    return {n: Bounds(_cast(b.low, tensors[n]), _cast(b.high, tensors[n])) for n, b in bounds.items()}
 
 
 def _cast(array: Array, tensor: Tensor) -> Array:
