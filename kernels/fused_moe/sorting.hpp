@@ -34,7 +34,7 @@ template <int Threads>
 struct Sorting {
     static constexpr int waves = Threads / wave_size, batch = 8;
 
-    struct Tallies { u32 own_in_wave[waves], tiles_before; };
+    struct Tallies { struct { u32 own_pairs, earlier_tiles; } of_wave[waves]; };
 
     // body(pair, expert) for this wave's stretch, with several loads in flight. Past the end the expert is ~0.
     template <class Body>
@@ -54,31 +54,29 @@ struct Sorting {
     static TILE_DEVICE void count(const SortingArguments& a, u32 expert, Tallies& tallies) {
         u32* counts = dynamic_shared<u32>();
         for (u32 earlier = thread_id(); earlier < expert; earlier += Threads) counts[earlier] = 0;
-        if (thread_id() == 0) tallies.tiles_before = 0;
         block_sync();
-        u32 own = 0, tiles = 0;
+        u32 own = 0, opened = 0;
         scan(a, [&](int, u32 id) {
-            if (id < expert) atomic_add(counts + id, 1u);
+            // Whatever their order, every unit-th pair of an expert opens a tile.
+            if (id < expert) opened += atomic_add(counts + id, 1u) % u32(a.unit) == 0;
             own += popcount(ballot(id == expert));
         });
-        if (lane_id() == 0) tallies.own_in_wave[thread_id() / wave_size] = own;
-        block_sync();
-        for (u32 earlier = thread_id(); earlier < expert; earlier += Threads)
-            tiles += (counts[earlier] + u32(a.unit) - 1) / u32(a.unit);
-        tiles = reduce_lanes<wave_size>(tiles, Sum{});
-        if (lane_id() == 0) atomic_add(&tallies.tiles_before, tiles);
+        opened = reduce_lanes<wave_size>(opened, Sum{});
+        if (lane_id() == 0) tallies.of_wave[thread_id() / wave_size] = {own, opened};
         block_sync();
     }
 
     static TILE_DEVICE void list(const SortingArguments& a, u32 expert) {
         Tallies& tallies = shared<Tallies>();
         count(a, expert, tallies);
-        const u32 unit = u32(a.unit), topk = u32(a.topk), first_tile = tallies.tiles_before;
-        u32 next = first_tile * unit, end = next;
+        const u32 unit = u32(a.unit), topk = u32(a.topk);
+        u32 first_tile = 0, next = 0, end = 0;
         for (int wave = 0; wave < waves; ++wave) {
-            end += tallies.own_in_wave[wave];
-            if (wave < thread_id() / wave_size) next += tallies.own_in_wave[wave];
+            first_tile += tallies.of_wave[wave].earlier_tiles;
+            end += tallies.of_wave[wave].own_pairs;
+            if (wave < thread_id() / wave_size) next = end;
         }
+        next += first_tile * unit, end += first_tile * unit;
         scan(a, [&](u32 pair, u32 id) {
             const u64 own = ballot(id == expert);
             if (id == expert) a.sorted_token_ids[next + votes_of_lower_lanes(own)].bits = pair;

@@ -137,22 +137,20 @@ private:
         finish();
     }
 
-    // Unrolled once round the slots, since registers cannot be indexed. With a second way out of the loop,
-    // the compiler would lose count of the loads in flight and wait for most of them.
+    // Unrolled once round the slots, since registers cannot be indexed. The loop has one way in and one way
+    // out: with more, the compiler keeps second copies of the slots and waits for loads that it need not.
     template <class Fetch, class Land, class Use>
     TILE_DEVICE void through_registers(int steps, Fetch fetch, Land land, Use use) {
         sweep_span<Depth - 1>([&](int step) { fetch(step, step), pin_loads(); });
         int first = 0;
-        for (; first + Depth <= steps; first += Depth)
+        do {
             sweep_span<Depth>([&](int slot) {
                 fetch(first + slot + Depth - 1, (slot + Depth - 1) % Depth);
                 pin_loads();
-                land(first + slot, slot), use(first + slot, slot);
+                if (slot == 0 || first + slot < steps) land(first + slot, slot), use(first + slot, slot);
                 pin_loads();
             });
-        sweep_span<Depth - 1>([&](int slot) {
-            if (first + slot < steps) land(first + slot, slot), use(first + slot, slot);
-        });
+        } while ((first += Depth) < steps);
     }
 };
 

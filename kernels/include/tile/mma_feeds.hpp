@@ -18,6 +18,8 @@ struct RowShare {
     static TILE_DEVICE int row(int r) { return r * down + u32(thread_id()) / across; }
     static TILE_DEVICE int piece(int q) { return q * across + u32(thread_id()) % across; }
     static TILE_DEVICE bool inside(int r) { return (r + 1) * down <= Rows || row(r) < Rows; }
+    // A thread with no row of its own can repeat another's work instead of branching.
+    static TILE_DEVICE int some_row(int r) { return inside(r) ? row(r) : u32(row(r)) % Rows; }
 };
 
 // Operand A: rows gathered from a row-major matrix.
@@ -37,7 +39,7 @@ struct RowFeed {
     template <class RowOf>
     TILE_DEVICE RowFeed(u32x4* lds, const void* matrix, int row_pieces, RowOf row_of) : lds(lds), row_pieces(row_pieces) {
         sweep_span<Share::rows>([&](int r) {
-            const i64 row = Share::inside(r) ? row_of(Share::row(r)) : -1;
+            const i64 row = row_of(Share::some_row(r));
             real[r] = row >= 0;
             start[r] = static_cast<const u32x4*>(matrix) + (real[r] ? row : 0) * row_pieces;
         });
@@ -67,7 +69,7 @@ struct RowFeed {
             u32x4 value = held[slot][r][q];
             const u32 within_k = piece < row_pieces ? ~0u : 0u;
             sweep_span<4>([&](int w) { value.word[w] &= within_k; });
-            if (Share::inside(r)) store_unit<Cache::keep>(view(step, slot).at(Share::row(r), Share::piece(q)), value);
+            store_unit<Cache::keep>(view(step, slot).at(Share::some_row(r), Share::piece(q)), value);
         });
     }
 };
