@@ -4,8 +4,9 @@ import os
 import pickle
 import signal
 import socket
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stdout, suppress
 from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
@@ -88,7 +89,8 @@ def cluster_openers(address: str, device: str, timeout: float) -> Iterator[list[
         raise InputError(
             f"--ray uses every GPU, so --device is auto, hip, cuda or cpu[:ARCH], not {device!r}."
         )
-    with _connected(address) as ray:
+    # Ray prints its news of dead actors on standard output, which is for our data.
+    with redirect_stdout(sys.stderr), _connected(address) as ray:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         gpus = int(kind != "cpu")

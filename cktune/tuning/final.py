@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from cktune.model.records import Entrant, Measurement, Race, Trial
+from cktune.tuning.blame import blame, check_again
 from cktune.tuning.candidate import Candidate
 from cktune.tuning.control import Control, take_samples
 from cktune.tuning.race import finalists, race
@@ -37,36 +38,27 @@ def run_final(
         current = runner
         return take_samples(station, workshop, setup, runner, 1)[0]
 
-    def hold() -> dict[Candidate, Measurement] | tuple[Trial, Failure]:
+    def hold() -> dict[Candidate, Measurement] | Failure:
         nonlocal current
         try:
             times = race(runners, sample, lambda: time.monotonic() > deadline, setup.seed)
             # A kernel with a race of its own may have passed once by luck, or on another card.
             for current in runners:
-                verdict = station.check(workshop, setup, current)
-                if verdict.status != "ok" and not verdict.excused_by(current.implementation):
-                    raise Failure(verdict.status, verdict.reason)
+                check_again(station, control, current)
         except Failure as failure:
             if failure.from_outside:
                 raise
-            return owners[current].history.trials[current.config], failure
+            return failure
         return times
 
     # A worker that is killed from outside costs the race a new start, and no entrant its place.
     outcome = station.persist(hold)
-    if isinstance(outcome, tuple) and not _sound(station, control, current):
-        # The entrant or an earlier kernel has damaged the worker. A race on a new one tells which.
-        outcome = station.persist(hold)
-    if isinstance(outcome, tuple):
-        trial, failure = outcome
-        control.dismiss(current)
-        station.close()
-        control.prove(station)
+    if isinstance(outcome, Failure):
+        culprit, failure = blame(station, control, runners, current, outcome)
+        track = owners[culprit]
+        trial = replace(track.history.trials[culprit.config], study=track.study.id, at=time.time())
         kept = trial.measurement if failure.status == "edge" else None
-        track = owners[current]
-        return [
-            (track, replace(failed(trial, failure), study=track.study.id, at=time.time(), measurement=kept))
-        ]
+        return [(track, replace(failed(trial, failure), measurement=kept))]
     control_us = station.persist(lambda: control.time(station, runners[0]))
     disturbed = shared or station.shared() or station.description.busy
     entrants = {t: tuple(Entrant(r.config, m) for r, m in outcome.items() if owners[r] is t) for t in tracks}
@@ -75,18 +67,6 @@ def run_final(
         for track, own in entrants.items()
         if own
     ]
-
-
-def _sound(station: Station, control: Control, suspect: Candidate) -> bool:
-    """Whether a config other than `suspect` still passes in this worker. If not, the worker is ended."""
-    control.dismiss(suspect)
-    try:
-        control.check(station)
-    except Failure:
-        station.close()
-        control.prove(station)
-        return False
-    return True
 
 
 def _runners(track: Track) -> list[Candidate]:

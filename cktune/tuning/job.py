@@ -116,4 +116,5 @@ class Job:
         finished, now = self._finished.get(track, []), time.monotonic()
         if len(finished) < _TRIALS_FOR_PACE:
             return None
-        return max(self._screening_ends() - now, 0) * (len(finished) - 1) / (now - finished[0])
+        seconds_a_trial = max(now - finished[0], 1e-9) / (len(finished) - 1)
+        return max(self._screening_ends() - now, 0) / seconds_a_trial

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from cktune.build.builder import JOBS
 from cktune.model.params import Config
 from cktune.operators.config_table import ConfigTable
-from cktune.tuning.strategy import InOrder, Policy, Shuffled
+from cktune.tuning.strategy import InOrder, Policy, Shuffled, round_configs
 
 if TYPE_CHECKING:
     from cktune.tuning.surrogate import Surrogate
@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 # Configs that are being compiled while others are measured.
 _LOOKAHEAD = 24 * JOBS
 _FIRST_LOOKAHEAD = 16
-_RANDOM_STARTS = 12
+_RANDOM_STARTS = 5
+_ROUND_STARTS = 6
 _SMALLEST_BATCH = 4
 _LARGEST_BATCH = 64
 # A batch is chosen without the results of the one before, so a search is cut into at least this many.
@@ -38,6 +39,7 @@ class Search:
         self._order = (
             InOrder(configs) if policy.strategy == "exhaustive" else Shuffled(configs[1:], policy.seed)
         )
+        self._started_round = False
         self._surrogate: Surrogate | None = None
         self.thinking: Future[list[Config]] | None = None
         """The batch that the model is working on."""
@@ -90,6 +92,10 @@ class Search:
         batch = max(self._batch(affordable), devices)
         if (starts := _RANDOM_STARTS - len(self._times) - len(self._pending)) > 0:
             return self._next_in_order(starts)
+        if not self._started_round:
+            self._started_round = True
+            if chosen := self._accept(round_configs(self._configs, _ROUND_STARTS, self._policy.seed)):
+                return chosen
         if len(self._pending) > batch:
             return []
         if len(set(self._times.values())) < 2:

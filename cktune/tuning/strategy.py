@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cktune.model.params import Config
+from cktune.model.params import Config, Value
 from cktune.model.records import Trial
+from cktune.operators.config_table import ConfigTable
 
 STRATEGIES = ("auto", "exhaustive", "random", "model")
 
@@ -48,3 +49,16 @@ class Shuffled(InOrder):
 
     def _row(self, position: int) -> int:
         return int(self._order[position])
+
+
+def round_configs(configs: Sequence[Config], count: int, seed: int) -> list[Config]:
+    """A seeded sample of those with the most powers of two. GPUs favour them, and chance seldom picks one."""
+
+    def is_odd(value: Value) -> bool:
+        return isinstance(value, int) and value.bit_count() > 1
+
+    table = ConfigTable.of(configs)
+    oddness = np.random.default_rng([seed, 1]).random(len(table))
+    for listed, column in zip(table.values.values(), table.codes.T, strict=True):
+        oddness += np.array(list(map(is_odd, listed)))[column]
+    return [table[row] for row in np.argsort(oddness)[:count].tolist()]

@@ -1,10 +1,11 @@
-"""The model-based strategy: a Gaussian process of speed, asked for the configs with the best upper bound."""
+"""The model-based strategy: a Gaussian process of rank, asked for the configs with the best upper bound."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 from scipy.optimize import minimize
+from scipy.stats import rankdata
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import ConstantKernel, Kernel, Matern, WhiteKernel
 from threadpoolctl import ThreadpoolController
@@ -14,7 +15,7 @@ from cktune.operators.config_table import ConfigTable, Rows
 from cktune.tuning.features import Features, Floats
 
 _OPTIMISM = 3.0
-"""Standard deviations added to the predicted speed."""
+"""Standard deviations added to the predicted score."""
 _LENGTH_SCALE = 2.0
 _NOISE = 0.02
 _PRIOR_WIDTH = 0.7
@@ -53,24 +54,26 @@ class Surrogate:
             tried, waiting = self._rows_of(list(times)), self._rows_of(pending)
             speeds = np.array([1 / time if time else 0.0 for time in times.values()])
             order = np.argsort(-speeds, kind="stable")
-            tried, speeds = tried[order], speeds[order]
-            model = self._fit(tried, speeds)
+            # Ranks tell the leaders apart where they differ by a percent, and the rest by a factor of ten.
+            scores = (rankdata(speeds) / len(speeds)) ** 2
+            tried = tried[order]
+            model = self._fit(tried, scores[order])
             pool = self._pool(tried, waiting, count)
             mean, deviation = model.predict(self._features.of(pool), return_std=True)
             self._shortlist = pool[np.argsort(-(mean + _OPTIMISM * deviation))[:_SHORTLIST]]
             return [self._table[row] for row in self._batch(model, waiting, tried[0], count)]
 
-    def _fit(self, tried: Rows, speeds: Floats) -> GaussianProcessRegressor:
+    def _fit(self, tried: Rows, scores: Floats) -> GaussianProcessRegressor:
         refit = len(tried) >= _REFIT_GROWTH * self._fitted_at
         self._fitted_at = len(tried) if refit else self._fitted_at
         if len(tried) > _MOST_LEARNT:
             # The fastest, and a new sample of the rest each time.
             half = _MOST_LEARNT // 2
             kept = np.r_[:half, half + self._rng.choice(len(tried) - half, half, replace=False)]
-            tried, speeds = tried[kept], speeds[kept]
+            tried, scores = tried[kept], scores[kept]
         optimizer = partial(_most_probable, self._prior) if refit else None
         model = GaussianProcessRegressor(self._kernel, optimizer=optimizer)
-        model.fit(self._features.of(tried), (speeds - speeds.mean()) / (speeds.std() or 1))
+        model.fit(self._features.of(tried), (scores - scores.mean()) / (scores.std() or 1))
         self._kernel = model.kernel_
         return model
 
