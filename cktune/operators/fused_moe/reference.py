@@ -38,8 +38,9 @@ def _bounds(problem: Problem, inputs: Arrays, additions: int) -> Bounds:
     dtype = DTYPES[problem.dtype]
     roundoff = float(ml_dtypes.finfo(dtype).eps) / 2
     out, term_squares, share_squares = _sums(problem, inputs, float(ml_dtypes.finfo(dtype).tiny) / roundoff)
-    # A running sum wanders from zero to `out`, by steps whose squares add up to term_squares.
-    rounded_squares = term_squares + share_squares + additions * (out**2 + term_squares) / 3
+    # A running sum wanders from zero to `out`, by steps whose squares add up to term_squares. How far it
+    # strays is itself random, which makes the error's tail exponential, so twice its usual size is allowed.
+    rounded_squares = term_squares + share_squares + additions * 4 * (out**2 + term_squares) / 3
     bounds = Bounds.around(out, _DEVIATIONS * roundoff * np.sqrt(rounded_squares / 3))
     columns = np.arange(problem.hidden) % out.shape[1]
     return Bounds(*(bound.astype(dtype).take(columns, axis=1) for bound in (bounds.low, bounds.high)))
