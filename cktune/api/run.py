@@ -76,11 +76,16 @@ def run(selections: Sequence[Selection], settings: RunSettings, observer: Observ
         teams = fleet.open(settings.device, settings.ray, meanwhile=_import_for_later)
         for station in (station for team in teams for station in team):
             _introduce(station, settings, observer)
+        workshops = [stack.enter_context(_workshop(team[0].description, settings)) for team in teams]
         # Every kind of GPU has its say on the selection before anything is written.
         plans = [_plan(selections, team, settings, observer) for team in teams]
-        ledgers = [
-            _open_ledger(stack, team[0], plan, settings) for team, plan in zip(teams, plans, strict=True)
-        ]
+        ledgers = []
+        for team, workshop, plan in zip(teams, workshops, plans, strict=True):
+            ledgers.append(
+                Ledger(settings.results, team, workshop, settings.timing(team[0].description), settings.seed)
+            )
+            stack.callback(ledgers[-1].close)
+            _open_jobs(ledgers[-1], plan, settings)
         for note in ledgers[0].notes:
             observer.warn(note)
         if len(teams) > 1:
@@ -127,18 +132,18 @@ def _plan(
     return [(s, s.choices(its, device.target)) for s, its in zip(selections, problems, strict=True)]
 
 
-def _open_ledger(stack: ExitStack, station: Station, plan: _Plan, settings: RunSettings) -> Ledger:
-    device, patience = station.description, settings.timeout / DEFAULT_TIMEOUT
-    workshop = stack.enter_context(
-        Workshop(device.target, emulated=device.identity.emulated, patience=patience)
-    )
+def _workshop(device: Description, settings: RunSettings) -> Workshop:
+    patience = settings.timeout / DEFAULT_TIMEOUT
+    workshop = Workshop(device.target, emulated=device.identity.emulated, patience=patience)
+    # These compile while the sweep is being counted.
     workshop.builder.request(harness.all_kernels())
-    ledger = Ledger(settings.results, station, workshop, settings.timing(device), settings.seed)
-    stack.callback(ledger.close)
+    return workshop
+
+
+def _open_jobs(ledger: Ledger, plan: _Plan, settings: RunSettings) -> None:
     for selection, chosen in plan:
         policy = Policy(
             settings.seed, selection.max_configs, settings.fresh, settings.retry_failed, settings.strategy
         )
         for problem, choices in chosen.items():
             ledger.open_job(selection.operator, problem, choices, policy)
-    return ledger

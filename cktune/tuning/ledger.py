@@ -3,7 +3,8 @@
 import itertools
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -24,14 +25,15 @@ from cktune.tuning.job import Job
 from cktune.tuning.station import Station
 from cktune.tuning.strategy import Policy
 from cktune.tuning.track import Track
+from cktune.tuning.worker import DeviceLost
 
 
 class Ledger:
     def __init__(
-        self, results: Path, station: Station, workshop: Workshop, timing: Timing, seed: int
+        self, results: Path, stations: Sequence[Station], workshop: Workshop, timing: Timing, seed: int
     ) -> None:
-        self._station = station
-        self._device = station.description
+        self._stations = stations
+        self._device = stations[0].description
         self._workshop = workshop
         self._timing = timing
         self.jobs: list[Job] = []
@@ -81,7 +83,11 @@ class Ledger:
 
     @cached_property
     def _copy_gbps(self) -> float:
-        return self._station.copy_gbps(self._workshop, self._timing.timer)
+        for station in self._stations[:-1]:
+            # The scheduler will find it lost too, and say so.
+            with suppress(DeviceLost):
+                return station.copy_gbps(self._workshop, self._timing.timer)
+        return self._stations[-1].copy_gbps(self._workshop, self._timing.timer)
 
     def _study(self, operator: Operator, problem: Problem, space: Space, choice: Choice) -> Study:
         implementation, device = space.implementation, self._device

@@ -83,9 +83,9 @@ class Search:
             return self._accept(proposed)
         if not self.left:
             return []
-        if self._first:
-            first, self._first = self._first, []
-            return self._accept(first)
+        first, self._first = self._first, []
+        if first and (chosen := self._accept(first)):
+            return chosen
         if not self._needs_model(affordable):
             depth = max(self._lookahead(affordable), 2 * devices)
             return self._next_in_order(depth - len(self._pending)) if len(self._pending) <= depth // 2 else []
