@@ -24,10 +24,14 @@ def check(
     seed: options.Seed = 0,
     timeout: options.Timeout = "60s",
 ) -> None:
-    """Check configs against NumPy; by default all, on small, awkward sizes."""
+    """Check configs against NumPy; by default all, on small, awkward sizes.
+
+    With no operator it covers them all, tries the timers too, and ends with a summary for a bug report.
+    """
     from cktune.api.check import Check
     from cktune.api.durations import read_seconds
     from cktune.api.reach import within_reach
+    from cktune.api.self_test import self_test
     from cktune.cli.progress import Meter, RunDisplay
     from cktune.reporting.labels import one_line
     from cktune.tuning.station import Station
@@ -55,9 +59,14 @@ def check(
                     output().print(
                         f"{outcome}: {result.operator} {result.problem}", *lines, sep="\n", soft_wrap=True
                     )
+        findings = [] if operator else list(self_test(station, selections[0]))
+    if findings:
+        output().print("Summary, for a bug report:")
+    for finding in findings:
+        mark = "" if finding.passed else "FAILED: "
+        output().print(f"{finding.subject}: {mark}{one_line(finding.text)}", soft_wrap=True)
     for name, counts in tally.items():
-        output().print(
-            f"{name}: " + ", ".join(f"{count} {outcome}" for outcome, count in counts.most_common())
-        )
-    if failed:
+        outcomes = ", ".join(f"{count} {outcome}" for outcome, count in counts.most_common())
+        output().print(f"{name}: {outcomes}")
+    if failed or not all(finding.passed for finding in findings):
         raise typer.Exit(1)

@@ -9,7 +9,7 @@ from cktune.api.build import candidates_of
 from cktune.api.selection import Selection
 from cktune.devices import amdgpu
 from cktune.devices.targets import find_target, fit_to_device
-from cktune.operators.registry import find_operator
+from cktune.operators.registry import BUILT_IN, find_operator
 
 FEW = {"sizes": ["33x1000"], "params": {"thread_per_block_n": [256], "repeat_n": [1], "cache_hint": ["none"]}}
 FEW_FLAGS = ["--sizes", "33x1000", "-Pthread_per_block_n=256", "-Prepeat_n=1", "-Pcache_hint=none"]
@@ -83,6 +83,25 @@ def test_wave32_objects_load_on_their_own_chip(cli, hip_stand_in):
     assert "gfx1201" in done.stderr
     assert "ok" in done.stdout
     assert "2 visible" in cli("check", "--device", "hip:2", env=env, status=2).stderr
+
+
+@pytest.mark.parametrize("blocking", ["", "1"])
+def test_check_alone_ends_with_a_summary_of_operators_and_timers(cli, hip_stand_in, blocking):
+    for name in BUILT_IN:
+        selection = {"sizes": find_operator(name).check_sizes, "max_configs": 1}
+        env = hip_stand_in(name, selection=selection, blocking=blocking)
+    summary = cli(
+        "check", "--device", "hip", "--max-configs", "1", env=env, status=int(bool(blocking))
+    ).stdout
+    for subject in (
+        "device",
+        "software",
+        "stream timer",
+        "graph timer",
+        *(f"{n} (native)" for n in BUILT_IN),
+    ):
+        assert f"\n{subject}: " in summary
+    assert summary.count("FAILED") == (2 if blocking else 0)
 
 
 def test_a_runtime_without_a_gpu_never_falls_back_on_the_cpu(cli, hip_stand_in, tmp_path):

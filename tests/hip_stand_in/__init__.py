@@ -12,6 +12,7 @@ from pathlib import Path
 from cktune.build.builder import Builder
 from cktune.build.clang import zig
 from cktune.devices.targets import find_target
+from cktune.store.files import KERNELS
 from cktune.tuning.bench import harness
 from tests.hip_stand_in.runtime import CALLS
 
@@ -65,6 +66,7 @@ def environment(folder, candidates=(), archs=("gfx942",), **settings):
             builder.request(kernels)
             for kernel in kernels:
                 builder.get(kernel)
+    sources = {*KERNELS.glob("*/*.hip"), *(kernel.source for kernel in kernels)}
     return {
         "ROCM_PATH": str(folder),
         "LD_LIBRARY_PATH": str(folder / "lib"),
@@ -72,6 +74,6 @@ def environment(folder, candidates=(), archs=("gfx942",), **settings):
         "HIP_STAND_IN_ARCHS": ",".join(archs),
         # Runs notice each other by bus address, so tests that run side by side need cards of their own.
         "HIP_STAND_IN_DOMAIN": str(os.getpid()),
-        "HIP_STAND_IN_SOURCES": os.pathsep.join({str(kernel.source) for kernel in kernels}),
+        "HIP_STAND_IN_SOURCES": os.pathsep.join(map(str, sources)),
         **{f"HIP_STAND_IN_{name.upper()}": str(value) for name, value in settings.items()},
     }
