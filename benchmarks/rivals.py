@@ -27,6 +27,11 @@ def gpu() -> Gpu:
 
 
 @cache
+def _loader() -> tuple[Program, Builder]:
+    return Program(gpu()), Builder(gpu().description.target)
+
+
+@cache
 def _filler() -> torch.Tensor:
     return torch.ones(gpu().description.target.cache_bytes, dtype=torch.int32, device="cuda")
 
@@ -40,10 +45,9 @@ def kernel_step(operator: str, problem: Problem, config: Config, copies: list[Te
     """Our kernel, on PyTorch's current stream. Weights are laid out once, from the first copy."""
     target = gpu().description.target
     plan = find_operator(operator).implementations[0].plan(problem, config, target)
-    program = Program(gpu())
-    with Builder(target) as builder:
-        for kernel in plan.kernels:
-            program.load(kernel, builder.get(kernel))
+    program, builder = _loader()
+    for kernel in plan.kernels:
+        program.load(kernel, builder.get(kernel))
     sizes = {**plan.workspaces, **(plan.layout.buffers if plan.layout else {})}
     scratch = {name: torch.empty(size, dtype=torch.uint8, device="cuda") for name, size in sizes.items()}
 

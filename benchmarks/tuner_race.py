@@ -39,6 +39,8 @@ def timed(command: list[object], caches: Path) -> tuple[float, str]:
     names = ("CKTUNE_CACHE", "CUDA_CACHE_PATH", "TRITON_CACHE_DIR")
     env = {**os.environ, **{name: str(caches / name) for name in names}}
     env["PYTHONPATH"] = os.pathsep.join([str(HERE), env.get("PYTHONPATH", "")])
+    # The GPU's utilisation is an average, in which the last process still shows for a second.
+    time.sleep(1)
     start = time.perf_counter()
     done = subprocess.run([sys.executable, *map(str, command)], env=env, stdout=subprocess.PIPE, check=True)
     return time.perf_counter() - start, done.stdout.decode()
@@ -103,9 +105,9 @@ def audit(space: list[Candidate], winners: list[Row], stream: Row, rival_pick: i
     copies = [make_tensors(problem.m, problem.n) for _ in range(copies_for(winners[0].study.bytes))]
     steps = {c.config: kernel_step("smoothquant", problem, c.config, copies) for c in space}
     timing = (len(copies), launches_for(winners[0].time_us))
-    rough = race(steps, *timing, rounds=3)
+    rough = race(steps, *timing, rounds=1)
     picks = [row.trial.config for row in winners] + ([] if rival_pick is None else [space[rival_pick].config])
-    contenders = {*sorted(rough, key=rough.get)[:12], *picks}
+    contenders = {*sorted(rough, key=rough.get)[:16], *picks}
     true_us = race({config: steps[config] for config in contenders}, *timing, rounds=61)
     losses = " ".join(f"{true_us[pick] / min(true_us.values()) - 1:+.1%}" for pick in picks)
     print(f"{problem.m}x{problem.n}, {len(space)} configs")
@@ -139,7 +141,9 @@ def main(scratch: Path, alone: bool) -> None:
 
     runs = [run_cktune(scratch, "empty caches")]
     runs += [run_cktune(scratch, f"warm cache {n}", "--seed", str(n)) for n in range(1, RUNS)]
-    stream = run_cktune(scratch, "stream timer", "--timer", "stream", "--max-configs", "12")
+    stream = run_cktune(
+        scratch, "stream timer", "--timer", "stream", "--max-configs", "12", "--strategy", "random"
+    )
     print_repeatability(runs[0], runs[1:])
     picks = [None] * len(spaces)
     if not alone:
