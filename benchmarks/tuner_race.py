@@ -46,6 +46,19 @@ def timed(command: list[object], caches: Path) -> tuple[float, str]:
     return time.perf_counter() - start, done.stdout.decode()
 
 
+def compile_bytecode(scratch: Path) -> None:
+    """Gives every tuner the .pyc files that pip would have written. Some images have none."""
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ["PYTHONPYCACHEPREFIX"] = str(scratch / "bytecode")
+    modules = (
+        "cktune.cli.progress, cktune.api.run, pandas, scipy.special, pynvml",
+        "kernel_tuner",
+        "smoothquant_peers",
+    )
+    for child in [subprocess.Popen([sys.executable, "-c", f"import {names}"], cwd=HERE) for names in modules]:
+        child.wait()
+
+
 def run_cktune(scratch: Path, name: str, *flags: str) -> dict[Problem, list[Row]]:
     """Every run after the first finds its kernels compiled."""
     words = [
@@ -69,6 +82,7 @@ def run_rival(scratch: Path, name: str) -> list[dict]:
     seconds, _ = timed([script, scratch / "space.json", result], scratch / name)
     sizes = json.loads(result.read_text())
     print_cost(name, seconds, sum(size["trials"] for size in sizes))
+    print("  it reported, in µs:", *(f"{size['time_us']:.1f}" for size in sizes))
     return sizes
 
 
@@ -139,22 +153,20 @@ def main(scratch: Path, alone: bool) -> None:
         spaces.setdefault(candidate.problem, []).append(candidate)
     write_space(scratch / "space.json", spaces)
 
+    compile_bytecode(scratch)
     runs = [run_cktune(scratch, "empty caches")]
     runs += [run_cktune(scratch, f"warm cache {n}", "--seed", str(n)) for n in range(1, RUNS)]
     stream = run_cktune(
         scratch, "stream timer", "--timer", "stream", "--max-configs", "12", "--strategy", "random"
     )
     print_repeatability(runs[0], runs[1:])
-    picks = [None] * len(spaces)
-    if not alone:
-        found = {name: run_rival(scratch, name) for name in ("kernel_tuner", "triton")}
-        picks = [size["pick"] for size in found["kernel_tuner"]]
-        for name, sizes in found.items():
-            print(f"{name} reported, in µs:", *(f"{size['time_us']:.1f}" for size in sizes))
+    picks = [None] * len(spaces) if alone else [size["pick"] for size in run_rival(scratch, "kernel_tuner")]
 
     os.environ["CKTUNE_CACHE"] = str(scratch / "cktune" / "CKTUNE_CACHE")
     for (problem, space), pick in zip(spaces.items(), picks, strict=True):
         audit(space, [run[problem][0] for run in runs], stream[problem][0], pick)
+    if not alone:
+        run_rival(scratch, "triton")
 
 
 if __name__ == "__main__":

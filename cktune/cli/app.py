@@ -3,6 +3,8 @@
 Commands import the API inside their bodies, so that `--help` loads nothing heavy.
 """
 
+import atexit
+import gc
 import io
 import signal
 import sys
@@ -80,6 +82,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Tables hold µ and ±, which an ASCII locale cannot print.
     warnings.showwarning = lambda message, *_, **__: warn(str(message))
+    # Collecting the garbage of pandas and SciPy on the way out only delays the prompt.
+    atexit.register(gc.freeze)
     try:
         app(args=spread_sizes(sys.argv[1:] if argv is None else argv), prog_name="cktune")
     except CktuneError as error:

@@ -27,7 +27,7 @@ def _html(ranking: Ranking, _top: int | None) -> str:
         from cktune.reporting.html.page import render_page
     except ModuleNotFoundError as error:
         raise InputError(
-            f"The HTML report needs {error.name}. Install it: pip install 'cktune[html]'"
+            f"The HTML report needs {error.name}. In cktune's folder: pip install '.[html]'"
         ) from error
     return render_page(ranking)
 

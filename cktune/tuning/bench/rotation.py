@@ -9,7 +9,7 @@ from cktune.operators.interface import Work
 
 MAX_LAUNCHES = 128
 # Long enough that the few microseconds around the two events are under one percent.
-_SAMPLE_US = 500
+_SAMPLE_US = 400
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Takes samples of plans on one problem."""
 
+import math
 import time
 from collections.abc import Hashable, Sequence
 
@@ -13,12 +14,16 @@ from cktune.tuning.bench.timers import Batch, Timer
 # More than a race has entrants.
 _BATCHES_KEPT = 40
 _LONGEST_SAMPLE_SECONDS = 0.5
+# Two samples this close give an interval of 8% at most, which leaves a config this far behind no hope.
+_AGREE = 1.01
+_FAR_BEHIND = 1.15
 
 
 class Sampler:
     def __init__(self, stage: Stage, timer: Timer, inputs: Arrays) -> None:
         self._stage = stage
         self._timer = timer
+        self._fastest_us = math.inf
         self._batches: dict[Hashable, Batch] = {}
         self._read_only = {n: a for n, a in inputs.items() if stage.tensors[n].guarded.tensor.role == "in"}
         # A tensor that is changed in place starts each sample afresh, or it would drift to zero or infinity.
@@ -33,7 +38,10 @@ class Sampler:
             self._before.append(stage.program.bind(evict, {"source": filler, "destination": filler}))
 
     def sample(self, key: Hashable, plan: Plan, count: int) -> list[float]:
-        """`key` names `plan`, so that its launches are bound and captured only once."""
+        """`count` samples, or two of a plan that is clearly slower than an earlier one.
+
+        `key` names `plan`, so that its launches are bound and captured only once.
+        """
         for name, array in self._read_only.items():
             self._stage.load_input(name, array, ORDINARY_GUARD)
         self._stage.lay_out(plan.layout)
@@ -41,11 +49,20 @@ class Sampler:
         self._batches[key] = batch
         if len(self._batches) > _BATCHES_KEPT:
             self._timer.release(self._batches.pop(next(iter(self._batches))))
-        return [self._timer.sample(batch, self._before) for _ in range(count)]
+        samples: list[float] = []
+        while len(samples) < count and not self._clearly_slower(samples):
+            samples.append(self._timer.sample(batch, self._before))
+        self._fastest_us = min(self._fastest_us, max(samples))
+        return samples
 
     def close(self) -> None:
         while self._batches:
             self._timer.release(self._batches.popitem()[1])
+
+    def _clearly_slower(self, samples: Sequence[float]) -> bool:
+        if len(samples) < 2:
+            return False
+        return max(samples) < _AGREE * min(samples) and min(samples) > _FAR_BEHIND * self._fastest_us
 
     def _prepare(self, plan: Plan) -> Batch:
         rotation = self._stage.rotation
