@@ -73,7 +73,9 @@ def run(selections: Sequence[Selection], settings: RunSettings, observer: Observ
         selection.problems()
     with ExitStack() as stack:
         fleet = stack.enter_context(Fleet(settings.timeout, observer.warn))
-        teams = fleet.open(settings.device, settings.ray, meanwhile=_import_for_later)
+        teams = fleet.open(
+            settings.device, settings.ray, meanwhile=lambda: _import_for_later(settings.device)
+        )
         for station in (station for team in teams for station in team):
             _introduce(station, settings, observer)
         workshops = [stack.enter_context(_workshop(team[0].description, settings)) for team in teams]
@@ -102,9 +104,9 @@ def run(selections: Sequence[Selection], settings: RunSettings, observer: Observ
     return conclude(ledgers, settings.results, observer)
 
 
-def _import_for_later() -> None:
+def _import_for_later(device: str) -> None:
     """Intervals and tables need these, and there is nothing else to do while a GPU is being opened."""
-    for module in ("scipy.special", "pandas"):
+    for module in () if device.startswith("cpu") else ("scipy.special", "pandas"):
         importlib.import_module(module)
 
 

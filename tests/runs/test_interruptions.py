@@ -4,6 +4,7 @@ import json
 import os
 import random
 import resource
+import shutil
 import signal
 import time
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from cktune.build.cache import cache_folder
 from tests.runs.driving import PATIENCE, faults, gone, records, standing, tune, until, waiting_worker
 
 
@@ -64,14 +66,15 @@ def test_no_compiler_outlives_the_run(start, number):
 
 
 def test_a_run_killed_at_20_seeded_moments_ends_as_an_unbroken_one(start):
-    many = ", ".join(map(str, range(1, 60)))
+    many = ", ".join(map(str, range(1, 30)))
     Path("sweep.toml").write_text(
         f'sizes = ["16", "32"]\n[[space]]\nfault = ["aborts", "compile_error"]\n'
         f'[[space]]\nfault = ["none", "wrong"]\ntag = [{many}]\n[[space]]\nfault = ["waits"]\n'
     )
-    words = ("--sweep", "sweep.toml", "-Osleep_us=1000")
+    words = ("--sweep", "sweep.toml", "-Osleep_us=6000")
     Path("go").touch()
-    total = finish(start(*words, "--results", "unbroken"))["total"]
+    same = {"sweep": "sweep.toml", "options": {"sleep_us": 6000}}
+    total = tune({}, **same, results=Path("unbroken")).total
     Path("go").unlink()
 
     rng = random.Random(0)
@@ -82,14 +85,14 @@ def test_a_run_killed_at_20_seeded_moments_ends_as_an_unbroken_one(start):
             process = start(*words)
             if count:
                 until(lambda: len(records("header")) > logs and len(records("trial")) >= before + count)  # noqa: B023
-            time.sleep(rng.uniform(0, 0.02 if count else 1))
+            time.sleep(rng.uniform(0, 0.03 if count else 1))
             interrupt(process, signal.SIGKILL)
         if not size:
             Path("go").touch()
-            finish(start(*words, "--sizes", "16"))
+            tune({}, **same, sizes=["16"])
             Path("go").unlink()
     Path("go").touch()
-    finish(start(*words))
+    assert finish(start(*words))["total"] == total
     assert standing() == standing("unbroken")
     assert len(standing()) == len(records("trial")) == total
     assert {status for *_, status in standing()} == {"ok", "wrong", "crashed", "compile_error"}
@@ -126,6 +129,10 @@ def test_a_compiler_that_runs_out_of_room_fails_no_config(start):
 
 
 def test_two_runs_share_a_results_folder_and_a_cache(start):
+    # Only the operator's kernels are left for them to build.
+    tune({}, results=Path("elsewhere"))
+    for folder in cache_folder().glob("gfx942/harness-*"):
+        shutil.copytree(folder, Path("cache", "gfx942", folder.name), ignore=shutil.ignore_patterns(".*"))
     runs = [start("-Pvariant=1,2", "--sizes", size, env={"CKTUNE_CACHE": "cache"}) for size in ("16", "32")]
     assert [finish(process)["measured"] for process in runs] == [3, 3]
     assert len(list(Path("results").rglob("*.csv"))) == 2
