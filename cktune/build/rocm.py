@@ -37,7 +37,8 @@ def clang_version(clang: Path) -> str:
             [clang, "--version"], capture_output=True, text=True, errors="replace", timeout=60, check=True
         ).stdout
     except (OSError, subprocess.SubprocessError) as error:
+        cause = str(getattr(error, "stderr", None) or error).strip().partition("\n")[0]
         raise DeviceError(
-            f"ROCm's compiler {clang} does not run ({error}). Repair it, or point ROCM_PATH at another ROCm."
+            f"ROCm's compiler {clang} does not run ({cause}). Repair it, or point ROCM_PATH at another ROCm."
         ) from error
     return re.sub(r"\w+://\S+ ", "", said.partition("\n")[0].strip())

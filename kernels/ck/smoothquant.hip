@@ -26,14 +26,7 @@ struct SmoothquantArguments {
 template <class C>
 TILE_DEVICE void ck_smoothquant(const SmoothquantArguments& a) {
     using cktune::index;
-    typename CkSmoothquant<C>::Kernel{}({
-        .p_x = a.x,
-        .p_smscale = a.smscale,
-        .p_yscale = a.yscale,
-        .p_qy = a.qy,
-        .m = index(a.m),
-        .n = index(a.n),
-        .x_stride = index(a.x_stride),
-        .y_stride = index(a.y_stride),
-    });
+    // By position: CK has renamed these fields, and kept their order.
+    typename CkSmoothquant<C>::Kernel{}(
+        {a.x, a.smscale, a.yscale, a.qy, index(a.m), index(a.n), index(a.x_stride), index(a.y_stride)});
 }

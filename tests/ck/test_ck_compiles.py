@@ -15,10 +15,10 @@ GFX942 = find_target("gfx942")
 EXAMPLE = str(Path(__file__).parents[2] / "examples" / "silu_mul" / "silu_mul.py")
 
 
-def built_baselines(operator, sizes, **options):
+def built_baselines(operator, sizes, target=GFX942, **options):
     selection = Selection(find_operator(operator), sizes, options=options, max_configs=1, provider="ck")
-    launches = [candidate.plan.launches[-1] for candidate in candidates_of(selection, GFX942)]
-    with Builder(GFX942) as builder:
+    launches = [candidate.plan.launches[-1] for candidate in candidates_of(selection, target)]
+    with Builder(target) as builder:
         builder.request(launch.kernel for launch in launches)
         return [
             (launch, read_kernels(builder.get(launch.kernel).image)[launch.kernel.symbol])
@@ -49,6 +49,11 @@ def test_arguments_and_block_size_are_those_that_are_launched(ck_headers, operat
         assert not kernel[".uses_dynamic_stack"]
         # An entry that the compiler found to do nothing would have no use for registers.
         assert kernel[".vgpr_count"] > 8
+
+
+def test_it_compiles_for_rdna_where_ck_has_other_buffer_code(ck_headers):
+    ((launch, kernel),) = built_baselines("rotary", ["7x3x32"], find_target("gfx1100"), style="interleaved")
+    assert (kernel[".wavefront_size"], kernel[".max_flat_workgroup_size"]) == (32, launch.threads)
 
 
 def test_an_entry_does_not_compile_for_a_launch_that_ck_does_not_expect(ck_headers, compiler_errors):

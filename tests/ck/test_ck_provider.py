@@ -9,6 +9,7 @@ from cktune.api.selection import Selection
 from cktune.devices.targets import PRECOMPILED, find_target
 from cktune.model.errors import InputError
 from cktune.operators.registry import BUILT_IN, find_operator
+from cktune.tuning.bench.cases import make_cases
 
 GFX942 = find_target("gfx942")
 SOFTMAX = {"activation": "softmax"}
@@ -89,6 +90,13 @@ def test_the_baseline_is_cks_shipped_choice(size, options, shipped):
 def test_configs_that_ck_would_compile_and_get_wrong_are_invalid(operator, size, options, params, rule):
     with pytest.raises(InputError, match=rule):
         choose(operator, size, options, params=params)
+
+
+@pytest.mark.parametrize(("name", "size"), [("topk", "8x8x2"), ("smoothquant", "8x64")])
+def test_known_faults_are_some_of_the_operators_edge_cases(name, size):
+    selection = Selection(find_operator(name), [size], provider="ck")
+    edges = {case.edge for case in make_cases(selection.operator, selection.problems()[0], GFX942, 0)[1:]}
+    assert set() < set(selection.spaces[0].implementation.known_faults) < edges
 
 
 def test_under_all_a_parameter_or_sweep_goes_to_the_providers_that_have_it(tmp_path):

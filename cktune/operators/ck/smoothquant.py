@@ -29,6 +29,8 @@ class CkSmoothquant(common.CkImplementation):
         Setting("pad_n", True, "test each access against the end of the row"),
         Setting("two_pass", False, "read the row twice instead of holding it"),
     )
+    # Older versions of CK start a row's maximum at the least normal number instead of at zero.
+    known_faults = ("zero and tiny rows",)
 
     def limit(self, problem: Problem, target: Target) -> str | None:
         if problem.out == "int8" and problem.rounding != "truncate":

@@ -111,6 +111,13 @@ __device__ __forceinline__ T atomicCAS(T* address, std::type_identity_t<T> expec
     return expected;
 }
 
+static __device__ __forceinline__ void* memcpy(void* to, const void* from, std::size_t bytes) {
+    return __builtin_memcpy(to, from, bytes);
+}
+static __device__ __forceinline__ void* memset(void* to, int value, std::size_t bytes) {
+    return __builtin_memset(to, value, bytes);
+}
+
 __device__ __forceinline__ int __clz(int bits) { return bits ? __builtin_clz(bits) : 32; }
 __device__ __forceinline__ unsigned __umulhi(unsigned a, unsigned b) { return std::uint64_t(a) * b >> 32; }
 
