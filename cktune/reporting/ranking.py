@@ -6,8 +6,6 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from cktune.model.params import Config
-from cktune.model.records import Trial
 from cktune.reporting.contest import Contest, hold_contest, section_of
 from cktune.reporting.labels import count, problem_order
 from cktune.store.history import History
@@ -35,7 +33,7 @@ def rank(histories: Iterable[History]) -> Ranking:
     newest: dict[tuple[object, ...], dict[str, History]] = defaultdict(dict)
     superseded: Counter[tuple[str, str]] = Counter()
     # A run stopped before its first trial has nothing to replace an older build's results with.
-    tried = _share_wrong_results([history for history in histories if history.trials])
+    tried = _share_faults(history for history in histories if history.trials)
     for history in sorted(tried, key=lambda history: history.study.at, reverse=True):
         study = history.study
         providers = newest[study.operator, history.device, study.problem, study.timing]
@@ -51,17 +49,18 @@ def rank(histories: Iterable[History]) -> Ranking:
     return Ranking(sorted(contests, key=lambda c: (section_of(c), problem_order(c.study))), notes)
 
 
-def _share_wrong_results(histories: list[History]) -> list[History]:
-    """A kernel that was wrong under one way of timing is the same kernel under another."""
-
-    def kernels_of(history: History) -> tuple[object, ...]:
+def _share_faults(histories: Iterable[History]) -> list[History]:
+    copies = [replace(history, trials=dict(history.trials), edges_elsewhere={}) for history in histories]
+    same_kernels: dict[tuple[object, ...], list[History]] = defaultdict(list)
+    for history in copies:
         study = history.study
-        return study.operator, study.provider, history.device, study.problem, study.build
-
-    wrong: dict[tuple[object, ...], dict[Config, Trial]] = defaultdict(dict)
-    for history in histories:
-        wrong[kernels_of(history)] |= {t.config: t for t in history.trials.values() if t.status == "wrong"}
-    return [replace(history, trials=history.trials | wrong[kernels_of(history)]) for history in histories]
+        same_kernels[study.operator, study.provider, history.device, study.problem, study.build].append(
+            history
+        )
+    for siblings in same_kernels.values():
+        for history in siblings:
+            history.share_faults_of(siblings)
+    return copies
 
 
 def _build_changes(old: History, new: History) -> str:

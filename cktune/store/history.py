@@ -1,7 +1,7 @@
 """What all the logs of a folder, taken together, say about one study."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeVar
 
@@ -37,6 +37,8 @@ class History:
     trials: dict[Config, Trial] = field(default_factory=dict)
     """The trial that stands for each config."""
     races: list[Race] = field(default_factory=list)
+    edges_elsewhere: dict[Config, Trial] = field(default_factory=dict)
+    """Failures on edge inputs under another way of timing, whose times do not belong here."""
 
     def add(self, record: Trial | Race) -> None:
         if isinstance(record, Race):
@@ -46,9 +48,25 @@ class History:
         if record.status in ("ok", "edge") and not is_plausible(record.measurement):
             reason = "the timer gave no positive, finite time"
             record = replace(record, status="launch_error", reason=reason, measurement=None)
+        if (
+            record.status == "ok"
+            and self.edges_elsewhere
+            and (edge := self.edges_elsewhere.get(record.config))
+        ):
+            record = replace(record, status="edge", reason=edge.reason, known_fault=edge.known_fault)
         held = self.trials.get(record.config)
         if held is None or _standing(record) > _standing(held):
             self.trials[record.config] = record
+
+    def share_faults_of(self, siblings: Iterable["History"]) -> None:
+        """`siblings` differ only in their timing, so a kernel that failed a check there is the same here."""
+        for trial in [trial for other in siblings if other is not self for trial in other.trials.values()]:
+            if trial.status == "wrong":
+                self.add(trial)
+            elif trial.status == "edge":
+                self.edges_elsewhere[trial.config] = trial
+                if own := self.trials.get(trial.config):
+                    self.add(own)
 
     def current_races(self) -> list[Race]:
         """The races whose entrants have not been tried again since; the one to trust most comes last."""

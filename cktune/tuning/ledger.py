@@ -16,7 +16,7 @@ from cktune.operators.identity import source_identity
 from cktune.operators.interface import Operator
 from cktune.operators.problems import describe, option_defaults
 from cktune.operators.space import Choice, Space
-from cktune.store.history import History
+from cktune.store.history import History, StudyKey
 from cktune.store.reader import read_results
 from cktune.store.writer import LogWriter
 from cktune.tuning.bench.bench import Setup
@@ -40,6 +40,7 @@ class Ledger:
         self._ids = itertools.count()
         self._source_identity = cache(source_identity)
         self._known = read_results(results)
+        self._known_timings = {key.timing for key in self._known.histories}
         self.notes = self._known.notes
         self._header = Header(
             run=f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{uuid.uuid4().hex[:8]}",
@@ -62,6 +63,7 @@ class Ledger:
             self.log.append(study)
             history = self._known.history(study, self._header)
             history.study = study
+            history.share_faults_of(self._under_any_timing(study))
             tracks.append(Track(space.implementation, choice, self._device.target, history, self.log, policy))
         setup = Setup(operator, problem, policy.seed, self._timing)
         label = f"{operator.name} {describe(operator, problem)}"
@@ -88,6 +90,11 @@ class Ledger:
             with suppress(DeviceLost):
                 return station.copy_gbps(self._workshop, self._timing.timer)
         return self._stations[-1].copy_gbps(self._workshop, self._timing.timer)
+
+    def _under_any_timing(self, study: Study) -> list[History]:
+        key, known = StudyKey.of(study, self._device.identity), self._known.histories
+        keys = (key._replace(timing=timing) for timing in self._known_timings)
+        return [known[key] for key in keys if key in known]
 
     def _study(self, operator: Operator, problem: Problem, space: Space, choice: Choice) -> Study:
         implementation, device = space.implementation, self._device

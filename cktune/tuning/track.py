@@ -113,8 +113,8 @@ class Track:
             now for now, was in zip(mark_drift(self.measured), self.measured, strict=True) if now != was
         ]
         for trial in spoilt:
-            if self.history.trials[trial.config].at == trial.at:
-                self.history.trials[trial.config] = trial
+            if (held := self.history.trials[trial.config]).at == trial.at:
+                self.history.trials[trial.config] = replace(held, disturbed=True)
         return len(spoilt)
 
 

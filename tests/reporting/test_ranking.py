@@ -93,6 +93,13 @@ def test_wrong_under_one_timing_is_wrong_under_all():
     assert cold.winner.trial.config == config(1)
 
 
+def test_an_edge_failure_under_one_timing_never_wins_under_another_nor_lends_its_time():
+    edges = trial(2, 0.1, "edge", reason="a zero row"), trial(3, 0.1, "edge")
+    cold, _ = rank([timed({1: 9.0, 2: 1.0}), history(*edges, timing=Timing("stream", "warm"))]).contests
+    assert cold.winner.trial.config == config(1)
+    assert [(row.time_us, row.trial.reason) for row in cold.edge] == [(1.0, "a zero row")]
+
+
 def test_an_empty_ranking_still_has_its_columns():
     assert {"operator", "config", "rank", "time_us", "reason"} <= set(rank([]).table.columns)
 
