@@ -1,5 +1,6 @@
 import itertools
 import json
+from dataclasses import replace
 
 import jsonschema
 import numpy as np
@@ -10,7 +11,7 @@ from cktune.model.records import Timing
 from cktune.reporting.exporting.cover import best_cover
 from cktune.reporting.labels import CPU_CAVEAT
 from cktune.store.best import SCHEMA
-from tests.reporting.synthetic import CPU, history, race, save, timed, trial
+from tests.reporting.synthetic import BUILD, CPU, history, race, save, timed, trial
 
 
 @pytest.fixture
@@ -65,6 +66,18 @@ def test_cold_timing_is_preferred_to_a_newer_warm_one(export):
         timed({1: 5.0, 2: 6.0}), timed({1: 3.0, 2: 2.0}, timing=Timing("stream", "warm"), at=1.5)
     )
     assert tiles(entries) == [1]
+
+
+def test_an_older_builds_cold_winner_gives_way_to_the_newest_build(export):
+    newer = {"timing": Timing("stream", "warm"), "build": replace(BUILD, runtime="7.1"), "at": 1.5}
+    entries, warnings = export(
+        timed({1: 5.0, 2: 6.0}),
+        history(trial(1, status="wrong"), trial(2, 3.0), **newer),
+        timed({1: 5.0}, m=5),
+        history(trial(1, status="wrong"), m=5, **newer),
+    )
+    assert [(entry["config"]["tile"], entry["build"]["runtime"]) for entry in entries] == [(2, "7.1")]
+    assert warnings.count("Left out smoothquant m=5") == 1
 
 
 def test_each_layout_has_a_winner_and_it_is_a_raced_one(export):

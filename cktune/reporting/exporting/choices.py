@@ -1,7 +1,7 @@
 """What an export may choose from, for each operator, provider, device, problem and weight layout."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from cktune.model.best import Entry, Search
@@ -66,12 +66,21 @@ class Choice:
             yield "Chosen on screening samples alone. Run again to finish the race."
 
 
-def choices_in(contests: Iterable[Contest], provider: str | None = None) -> list[Choice]:
-    """Where a problem was timed in several ways, a cold cache counts before a warm one, then the newest."""
+def choices_in(contests: Sequence[Contest], provider: str | None = None) -> list[Choice]:
+    """Where a problem was timed in several ways, a cold cache counts before a warm one, then the newest.
+
+    Only the newest build counts: what passed in an older one may be wrong in it.
+    """
+    studies = sorted(
+        ((c.device, study) for c in contests for study in c.studies), key=lambda pair: pair[1].at
+    )
+    newest = {(device, s.operator, s.provider, s.problem): s.build for device, s in studies}
     timings: dict[tuple[object, ...], list[Choice]] = defaultdict(list)
     for contest in contests:
         for choice in _choices_of(contest):
-            if provider in (None, choice.winner.study.provider):
+            study = choice.winner.study
+            current = study.build == newest[contest.device, study.operator, study.provider, study.problem]
+            if current and provider in (None, study.provider):
                 timings[choice.family, contest.study.problem].append(choice)
     return [max(choices, key=_preference) for choices in timings.values()]
 

@@ -15,14 +15,16 @@ def entry_warnings(entries: Iterable[Entry]) -> list[str]:
 
 def unexported(contests: Iterable[Contest], entries: Iterable[Entry], provider: str | None) -> list[str]:
     exported = {(entry.operator, entry.provider, entry.device, entry.problem) for entry in entries}
-    return [
+    lines = (
         f"Left out {study.operator} {problem_label(study)} ({study.provider}) on {contest.device.label}: "
         "no config passed its checks. See `cktune report --all`."
         for contest in contests
         for study in contest.studies
         if provider in (None, study.provider)
         and (study.operator, study.provider, contest.device, study.problem) not in exported
-    ]
+    )
+    # A problem has a contest for each way in which it was timed.
+    return list(dict.fromkeys(lines))
 
 
 def cover_costs(entries: Sequence[Entry]) -> list[str]:
