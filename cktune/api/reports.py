@@ -11,7 +11,7 @@ from cktune.reporting.exporting import remarks
 from cktune.reporting.exporting.choices import choices_in
 from cktune.reporting.ranking import Ranking, rank
 from cktune.reporting.selection import Selection
-from cktune.store.files import REFERENCE
+from cktune.store.files import REFERENCE, at_home
 from cktune.store.reader import collector_paused, read_results
 
 
@@ -26,7 +26,7 @@ class Export:
 def results_folder(results: Path | None, reference: bool) -> Path:
     if reference and results:
         raise InputError("--results and --reference each name the results to read. Give one of them.")
-    return REFERENCE if reference else results or Path("results")
+    return REFERENCE if reference else at_home(results or "results")
 
 
 @collector_paused()
@@ -66,7 +66,7 @@ def export_best(ranking: Ranking, provider: str | None = None, cover: int | None
 
 def compare_results(old: Path, new: Path, threshold: float, per_config: bool) -> tuple[Comparison, list[str]]:
     """Each side is a results folder or an export. Also returns what was left out of either."""
-    (before, old_notes), (after, new_notes) = _read_side(old), _read_side(new)
+    (before, old_notes), (after, new_notes) = _read_side(at_home(old)), _read_side(at_home(new))
     notes = [*(f"OLD: {note}" for note in old_notes), *(f"NEW: {note}" for note in new_notes)]
     return compare(before, after, threshold, per_config), notes
 

@@ -9,6 +9,7 @@ from cktune.api.run import RunSettings, run
 from cktune.api.selection import Selection
 from cktune.build.ck_headers import using_ck_headers
 from cktune.operators.registry import find_operator
+from cktune.store.files import at_home
 from cktune.tuning.observer import Observer
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ def tune(
     )
     settings = RunSettings(
         device=device,
-        results=Path(results),
+        results=at_home(results),
         budget=None if budget is None else read_seconds("budget", budget),
         seed=seed,
         fresh=fresh,

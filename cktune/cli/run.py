@@ -74,6 +74,7 @@ def run(
     from cktune.api.replay import select_from_export
     from cktune.cli.dry_run import dry_run
     from cktune.cli.progress import RunDisplay
+    from cktune.store.files import at_home
 
     if not (operator or model or export):
         raise InputError("Say what to tune: an operator from `cktune list`, --model or --from.")
@@ -88,7 +89,7 @@ def run(
         selections = select_from_export(export, selections[0].operator if operator else None, provider)
     settings = api.RunSettings(
         device=device,
-        results=results,
+        results=at_home(results),
         budget=None if budget is None else read_seconds("--budget", budget),
         seed=seed,
         fresh=fresh or export is not None,

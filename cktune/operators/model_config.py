@@ -9,7 +9,7 @@ from typing import Any, Literal
 from cktune.model.errors import InputError
 from cktune.operators.model_families import Family, find_family
 from cktune.operators.settings import whole_number
-from cktune.store.files import read_text
+from cktune.store.files import at_home, read_text
 
 MAX_FILE_MIB = 16
 
@@ -57,7 +57,7 @@ class Model:
 
 
 def read_model(path: Path) -> Model:
-    file = path.expanduser() / "config.json" if path.expanduser().is_dir() else path
+    file = path / "config.json" if at_home(path).is_dir() else path
     text = read_text(file, "model config", MAX_FILE_MIB)
     try:
         document = json.loads(text)

@@ -16,6 +16,7 @@ from cktune.model.errors import CktuneError, InputError
 from cktune.model.params import Config
 from cktune.model.plan import Plan
 from cktune.operators.interface import Implementation, Operator, Work
+from cktune.store.files import at_home
 
 MAX_FILE_BYTES = 1 << 20
 
@@ -36,13 +37,13 @@ def is_operator_file(name: str) -> bool:
 
 def load_operator_file(path: Path, reserved: Collection[str] = ()) -> Operator:
     try:
-        with path.expanduser().open("rb") as file:
+        with at_home(path).open("rb") as file:
             source = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Name the operator's Python file.") from error
     if len(source) > MAX_FILE_BYTES:
         raise InputError(f"{path} is over 1 MiB, the limit for an operator's file.")
-    operator = _from_source(str(path.expanduser().resolve()), source)
+    operator = _from_source(str(at_home(path).resolve()), source)
     if operator.name in reserved:
         raise InputError(f"{path}: {operator.name!r} is a built-in operator. Give yours another name.")
     return operator

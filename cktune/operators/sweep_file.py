@@ -13,8 +13,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from cktune.model.errors import InputError, unknown
 from cktune.model.params import Config, Value
 from cktune.operators.interface import Implementation
+from cktune.store.files import read_text
 
-MAX_FILE_BYTES = 1 << 20
+MAX_FILE_MIB = 1
 
 _Values = Annotated[list[Value], BeforeValidator(lambda given: given if isinstance(given, list) else [given])]
 _Words = Annotated[list[str], BeforeValidator(lambda given: given if isinstance(given, list) else [given])]
@@ -67,9 +68,10 @@ def load_sweep(implementation: Implementation, name: str | Path | None = None) -
     if name is not None:
         variant = path.parent / f"{path.stem}.{name}.toml"
         shipped = not Path(name).is_file() and variant.is_file()
-        path = variant if shipped else Path(name).expanduser()
+        path = variant if shipped else Path(name)
+    text = read_text(path, "sweep file", MAX_FILE_MIB)
     try:
-        file = _read(path)
+        file = _parse(text)
         products = [_product(implementation, space) for space in file.space]
         if not products:
             raise InputError(
@@ -94,17 +96,9 @@ def read_values(
     return values
 
 
-def _read(path: Path) -> _File:
+def _parse(text: str) -> _File:
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(MAX_FILE_BYTES + 1)
-        if len(text) > MAX_FILE_BYTES:
-            raise InputError("It is over the limit of 1 MiB.")
         return _File.model_validate(tomllib.loads(text))
-    except OSError as error:
-        raise InputError(f"{error.strerror}. Check the path.") from None
-    except UnicodeDecodeError:
-        raise InputError("It is not UTF-8 text. Save it as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         # The quoted line shows what the eye misses, such as a no-break space.
         number = re.search(r"at line (\d+)", str(error))

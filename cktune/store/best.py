@@ -9,10 +9,11 @@ from cktune.model.best import BEST_FORMAT, BEST_VERSION, Best
 from cktune.model.errors import InputError
 from cktune.model.records import Measurement
 from cktune.store.codec import decode_stamp
+from cktune.store.files import read_text
 from cktune.store.history import is_plausible
 
 SCHEMA = Path(__file__).with_name("best.schema.json")
-MAX_EXPORT_CHARACTERS = 256 * 2**20
+MAX_FILE_MIB = 256
 
 _BEST = TypeAdapter(Best)
 _CURE = "Write one with `cktune export -o FILE`."
@@ -23,15 +24,7 @@ def dump_best(best: Best) -> str:
 
 
 def read_best(path: Path) -> Best:
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(MAX_EXPORT_CHARACTERS + 1)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Name an export. {_CURE}") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8, or export it again.") from error
-    if len(text) > MAX_EXPORT_CHARACTERS:
-        raise InputError(f"{path} is over 256 MiB, the limit for an export. Export one operator a file.")
+    text = read_text(path, "export", MAX_FILE_MIB)
     try:
         stamp = decode_stamp(text)
         if stamp.format == BEST_FORMAT and stamp.version > BEST_VERSION:

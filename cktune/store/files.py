@@ -15,23 +15,29 @@ SWEEPS = _DATA / "sweeps"
 REFERENCE = _DATA / "results" / "reference"
 
 
+def at_home(path: str | Path) -> Path:
+    """Expands the `~` that no shell has, as in `--results=~/runs`. An unknown `~name` is a plain name."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises on such a name)
+
+
 def read_text(path: Path, what: str, limit_mib: int) -> str:
     """A file that the user named. `what` says what it should be."""
     try:
-        with path.expanduser().open(encoding="utf-8-sig") as file:
+        with at_home(path).open(encoding="utf-8-sig") as file:
             text = file.read((limit_mib << 20) + 1)
     except OSError as error:
         raise InputError(f"Cannot read the {what} {path}: {error.strerror}. Check the path.") from error
     except UnicodeDecodeError as error:
         raise InputError(f"The {what} {path} is not UTF-8 text. Save it as UTF-8.") from error
     if len(text) > limit_mib << 20:
-        raise InputError(f"{path} is over {limit_mib} MiB, the limit for a {what}. Check the path.")
+        raise InputError(f"The {what} {path} is over the limit of {limit_mib} MiB. Check the path.")
     return text
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
     """Replace `path` with `content`, or leave it as it was."""
     data = content.encode() if isinstance(content, str) else content
+    path = at_home(path)
     try:
         if path.exists() and not path.is_file():
             # Pipes and devices such as /dev/stdout are written to, never replaced.

@@ -34,6 +34,15 @@ def test_run_then_report_then_export(cli, tmp_path):
     assert [len(list(csv.DictReader(table.read_text().splitlines()))) for table in tables] == [4, 4]
 
 
+def test_a_tilde_that_no_shell_expanded_is_the_home_folder(cli, tmp_path):
+    env = {"HOME": str(tmp_path / "home")}
+    cli(*RUN, "--sizes", "5x96", "--max-configs", "1", "--results=~/runs", env=env)
+    cli("export", "--results=~/runs", "--output=~/best.json", env=env)
+    assert [path.name for path in tmp_path.iterdir()] == ["home"]
+    assert len(json.loads((tmp_path / "home/best.json").read_text())["entries"]) == 1
+    assert len(list(tmp_path.glob("home/runs/logs/*.jsonl"))) == 1
+
+
 def test_a_real_size_gives_a_table_on_the_cpu(cli):
     assert "1.00x" in cli(*RUN, "--sizes", "4096x8192", "--budget", "1s").stdout
 
@@ -64,6 +73,7 @@ def test_tune_returns_the_ranking_and_reuses_it(tmp_path):
         ([*RUN, "--dtype", "fp64"], "bf16, fp16"),
         ([*RUN, "--sizes", "-4x64"], "m must be"),
         ([*RUN, "--sweep", "missing.toml"], "No such file"),
+        ([*RUN, "--sizes", "~$sizes.csv"], "No such file"),
         ([*RUN, "--max-configs", "0"], "1 or more"),
         (
             [*RUN, "--sizes", "1000000x8192"],

@@ -88,7 +88,7 @@ def test_aiters_table_works_as_it_is(read):
         ("m,n,x_stride\n1,64,8\n", "no row can run. Skipped row 2"),
         ("m,n\n1,64\n".encode("utf-16"), "not UTF-8"),
         pytest.param("m,n\n" + "1,64\n" * 10_001, "over 10,000 rows", id="long"),
-        pytest.param("m,n\n" + " " * 2**24, "over 16 MiB", id="large"),
+        pytest.param("m,n\n" + " " * 2**24, "over the limit of 16 MiB", id="large"),
     ],
 )
 def test_a_bad_table_is_refused_with_the_cause(read, text, message):
