@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from cktune.devices.frameworks import View
 from cktune.model.errors import InputError, unknown
 from cktune.model.params import Params, Problem, Value
+from cktune.model.size_syntax import whole_number
 from cktune.model.target import Target
 from cktune.operators.axes import STRIDE, Clue, find_clues, sample_tensors, telling_switches, values_of
 from cktune.operators.interface import Operator
 from cktune.operators.problems import make_problem, read_dtype
-from cktune.operators.settings import whole_number
 from cktune.operators.tensors import Tensor
 
 Values = dict[str, object]

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from cktune.model.errors import InputError
+from cktune.model.size_syntax import whole_number
 from cktune.operators.model_families import Family, find_family
-from cktune.operators.settings import whole_number
 from cktune.store.files import at_home, read_text
 
 MAX_FILE_MIB = 16

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from cktune.model.errors import InputError, unknown
 from cktune.model.params import Params, Problem, Value
+from cktune.model.size_syntax import whole_number
 from cktune.operators.interface import Operator
-from cktune.operators.settings import whole_number
 from cktune.operators.sizes import spell_size
 
 _DTYPE_NAMES = {"bfloat16": "bf16", "float16": "fp16", "half": "fp16", "float32": "fp32", "float": "fp32"}

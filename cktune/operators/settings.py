@@ -1,14 +1,11 @@
 """An operator's options and an implementation's parameters, and how their values are read."""
 
-import operator
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from cktune.model.errors import InputError, unknown
 from cktune.model.params import Params, Value, spell
-
-MAX_WHOLE_NUMBER = 2**31 - 1
+from cktune.model.size_syntax import whole_number
 
 _TRUTH = {
     "true": True,
@@ -20,22 +17,6 @@ _TRUTH = {
     "off": False,
     "0": False,
 }
-# Spreadsheets write 4096 as 4096.0. Three zeros could be a thousands separator, so they are not taken.
-_WHOLE_NUMBER = re.compile(r"\+?(\d[\d_]{0,24})(?:\.00?)?\s*(k?)", re.IGNORECASE)
-
-
-def whole_number(name: str, given: object, minimum: int = 1) -> int:
-    """Reads 4096, `4096`, `4k` or `4096.0`."""
-    if isinstance(given, bool) or not hasattr(given, "__index__"):
-        match = _WHOLE_NUMBER.fullmatch(str(given).strip())
-        number = int(match[1].replace("_", "")) * (1024 if match[2] else 1) if match else None
-    else:
-        number = operator.index(given)
-    if number is None or not minimum <= number <= MAX_WHOLE_NUMBER:
-        raise InputError(
-            f"{name} must be a whole number from {minimum} to {MAX_WHOLE_NUMBER}, not {given!r}."
-        )
-    return number
 
 
 @dataclass(frozen=True)

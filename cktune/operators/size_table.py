@@ -7,10 +7,10 @@ from pathlib import Path
 
 from cktune.model.errors import CktuneWarning, InputError
 from cktune.model.params import Problem
+from cktune.model.size_syntax import whole_number
 from cktune.operators import aiter_table
 from cktune.operators.interface import Operator
 from cktune.operators.problems import UnsupportedError, make_problem, read_dtype
-from cktune.operators.settings import whole_number
 from cktune.operators.sizes import MAX_SIZES
 from cktune.operators.spreadsheet import Cell, read_rows
 from cktune.store.files import read_text

@@ -2,11 +2,10 @@
 
 import itertools
 import math
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from cktune.model.errors import InputError, unknown
-from cktune.operators.settings import whole_number
+from cktune.model.size_syntax import cells_by_name, cells_in_order, read_ends, split_sizes
 
 MAX_SIZES = 10_000
 
@@ -15,7 +14,7 @@ Size = dict[str, int]
 
 def parse_sizes(words: Sequence[str], dimensions: Sequence[str]) -> list[Size]:
     """The sizes in `words`, in order and without repeats."""
-    axes = [_axes(text, dimensions) for word in words for text in _split(word)]
+    axes = [_axes(text, dimensions) for word in words for text in split_sizes(word)]
     if (count := sum(math.prod(map(len, product)) for product in axes)) > MAX_SIZES:
         raise InputError(f"That is {count:,} sizes, and the limit is {MAX_SIZES:,}. Narrow the ranges.")
     unique = dict.fromkeys(size for product in axes for size in itertools.product(*product))
@@ -28,21 +27,11 @@ def spell_size(values: Mapping[str, object], dimensions: Sequence[str]) -> str:
     return " ".join(f"{name}={values[name]}" for name in dimensions)
 
 
-def _split(word: str) -> Iterator[str]:
-    if "=" in word:
-        yield word
-        return
-    if re.search(r"(?<![\d.])\d{1,3},0\d\d(?!\d)", word):
-        raise InputError(f"In size {word!r} a comma separates sizes. Leave out thousands separators.")
-    # Spaces inside a size, as in "64 x 4096", do not separate.
-    yield from re.sub(r"\s*([xX×*]|\.\.)\s*", r"\1", word).replace(",", " ").split()
-
-
 def _axes(text: str, dimensions: Sequence[str]) -> list[list[int]]:
     if "=" in text:
         cells = _by_name(text, dimensions)
     else:
-        cells = re.split("[xX×*]", text)
+        cells = cells_in_order(text)
         if len(cells) != len(dimensions):
             form = " x ".join(dimensions)
             raise InputError(
@@ -55,16 +44,10 @@ def _axes(text: str, dimensions: Sequence[str]) -> list[list[int]]:
 
 
 def _by_name(text: str, dimensions: Sequence[str]) -> list[str]:
-    cells: dict[str, str] = {}
-    for part in re.sub(r"\s*=\s*", "=", text).replace(",", " ").split():
-        name, equals, cell = part.lower().partition("=")
-        if not equals:
-            raise InputError(f"In size {text!r}, {part!r} has no name. Name every dimension or none.")
+    cells = cells_by_name(text)
+    for name in cells:
         if name not in dimensions:
             raise unknown("dimension", name, dimensions)
-        if name in cells:
-            raise InputError(f"Size {text!r} gives {name} twice. Put a space between two sizes.")
-        cells[name] = cell
     if missing := [name for name in dimensions if name not in cells]:
         raise InputError(
             f"Size {text!r} lacks {', '.join(missing)}. Join its dimensions with commas, not spaces."
@@ -73,9 +56,5 @@ def _by_name(text: str, dimensions: Sequence[str]) -> list[str]:
 
 
 def _values(name: str, cell: str) -> list[int]:
-    first, is_range, last = cell.partition("..")
-    start = whole_number(name, first)
-    end = whole_number(name, last) if is_range else start
-    if end < start:
-        raise InputError(f"the range of {name} runs backwards. Write {end}..{start}.")
+    start, end = read_ends(name, cell)
     return [*itertools.takewhile(end.__gt__, (start << shift for shift in itertools.count())), end]

@@ -1,15 +1,14 @@
 """Narrows a report to some operator, sizes, dtype or device."""
 
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from cktune.model.errors import InputError, unknown
 from cktune.model.records import DeviceId, Study
+from cktune.model.size_syntax import cells_by_name, cells_in_order, read_ends, split_sizes
 from cktune.reporting.labels import short_size, size_of
 from cktune.store.history import History
 
-_SPAN = re.compile(r"(\d{1,18})(k?)(?:\.\.(\d{1,18})(k?))?")
 _SIZES_NAMED = 8
 
 
@@ -27,12 +26,9 @@ class Selection:
         kept = _named(kept, "operator", self.operator, lambda h: [h.study.operator])
         kept = _named(kept, "device", self.device, lambda h: _device_names(h.device))
         kept = _named(kept, "dtype", self.dtype, lambda h: [str(h.study.problem.get("dtype"))])
-        if not self.sizes:
+        matches = {pattern: _matcher(pattern) for word in self.sizes for pattern in split_sizes(word)}
+        if not matches:
             return kept
-        patterns = [
-            size for word in self.sizes for size in ([word] if "=" in word else word.split(",")) if size
-        ]
-        matches = {pattern: _matcher(pattern) for pattern in patterns}
         for pattern, match in matches.items():
             if not any(match(history.study) for history in kept):
                 raise InputError(f"No result has the size {pattern!r}. Tuned sizes: {_some_sizes(kept)}.")
@@ -57,10 +53,9 @@ def _device_names(device: DeviceId) -> list[str]:
 
 def _matcher(pattern: str) -> Callable[[Study], bool]:
     if "=" in pattern:
-        pairs = (part.partition("=") for part in pattern.lower().replace(",", " ").split())
-        named = {name: _span(text, pattern) for name, _, text in pairs}
+        named = {name: _span(cell, pattern) for name, cell in cells_by_name(pattern).items()}
         return lambda study: all(_within(size_of(study).get(name), span) for name, span in named.items())
-    spans = [_span(text, pattern) for text in re.split("[xX×*]", pattern)]
+    spans = [_span(cell, pattern) for cell in cells_in_order(pattern)]
     return lambda study: (
         len(spans) == len(study.dimensions) and all(map(_within, size_of(study).values(), spans))
     )
@@ -70,11 +65,11 @@ def _within(value: object, span: range) -> bool:
     return isinstance(value, int) and value in span
 
 
-def _span(text: str, pattern: str) -> range:
-    if not (match := _SPAN.fullmatch(text.strip().lower())):
-        raise InputError(f"Cannot read the size {pattern!r}. Write it as 4096x8192, 1..128x8k or m=4096.")
-    first = int(match[1]) * (1024 if match[2] else 1)
-    last = int(match[3]) * (1024 if match[4] else 1) if match[3] else first
+def _span(cell: str, pattern: str) -> range:
+    try:
+        first, last = read_ends("a dimension", cell)
+    except InputError as error:
+        raise InputError(f"Cannot read the size {pattern!r}: {error}") from None
     return range(first, last + 1)
 
 

@@ -15,8 +15,8 @@ from cktune.api.dispatch.session import Session
 from cktune.model.errors import InputError
 from cktune.model.params import Config, Problem
 from cktune.model.plan import Launch, Plan
+from cktune.model.size_syntax import whole_number
 from cktune.operators.from_tensors import alignment, has_no_rows, read_tensors
-from cktune.operators.settings import whole_number
 
 
 class Prepared:

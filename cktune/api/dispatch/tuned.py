@@ -17,10 +17,10 @@ from cktune.api.dispatch.session import Session
 from cktune.model.errors import InputError
 from cktune.model.params import Config
 from cktune.model.records import DeviceId
+from cktune.model.size_syntax import whole_number
 from cktune.operators.from_tensors import alignment, has_no_rows, read_tensors
 from cktune.operators.interface import Operator
 from cktune.operators.problems import make_problem
-from cktune.operators.settings import whole_number
 
 
 def load(
@@ -99,9 +99,7 @@ class Tuned:
             plan = lookup.plan(reading.problem, pick)
             launches, scratch = plan.launches, plan.workspaces
             if plan.layout:
-                warn(
-                    f"{operator.name} lays out its weights on every call. Call what `prepare` returns."
-                )
+                warn(f"{operator.name} lays out its weights on every call. Call what `prepare` returns.")
                 launches, scratch = (*plan.layout.launches, *launches), {**scratch, **plan.layout.buffers}
             alignments = {name: alignment(tensor) for name, tensor in reading.tensors.items()}
             with session.current():
