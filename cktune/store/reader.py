@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import TextIO
 
@@ -47,19 +48,24 @@ def collector_paused() -> Iterator[None]:
 
 
 @collector_paused()
-def read_results(folder: Path, operator: str | None = None) -> Results:
-    """All results under `folder`, at any depth, apart from the shipped ones in its `reference` folder."""
+def read_results(folder: Path) -> Results:
+    """All results under `folder`, at any depth, apart from shipped ones that lie among them."""
     results = Results()
     for path in sorted(folder.rglob("*.jsonl")):
-        if path.relative_to(folder).parts[0] == REFERENCE.name:
+        if _is_shipped(path.relative_to(folder)):
             continue
         try:
             with path.open(encoding="utf-8-sig", errors="replace") as file:
                 for run in _read_runs(file, path, results.notes):
-                    run.add_to(results, operator)
+                    run.add_to(results)
         except OSError as error:
             results.notes.append(f"{path} was left out: {error.strerror}.")
     return results
+
+
+def _is_shipped(log: Path) -> bool:
+    """A checkout's `results/reference` comes along when its results are copied into another folder."""
+    return log.parts[0] == REFERENCE.name or REFERENCE.parts[-2:] in pairwise(log.parts)
 
 
 @dataclass
@@ -68,12 +74,11 @@ class _Run:
     studies: dict[int, Study] = field(default_factory=dict)
     timed: dict[int, list[Trial | Race]] = field(default_factory=lambda: defaultdict(list))
 
-    def add_to(self, results: Results, operator: str | None) -> None:
+    def add_to(self, results: Results) -> None:
         for study in self.studies.values():
-            if operator in (None, study.operator):
-                history = results.history(study, self.header)
-                for record in mark_drift(self.timed[study.id]):
-                    history.add(record)
+            history = results.history(study, self.header)
+            for record in mark_drift(self.timed[study.id]):
+                history.add(record)
 
 
 def _read_runs(file: TextIO, path: Path, notes: list[str]) -> Iterator[_Run]:

@@ -89,11 +89,17 @@ def test_joined_logs_never_credit_one_device_with_anothers_times(tmp_path, cut, 
     assert [history.device for history in histories] == devices and config(9) not in histories[0].trials
 
 
-def test_another_build_is_another_history_and_an_operator_can_be_picked(tmp_path):
+def test_another_build_or_operator_is_another_history(tmp_path):
     write_log(
         tmp_path, [study(), study(id=1, build=replace(BUILD, source="2")), study(id=2, operator="topk")]
     )
-    assert [len(read_results(tmp_path, name).histories) for name in (None, "smoothquant")] == [3, 2]
+    assert len(read_results(tmp_path).histories) == 3
+
+
+def test_shipped_results_stay_apart_in_a_folder_that_was_copied_in(tmp_path):
+    for m, folder in enumerate(("node/results", "node/results/reference", "trials/reference"), start=1):
+        write_log(tmp_path / folder, [study(m=m)])
+    assert [key.problem.m for key in read_results(tmp_path).histories] == [1, 3]
 
 
 def test_the_newest_trial_stands_but_wrong_once_is_wrong(tmp_path):
