@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from cktune.cli.report import OutputFile, console_for, deliver, warn_of
+from cktune.cli.report import BY_SUFFIX, OutputFile, console_for, deliver, format_of, warn_of
 from cktune.model.errors import InputError
 
 
@@ -17,7 +17,7 @@ def compare(
     per_config: Annotated[
         bool, typer.Option("--per-config", help="Also compare each config with itself, with its registers.")
     ] = False,
-    form: Annotated[Literal["table", "md"], typer.Option("--format")] = "table",
+    form: Annotated[Literal["table", "md"] | None, typer.Option("--format", help=BY_SUFFIX)] = None,
     file: OutputFile = None,
 ) -> None:
     """Show what got faster or slower; exit 1 on a regression.
@@ -29,7 +29,7 @@ def compare(
 
     comparison, notes = compare_results(old, new, _fraction(threshold), per_config)
     warn_of(notes)
-    if form == "md":
+    if (form or format_of(file, ["md"])) == "md":
         deliver(comparison_markdown(comparison), file)
     else:
         with console_for(file) as console:

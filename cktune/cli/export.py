@@ -22,8 +22,9 @@ def export(
         Path | None, typer.Option(metavar="DIR", help="Write the export here, with the code that was timed.")
     ] = None,
     form: Annotated[
-        Literal["json", "cpp"], typer.Option("--format", help="cpp: a header of CK's types.")
-    ] = "json",
+        Literal["json", "cpp"] | None,
+        typer.Option("--format", help="cpp: a header of CK's types.  [default: cpp for -o *.hpp, else json]"),
+    ] = None,
     file: OutputFile = None,
 ) -> None:
     """Write the best config for each tuned size."""
@@ -34,8 +35,9 @@ def export(
     from cktune.reporting.selection import Selection
     from cktune.store.best import dump_best
 
+    form = form or ("cpp" if file and file.suffix.lower() in (".h", ".hpp") else "json")
     if bundle and form != "json":
-        raise InputError("A bundle holds its export as JSON. Leave out --format or --bundle.")
+        raise InputError("A bundle holds its export as JSON. Write the header with another command.")
     ranking = read_ranking(results_folder(results, reference), Selection(operator))
     warn_of(ranking.notes)
     exported = export_best(ranking, cpp_provider(ranking, provider) if form == "cpp" else provider, cover)

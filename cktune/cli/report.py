@@ -1,7 +1,7 @@
 """`cktune report`, and the options and output that `export` and `compare` share with it."""
 
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 _DEFAULT_TOP = 5
 _MOST_TABLES = 40
 _FILE_COLUMNS = 110
+
+BY_SUFFIX = "[default: as the file of -o is named, else table]"
 
 OnlyOperator = Annotated[str | None, typer.Argument(metavar="[OP]", help="Only this operator.")]
 ResultsFolder = Annotated[
@@ -44,7 +46,9 @@ def report(
     device: Annotated[
         str | None, typer.Option(help="Only this device: a kind, architecture or label.")
     ] = None,
-    form: Annotated[Literal["table", "csv", "json", "md", "html"], typer.Option("--format")] = "table",
+    form: Annotated[
+        Literal["table", "csv", "json", "md", "html"] | None, typer.Option("--format", help=BY_SUFFIX)
+    ] = None,
     file: OutputFile = None,
 ) -> None:
     """Rank the configs that have been tried."""
@@ -55,17 +59,18 @@ def report(
     from cktune.reporting.terminal import print_ranking
     from cktune.store.reader import collector_paused
 
+    kind = form or format_of(file, FORMATS)
     if everything and top:
         raise InputError("--all and --top each say how many configs to show. Give one of them.")
-    if explain and form not in ("table", "html"):
-        raise InputError(f"--explain has no {form} form. Leave out --format, or use --format html.")
+    if explain and kind not in ("table", "html"):
+        raise InputError(f"--explain has no {kind} form. Use --format table or html.")
     folder, selection = results_folder(results, reference), Selection(operator, sizes or (), dtype, device)
     shown = None if everything else top or _DEFAULT_TOP
     with collector_paused():
         ranking = read_ranking(folder, selection)
         warn_of(ranking.notes)
-        if form != "table":
-            deliver(FORMATS[form](ranking, shown), file)
+        if kind != "table":
+            deliver(FORMATS[kind](ranking, shown), file)
         else:
             with console_for(file) as console:
                 if explain:
@@ -76,6 +81,12 @@ def report(
                     print_overview(ranking, console)
         # Freed now, or the collector's first act would be to walk it.
         del ranking
+
+
+def format_of(file: Path | None, formats: Container[str]) -> str:
+    """Where there is no --format, so that `-o report.html` does not hold a table for the terminal."""
+    suffix = file.suffix.lower().removeprefix(".") if file else ""
+    return suffix if suffix in formats else "table"
 
 
 def warn_of(notes: Iterable[str]) -> None:

@@ -190,6 +190,26 @@ def test_reference_reads_the_shipped_folder_and_a_users_report_does_not(cktune, 
         assert [e["problem"]["m"] for e in json.loads(cktune("export", *flags).out)["entries"]] == [m]
 
 
+@pytest.mark.parametrize(
+    ("flags", "form"),
+    [
+        (["-o", "r.csv"], "csv"),
+        (["-o", "r.JSON"], "json"),
+        (["--format", "csv", "-o", "r.json"], "csv"),
+    ],
+)
+def test_a_files_suffix_is_its_format_unless_one_is_named(cktune, results, flags, form):
+    save(results, mixed())
+    cktune("report", *flags)
+    assert (results.parent / flags[-1]).read_text() == cktune("report", "--format", form).out
+
+
+def test_json_is_never_written_as_a_header(cktune, results):
+    save(results, mixed())
+    ran = cktune("export", "-o", "best.hpp")
+    assert ran.status == 2 and "--provider ck" in ran.err and not (results.parent / "best.hpp").exists()
+
+
 def test_notes_go_to_standard_error(cktune, results):
     (save(results, mixed()) / "other.jsonl").write_text("{}\n")
     ran = cktune("report", "--format", "json")
