@@ -65,7 +65,7 @@ def read_results(folder: Path) -> Results:
 
 def _is_shipped(log: Path) -> bool:
     """A checkout's `results/reference` comes along when its results are copied into another folder."""
-    return log.parts[0] == REFERENCE.name or REFERENCE.parts[-2:] in pairwise(log.parts)
+    return log.parts[0] == REFERENCE.name or (REFERENCE.parent.name, REFERENCE.name) in pairwise(log.parts)
 
 
 @dataclass
