@@ -89,3 +89,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     except CktuneError as error:
         say(f"error: {error}", style="red")
         sys.exit(2)
+    except OSError as error:
+        if error.filename is None:
+            raise
+        # Even asking whether a path exists fails where its folder is closed to us.
+        say(f"error: Cannot use {error.filename}: {error.strerror}. Check the path.", style="red")
+        sys.exit(2)

@@ -22,7 +22,10 @@ def messages() -> "Console":
 
 
 def say(text: str, style: str | None = None) -> None:
-    messages().print(text, style=style, soft_wrap=True)
+    from cktune.reporting.labels import printable
+
+    # Errors and warnings quote files, logs and compilers.
+    messages().print(printable(text), style=style, soft_wrap=True)
 
 
 def warn(text: str) -> None:

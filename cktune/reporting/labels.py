@@ -8,12 +8,17 @@ from cktune.model.records import DeviceId, Measurement, Study, Timing
 CPU_CAVEAT = "Times on the cpu device say nothing about a GPU."
 
 # Control characters would move a terminal's cursor; direction marks would reorder what is around them.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """Keeps its lines and tabs."""
+    return _UNPRINTABLE.sub("\ufffd", text)
 
 
 def one_line(text: str, limit: int | None = None) -> str:
     """Text from a user or a driver, safe to print within a line."""
-    line = _UNPRINTABLE.sub("\ufffd", " ".join(text.split()))
+    line = printable(" ".join(text.split()))
     return line if limit is None or len(line) <= limit else line[: limit - 3] + "..."
 
 

@@ -113,6 +113,11 @@ def test_text_stays_text_in_a_terminal(cktune, marked_up, flag):
     assert "[red]x[/]" in out and "\x1b" not in out
 
 
+def test_text_stays_text_in_an_error(cktune, marked_up):
+    err = cktune("report", "other").err
+    assert "[red]x[/]" in err and "\x1b" not in err
+
+
 def test_text_stays_text_in_a_spreadsheet(cktune, marked_up):
     rows = list(csv.reader(io.StringIO(cktune("report", "--format", "csv").out)))
     marked = [cell for row in rows for cell in row if "1+1" in cell]
@@ -162,6 +167,7 @@ def test_filters(cktune, results, flags, kept):
         (["--results", "nowhere"], "There is no folder nowhere. Tune with `cktune run`"),
         (["--results", "results/empty"], "holds no results"),
         (["--results", "results/logs/run0.jsonl"], "is a file"),
+        pytest.param(["--results", "x" * 300], "File name too long", id="unusable path"),
         (["--results", "results", "--reference"], "Give one of them"),
         (["smoothqant"], "Did you mean 'smoothquant'?"),
         (["--dtype", "bf61"], "bf16"),
