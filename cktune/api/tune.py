@@ -15,12 +15,14 @@ from cktune.tuning.observer import Observer
 if TYPE_CHECKING:
     import pandas as pd
 
+_Size = str | Path | Mapping[str, int]
+
 
 def tune(
     operator: str | Path,
     /,
     *,
-    sizes: str | Iterable[str | Iterable[int] | Mapping[str, int]] = (),
+    sizes: _Size | Iterable[_Size | Iterable[int]] = (),
     dtype: str | None = None,
     params: Mapping[str, object] | None = None,
     sweep: str | Path | None = None,
@@ -47,7 +49,7 @@ def tune(
     """
     selection = Selection(
         find_operator(str(operator)),
-        [sizes] if isinstance(sizes, str) else [_word(size) for size in sizes],
+        [_word(size) for size in ([sizes] if isinstance(sizes, Mapping) else _values(sizes))],
         dtype,
         options,
         {name: _values(given) for name, given in (params or {}).items()},

@@ -77,7 +77,10 @@ def run(
     from cktune.store.files import at_home
 
     if not (operator or model or export):
-        raise InputError("Say what to tune: an operator from `cktune list`, --model or --from.")
+        order = (
+            " The operator goes before --sizes, which takes every word up to the next flag." if sizes else ""
+        )
+        raise InputError(f"Say what to tune: an operator from `cktune list`, --model or --from.{order}")
     if export and (model or sizes or dtype or option or param or sweep or max_configs):
         raise InputError("--from takes its sizes and configs from the export. Leave out the selection.")
     if target and not dry:
@@ -111,7 +114,9 @@ def run(
         raise typer.Exit(130) from None
     (_print_json if as_json else _print_tables)(outcome)
     _summarise(outcome, results, limited=max_configs is not None)
-    if outcome.unsolved or (export and outcome.failed):
+    # An entry may have been exported with its provider's known fault, which is then no news.
+    faults = (row.trial for contest in outcome.ranking.contests for row in (*contest.edge, *contest.failed))
+    if outcome.unsolved or (export and not all(trial.known_fault for trial in faults)):
         raise typer.Exit(1)
 
 

@@ -56,6 +56,10 @@ def test_tune_returns_the_ranking_and_reuses_it(tmp_path):
     }  # fmt: skip
     again = cktune.tune("smoothquant", sizes="m=5,n=96", params={"vector_n": [2]}, **arguments)
     assert list(again.time_us) == list(table.time_us)
+    (table_file := tmp_path / "sizes.csv").write_text("m,n\n5,96\n")
+    for alone in (table_file, {"m": 5, "n": 96}):
+        again = cktune.tune("smoothquant", sizes=alone, params={"vector_n": 2}, **arguments)
+        assert list(again.time_us) == list(table.time_us)
     with pytest.raises(cktune.InputError, match="Did you mean 'rounding'"):
         cktune.tune("smoothquant", roundng="nearest")
 
@@ -64,6 +68,7 @@ def test_tune_returns_the_ranking_and_reuses_it(tmp_path):
     ("words", "cause"),
     [
         (["run", "smoothqaunt"], "Did you mean 'smoothquant'"),
+        (["run", "--sizes", "8x256", "smoothquant"], "The operator goes before --sizes"),
         ([*RUN, "-O", "ouy=fp8"], "Did you mean 'out'"),
         ([*RUN, "-O", "out=fp9"], "Did you mean 'fp8'"),
         ([*RUN, "-O", "out"], "NAME=VALUE"),
