@@ -10,6 +10,7 @@ from markdown_it import MarkdownIt
 
 from cktune.model.params import Config, Params
 from cktune.model.records import Timing
+from cktune.reporting.columns import short_heads
 from cktune.reporting.labels import CPU_CAVEAT
 from cktune.reporting.ranked_csv import write_ranked_csvs
 from cktune.reporting.ranking import rank
@@ -42,6 +43,11 @@ def test_fifteen_long_parameters_fit_80_columns_and_lose_no_value(cktune, result
     assert max(map(len, out.splitlines())) <= 80
     assert {str(value) for config in times for value in config.values()} <= set(out.split())
     assert all(name in out for name in names) and "TFLOP/s" in out
+
+
+def test_a_head_is_never_a_word_less_its_last_letter():
+    heads = short_heads(["provider", "pipeline", "persistent", "vector_n"])
+    assert list(heads.values()) == ["provider", "pipeline", "persist", "vn"]
 
 
 def test_many_sizes_give_a_line_each_unless_top_is_asked_for(cktune, results):
