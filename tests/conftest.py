@@ -49,7 +49,7 @@ def cli(tmp_path):
 
 @pytest.fixture(scope="session")
 def check():
-    """check(operator, device, **selection) gives a `Checked` for each config. Workers are kept between tests."""
+    """check(operator, device, **selection) gives a `Checked` for each config. Tests share its workers."""
     from cktune.api.check import Check
     from cktune.api.selection import Selection
     from cktune.operators.registry import find_operator
