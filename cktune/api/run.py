@@ -101,7 +101,10 @@ def run(selections: Sequence[Selection], settings: RunSettings, observer: Observ
         run_jobs(
             [(team, ledger.jobs) for team, ledger in zip(teams, ledgers, strict=True)], deadline, observer
         )
-    return conclude(ledgers, settings.results, observer)
+        # A runtime takes a while to shut down, which it can do while the tables are written.
+        for station in (station for team in teams for station in team):
+            station.abort()
+        return conclude(ledgers, settings.results, observer)
 
 
 def _import_for_later(device: str) -> None:

@@ -31,6 +31,8 @@ def _library() -> tuple[str, str]:
 
 class Nvrtc(Toolchain):
     suffix = ".cubin"
+    # It starts quickly, and small batches let the GPU begin while the rest compiles.
+    batch_size = 4
 
     @property
     def compiler(self) -> str:

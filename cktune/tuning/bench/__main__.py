@@ -1,17 +1,29 @@
 """The worker process: answers calls on the connection whose descriptor is its argument."""
 
+import os
 import sys
+import time
 import traceback
 from multiprocessing.connection import Connection
 
 from cktune.model.errors import CktuneError, InputError
 from cktune.tuning.bench.bench import Bench
 
+_AWAKE_SECONDS = 0.002
+
+
+def _stay_awake(connection: Connection) -> None:
+    """The next call is usually a moment away, and waking from sleep would cost a tenth of a sample."""
+    end = time.perf_counter() + _AWAKE_SECONDS
+    while not connection.poll() and time.perf_counter() < end:
+        os.sched_yield()
+
 
 def serve(connection: Connection) -> None:
     bench = Bench()
     while True:
         try:
+            _stay_awake(connection)
             method, arguments = connection.recv()
             connection.send(getattr(bench, method)(*arguments))
         except (EOFError, ConnectionError):
