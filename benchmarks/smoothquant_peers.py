@@ -81,7 +81,8 @@ def main(results: str) -> None:
         us = race(steps, *timing)
         print(
             f"| {m}x{n} | {us['ours']:.2f} | {us['triton']:.2f} | {us['row']:.2f} | "
-            f"{us['triton'] / us['ours']:.2f}x | {moved / us['ours'] / 1e3:,.0f} | {us['copy'] / us['ours']:.0%} |"
+            f"{us['triton'] / us['ours']:.2f}x | {moved / us['ours'] / 1e3:,.0f} | "
+            f"{us['copy'] / us['ours']:.0%} |"
         )
 
 

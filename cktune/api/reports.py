@@ -57,9 +57,10 @@ def export_best(ranking: Ranking, provider: str | None = None, cover: int | None
         from cktune.reporting.exporting.cover import covering_entries
 
         entries = covering_entries(choices, cover)
+    unsolved = remarks.unexported(ranking.contests, entries, provider)
     return Export(
-        Best(entries=tuple(entries)),
-        [*remarks.unexported(ranking.contests, entries, provider), *remarks.entry_warnings(entries)],
+        Best(entries=tuple(entries), unsolved=tuple(unsolved)),
+        [*unsolved.values(), *remarks.entry_warnings(entries)],
         remarks.cover_costs(entries) if cover else [],
     )
 

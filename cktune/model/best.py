@@ -50,6 +50,16 @@ class Entry:
     warnings: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True, slots=True)
+class Unsolved:
+    """A problem that was tuned, and on which no config passed. A neighbour's config must not serve it."""
+
+    operator: str
+    provider: str
+    device: DeviceId
+    problem: Problem
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Best:
     """The best configs that cktune found. Readers ignore keys that they do not know."""
@@ -57,3 +67,4 @@ class Best:
     format: Literal["cktune.best"] = "cktune.best"
     version: Literal[1] = 1
     entries: tuple[Entry, ...]
+    unsolved: tuple[Unsolved, ...] = ()

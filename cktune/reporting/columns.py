@@ -72,8 +72,8 @@ def short_heads(names: Iterable[str]) -> dict[str, str]:
     for name in names:
         words = re.findall(r"[^\W\d_]+|\d+", name) or ["p"]
         stem = words[0][:7] if len(words) == 1 else "".join(w if w.isdigit() else w[0] for w in words)[:6]
-        # To cut one letter saves little, and reads as a misprint.
-        stem = name if name[:-1] == stem and name.isalpha() else stem
+        # To cut a letter or two saves little, and reads as a misprint.
+        stem = name if len(name) <= len(stem) + 2 and name.isalpha() else stem
         head, number = stem, 1
         while head in (*heads.values(), *HEADS, *MARKS, "reg", "spill"):
             number += 1

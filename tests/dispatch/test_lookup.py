@@ -9,9 +9,11 @@ import cktune
 from cktune import CktuneWarning, InputError
 from cktune.api.selection import Selection
 from cktune.devices.targets import find_target
+from cktune.model.best import Best, Unsolved
 from cktune.operators.exported import implementation_of
 from cktune.operators.problems import make_problem
 from cktune.operators.registry import BUILT_IN, find_operator
+from cktune.store.best import dump_best
 from cktune.tuning.sampling import varied_sample
 from tests.dispatch.exports import CPU, MI300X, RADEON, entry, stale, write
 
@@ -21,6 +23,15 @@ SQ = "smoothquant"
 def marked(size, mark, **more):
     """An entry that can be told by its repeat_m."""
     return entry(SQ, size, {"repeat_m": mark}, **more)
+
+
+def test_a_size_at_which_every_config_failed_gets_no_neighbour_s(tmp_path):
+    failed = Unsolved(SQ, "native", CPU, marked("32x1024", 2).problem)
+    (tmp_path / "best.json").write_text(dump_best(Best(entries=(marked("16x1024", 2),), unsolved=(failed,))))
+    tuned = cktune.load(tmp_path / "best.json")
+    assert tuned.config(SQ, m=31, n=1024)["repeat_m"] == 2
+    with pytest.raises(InputError, match="No config passed for smoothquant m=32"):
+        tuned.config(SQ, m=32, n=1024)
 
 
 @pytest.mark.parametrize(("m", "mark"), [(1, 2), (16, 2), (63, 2), (64, 3), (256, 3), (900, 3), (10**6, 4)])

@@ -6,6 +6,7 @@ import jsonschema
 import numpy as np
 import pytest
 
+from cktune.api.reports import export_best, read_ranking
 from cktune.model.params import Params
 from cktune.model.records import Timing
 from cktune.reporting.exporting.cover import best_cover
@@ -160,3 +161,10 @@ def test_cover_is_as_good_as_trying_every_set(seed):
 def test_cover_of_many_sizes_finds_their_clusters():
     distance = np.abs(np.arange(90)[:, None] // 30 * 10 + 5 - np.arange(30))
     assert sorted(best_cover(1 + distance / 10, 3)) == [5, 15, 25]
+
+
+def test_a_size_with_no_passing_config_is_listed_as_unsolved(tmp_path):
+    save(tmp_path, timed({1: 5.0}, m=16), history(trial(1, status="wrong"), m=32))
+    best = export_best(read_ranking(tmp_path)).best
+    assert [entry.problem.m for entry in best.entries] == [16]
+    assert [unsolved.problem.m for unsolved in best.unsolved] == [32]

@@ -20,7 +20,9 @@ from cktune.store.best import read_best
 class Export:
     def __init__(self, path: Path, device: str | DeviceId | None, provider: str | None) -> None:
         self.path = export_file(path)
-        self.entries: Sequence[Entry] = read_best(self.path).entries
+        best = read_best(self.path)
+        self.entries: Sequence[Entry] = best.entries
+        self.unsolved = frozenset(best.unsolved)
         self.bundle = Bundle.beside(self.path)
         self._provider = provider
         self._operators: dict[str, Operator] = {}

@@ -8,6 +8,7 @@ from cktune.api.dispatch.export import Export
 from cktune.api.dispatch.family import Family, Pick, warn
 from cktune.build.precompiled import load_precompiled
 from cktune.build.toolchains import find_toolchain
+from cktune.model.best import Unsolved
 from cktune.model.errors import CktuneError, InputError
 from cktune.model.params import Problem
 from cktune.model.plan import CodeObject, Kernel, Plan
@@ -26,6 +27,7 @@ class Lookup:
         self.family = family
         self.bundle = export.bundle
         self._path = export.path
+        self._unsolved = export.unsolved
         self._device = device
         self._strict = strict
         self._toolchain = cache(partial(find_toolchain, target=family.target, host=device.emulated))
@@ -45,6 +47,14 @@ class Lookup:
                 return False
             return self.bundle is None or all(self.bundled(kernel, pick) for kernel in plan.kernels)
 
+        if (
+            Unsolved(family.operator.name, family.implementation.provider, self._device, problem)
+            in self._unsolved
+        ):
+            raise InputError(
+                f"No config passed for {family.label(problem)} when {self._path} was tuned. "
+                "See why with `cktune report --all`, then tune that size and export again."
+            )
         pick = family.choose(problem, usable)
         if pick and pick.entry:
             self._report_doubts(pick)

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from cktune.model.best import Entry
+from cktune.model.best import Entry, Unsolved
 from cktune.reporting.contest import Contest
 from cktune.reporting.labels import count, problem_label
 
@@ -13,18 +13,21 @@ def entry_warnings(entries: Iterable[Entry]) -> list[str]:
     return [f"{operator}, {count(sizes, 'size')}: {warning}" for (operator, warning), sizes in seen.items()]
 
 
-def unexported(contests: Iterable[Contest], entries: Iterable[Entry], provider: str | None) -> list[str]:
-    exported = {(entry.operator, entry.provider, entry.device, entry.problem) for entry in entries}
-    lines = (
-        f"Left out {study.operator} {problem_label(study)} ({study.provider}) on {contest.device.label}: "
-        "no config passed its checks. See `cktune report --all`."
+def unexported(
+    contests: Iterable[Contest], entries: Iterable[Entry], provider: str | None
+) -> dict[Unsolved, str]:
+    """The problems that have no entry, each with the line that says so."""
+    exported = {Unsolved(entry.operator, entry.provider, entry.device, entry.problem) for entry in entries}
+    lines = {
+        Unsolved(study.operator, study.provider, contest.device, study.problem): (
+            f"Left out {study.operator} {problem_label(study)} ({study.provider}) on {contest.device.label}: "
+            "no config passed its checks. See `cktune report --all`."
+        )
         for contest in contests
         for study in contest.studies
         if provider in (None, study.provider)
-        and (study.operator, study.provider, contest.device, study.problem) not in exported
-    )
-    # A problem has a contest for each way in which it was timed.
-    return list(dict.fromkeys(lines))
+    }
+    return {problem: line for problem, line in lines.items() if problem not in exported}
 
 
 def cover_costs(entries: Sequence[Entry]) -> list[str]:
