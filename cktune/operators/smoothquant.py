@@ -151,6 +151,7 @@ class Smoothquant(Operator):
     implementations = (Native(),)
     check_sizes = (
         "19x13",
+        "29x56",
         "37x208",
         "21x510",
         "23x1008",

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from cktune.api.selection import Selection
 from cktune.devices.targets import PRECOMPILED, find_target
 from cktune.operators.problems import make_problem
-from cktune.operators.smoothquant import OPERATOR
+from cktune.operators.smoothquant import OPERATOR, block_n
 
 NATIVE = OPERATOR.implementations[0]
 SPACE = Selection(OPERATOR).spaces[0]
@@ -27,8 +27,15 @@ def problem(m, n, **options):
 def test_every_config_of_the_default_sweep_agrees_with_numpy(passes, device):
     checked = {result.config for result in passes("smoothquant", device)}
     # Valid at some size: at the tile's own width, if anywhere.
-    widths = {c: c.repeat_n * c.thread_per_block_n * c.vector_n for c in SPACE.configs(GFX942)}
+    widths = {c: block_n(c) for c in SPACE.configs(GFX942)}
     assert {c for c, n in widths.items() if not NATIVE.invalid(problem(1, n), c, GFX942)} <= checked
+
+
+def test_the_check_sizes_reach_every_config_at_wave32_too():
+    target, sizes = find_target("gfx1100"), Selection(OPERATOR, OPERATOR.check_sizes).problems()
+    for config in SPACE.configs(target):
+        if not NATIVE.invalid(problem(1, block_n(config)), config, target):
+            assert not all(NATIVE.invalid(size, config, target) for size in sizes), config
 
 
 @pytest.mark.parametrize("arch", ["gfx1100", "sm_90"])
