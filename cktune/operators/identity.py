@@ -1,11 +1,23 @@
 """The hash that says whether a stored result is about today's kernel."""
 
 import inspect
+from collections.abc import Callable
 from pathlib import Path
 
 from cktune.build.sources import digest
 from cktune.build.toolchain import Toolchain
+from cktune.model.plan import Plan
 from cktune.operators.interface import Implementation, Operator
+
+
+def plan_identity(plan: Plan, identify: Callable[[str, Path], str]) -> str:
+    """One plan may take kernels from several files and compilers, and a change to any of them counts.
+
+    `identify` gives the `source_identity` of a file under the toolchain of that name.
+    """
+    parts = dict.fromkeys((kernel.toolchain, kernel.source) for kernel in plan.kernels)
+    sources = [identify(*part) for part in parts]
+    return digest(sources) if sources[1:] else sources[0]
 
 
 def source_identity(

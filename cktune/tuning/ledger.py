@@ -8,11 +8,10 @@ from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 
-from cktune.build.sources import digest
 from cktune.model.params import Problem
 from cktune.model.records import Build, Header, Study, Timing
 from cktune.model.version import __version__
-from cktune.operators.identity import source_identity
+from cktune.operators.identity import plan_identity, source_identity
 from cktune.operators.interface import Operator
 from cktune.operators.problems import describe, option_defaults
 from cktune.operators.space import Choice, Space
@@ -98,12 +97,12 @@ class Ledger:
 
     def _study(self, operator: Operator, problem: Problem, space: Space, choice: Choice) -> Study:
         implementation, device = space.implementation, self._device
-        kernels = implementation.plan(problem, choice.configs[0], device.target).kernels
-        # One plan may take kernels from several files and compilers, and a change to any of them counts.
-        parts = dict.fromkeys((self._workshop.builder.toolchain(k.toolchain), k.source) for k in kernels)
-        sources = [self._source_identity(operator, implementation, *part) for part in parts]
-        source = digest(sources) if sources[1:] else sources[0]
-        compiler = " + ".join(dict.fromkeys(toolchain.compiler for toolchain, _ in parts))
+        plan = implementation.plan(problem, choice.configs[0], device.target)
+        toolchain = self._workshop.builder.toolchain
+        source = plan_identity(
+            plan, lambda name, file: self._source_identity(operator, implementation, toolchain(name), file)
+        )
+        compiler = " + ".join(dict.fromkeys(toolchain(kernel.toolchain).compiler for kernel in plan.kernels))
         work = operator.work(problem)
         return Study(
             id=next(self._ids),

@@ -13,7 +13,7 @@ from cktune.model.errors import CktuneError, InputError
 from cktune.model.params import Problem
 from cktune.model.plan import CodeObject, Kernel, Plan
 from cktune.model.records import DeviceId
-from cktune.operators.identity import source_identity
+from cktune.operators.identity import plan_identity, source_identity
 from cktune.reporting.labels import CPU_CAVEAT
 
 # The others run a compiler even to tell what their sources are.
@@ -99,11 +99,13 @@ class Lookup:
             self.family.implementation,
             self.family.target,
         )
-        launch = implementation.plan(problem, implementation.baseline(problem, target), target).launches[0]
-        if self.bundle and launch.toolchain != _SELF_CONTAINED:
+        plan = implementation.plan(problem, implementation.baseline(problem, target), target)
+        if self.bundle and any(kernel.toolchain != _SELF_CONTAINED for kernel in plan.kernels):
             return None
         try:
-            return self._identity(operator, implementation, self._toolchain(launch.toolchain), launch.source)
+            return plan_identity(
+                plan, lambda name, file: self._identity(operator, implementation, self._toolchain(name), file)
+            )
         except CktuneError:
             return None
 
