@@ -43,9 +43,16 @@ class Build:
     """Everything apart from the device that, once changed, makes a measurement stale."""
 
     source: str
+    """A hash of what ran: the kernels, their flags, the revisions and a user's Python file."""
     compiler: str
     driver: str
     runtime: str
+    method: str = ""
+    """A hash of the code that checked and timed it."""
+    revision: str = "1"
+    """The implementation's revision. A bundle's objects are launched only by this one."""
+    file: str = ""
+    """The hash of the user's file that defines the implementation; empty for a built-in one."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -27,6 +27,10 @@ class Work:
 
 class Implementation(ABC):
     provider = "native"
+    revision = 1
+    """Raised whenever the plans change, so that logged trials and bundled objects are not used with them."""
+    file_digest = ""
+    """Set when it is loaded from a user's file, whose every edit counts as a new revision."""
     parameters: Sequence[Setting]
     """Each default is what a sweep's space uses where it does not name the parameter."""
     sweep: Path
@@ -74,6 +78,10 @@ class Operator(ABC):
     """The first line of a subclass's docstring is its description in `cktune list`."""
 
     name: str
+    revision = 1
+    """Raised whenever the tensors, inputs or bounds change, so that logged trials are checked again."""
+    file_digest = ""
+    """Set when it is loaded from a user's file, whose every edit counts as a new revision."""
     dimensions: Sequence[str]
     dtypes: Sequence[str] = ("bf16", "fp16")
     """The default comes first."""

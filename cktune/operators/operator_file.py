@@ -1,6 +1,7 @@
 """Loads a user's operator from a Python file."""
 
 import copyreg
+import inspect
 import re
 import sys
 import traceback
@@ -62,6 +63,9 @@ def _from_source(path: str, source: bytes) -> Operator:
     for index, part in enumerate(parts):
         for method in _RETURNS.keys() & dir(part):
             setattr(part, method, _guarded(path, part, method))
+        # The class may come from a module of the user's that the file imports.
+        defined_in = Path(inspect.getfile(type(part)))
+        part.file_digest = digest([source, b"" if defined_in == Path(path) else defined_in.read_bytes()])
         # A worker, which may be on another machine, gets the text and has no need of the file.
         _ORIGINS[id(part)] = path, source, index
         copyreg.pickle(type(part), _reduce)

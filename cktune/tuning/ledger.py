@@ -5,13 +5,13 @@ import time
 import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 
 from cktune.model.params import Problem
-from cktune.model.records import Build, Header, Study, Timing
+from cktune.model.records import Header, Study, Timing
 from cktune.model.version import __version__
-from cktune.operators.identity import plan_identity, source_identity
+from cktune.operators.identity import Fingerprinter
 from cktune.operators.interface import Operator
 from cktune.operators.problems import describe, option_defaults
 from cktune.operators.space import Choice, Space
@@ -37,7 +37,7 @@ class Ledger:
         self._timing = timing
         self.jobs: list[Job] = []
         self._ids = itertools.count()
-        self._source_identity = cache(source_identity)
+        self._fingerprinter = Fingerprinter(workshop.builder.toolchain)
         self._known = read_results(results)
         self._known_timings = {key.timing for key in self._known.histories}
         self.notes = self._known.notes
@@ -98,11 +98,6 @@ class Ledger:
     def _study(self, operator: Operator, problem: Problem, space: Space, choice: Choice) -> Study:
         implementation, device = space.implementation, self._device
         plan = implementation.plan(problem, choice.configs[0], device.target)
-        toolchain = self._workshop.builder.toolchain
-        source = plan_identity(
-            plan, lambda name, file: self._source_identity(operator, implementation, toolchain(name), file)
-        )
-        compiler = " + ".join(dict.fromkeys(toolchain(kernel.toolchain).compiler for kernel in plan.kernels))
         work = operator.work(problem)
         return Study(
             id=next(self._ids),
@@ -113,7 +108,7 @@ class Ledger:
             dimensions=tuple(operator.dimensions),
             defaults=option_defaults(operator, problem),
             timing=self._timing,
-            build=Build(source, compiler, device.driver, device.runtime),
+            build=self._fingerprinter.build(operator, implementation, plan, device.driver, device.runtime),
             baseline=choice.configs[0],
             baseline_is_shipped=implementation.baseline_is_shipped,
             total=len(choice.configs),

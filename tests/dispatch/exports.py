@@ -5,8 +5,8 @@ from dataclasses import replace
 from cktune.build.toolchains import find_toolchain
 from cktune.devices.targets import find_target
 from cktune.model.best import Best, Entry, Search
-from cktune.model.records import Build, DeviceId, Timing
-from cktune.operators.identity import source_identity
+from cktune.model.records import DeviceId, Timing
+from cktune.operators.identity import Fingerprinter
 from cktune.operators.problems import make_problem
 from cktune.operators.registry import find_operator
 from cktune.operators.sizes import parse_sizes
@@ -26,7 +26,6 @@ def entry(name, size, config=None, *, device=CPU, dtype=None, time_us=10.0, **op
     assert native.invalid(problem, chosen, target) is None
     plan = native.plan(problem, chosen, target)
     toolchain = find_toolchain("tile", target, host=device.emulated)
-    source = source_identity(operator, native, toolchain, plan.launches[0].source)
     return Entry(
         operator=operator.name,
         provider="native",
@@ -40,7 +39,7 @@ def entry(name, size, config=None, *, device=CPU, dtype=None, time_us=10.0, **op
         ci_us=(time_us, time_us),
         timing=Timing("stream", "cold"),
         search=Search(1, 1, raced=True),
-        build=Build(source, "", "", ""),
+        build=Fingerprinter(lambda _: toolchain).build(operator, native, plan, "", ""),
     )
 
 

@@ -13,7 +13,7 @@ from cktune.model.errors import CktuneError, InputError
 from cktune.model.params import Problem
 from cktune.model.plan import CodeObject, Kernel, Plan
 from cktune.model.records import DeviceId
-from cktune.operators.identity import plan_identity, source_identity
+from cktune.operators.identity import Fingerprinter, plans_alike
 from cktune.reporting.labels import CPU_CAVEAT
 
 # The others run a compiler even to tell what their sources are.
@@ -25,14 +25,16 @@ class Lookup:
 
     def __init__(self, export: Export, family: Family, device: DeviceId, *, strict: bool) -> None:
         self.family = family
-        self.bundle = export.bundle
+        self._bundle = export.bundle
+        entries = filter(None, (pick.entry for pick in family.picks))
+        self._current = [entry for entry in entries if plans_alike(entry.build, family.implementation)]
         self._path = export.path
         self._unsolved = export.unsolved
         self._device = device
         self._strict = strict
         self._toolchain = cache(partial(find_toolchain, target=family.target, host=device.emulated))
         self._source = cache(self._read_source)
-        self._identity = cache(source_identity)
+        self._fingerprinter = Fingerprinter(self._toolchain)
         self._shipped = cache(self._read_shipped)
 
     def pick(self, problem: Problem, fits: Callable[[Plan], bool] | None = None) -> Pick:
@@ -40,12 +42,13 @@ class Lookup:
         family = self.family
 
         def usable(pick: Pick) -> bool:
-            if fits is None and self.bundle is None:
+            bundled = self.uses_bundle(pick)
+            if fits is None and not bundled:
                 return True
             plan = self.plan(problem, pick)
             if fits and not fits(plan):
                 return False
-            return self.bundle is None or all(self.bundled(kernel, pick) for kernel in plan.kernels)
+            return not bundled or all(self.bundled(kernel, pick) for kernel in plan.kernels)
 
         if (
             Unsolved(family.operator.name, family.implementation.provider, self._device, problem)
@@ -60,7 +63,7 @@ class Lookup:
             self._report_doubts(pick)
             return pick
         lack = f"{self._path} has no config for {family.label(problem)} on {self._device.label}"
-        if pick is None and self.bundle:
+        if pick is None and self._bundle:
             raise InputError(f"{lack}, nor the baseline's code. Tune that size, and make the bundle again.")
         if pick is None or self._strict:
             raise InputError(f"{lack}. Tune that size, and export again.")
@@ -70,11 +73,20 @@ class Lookup:
     def plan(self, problem: Problem, pick: Pick) -> Plan:
         return self.family.implementation.plan(problem, pick.config, self.family.target)
 
+    def uses_bundle(self, pick: Pick) -> bool:
+        """Returns whether the kernels of `pick` must come from the bundle, rather than be built."""
+        if self._bundle is None:
+            return False
+        if pick.entry:
+            return plans_alike(pick.entry.build, self.family.implementation)
+        # The baseline is built wherever the tuned configs have to be.
+        return len(self._current) == len(self.family.picks)
+
     def bundled(self, kernel: Kernel, pick: Pick) -> CodeObject | None:
         """The object that was timed with this entry, else any in the bundle or the package that will do."""
-        assert self.bundle
-        entries = (other.entry for other in (pick, *self.family.picks) if other.entry)
-        code = self.bundle.find(kernel, dict.fromkeys(name for entry in entries for name in entry.objects))
+        assert self._bundle
+        entries = filter(None, (pick.entry, *self._current))
+        code = self._bundle.find(kernel, dict.fromkeys(name for entry in entries for name in entry.objects))
         if code is None and kernel.toolchain == _SELF_CONTAINED:
             return next((code for code in self._shipped(kernel.source) if kernel.symbol in code.usage), None)
         return code
@@ -86,7 +98,13 @@ class Lookup:
             # Whoever gets this entry asked for the cpu device.
             if warning != CPU_CAVEAT:
                 warn(f"{family.label(pick.problem)}: {warning}")
-        if self._source(pick.problem) not in (None, pick.entry.build.source):
+        if self._bundle and not self.uses_bundle(pick):
+            warn(
+                f"The code of {family.operator.name} in {self._path.parent} was made for another revision of "
+                "it, so its configs are built from today's source, unchecked. Check and time them again with "
+                f"`cktune run --from {self._path}`, then make the bundle again."
+            )
+        elif self._source(pick.problem) not in (None, pick.entry.build.source):
             warn(
                 f"The source of {family.operator.name} has changed since {self._path} was tuned. "
                 f"Check and time it again with `cktune run --from {self._path}`, then export."
@@ -100,12 +118,10 @@ class Lookup:
             self.family.target,
         )
         plan = implementation.plan(problem, implementation.baseline(problem, target), target)
-        if self.bundle and any(kernel.toolchain != _SELF_CONTAINED for kernel in plan.kernels):
+        if self._bundle and any(kernel.toolchain != _SELF_CONTAINED for kernel in plan.kernels):
             return None
         try:
-            return plan_identity(
-                plan, lambda name, file: self._identity(operator, implementation, self._toolchain(name), file)
-            )
+            return self._fingerprinter.source(operator, implementation, plan)
         except CktuneError:
             return None
 

@@ -60,7 +60,7 @@ class Session:
             self.program.load(kernel, code)
 
     def _code(self, kernels: Sequence[Kernel], pick: Pick, lookup: Lookup) -> dict[Kernel, CodeObject]:
-        if lookup.bundle:
+        if lookup.uses_bundle(pick):
             return {kernel: code for kernel in kernels if (code := lookup.bundled(kernel, pick))}
         if self.capturing() and not all(map(self._builder.find, kernels)):
             raise DeviceError(
