@@ -14,8 +14,8 @@ import torch
 from rivals import Step, Tensors, kernel_step, launches_for, race
 
 import cktune
-from cktune.model.params import Problem
-from cktune.operators.fused_moe.routing import draw_routing, experts_used
+from cktune.core.params import Problem
+from cktune.operators.fused_moe.inputs import draw_routing, experts_used
 from cktune.operators.registry import find_operator
 
 MODELS = {"Mixtral": "4096x14336x8x2", "Qwen3-30B-A3B": "2048x768x128x8"}

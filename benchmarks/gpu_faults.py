@@ -12,13 +12,14 @@ import tempfile
 import time
 from pathlib import Path
 
-from cktune.api.run import RunSettings, run
-from cktune.api.selection import Selection
+from cktune.core.records import Trial
 from cktune.devices.device import Description
-from cktune.model.records import Trial
 from cktune.operators.registry import find_operator
 from cktune.tuning.job import Job
 from cktune.tuning.observer import Observer
+from cktune.tuning.run import run
+from cktune.tuning.settings import RunSettings
+from cktune.workloads.selection import Selection
 
 OPERATOR = Path(__file__).with_name("gpu_faults_operator") / "faults.py"
 EXPECTED = [

@@ -19,9 +19,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from cktune.model.params import Config, Params, Problem
-from cktune.model.records import Build, DeviceId, Entrant, Header, Race, Resources, Study, Timing, Trial
-from cktune.model.statistics import summarise
+from cktune.core.params import Config, Params, Problem
+from cktune.core.records import Build, DeviceId, Entrant, Header, Race, Resources, Study, Timing, Trial
+from cktune.core.statistics import summarise
 from cktune.store.writer import LogWriter
 
 CONFIGS_A_SIZE = 200

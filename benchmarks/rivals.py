@@ -9,11 +9,11 @@ from typing import Any
 import torch
 
 from cktune.build.builder import Builder
+from cktune.core.params import Config, Problem
+from cktune.core.plan import Launch
 from cktune.devices.cuda_driver import CudaDriver
 from cktune.devices.gpu import Gpu
 from cktune.devices.program import Program
-from cktune.model.params import Config, Problem
-from cktune.model.plan import Launch
 from cktune.operators.registry import find_operator
 
 Tensors = Mapping[str, torch.Tensor]

@@ -10,7 +10,7 @@ import torch
 from rivals import Tensors, copies_for, copy_step, kernel_step, launches_for, race
 
 import cktune
-from cktune.model.params import Config, Problem
+from cktune.core.params import Config, Problem
 from cktune.operators.registry import find_operator
 
 SIZES = ["128x32x128", "4096x32x128", "16384x64x128"]

@@ -26,10 +26,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cktune.model.params import Config
-from cktune.operators.config_table import ConfigTable
-from cktune.tuning.search import Search
-from cktune.tuning.strategy import Policy
+from cktune.core.params import Config
+from cktune.search.config_table import ConfigTable
+from cktune.search.search import Search
+from cktune.search.strategies import Policy
 
 RIVALS = {"pso": "pso", "genetic_algorithm": "genetic_algorithm", "hybrid_vndx": "gen_hybrid_vndx"}
 

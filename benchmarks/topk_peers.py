@@ -11,7 +11,7 @@ import torch
 from rivals import Tensors, copies_for, copy_step, kernel_step, launches_for, race
 
 import cktune
-from cktune.model.params import Config, Problem
+from cktune.core.params import Config, Problem
 
 SIZES = ["128x8x2", "4096x128x8", "16384x256x8", "4096x4096x16", "64x131072x50"]
 

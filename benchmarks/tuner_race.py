@@ -19,16 +19,16 @@ from rivals import Step, copies_for, gpu, kernel_step, launches_for, race
 from smoothquant_peers import SIZES, make_tensors
 
 from cktune.api.build import candidates_of
-from cktune.api.reports import read_ranking
-from cktune.api.selection import Selection
+from cktune.api.report import read_ranking
 from cktune.build.nvrtc import Nvrtc
 from cktune.build.sources import INCLUDE
-from cktune.model.params import Problem
+from cktune.core.params import Problem
 from cktune.operators.registry import find_operator
-from cktune.reporting import selection as report
+from cktune.reporting import filter as report
 from cktune.reporting.rows import Row
+from cktune.spec.candidate import Candidate
 from cktune.store.files import KERNELS
-from cktune.tuning.candidate import Candidate
+from cktune.workloads.selection import Selection
 
 HERE = Path(__file__).parent
 SPACE = HERE / "tuners" / "space.toml"
@@ -51,7 +51,7 @@ def compile_bytecode(scratch: Path) -> None:
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ["PYTHONPYCACHEPREFIX"] = str(scratch / "bytecode")
     modules = (
-        "cktune.cli.progress, cktune.api.run, pandas, scipy.special, pynvml",
+        "cktune.cli.progress, cktune.tuning.run, pandas, scipy.special, pynvml",
         "kernel_tuner",
         "smoothquant_peers",
     )

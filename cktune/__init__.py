@@ -3,17 +3,17 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from cktune.model.errors import CktuneError, CktuneWarning, DeviceError, InputError
-from cktune.model.version import __version__
+from cktune.core.errors import CktuneError, CktuneWarning, DeviceError, InputError
+from cktune.core.version import __version__
 
 if TYPE_CHECKING:
-    from cktune.api.dispatch.tuned import load
-    from cktune.api.tune import tune
+    from cktune.api.run import tune
+    from cktune.dispatch.tuned import load
 
 __all__ = ["CktuneError", "CktuneWarning", "DeviceError", "InputError", "__version__", "load", "tune"]
 
 # Imported on first use, so that the command line starts at once.
-_HOMES = {"load": "cktune.api.dispatch.tuned", "tune": "cktune.api.tune"}
+_HOMES = {"load": "cktune.dispatch.tuned", "tune": "cktune.api.run"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,9 +1,9 @@
 """What the file of a user's own operator imports. See docs/own-operator.md."""
 
-from cktune.model.plan import Launch, Plan
-from cktune.operators.interface import Implementation, Operator, Work
-from cktune.operators.settings import Setting
-from cktune.operators.tensors import Bounds, Tensor, distinct_rows
+from cktune.core.plan import Launch, Plan
+from cktune.spec.operator import Implementation, Operator, Work
+from cktune.spec.setting import Setting
+from cktune.spec.tensor import Bounds, Tensor, distinct_rows
 
 __all__ = [
     "Bounds",

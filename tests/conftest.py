@@ -51,9 +51,9 @@ def cli(tmp_path):
 def check():
     """check(operator, device, **selection) gives a `Checked` for each config. Tests share its workers."""
     from cktune.api.check import Check
-    from cktune.api.selection import Selection
     from cktune.operators.registry import find_operator
-    from cktune.tuning.station import Station
+    from cktune.workers.runner import Station
+    from cktune.workloads.selection import Selection
 
     stations = {}
 
@@ -87,9 +87,9 @@ def hip_stand_in(tmp_path_factory):
     """hip_stand_in(operator, archs, selection, **settings) gives the `env` in which `--device hip` works."""
     pytest.importorskip("hip", reason="hip-python exists for x86-64 Linux only")
     from cktune.api.build import candidates_of
-    from cktune.api.selection import Selection
     from cktune.devices.targets import find_target
     from cktune.operators.registry import find_operator
+    from cktune.workloads.selection import Selection
     from tests.hip_stand_in import build_library, environment
 
     folder = tmp_path_factory.mktemp("rocm")

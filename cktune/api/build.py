@@ -6,20 +6,20 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from cktune.api.selection import Selection
+from cktune.bench import harness
 from cktune.build.builder import JOBS
 from cktune.build.clang import AmdClang
 from cktune.build.precompiled import KERNELS_PER_FILE, save_precompiled
-from cktune.model.errors import InputError
-from cktune.model.plan import Kernel
-from cktune.model.records import Resources
-from cktune.model.target import Target
-from cktune.operators.interface import Operator
-from cktune.tuning.bench import harness
-from cktune.tuning.candidate import Candidate, Workshop
-from cktune.tuning.sampling import varied_sample
-from cktune.tuning.strategy import Shuffled
-from cktune.tuning.worker import Failure
+from cktune.core.errors import Failure, InputError
+from cktune.core.plan import Kernel
+from cktune.core.records import Resources
+from cktune.core.target import Target
+from cktune.search.covering_sample import varied_sample
+from cktune.search.strategies import Shuffled
+from cktune.spec.candidate import Candidate
+from cktune.spec.operator import Operator
+from cktune.workers.code_provider import Workshop
+from cktune.workloads.selection import Selection
 
 
 @dataclass(frozen=True)

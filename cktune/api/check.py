@@ -1,26 +1,32 @@
 """Checks configs against NumPy, without timing them."""
 
+import platform
+import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from cktune.api.selection import Selection
+from cktune.bench import harness
+from cktune.bench.server import Setup
+from cktune.core.errors import CktuneError, Failure, InputError, Status
+from cktune.core.params import Config, Problem
+from cktune.core.records import Timing
+from cktune.core.target import Target
+from cktune.core.version import __version__
 from cktune.devices.device import Description
-from cktune.model.errors import InputError
-from cktune.model.params import Config, Problem
-from cktune.model.records import Status
-from cktune.model.target import Target
-from cktune.operators.problems import describe, make_problem
-from cktune.operators.sizes import parse_sizes
-from cktune.tuning.bench import harness
-from cktune.tuning.bench.bench import Setup
-from cktune.tuning.candidate import Candidate, Workshop
-from cktune.tuning.capacity import require_capacity
-from cktune.tuning.sampling import varied_sample
-from cktune.tuning.station import Station
-from cktune.tuning.worker import Failure
+from cktune.search.covering_sample import varied_sample
+from cktune.spec.candidate import Candidate
+from cktune.spec.problem import describe, make_problem
+from cktune.spec.sizes import parse_sizes
+from cktune.tuning.health import take_samples
+from cktune.tuning.memory_check import require_capacity
+from cktune.workers.code_provider import Workshop
+from cktune.workers.runner import Station
+from cktune.workloads.selection import Selection
 
 # Launches are planned for a device this small, so that persistent grids loop even over small sizes.
 _COMPUTE_UNITS = 2
+
+_SAMPLES = 3
 
 
 @dataclass(frozen=True)
@@ -117,3 +123,36 @@ def _awkward_problems(selection: Selection, target: Target) -> list[Problem]:
     if not problems:
         raise refusals[0]
     return problems
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    text: str
+    passed: bool = True
+
+
+def self_test(station: Station, selection: Selection) -> Iterator[Finding]:
+    """The versions in play, then the selection's baseline launched and timed under each of the timers."""
+    device, operator = station.description, selection.operator
+    identity = device.identity
+    with Workshop(device.target, emulated=identity.emulated, resources=False) as workshop:
+        yield Finding("cktune", f"{__version__}, Python {platform.python_version()}, {platform.platform()}")
+        yield Finding("device", f"{identity.name} ({identity.label}), wave{device.target.wave_size}")
+        yield Finding(
+            "software", f"{device.driver}, {device.runtime}, {workshop.builder.toolchain('tile').compiler}"
+        )
+        problem = selection.problems(operator.check_sizes)[0]
+        implementation = selection.spaces[0].implementation
+        baseline = Candidate(
+            implementation, problem, implementation.baseline(problem, device.target), device.target
+        )
+        for timer in device.timers:
+            setup = Setup(operator, problem, 0, Timing(timer, "warm"))
+            try:
+                time_us = statistics.median(take_samples(station, workshop, setup, baseline, _SAMPLES))
+                verdict = station.check(workshop, setup, baseline)
+                timed = f"{time_us:,.2f} µs a launch of {operator.name} {describe(operator, problem)}"
+                yield Finding(f"{timer} timer", verdict.reason or timed, verdict.status == "ok")
+            except CktuneError as error:
+                yield Finding(f"{timer} timer", str(error), passed=False)

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from cktune.core.errors import CktuneError
 from cktune.devices.device import Description
 from cktune.devices.discovery import DRIVERS, WAY_ROUND
-from cktune.model.errors import CktuneError
-from cktune.tuning.station import Station
+from cktune.workers.runner import Station
 
 
 def survey() -> Iterator[tuple[str, Description | str]]:

@@ -2,7 +2,7 @@
 
 import re
 
-from cktune.model.errors import InputError
+from cktune.core.errors import InputError
 
 _PART = re.compile(r"(\d+\.?\d*|\.\d+)\s*(ms|h|min|m|sec|s|$)\s*")
 _SECONDS = {"ms": 1e-3, "": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}

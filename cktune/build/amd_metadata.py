@@ -6,7 +6,7 @@ from typing import Any
 import msgpack
 from elftools.elf.elffile import ELFFile
 
-from cktune.model.plan import Usage
+from cktune.core.plan import Usage
 
 
 def read_kernels(image: bytes) -> dict[str, dict[str, Any]]:

@@ -13,9 +13,9 @@ from cktune.build.cache import Shelf
 from cktune.build.precompiled import load_precompiled
 from cktune.build.toolchain import CompileError, Toolchain
 from cktune.build.toolchains import find_toolchain
-from cktune.model.errors import DeviceError
-from cktune.model.plan import CodeObject, Kernel, ceil_div
-from cktune.model.target import Target
+from cktune.core.errors import DeviceError
+from cktune.core.plan import CodeObject, Kernel, ceil_div
+from cktune.core.target import Target
 
 JOBS = min(len(os.sched_getaffinity(0)), 64)
 

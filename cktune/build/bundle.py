@@ -6,9 +6,9 @@ from pathlib import Path
 
 from cktune.build.cache import cache_folder
 from cktune.build.sources import digest
-from cktune.model.best import Best, Entry
-from cktune.model.errors import InputError
-from cktune.model.plan import CodeObject, Kernel
+from cktune.core.best import Best, Entry
+from cktune.core.errors import InputError
+from cktune.core.plan import CodeObject, Kernel
 from cktune.store.best import dump_best
 from cktune.store.files import KERNELS, at_home, write_atomically
 

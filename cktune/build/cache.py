@@ -10,8 +10,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from cktune.build.sources import digest
 from cktune.build.toolchain import Toolchain
-from cktune.model.errors import InputError
-from cktune.model.plan import CodeObject, Usage
+from cktune.core.errors import InputError
+from cktune.core.plan import CodeObject, Usage
 from cktune.store.files import write_atomically
 
 _INDEX = TypeAdapter(dict[str, Usage | None])

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from cktune.build.rocm import rocm_root
-from cktune.model.errors import InputError
+from cktune.core.errors import InputError
 
 _VARIABLE = "CK_PATH"
 _AITER_PACKAGES = ("aiter_meta", "aiter")

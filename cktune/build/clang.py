@@ -9,8 +9,8 @@ from pathlib import Path
 
 from cktune.build.amd_metadata import read_usage
 from cktune.build.toolchain import UNIT, Toolchain, target_macros
-from cktune.model.errors import DeviceError
-from cktune.model.plan import Usage
+from cktune.core.errors import DeviceError
+from cktune.core.plan import Usage
 
 _PINNED_VERSION = "0.17.1"
 _COMMON = ["-std=c++20", "-fno-strict-aliasing", "-fno-color-diagnostics"]

@@ -12,9 +12,9 @@ from cktune.build.clang import zig, zig_version
 from cktune.build.rocm import clang_version, has_hip_headers, rocm_clang, rocm_root
 from cktune.build.sources import INCLUDE, digest
 from cktune.build.toolchain import UNIT, CompileError, Toolchain, target_macros
-from cktune.model.errors import InputError
-from cktune.model.plan import Usage
-from cktune.model.target import Target
+from cktune.core.errors import InputError
+from cktune.core.plan import Usage
+from cktune.core.target import Target
 from cktune.store.files import KERNELS
 
 STAND_IN = KERNELS / "ck" / "stand_in"

@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import Path
 
 from cktune.build.toolchain import UNIT, Toolchain, target_macros
-from cktune.model.errors import DeviceError
-from cktune.model.plan import Usage
+from cktune.core.errors import DeviceError
+from cktune.core.plan import Usage
 
 _MAIN = Path(__file__).with_name("nvrtc_main.py")
 

@@ -10,7 +10,7 @@ from cktune.build.amd_metadata import read_usage
 from cktune.build.clang import AmdClang
 from cktune.build.sources import digest
 from cktune.build.toolchain import Toolchain
-from cktune.model.plan import CodeObject
+from cktune.core.plan import CodeObject
 from cktune.store.files import write_atomically
 
 MANIFEST = "manifest.json"

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from cktune.model.plan import CodeObject, Kernel, Launch, Plan, Usage, ceil_div
-from cktune.model.records import Resources
-from cktune.model.target import Target
+from cktune.core.plan import CodeObject, Kernel, Launch, Plan, Usage, ceil_div
+from cktune.core.records import Resources
+from cktune.core.target import Target
 
 _SIMDS = 4
 _LDS_GRANULE = 512

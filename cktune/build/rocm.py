@@ -6,7 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from cktune.model.errors import DeviceError
+from cktune.core.errors import DeviceError
 
 _CLANGS = ("llvm/bin/clang++", "lib/llvm/bin/clang++", "bin/amdclang++")
 

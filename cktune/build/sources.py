@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from cktune.model.errors import InputError
+from cktune.core.errors import InputError
 from cktune.store.files import KERNELS
 
 INCLUDE = KERNELS / "include"

@@ -12,10 +12,10 @@ from pathlib import Path
 from cktune.build.process import spawn
 from cktune.build.sources import INCLUDE, digest, source_hashes
 from cktune.build.unit import translation_unit
-from cktune.model.errors import CktuneError, DeviceError
-from cktune.model.params import Params
-from cktune.model.plan import CodeObject, Kernel, Usage
-from cktune.model.target import Target
+from cktune.core.errors import CktuneError, DeviceError
+from cktune.core.params import Params
+from cktune.core.plan import CodeObject, Kernel, Usage
+from cktune.core.target import Target
 
 UNIT = "unit.hip"
 _ERROR_LINES = 12

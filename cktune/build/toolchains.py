@@ -5,8 +5,8 @@ from cktune.build.clang import AmdClang, HostClang
 from cktune.build.hip_clang import HipClang
 from cktune.build.nvrtc import Nvrtc
 from cktune.build.toolchain import Toolchain
-from cktune.model.errors import DeviceError, unknown
-from cktune.model.target import Target
+from cktune.core.errors import DeviceError, unknown
+from cktune.core.target import Target
 
 _AMD_ONLY = {"ck": "CK", "hip": "HIP"}
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from cktune.model.params import Value, spell
-from cktune.model.plan import Kernel
+from cktune.core.params import Value, spell
+from cktune.core.plan import Kernel
 
 
 def translation_unit(kernels: Sequence[Kernel]) -> str:

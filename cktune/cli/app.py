@@ -23,8 +23,8 @@ from cktune.cli.export import export
 from cktune.cli.list import list_
 from cktune.cli.report import report
 from cktune.cli.run import run
-from cktune.model.errors import CktuneError
-from cktune.model.version import __version__
+from cktune.core.errors import CktuneError
+from cktune.core.version import __version__
 
 app = typer.Typer(
     add_completion=False,

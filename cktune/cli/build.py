@@ -7,7 +7,7 @@ import typer
 
 from cktune.cli import options
 from cktune.cli.console import say, warn
-from cktune.model.errors import InputError
+from cktune.core.errors import InputError
 
 
 def build(
@@ -33,10 +33,10 @@ def build(
 ) -> None:
     """Compile into the cache ahead of a run. Needs no GPU."""
     from cktune.api import build as api
-    from cktune.api.reach import within_reach
     from cktune.build.cache import cache_folder
     from cktune.cli.progress import Meter
     from cktune.devices.targets import DEFAULT_ARCH, PRECOMPILED, find_target
+    from cktune.workloads.support import within_reach
 
     selections = options.read_selections(operator, sizes, dtype, option, param, sweep, max_configs)
     selections = options.with_provider(selections, provider, named=bool(operator))

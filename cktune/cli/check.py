@@ -28,13 +28,12 @@ def check(
 
     With no operator it covers them all, tries the timers too, and ends with a summary for a bug report.
     """
-    from cktune.api.check import Check
+    from cktune.api.check import Check, self_test
     from cktune.api.durations import read_seconds
-    from cktune.api.reach import within_reach
-    from cktune.api.self_test import self_test
     from cktune.cli.progress import Meter, RunDisplay
     from cktune.reporting.labels import one_line
-    from cktune.tuning.station import Station
+    from cktune.workers.runner import Station
+    from cktune.workloads.support import within_reach
 
     selections = options.read_selections(operator, sizes, dtype, option, param, sweep, max_configs)
     selections = options.with_provider(selections, provider, named=bool(operator))

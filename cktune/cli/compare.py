@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from cktune.cli.report import BY_SUFFIX, OutputFile, console_for, deliver, format_of, warn_of
-from cktune.model.errors import InputError
+from cktune.core.errors import InputError
 
 
 def compare(
@@ -24,8 +24,8 @@ def compare(
 
     A config that now fails, and a size that NEW lacks, count as regressions.
     """
-    from cktune.api.reports import compare_results
-    from cktune.reporting.comparing.output import comparison_markdown, print_comparison
+    from cktune.api.compare import compare_results
+    from cktune.reporting.compare.output import comparison_markdown, print_comparison
 
     comparison, notes = compare_results(old, new, _fraction(threshold), per_config)
     warn_of(notes)

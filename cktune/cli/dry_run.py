@@ -6,15 +6,15 @@ from dataclasses import asdict
 
 import typer
 
-from cktune.api.forecast import forecast
-from cktune.api.reach import within_reach
-from cktune.api.run import CPU_BUDGET, RunSettings
-from cktune.api.selection import Selection
+from cktune.api.dry_run import forecast
 from cktune.cli.console import output, warn
 from cktune.devices.targets import find_target
 from cktune.reporting.labels import count
-from cktune.tuning.fleet import parse_devices
-from cktune.tuning.station import Station
+from cktune.tuning.settings import CPU_BUDGET, RunSettings
+from cktune.workers.pool import parse_devices
+from cktune.workers.runner import Station
+from cktune.workloads.selection import Selection
+from cktune.workloads.support import within_reach
 
 
 def dry_run(selections: Sequence[Selection], settings: RunSettings, arch: str | None, as_json: bool) -> None:

@@ -7,7 +7,7 @@ import typer
 
 from cktune.cli.console import say
 from cktune.cli.report import OnlyOperator, OutputFile, Reference, ResultsFolder, deliver, warn_of
-from cktune.model.errors import InputError
+from cktune.core.errors import InputError
 
 
 def export(
@@ -28,11 +28,12 @@ def export(
     file: OutputFile = None,
 ) -> None:
     """Write the best config for each tuned size."""
-    from cktune.api.cpp_export import cpp_header, cpp_provider
-    from cktune.api.reports import export_best, read_ranking, results_folder
+    from cktune.api.export import export_best
+    from cktune.api.report import read_ranking, results_folder
     from cktune.build.bundle import write_bundle
+    from cktune.exporters.ck_header.select import cpp_header, cpp_provider
+    from cktune.reporting.filter import Selection
     from cktune.reporting.labels import count, one_line
-    from cktune.reporting.selection import Selection
     from cktune.store.best import dump_best
 
     form = form or ("cpp" if file and file.suffix.lower() in (".h", ".hpp") else "json")

@@ -8,14 +8,14 @@ import typer
 
 from cktune.cli import options
 from cktune.cli.console import output, warn
-from cktune.model.params import spell
+from cktune.core.params import spell
 
 if TYPE_CHECKING:
     from cktune.api.build import Built
-    from cktune.api.selection import Selection
-    from cktune.model.target import Target
-    from cktune.operators.interface import Operator
-    from cktune.operators.settings import Setting
+    from cktune.core.target import Target
+    from cktune.spec.operator import Operator
+    from cktune.spec.setting import Setting
+    from cktune.workloads.selection import Selection
 
 
 def list_(
@@ -31,8 +31,8 @@ def list_(
     target: Annotated[str, typer.Option(metavar="ARCH", help="The chip to show resources for.")] = "gfx942",
 ) -> None:
     """Show the operators; for one, its options, configs and resources."""
-    from cktune.api.reach import within_reach
     from cktune.devices.targets import find_target
+    from cktune.workloads.support import within_reach
 
     selections = options.read_selections(operator, sizes, dtype, option, param, sweep, max_configs)
     selections = options.with_provider(selections, provider, named=bool(operator))
@@ -51,7 +51,7 @@ def _introduce(operator: "Operator") -> str:
 def _print_operator(selection: "Selection", target: "Target") -> None:
     from cktune.api.build import build, candidates_of
     from cktune.cli.progress import Meter
-    from cktune.operators.problems import describe
+    from cktune.spec.problem import describe
 
     operator, console = selection.operator, output()
     # Without --sizes one size is enough to show what the configs are like.
@@ -103,7 +103,7 @@ def _print_pairs(pairs: Iterable[tuple[str, str]]) -> None:
 
 
 def _print_configs(built: Sequence["Built"]) -> None:
-    from cktune.reporting.catalogue import Entry, print_catalogue
+    from cktune.reporting.formats.config_list import Entry, print_catalogue
 
     entries = [Entry(b.candidate.config, b.candidate.plan.details, b.resources, b.error) for b in built]
     print_catalogue(entries, output())

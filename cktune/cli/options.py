@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cktune.cli.console import say
-from cktune.model.errors import InputError
+from cktune.core.errors import InputError
 
 if TYPE_CHECKING:
-    from cktune.api.selection import Selection
+    from cktune.workloads.selection import Selection
 
 
 def _use_ck_headers(context: typer.Context, folder: str | None) -> str | None:
@@ -76,8 +76,8 @@ def read_selections(
     max_configs: int | None,
 ) -> list["Selection"]:
     """The selection for `operator`, or with none, one for each built-in operator."""
-    from cktune.api.selection import Selection
     from cktune.operators.registry import BUILT_IN, find_operator
+    from cktune.workloads.selection import Selection
 
     if operator is None and (sizes or options or params or sweep):
         raise InputError(f"--sizes, -O, -P and --sweep need an operator before them: {', '.join(BUILT_IN)}.")
@@ -118,8 +118,8 @@ def apply_model(
         if tokens or ranks:
             raise InputError("--tokens and --tp describe a model. Name its config with --model.")
         return selections
-    from cktune.api.model_sizes import select_for_model
     from cktune.reporting.labels import one_line
+    from cktune.workloads.models.select import select_for_model
 
     if selections[0].sizes:
         raise InputError("--model and --sizes each give the sizes. With --model, use --tokens.")

@@ -8,8 +8,8 @@ from typing import Self
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from cktune.cli.console import messages, say, warn
+from cktune.core.records import Trial
 from cktune.devices.device import Description
-from cktune.model.records import Trial
 from cktune.reporting.labels import one_line
 from cktune.tuning.job import Job
 from cktune.tuning.observer import Observer

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from cktune.cli.console import output, warn
-from cktune.model.errors import InputError
+from cktune.core.errors import InputError
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -52,11 +52,11 @@ def report(
     file: OutputFile = None,
 ) -> None:
     """Rank the configs that have been tried."""
-    from cktune.api.reports import read_ranking, results_folder
+    from cktune.api.report import read_ranking, results_folder
+    from cktune.reporting.filter import Selection
     from cktune.reporting.formats import FORMATS
-    from cktune.reporting.overview import print_explanations, print_overview
-    from cktune.reporting.selection import Selection
-    from cktune.reporting.terminal import print_ranking
+    from cktune.reporting.formats.overview import print_explanations, print_overview
+    from cktune.reporting.formats.terminal import print_ranking
     from cktune.store.reader import collector_paused
 
     kind = form or format_of(file, FORMATS)

@@ -9,10 +9,10 @@ import typer
 
 from cktune.cli import options
 from cktune.cli.console import output, say
-from cktune.model.errors import InputError
+from cktune.core.errors import InputError
 
 if TYPE_CHECKING:
-    from cktune.api.outcome import Outcome
+    from cktune.tuning.summary import Outcome
 
 _TOP = 5
 _MOST_TABLES = 12
@@ -65,16 +65,17 @@ def run(
     as_json: Annotated[bool, typer.Option("--json", help="Print counts as JSON instead of tables.")] = False,
 ) -> None:
     """Check, time and rank an operator's configs."""
-    from cktune.tuning.worker import start_spare
+    from cktune.workers.process import start_spare
 
     if not (ray or dry):
         start_spare()
-    from cktune.api import run as api
     from cktune.api.durations import read_seconds
-    from cktune.api.replay import select_from_export
     from cktune.cli.dry_run import dry_run
     from cktune.cli.progress import RunDisplay
     from cktune.store.files import at_home
+    from cktune.tuning import run as api
+    from cktune.tuning.settings import RunSettings
+    from cktune.workloads.from_export import select_from_export
 
     if not (operator or model or export):
         order = (
@@ -90,7 +91,7 @@ def run(
     selections = options.apply_model(selections, operator, model, tokens, ranks)
     if export:
         selections = select_from_export(export, selections[0].operator if operator else None, provider)
-    settings = api.RunSettings(
+    settings = RunSettings(
         device=device,
         results=at_home(results),
         budget=None if budget is None else read_seconds("--budget", budget),
@@ -126,8 +127,8 @@ def _print_json(outcome: "Outcome") -> None:
 
 
 def _print_tables(outcome: "Outcome") -> None:
-    from cktune.reporting.overview import print_overview
-    from cktune.reporting.terminal import print_ranking
+    from cktune.reporting.formats.overview import print_overview
+    from cktune.reporting.formats.terminal import print_ranking
 
     if len(outcome.ranking.contests) > _MOST_TABLES:
         print_overview(outcome.ranking, output())

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from cktune.core.records import DeviceId
+from cktune.core.target import MAX_THREADS
 from cktune.devices.device import Call, Description, Device, LaunchError
 from cktune.devices.targets import find_target
-from cktune.model.records import DeviceId
-from cktune.model.target import MAX_THREADS
 
 # Few enough that a persistent grid has to loop even over a small problem.
 _COMPUTE_UNITS = 2

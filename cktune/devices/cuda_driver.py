@@ -3,9 +3,9 @@
 import ctypes
 from typing import Any
 
+from cktune.core.errors import DeviceError
 from cktune.devices.device import Call, DeviceFault, LaunchError, NoRuntimeError
 from cktune.devices.driver import Card, Driver, Handle
-from cktune.model.errors import DeviceError
 
 # Illegal address, watchdog, assertion, and the exceptions from stack error to launch failure.
 _FAULTS = {700, 702, 710, *range(714, 720)}

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cktune.model.errors import DeviceError
-from cktune.model.records import DeviceId
-from cktune.model.target import Target
+from cktune.core.errors import DeviceError
+from cktune.core.records import DeviceId
+from cktune.core.target import Target
 
 Grid = tuple[int, int, int]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from cktune.core.errors import DeviceError, InputError, unknown
 from cktune.devices.cpu import Cpu
 from cktune.devices.cuda_driver import CudaDriver
 from cktune.devices.device import Device, NoRuntimeError
@@ -9,7 +10,6 @@ from cktune.devices.driver import Driver
 from cktune.devices.gpu import Gpu
 from cktune.devices.hip_driver import HipDriver
 from cktune.devices.targets import DEFAULT_ARCH
-from cktune.model.errors import DeviceError, InputError, unknown
 
 DRIVERS: dict[str, Callable[[], Driver]] = {"hip": HipDriver, "cuda": CudaDriver}
 

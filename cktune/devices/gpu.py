@@ -5,11 +5,11 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from cktune.core.errors import DeviceError
+from cktune.core.records import DeviceId
 from cktune.devices.device import Call, Description, Device
 from cktune.devices.driver import Card, Driver
 from cktune.devices.targets import find_target, fit_to_device
-from cktune.model.errors import DeviceError
-from cktune.model.records import DeviceId
 
 _BUSY_PERCENT = 10
 # Utilisation is an average over as much as a second, so a job that has just ended still shows in it.

@@ -4,10 +4,10 @@ import ctypes
 from functools import cache
 from typing import Any
 
+from cktune.core.errors import DeviceError
 from cktune.devices import amdgpu
 from cktune.devices.device import Call, DeviceFault, LaunchError, NoRuntimeError
 from cktune.devices.driver import Card, Driver, Handle
-from cktune.model.errors import DeviceError
 
 # Illegal address, watchdog, failed assertion, launch failure.
 _FAULTS = {700, 702, 710, 719}

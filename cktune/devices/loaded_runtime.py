@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from cktune.model.errors import DeviceError
+from cktune.core.errors import DeviceError
 
 _MAPS = Path("/proc/self/maps")
 

@@ -4,8 +4,8 @@ import struct
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from cktune.core.plan import CodeObject, Kernel, Launch
 from cktune.devices.device import Call, Device, LaunchError
-from cktune.model.plan import CodeObject, Kernel, Launch
 
 _FORMATS = {"void*": "Q", "long long": "q", "double": "d"}
 _MAX_GRID = (2**31 - 1, 65535, 65535)

@@ -3,8 +3,8 @@
 import re
 from dataclasses import replace
 
-from cktune.model.errors import unknown
-from cktune.model.target import Target
+from cktune.core.errors import unknown
+from cktune.core.target import Target
 
 KIB, MIB = 1 << 10, 1 << 20
 

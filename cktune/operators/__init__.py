@@ -1,1 +1,1 @@
-"""What each operator computes, and the kernels that implement it."""
+"""The built-in operators, a folder each, and the loading of a user's own."""

@@ -5,8 +5,8 @@ from typing import Any, Final
 
 import pandas as pd
 
-from cktune.reporting.contest import Contest
-from cktune.reporting.labels import CPU_CAVEAT
+from cktune.core.records import CPU_CAVEAT
+from cktune.reporting.group import Contest
 from cktune.reporting.rows import Row
 
 _COLUMNS: Final[dict[str, Any]] = {

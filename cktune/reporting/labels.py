@@ -2,10 +2,8 @@
 
 import re
 
-from cktune.model.params import Params, spell
-from cktune.model.records import DeviceId, Measurement, Study, Timing
-
-CPU_CAVEAT = "Times on the cpu device say nothing about a GPU."
+from cktune.core.params import Params, spell
+from cktune.core.records import DeviceId, Measurement, Study, Timing
 
 # Control characters would move a terminal's cursor; direction marks would reorder what is around them.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")

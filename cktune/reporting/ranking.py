@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from cktune.reporting.contest import Contest, hold_contest, section_of
+from cktune.reporting.group import Contest, hold_contest, section_of
 from cktune.reporting.labels import count, problem_order
 from cktune.store.history import History
 

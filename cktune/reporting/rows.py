@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from cktune.model.records import Measurement, Study, Trial
+from cktune.core.records import Measurement, Study, Trial
 from cktune.store.history import History
 
 Stage = Literal["raced", "eliminated", "waiting"]

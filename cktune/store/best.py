@@ -5,9 +5,9 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from cktune.model.best import BEST_FORMAT, BEST_VERSION, Best
-from cktune.model.errors import InputError
-from cktune.model.records import Measurement
+from cktune.core.best import BEST_FORMAT, BEST_VERSION, Best
+from cktune.core.errors import InputError
+from cktune.core.records import Measurement
 from cktune.store.codec import decode_stamp
 from cktune.store.files import read_text
 from cktune.store.history import is_plausible

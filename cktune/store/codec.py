@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import ConfigDict, Field, TypeAdapter
 
-from cktune.model.records import Header, Race, Study, Trial
+from cktune.core.records import Header, Race, Study, Trial
 
 LOG_VERSION = 1
 

@@ -4,7 +4,7 @@ import os
 import uuid
 from pathlib import Path
 
-from cktune.model.errors import InputError
+from cktune.core.errors import InputError
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries these folders inside the package; a checkout has them beside it.

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeVar
 
-from cktune.model.params import Config, Problem
-from cktune.model.records import Build, DeviceId, Measurement, Race, Study, Timing, Trial
+from cktune.core.params import Config, Problem
+from cktune.core.records import Build, DeviceId, Measurement, Race, Study, Timing, Trial
 
 DRIFT_LIMIT = 1.10
 """A control config this much slower than at the run's quiet moments marks a record as disturbed."""

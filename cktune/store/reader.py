@@ -12,7 +12,7 @@ from typing import TextIO
 
 from pydantic import ValidationError
 
-from cktune.model.records import Header, Race, Study, Trial
+from cktune.core.records import Header, Race, Study, Trial
 from cktune.store.codec import LOG_VERSION, Record, decode, decode_stamp
 from cktune.store.files import REFERENCE
 from cktune.store.history import History, StudyKey, mark_drift

@@ -5,7 +5,7 @@ import threading
 import time
 from pathlib import Path
 
-from cktune.model.records import Header, Race, Study, Trial
+from cktune.core.records import Header, Race, Study, Trial
 from cktune.store.codec import encode
 from cktune.store.files import unwritable
 

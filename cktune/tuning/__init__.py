@@ -1,1 +1,1 @@
-"""What to try next, the worker that owns a device, checking and timing."""
+"""One run: which trial goes next, and what is logged."""

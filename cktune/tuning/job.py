@@ -5,15 +5,16 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from cktune.model.records import Race, Trial
+from cktune.bench.server import Setup
+from cktune.core.records import Race, Trial
+from cktune.search.warm_start import neighbouring_winners
+from cktune.spec.candidate import Candidate
 from cktune.store.history import History
-from cktune.tuning.bench.bench import Setup
-from cktune.tuning.candidate import Candidate, Workshop
-from cktune.tuning.control import Control
-from cktune.tuning.neighbours import neighbouring_winners
+from cktune.tuning.health import Control
 from cktune.tuning.race import USUAL_ROUNDS
-from cktune.tuning.track import Track
+from cktune.tuning.study import Track
 from cktune.tuning.trial import SCREENING_SAMPLES
+from cktune.workers.code_provider import Workshop
 
 # The race may claim this much of a problem's time.
 _RACE_SHARE = 0.3

@@ -4,9 +4,9 @@ import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from cktune.core.errors import CktuneWarning
+from cktune.core.records import Trial
 from cktune.devices.device import Description
-from cktune.model.errors import CktuneWarning
-from cktune.model.records import Trial
 
 if TYPE_CHECKING:
     from cktune.tuning.job import Job

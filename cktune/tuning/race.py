@@ -4,8 +4,8 @@ import random
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TypeVar
 
-from cktune.model.records import Measurement
-from cktune.model.statistics import summarise
+from cktune.core.records import Measurement
+from cktune.core.statistics import summarise
 
 Runner = TypeVar("Runner", bound=Hashable)
 

@@ -7,16 +7,16 @@ from collections.abc import Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 
-from cktune.model.records import Race, Trial
-from cktune.tuning.agenda import Agenda, Task
-from cktune.tuning.candidate import Candidate
-from cktune.tuning.final import run_final
+from cktune.core.errors import DeviceLost
+from cktune.core.records import Race, Trial
+from cktune.spec.candidate import Candidate
 from cktune.tuning.job import Job
+from cktune.tuning.job_queue import Agenda, Task
 from cktune.tuning.observer import Observer
-from cktune.tuning.station import Station
-from cktune.tuning.track import Track
+from cktune.tuning.run_race import run_final
+from cktune.tuning.study import Track
 from cktune.tuning.trial import LostAfterFailure, run_trial
-from cktune.tuning.worker import DeviceLost
+from cktune.workers.runner import Station
 
 _POLL_SECONDS = 0.1
 # A config that has had this many devices die under it gets no further one.

@@ -3,12 +3,12 @@
 import time
 from dataclasses import replace
 
-from cktune.model.records import Trial
-from cktune.model.statistics import summarise
-from cktune.tuning.candidate import Candidate
-from cktune.tuning.control import Control, take_samples
-from cktune.tuning.station import Station
-from cktune.tuning.worker import DeviceLost, Failure
+from cktune.core.errors import DeviceLost, Failure
+from cktune.core.records import Trial
+from cktune.core.statistics import summarise
+from cktune.spec.candidate import Candidate
+from cktune.tuning.health import Control, take_samples
+from cktune.workers.runner import Station
 
 SCREENING_SAMPLES = 3
 

@@ -11,10 +11,10 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 from rich.console import Console
 
-from cktune.api.reports import read_ranking
+from cktune.api.report import read_ranking
+from cktune.reporting.filter import Selection
 from cktune.reporting.formats import FORMATS
-from cktune.reporting.selection import Selection
-from cktune.reporting.terminal import print_ranking
+from cktune.reporting.formats.terminal import print_ranking
 from cktune.store.files import REFERENCE
 
 HERE = Path(__file__).parent

@@ -5,15 +5,15 @@ from dataclasses import replace
 import pytest
 
 from cktune.api.build import candidates_of, shipped_kernels
-from cktune.api.selection import Selection
+from cktune.bench import harness
 from cktune.build.clang import AmdClang
 from cktune.build.precompiled import load_precompiled
 from cktune.build.resources import occupancy
+from cktune.core.plan import Usage
 from cktune.devices.targets import PRECOMPILED, find_target
-from cktune.model.plan import Usage
 from cktune.operators.registry import BUILT_IN, find_operator
 from cktune.store.files import KERNELS
-from cktune.tuning.bench import harness
+from cktune.workloads.selection import Selection
 
 GFX942 = AmdClang(find_target("gfx942"))
 

@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 
 from cktune.api.durations import read_seconds
 from cktune.cli.app import spread_sizes
-from cktune.model.errors import InputError
-from cktune.operators.sizes import parse_sizes
+from cktune.core.errors import InputError
+from cktune.spec.sizes import parse_sizes
 
 
 def parse(*words):

@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pytest
 
-from cktune.api.selection import Selection
+from cktune.core.errors import InputError
 from cktune.devices.targets import find_target
-from cktune.model.errors import InputError
 from cktune.operators.registry import BUILT_IN, find_operator
+from cktune.workloads.selection import Selection
 
 SAMPLE = Path(__file__).parents[1] / "data/formats/sweep-v1.toml"
 

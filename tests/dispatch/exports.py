@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from cktune.build.toolchains import find_toolchain
+from cktune.core.best import Best, Entry, Search
+from cktune.core.records import DeviceId, Timing
 from cktune.devices.targets import find_target
-from cktune.model.best import Best, Entry, Search
-from cktune.model.records import DeviceId, Timing
-from cktune.operators.identity import Fingerprinter
-from cktune.operators.problems import make_problem
 from cktune.operators.registry import find_operator
-from cktune.operators.sizes import parse_sizes
+from cktune.spec.fingerprint import Fingerprinter
+from cktune.spec.problem import make_problem
+from cktune.spec.sizes import parse_sizes
 from cktune.store.best import dump_best
 
 CPU = DeviceId("cpu", "gfx942", 2, "0000:0000")

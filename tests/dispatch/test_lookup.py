@@ -7,14 +7,14 @@ from hypothesis import strategies as st
 
 import cktune
 from cktune import CktuneWarning, InputError
-from cktune.api.selection import Selection
+from cktune.core.best import Best, Unsolved
 from cktune.devices.targets import find_target
-from cktune.model.best import Best, Unsolved
-from cktune.operators.exported import implementation_of
-from cktune.operators.problems import make_problem
+from cktune.operators.from_entry import implementation_of
 from cktune.operators.registry import BUILT_IN, find_operator
+from cktune.search.covering_sample import varied_sample
+from cktune.spec.problem import make_problem
 from cktune.store.best import dump_best
-from cktune.tuning.sampling import varied_sample
+from cktune.workloads.selection import Selection
 from tests.dispatch.exports import CPU, MI300X, RADEON, entry, stale, write
 
 SQ = "smoothquant"

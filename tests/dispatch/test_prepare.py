@@ -6,11 +6,11 @@ import pytest
 from ml_dtypes import bfloat16
 
 from cktune import CktuneWarning, InputError
-from cktune.api.dispatch.family import Family
-from cktune.api.dispatch.foresight import best_layout
 from cktune.build.builder import Builder
 from cktune.devices.frameworks import NumPy
 from cktune.devices.targets import find_target
+from cktune.dispatch.nearest import Family
+from cktune.dispatch.prepared import best_layout
 from cktune.operators.registry import find_operator
 from tests.dispatch.exports import entry
 

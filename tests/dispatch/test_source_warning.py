@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 import cktune
-from cktune.api.reports import export_best, read_ranking
+from cktune.api.export import export_best
+from cktune.api.report import read_ranking
 from cktune.store.best import dump_best
 
 EXAMPLE = Path(__file__).parents[2] / "examples/rmsnorm"

@@ -9,11 +9,11 @@ import platform
 import subprocess
 from pathlib import Path
 
+from cktune.bench import harness
 from cktune.build.builder import Builder
 from cktune.build.clang import zig
 from cktune.devices.targets import find_target
 from cktune.store.files import KERNELS
-from cktune.tuning.bench import harness
 from tests.hip_stand_in.runtime import CALLS
 
 ROOT = Path(__file__).resolve().parents[2]

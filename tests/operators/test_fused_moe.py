@@ -6,13 +6,12 @@ from functools import partial
 
 import pytest
 
-from cktune.api.selection import Selection
 from cktune.devices.targets import find_target
-from cktune.operators.fused_moe import OPERATOR
-from cktune.operators.fused_moe.definition import FusedMoe
+from cktune.operators.fused_moe.definition import OPERATOR, FusedMoe
 from cktune.operators.fused_moe.native import Native
 from cktune.operators.fused_moe.reference import reference, reference_for_ck
 from cktune.store.files import KERNELS, SWEEPS
+from cktune.workloads.selection import Selection
 
 # No tile divides it, and with every token on one expert that has two tiles of 32 rows.
 RAGGED = "37x272x144x3x2"

@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cktune.build.builder import Builder
+from cktune.core.params import Problem
 from cktune.devices.discovery import open_device
 from cktune.devices.program import Program
-from cktune.model.params import Problem
-from cktune.operators.fused_moe import OPERATOR
-from cktune.operators.fused_moe.preparation import (
+from cktune.operators.fused_moe.definition import OPERATOR
+from cktune.operators.fused_moe.sort_and_shuffle import (
     most_tiles,
     sorting_launch,
     sorting_workspaces,

@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cktune.api.selection import Selection
+from cktune.bench.cases import judged_by, make_cases
 from cktune.devices.targets import find_target
-from cktune.operators.fused_moe import OPERATOR
+from cktune.operators.fused_moe.definition import OPERATOR
+from cktune.operators.fused_moe.inputs import draw_routing, experts_used
 from cktune.operators.fused_moe.reference import reference_for_ck
-from cktune.operators.fused_moe.routing import draw_routing, experts_used
-from cktune.operators.tensors import DTYPES
-from cktune.tuning.bench.cases import judged_by, make_cases
+from cktune.spec.tensor import DTYPES
+from cktune.workloads.selection import Selection
 
 TARGET = find_target("gfx942")
 MIXTRAL, QWEN3, DEEPSEEK = "4096x14336x8x2", "2048x768x128x8", "7168x2048x256x8"

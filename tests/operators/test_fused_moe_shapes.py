@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from cktune.api.selection import Selection
 from cktune.build.builder import Builder
 from cktune.devices.targets import PRECOMPILED, find_target
-from cktune.operators.fused_moe import OPERATOR
+from cktune.operators.fused_moe.definition import OPERATOR
+from cktune.workloads.selection import Selection
 
 NATIVE = OPERATOR.implementations[0]
 MODELS = ("4096x14336x8x2", "2048x768x128x8", "2880x2880x32x4", "7168x2048x256x8")

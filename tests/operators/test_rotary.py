@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cktune.api.selection import Selection
+from cktune.core.errors import InputError
 from cktune.devices.targets import PRECOMPILED, find_target
-from cktune.model.errors import InputError
-from cktune.operators import rotary
-from cktune.operators.problems import make_problem
-from cktune.operators.rotary import OPERATOR
+from cktune.operators.rotary import native as rotary
+from cktune.operators.rotary.definition import OPERATOR
+from cktune.spec.problem import make_problem
+from cktune.workloads.selection import Selection
 
 NATIVE = OPERATOR.implementations[0]
 SPACE = Selection(OPERATOR).spaces[0]

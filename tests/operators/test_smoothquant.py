@@ -6,10 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cktune.api.selection import Selection
 from cktune.devices.targets import PRECOMPILED, find_target
-from cktune.operators.problems import make_problem
-from cktune.operators.smoothquant import OPERATOR, block_n
+from cktune.operators.smoothquant.definition import OPERATOR
+from cktune.operators.smoothquant.native import block_n
+from cktune.spec.problem import make_problem
+from cktune.workloads.selection import Selection
 
 NATIVE = OPERATOR.implementations[0]
 SPACE = Selection(OPERATOR).spaces[0]

@@ -9,13 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cktune.api.build import shipped_kernels
-from cktune.api.selection import Selection
+from cktune.bench.cases import make_cases
+from cktune.core.errors import InputError
 from cktune.devices.targets import PRECOMPILED, find_target
-from cktune.model.errors import InputError
-from cktune.operators import topk_native
-from cktune.operators.problems import make_problem
-from cktune.operators.topk import OPERATOR, stable_top
-from cktune.tuning.bench.cases import make_cases
+from cktune.operators.topk import native as topk_native
+from cktune.operators.topk.definition import OPERATOR, stable_top
+from cktune.spec.problem import make_problem
+from cktune.workloads.selection import Selection
 
 NATIVE = OPERATOR.implementations[0]
 SPACE = Selection(OPERATOR).spaces[0]

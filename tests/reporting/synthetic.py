@@ -4,8 +4,8 @@ import itertools
 import math
 import random
 
-from cktune.model.params import Config, Params, Problem
-from cktune.model.records import (
+from cktune.core.params import Config, Params, Problem
+from cktune.core.records import (
     Build,
     DeviceId,
     Entrant,

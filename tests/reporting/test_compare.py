@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 from markdown_it import MarkdownIt
 
-from cktune.model.params import Config
-from cktune.model.records import Timing
-from cktune.model.statistics import summarise
-from cktune.reporting.comparing.verdict import judge
+from cktune.core.params import Config
+from cktune.core.records import Timing
+from cktune.core.statistics import summarise
+from cktune.reporting.compare.changes import judge
 from tests.reporting.synthetic import (
     BUILD,
     CPU,

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from cktune.model.params import Config
-from cktune.reporting.explanation import explain
+from cktune.core.params import Config
+from cktune.reporting.importance import explain
 from cktune.reporting.ranking import rank
 from tests.reporting.synthetic import CPU, RESOURCES, history, save, swept, timed, trial
 

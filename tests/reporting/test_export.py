@@ -6,11 +6,11 @@ import jsonschema
 import numpy as np
 import pytest
 
-from cktune.api.reports import export_best, read_ranking
-from cktune.model.params import Params
-from cktune.model.records import Timing
-from cktune.reporting.exporting.cover import best_cover
-from cktune.reporting.labels import CPU_CAVEAT
+from cktune.api.export import export_best
+from cktune.api.report import read_ranking
+from cktune.core.params import Params
+from cktune.core.records import CPU_CAVEAT, Timing
+from cktune.exporters.cover import best_cover
 from cktune.store.best import SCHEMA
 from tests.reporting.synthetic import BUILD, CPU, history, race, save, timed, trial
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from cktune.model.params import Config
+from cktune.core.params import Config
 from cktune.reporting.formats import FORMATS
 from cktune.reporting.ranking import rank
 from tests.reporting.synthetic import GPU, MARKUP, history, save, swept, trial
@@ -131,7 +131,7 @@ def test_the_dark_theme_reaches_the_plots(page):
 
 
 def test_without_the_extra_the_error_names_it(cktune, results, monkeypatch):
-    monkeypatch.delitem(sys.modules, "cktune.reporting.html.page", raising=False)
+    monkeypatch.delitem(sys.modules, "cktune.reporting.formats.html.page", raising=False)
     monkeypatch.setitem(sys.modules, "plotly.offline", None)
     ran = cktune("report", "--results", save(results, swept()), "--format", "html")
     assert ran.status == 2 and ".[html]" in ran.err

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cktune.model.records import Timing
+from cktune.core.records import Timing
 from cktune.reporting.ranking import rank
 from tests.reporting.synthetic import BUILD, GPU, OTHER_GPU, config, history, race, timed, trial
 

@@ -8,11 +8,10 @@ from dataclasses import replace
 import pytest
 from markdown_it import MarkdownIt
 
-from cktune.model.params import Config, Params
-from cktune.model.records import Timing
-from cktune.reporting.columns import short_heads
-from cktune.reporting.labels import CPU_CAVEAT
-from cktune.reporting.ranked_csv import write_ranked_csvs
+from cktune.core.params import Config, Params
+from cktune.core.records import CPU_CAVEAT, Timing
+from cktune.reporting.formats.columns import short_heads
+from cktune.reporting.formats.ranked_csv import write_ranked_csvs
 from cktune.reporting.ranking import rank
 from tests.reporting.synthetic import CPU, GPU, MARKUP, OTHER_GPU, history, save, swept, timed, trial
 
@@ -193,7 +192,7 @@ def test_bad_input_exits_2_with_the_cause(cktune, results, words, message):
 
 
 def test_reference_reads_the_shipped_folder_and_a_users_report_does_not(cktune, results, monkeypatch):
-    monkeypatch.setattr("cktune.api.reports.REFERENCE", save(results / "reference", timed({1: 1.0}, m=7)))
+    monkeypatch.setattr("cktune.api.report.REFERENCE", save(results / "reference", timed({1: 1.0}, m=7)))
     save(results, timed({1: 1.0}, m=8))
     for flags, m in ((["--reference"], 7), ([], 8)):
         assert [

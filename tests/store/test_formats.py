@@ -8,10 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cktune.api.reports import export_best, read_ranking
-from cktune.model.best import Best
-from cktune.model.errors import InputError
-from cktune.model.params import Config
+from cktune.api.export import export_best
+from cktune.api.report import read_ranking
+from cktune.core.best import Best
+from cktune.core.errors import InputError
+from cktune.core.params import Config
 from cktune.reporting.ranking import rank
 from cktune.store.best import SCHEMA, best_schema, dump_best, read_best
 from cktune.store.files import write_atomically

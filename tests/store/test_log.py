@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from cktune.model.errors import InputError
-from cktune.model.records import Measurement
+from cktune.core.errors import InputError
+from cktune.core.records import Measurement
 from cktune.reporting.ranking import rank
 from cktune.store.reader import read_results
 from tests.reporting.synthetic import BUILD, GPU, OTHER_GPU, config, race, study, trial, write_log

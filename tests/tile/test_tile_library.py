@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from cktune.build.builder import Builder
+from cktune.core.plan import Launch, ceil_div
 from cktune.devices.discovery import open_device
 from cktune.devices.program import Program
-from cktune.model.plan import Launch, ceil_div
-from cktune.operators.tensors import DTYPES
+from cktune.spec.tensor import DTYPES
 
 PROBES = Path(__file__).with_name("probes.hip")
 opened = cache(open_device)

@@ -5,15 +5,21 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.random import Generator
 
-from cktune.model.params import Problem
-from cktune.model.target import Target
+from cktune.core.params import Problem
+from cktune.core.target import Target
+from cktune.operators.fused_moe.inputs import (
+    SIZE_STEP,
+    draw_among,
+    draw_patterns,
+    draw_routing,
+    experts_used,
+    w1_parts,
+)
 from cktune.operators.fused_moe.native import Native
-from cktune.operators.fused_moe.patterns import SIZE_STEP, draw_patterns, w1_parts
 from cktune.operators.fused_moe.reference import reference
-from cktune.operators.fused_moe.routing import draw_among, draw_routing, experts_used
-from cktune.operators.interface import Arrays, Operator, Work
-from cktune.operators.settings import Setting
-from cktune.operators.tensors import Bounds, Tensor
+from cktune.spec.operator import Arrays, Operator, Work
+from cktune.spec.setting import Setting
+from cktune.spec.tensor import Bounds, Tensor
 
 # A sorted id has 24 bits for the token and 8 for the slot, and sorting counts the experts in LDS.
 _LIMITS = {"tokens": 2**24 - 1, "hidden": 2**24, "intermediate": 2**24, "experts": 8192, "topk": 255}
@@ -97,3 +103,6 @@ class FusedMoe(Operator):
 
     def reference(self, problem: Problem, inputs: Arrays, target: Target) -> Mapping[str, Bounds]:
         return reference(problem, inputs, target)
+
+
+OPERATOR = FusedMoe()

@@ -2,17 +2,18 @@
 
 import itertools
 
-from cktune.model.params import Config, Params, Problem, Value
-from cktune.model.plan import Launch, Plan, ceil_div
-from cktune.model.target import Target
-from cktune.operators.fused_moe.preparation import (
+from cktune.core.params import Config, Params, Problem, Value
+from cktune.core.plan import Launch, Plan, ceil_div
+from cktune.core.target import Target
+from cktune.operators.fused_moe.constraints import broken_rule, waste
+from cktune.operators.fused_moe.sort_and_shuffle import (
     SOURCE,
     most_tiles,
     sorting_launch,
     sorting_workspaces,
     weight_layout,
 )
-from cktune.operators.fused_moe.shape import (
+from cktune.operators.fused_moe.tiling import (
     WARP_TILES,
     WGMMA,
     Footprint,
@@ -21,10 +22,9 @@ from cktune.operators.fused_moe.shape import (
     gemms_of,
     warp_tiles_of,
 )
-from cktune.operators.fused_moe.validity import broken_rule, waste
-from cktune.operators.interface import Implementation
-from cktune.operators.rules import register_budget
-from cktune.operators.settings import Setting
+from cktune.spec.operator import Implementation
+from cktune.spec.rules import register_budget
+from cktune.spec.setting import Setting
 from cktune.store.files import SWEEPS
 
 _FINISH_THREADS = 256

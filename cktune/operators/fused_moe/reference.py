@@ -3,12 +3,12 @@
 import ml_dtypes
 import numpy as np
 
-from cktune.model.params import Problem
-from cktune.model.plan import ceil_div
-from cktune.model.target import Target
-from cktune.operators.fused_moe.patterns import w1_parts
-from cktune.operators.interface import Arrays
-from cktune.operators.tensors import DTYPES, Array, Bounds
+from cktune.core.params import Problem
+from cktune.core.plan import ceil_div
+from cktune.core.target import Target
+from cktune.operators.fused_moe.inputs import w1_parts
+from cktune.spec.operator import Arrays
+from cktune.spec.tensor import DTYPES, Array, Bounds
 
 # Rounding errors are sums of bounded terms, whose tails fall faster than a Gaussian's. The variance below
 # is that of the worst mantissa, so this is about eight of their real standard deviations.

@@ -1,0 +1,93 @@
+"""`--dry-run`: what a run would try, and roughly how long it would take."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cktune.bench.rotation import plan_rotation
+from cktune.build.builder import JOBS, Builder
+from cktune.core.errors import DeviceError
+from cktune.core.plan import Kernel
+from cktune.core.records import Timing
+from cktune.core.target import Target
+from cktune.spec.operator import Work
+from cktune.spec.problem import describe
+from cktune.workloads.selection import Selection
+
+# Coarse on purpose: the point is to tell a minute from an hour.
+_START_SECONDS = 3.0
+_SET_UP_SECONDS = 0.3
+_TRIAL_SECONDS = 0.004
+_COMPILE_SECONDS = {"tile": 0.3}
+_FOREIGN_COMPILE_SECONDS = 8.0
+_SAMPLES_A_TRIAL = 4
+_SAMPLES_A_RACE = 100
+# Filling and comparing every tensor, for the ordinary and the edge inputs.
+_PASSES_A_CHECK = 8
+# The average config of a sweep is far from the chip's peak.
+_SLOWER_THAN_PEAK = 3
+_EMULATED_BYTES_A_SECOND = 4e7
+_EMULATED_FLOPS = 1e9
+
+
+@dataclass(frozen=True)
+class Prospect:
+    """One problem of a run."""
+
+    label: str
+    configs: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Forecast:
+    prospects: list[Prospect]
+    kernels: int
+    """Those that are neither shipped nor in the cache."""
+    compile_seconds: float
+
+    @property
+    def seconds(self) -> float:
+        """Compiling goes on beside measuring."""
+        return _START_SECONDS + max(self.compile_seconds, sum(p.seconds for p in self.prospects))
+
+
+def forecast(selections: Sequence[Selection], target: Target, cache: str, *, emulated: bool) -> Forecast:
+    """As if no trial were logged yet. It compiles nothing and writes no result."""
+    prospects = []
+    kernels: dict[Kernel, None] = {}
+    for selection in selections:
+        operator = selection.operator
+        for problem, choices in selection.choices(selection.problems(), target).items():
+            count = 0
+            for space, choice in choices.items():
+                for config in choice.configs[: selection.max_configs]:
+                    kernels |= dict.fromkeys(space.implementation.plan(problem, config, target).kernels)
+                    count += 1
+            launch, sample = _seconds_of(operator.work(problem), target, cache, emulated)
+            trial = _TRIAL_SECONDS + _PASSES_A_CHECK * launch + _SAMPLES_A_TRIAL * sample
+            seconds = _SET_UP_SECONDS + count * trial + min(_SAMPLES_A_RACE, 10 * count) * sample
+            prospects.append(Prospect(f"{operator.name} {describe(operator, problem)}", count, seconds))
+    with Builder(target, host=emulated) as builder:
+        missing = [k for k in kernels if k.toolchain not in _COMPILE_SECONDS or not _is_built(builder, k)]
+    compiling = sum(_COMPILE_SECONDS.get(kernel.toolchain, _FOREIGN_COMPILE_SECONDS) for kernel in missing)
+    return Forecast(prospects, len(missing), compiling / JOBS)
+
+
+def _is_built(builder: Builder, kernel: Kernel) -> bool:
+    try:
+        return builder.find(kernel) is not None
+    except DeviceError:
+        # A machine that only plans the run need not have the target's compiler.
+        return False
+
+
+def _seconds_of(work: Work, target: Target, cache: str, emulated: bool) -> tuple[float, float]:
+    """One launch, and one sample."""
+    if emulated:
+        launch = 1e-3 + max(work.bytes / _EMULATED_BYTES_A_SECOND, work.flops / _EMULATED_FLOPS)
+        return launch, launch
+    bandwidth = target.bandwidth_gbps * 1e9
+    least = max(work.bytes / bandwidth, work.flops / (target.peak_tflops or 100) / 1e12, 1e-6)
+    rotation = plan_rotation(work, target, Timing("stream", cache))
+    launch = _SLOWER_THAN_PEAK * least
+    return launch, rotation.launches * launch + rotation.evict_bytes / bandwidth

@@ -1,0 +1,40 @@
+"""Reports, exports and comparisons. They read the logs alone, so they need no device, kernel or compiler."""
+
+from dataclasses import dataclass
+
+from cktune.core.best import Best
+from cktune.core.errors import InputError, unknown
+from cktune.exporters import warnings
+from cktune.exporters.winners import choices_in
+from cktune.reporting.ranking import Ranking
+
+
+@dataclass(frozen=True)
+class Export:
+    best: Best
+    warnings: list[str]
+    costs: list[str]
+    """Under `cover`, what using few configs costs."""
+
+
+def export_best(ranking: Ranking, provider: str | None = None, cover: int | None = None) -> Export:
+    providers = dict.fromkeys(study.provider for contest in ranking.contests for study in contest.studies)
+    if provider is not None and provider not in providers:
+        raise unknown("or untuned provider", provider, providers)
+    choices = choices_in(ranking.contests, provider)
+    if not choices:
+        raise InputError(
+            "Nothing to export: no config passed its checks. `cktune report --all` gives the reasons."
+        )
+    if cover is None:
+        entries = [choice.entry(choice.winner) for choice in choices]
+    else:
+        from cktune.exporters.cover import covering_entries
+
+        entries = covering_entries(choices, cover)
+    unsolved = warnings.unexported(ranking.contests, entries, provider)
+    return Export(
+        Best(entries=tuple(entries), unsolved=tuple(unsolved)),
+        [*unsolved.values(), *warnings.entry_warnings(entries)],
+        warnings.cover_costs(entries) if cover else [],
+    )

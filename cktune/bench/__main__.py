@@ -1,0 +1,40 @@
+"""The worker process: answers calls on the connection whose descriptor is its argument."""
+
+import os
+import sys
+import time
+import traceback
+from multiprocessing.connection import Connection
+
+from cktune.bench.server import Bench
+from cktune.core.errors import CktuneError, InputError
+
+_AWAKE_SECONDS = 0.002
+
+
+def _stay_awake(connection: Connection) -> None:
+    """The next call is usually a moment away, and waking from sleep would cost a tenth of a sample."""
+    end = time.perf_counter() + _AWAKE_SECONDS
+    while not connection.poll() and time.perf_counter() < end:
+        os.sched_yield()
+
+
+def serve(connection: Connection) -> None:
+    bench = Bench()
+    while True:
+        try:
+            _stay_awake(connection)
+            method, arguments = connection.recv()
+            connection.send(getattr(bench, method)(*arguments))
+        except (EOFError, ConnectionError):
+            return
+        except CktuneError as error:
+            connection.send(error)
+        except Exception as error:
+            # Most likely an operator's own inputs or reference, so say where.
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            connection.send(InputError(f"{type(error).__name__} at {place.filename}:{place.lineno}: {error}"))
+
+
+if __name__ == "__main__":
+    serve(Connection(int(sys.argv[1])))

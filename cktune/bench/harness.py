@@ -1,0 +1,99 @@
+"""Launches of the kernels in kernels/harness."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import ml_dtypes
+import numpy as np
+
+from cktune.core.plan import Kernel, Launch, ceil_div
+from cktune.spec.tensor import DTYPES, Tensor
+from cktune.store.files import KERNELS
+
+SOURCE = KERNELS / "harness" / "harness.hip"
+
+_THREADS = 256
+_REPEATS = 4
+_WIDE_UNIT = 16
+_ALIGNMENT = 256
+_GUARD_BYTES = 4096
+# At a microsecond or more each, the gate gives up after a second or more.
+_GATE_POLLS = 1 << 20
+
+
+@dataclass(frozen=True)
+class Guarded:
+    """A tensor between two guard bands."""
+
+    tensor: Tensor
+
+    @cached_property
+    def guard_bytes(self) -> int:
+        # A row past the last would start a whole gap further on.
+        _, cols, stride = self.tensor.matrix
+        return _aligned(_GUARD_BYTES + min((stride - cols) * self.tensor.numpy.itemsize, 1 << 20))
+
+    @cached_property
+    def bytes(self) -> int:
+        return _aligned(self.tensor.span_bytes + 2 * self.guard_bytes)
+
+    def fill(self, period: int, guard_byte: int, copies: int, compute_units: int) -> Launch:
+        """Repeats `pattern`, of `period` elements, over each copy in `allocation`."""
+        unit, blocks, extent = self._extent(period, guard_byte, compute_units)
+        extent["pitch"] = self.bytes // unit
+        arguments: dict[str, str | int] = {"allocation": "allocation", "pattern": "pattern", **extent}
+        return Launch(SOURCE, "fill", {"unit_bytes": unit}, _THREADS, (blocks, copies), arguments)
+
+    def compare(
+        self, period: int, guard_byte: int, compute_units: int, *, guards_only: bool = False
+    ) -> Launch:
+        """Holds `allocation` to the patterns `low` and `high`, and adds what is wrong to `verdict`."""
+        unit, blocks, extent = self._extent(period, guard_byte, compute_units)
+        if guards_only:
+            blocks, extent["span"] = 1, 0
+        dtype = self.tensor.numpy
+        # Infinity where the format has one; the others saturate.
+        top = 0 if dtype.kind == "i" else ml_dtypes.finfo(dtype).max if dtype.itemsize == 1 else np.inf
+        arguments = {
+            **{name: name for name in ("allocation", "low", "high", "verdict")},
+            **extent,
+            "largest": int(np.array(top, dtype).view(f"u{dtype.itemsize}")),
+            "lone_nan": 0x80 if self.tensor.dtype == "fp8_fnuz" else -1,
+        }
+        constants = {"unit_bytes": unit, "element_bytes": dtype.itemsize}
+        return Launch(SOURCE, "compare", constants, _THREADS, (blocks,), arguments)
+
+    def _extent(self, period: int, guard_byte: int, compute_units: int) -> tuple[int, int, dict[str, int]]:
+        rows, cols, stride = self.tensor.matrix
+        element = self.tensor.numpy.itemsize
+        lengths = {"cols": cols * element, "stride": stride * element, "period": period * element}
+        unit = element if any(length % _WIDE_UNIT for length in lengths.values()) else _WIDE_UNIT
+        body = self.tensor.span_bytes // unit
+        span = _THREADS * min(ceil_div(body, 8 * compute_units * _THREADS), 32)
+        extent = {name: length // unit for name, length in lengths.items()}
+        extent |= {"guard": self.guard_bytes // unit, "rows": rows, "span": span, "guard_byte": guard_byte}
+        return unit, ceil_div(body, span), extent
+
+
+def stream(function: str, size: int) -> Launch:
+    """`copy` or `evict` over `size` bytes of `source`, a multiple of 16."""
+    arguments: dict[str, str | int] = {"source": "source", "destination": "destination", "words": size // 4}
+    blocks = ceil_div(size, _THREADS * _REPEATS * 16)
+    return Launch(SOURCE, function, {"repeats": _REPEATS}, _THREADS, (blocks,), arguments)
+
+
+def gate() -> Launch:
+    return Launch(SOURCE, "gate", {}, 64, (1,), {"flags": "flags", "polls": _GATE_POLLS})
+
+
+def all_kernels() -> list[Kernel]:
+    launches = [stream("copy", 16), stream("evict", 16), gate()]
+    for dtype in DTYPES:
+        for size in (1, _WIDE_UNIT):
+            guarded = Guarded(Tensor((size,), dtype))
+            launches += [guarded.fill(size, 0, 1, 1), guarded.compare(size, 0, 1)]
+    return list(dict.fromkeys(launch.kernel for launch in launches))
+
+
+def _aligned(size: int) -> int:
+    return ceil_div(size, _ALIGNMENT) * _ALIGNMENT

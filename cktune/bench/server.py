@@ -1,0 +1,76 @@
+"""Everything that can be asked of a worker."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cache
+
+from cktune.bench.bandwidth import copy_gbps
+from cktune.bench.buffers import Stage
+from cktune.bench.cases import judged_by, make_cases
+from cktune.bench.checker import Checker, Verdict
+from cktune.bench.rotation import plan_rotation
+from cktune.bench.sampler import Sampler
+from cktune.bench.timers import make_timer
+from cktune.core.params import Problem
+from cktune.core.plan import CodeObject, Kernel, Plan
+from cktune.core.records import Timing
+from cktune.devices.device import Description
+from cktune.devices.discovery import open_device
+from cktune.devices.program import Program
+from cktune.spec.operator import Operator, Reference
+
+
+@dataclass(frozen=True)
+class Setup:
+    operator: Operator
+    problem: Problem
+    seed: int
+    timing: Timing | None
+    """None where configs are only checked."""
+
+
+class Bench:
+    """Call `open`, then `load`, then `set_up`; then `check` and `sample` as often as needed."""
+
+    def __init__(self) -> None:
+        self._objects: dict[str, CodeObject] = {}
+        self._problem = ExitStack()
+
+    def open(self, device: str, check_busy: bool) -> Description:
+        self._device = open_device(device, check_busy=check_busy)
+        self._program = Program(self._device)
+        self._timer = cache(lambda name: make_timer(name, self._device, self._program))
+        return self._device.description
+
+    def load(self, objects: Sequence[CodeObject], homes: Mapping[Kernel, str]) -> None:
+        """`homes` gives the digest of each kernel's object, sent now or earlier."""
+        self._objects |= {code.digest: code for code in objects}
+        for kernel, digest in homes.items():
+            self._program.load(kernel, self._objects[digest])
+
+    def copy_gbps(self, timer: str) -> float:
+        return copy_gbps(self._device, self._program, self._timer(timer))
+
+    def set_up(self, setup: Setup) -> None:
+        self._problem.close()
+        operator, problem, target = setup.operator, setup.problem, self._device.description.target
+        tensors = operator.tensors(problem, target)
+        cases = make_cases(operator, problem, target, setup.seed)
+        inputs = cases[0].inputs
+        varied = any(array.size > tensors[name].size for name, array in inputs.items())
+        rotation = plan_rotation(operator.work(problem), target, setup.timing, varied=varied)
+        stage = Stage(self._device, self._program, rotation)
+        self._problem.callback(stage.close)
+        stage.add_tensors(tensors)
+        self._checker = Checker(stage, cases)
+        self._coarser = cache(lambda own: Checker(stage, judged_by(own, cases, operator, problem, target)))
+        if setup.timing:
+            self._sampler = Sampler(stage, self._timer(setup.timing.timer), inputs)
+            self._problem.callback(self._sampler.close)
+
+    def check(self, plan: Plan, coarser: Reference | None = None) -> Verdict:
+        return (self._coarser(coarser) if coarser else self._checker).check(plan)
+
+    def sample(self, key: Hashable, plan: Plan, count: int) -> list[float]:
+        return self._sampler.sample(key, plan, count)

@@ -1,0 +1,70 @@
+"""The winners of a tuning. These classes are the export format: see docs/formats.md before changing one."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from cktune.core.params import Config, Params, Problem
+from cktune.core.records import Build, DeviceId, Resources, Timing
+
+BEST_FORMAT = "cktune.best"
+BEST_VERSION = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Search:
+    """How thoroughly the config was chosen."""
+
+    tried: int
+    total: int
+    raced: bool
+    """False where the time comes from screening samples alone."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Entry:
+    """The config to use for one operator, provider, device, problem and weight layout."""
+
+    operator: str
+    provider: str
+    status: Literal["ok", "edge"]
+    """`edge` only for a fault that the whole provider is documented to have; `warnings` names it."""
+    device: DeviceId
+    problem: Problem
+    dimensions: tuple[str, ...] = ()
+    """The keys of `problem` that make up a size, in order."""
+    config: Config
+    layout: str | None = None
+    details: Params | None = None
+    time_us: float
+    ci_us: tuple[float, float]
+    baseline_us: float | None = None
+    slowdown: float = 1.0
+    """This config's time over the winner's: above 1 only where few configs were chosen to cover all sizes."""
+    disturbed: bool = False
+    resources: Resources | None = None
+    timing: Timing
+    search: Search
+    build: Build
+    objects: tuple[str, ...] = ()
+    """The digests of the code objects that were timed. A bundle holds them under these names."""
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Unsolved:
+    """A problem that was tuned, and on which no config passed. A neighbour's config must not serve it."""
+
+    operator: str
+    provider: str
+    device: DeviceId
+    problem: Problem
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Best:
+    """The best configs that cktune found. Readers ignore keys that they do not know."""
+
+    format: Literal["cktune.best"] = "cktune.best"
+    version: Literal[1] = 1
+    entries: tuple[Entry, ...]
+    unsolved: tuple[Unsolved, ...] = ()

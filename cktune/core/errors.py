@@ -1,0 +1,48 @@
+"""Errors that reach the user. Each message gives the cause and the cure in a line or two."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Literal
+
+Status = Literal["ok", "edge", "wrong", "compile_error", "launch_error", "crashed", "timeout"]
+
+
+class CktuneError(Exception):
+    """Base of every error that cktune raises on purpose."""
+
+
+class InputError(CktuneError, ValueError):
+    """A size, option, file or folder that cannot be used."""
+
+
+class DeviceError(CktuneError, RuntimeError):
+    """A device or its toolchain is missing, or has stopped working."""
+
+
+class CktuneWarning(UserWarning):
+    """A result stands, but deserves a second look."""
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
+    """The error for a name that is not among `known`, with the nearest one suggested."""
+    choices = list(known)
+    near = difflib.get_close_matches(name.lower(), choices, n=1)
+    hint = f" Did you mean {near[0]!r}?" if near else ""
+    return InputError(f"Unknown {what} {name!r}.{hint} Choose from: {', '.join(choices) or 'none'}.")
+
+
+class Failure(CktuneError):
+    """A config could not be built or run. It becomes that config's row."""
+
+    def __init__(self, status: Status, reason: str, from_outside: bool = False) -> None:
+        super().__init__(status, reason, from_outside)
+        self.status = status
+        self.reason = reason
+        self.from_outside = from_outside
+
+    def __str__(self) -> str:
+        return self.reason
+
+
+class DeviceLost(DeviceError):
+    """There is no getting this device back. Others may take over its work."""

@@ -1,0 +1,113 @@
+"""What an implementation asks the device to do for one problem and config."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from cktune.core.params import Params, Value
+
+Argument = str | int | float
+"""A string names a tensor, a workspace or a layout's buffer, and is passed as its address."""
+
+_C_TYPES = {str: "void*", int: "long long", bool: "long long", float: "double"}
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One instantiation of a kernel template: the unit that is compiled and cached."""
+
+    source: Path
+    function: str
+    constants: Params
+    threads: int
+    min_blocks: int
+    fields: tuple[tuple[str, str], ...]
+    """The name and C type of each argument, in the order that they are packed."""
+    toolchain: str
+
+    @cached_property
+    def symbol(self) -> str:
+        """The same on every target."""
+        recipe = repr((sorted(self.constants.items()), self.threads, self.min_blocks, self.fields))
+        return f"{self.function}_{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A call of `template <class C> void function(const Arguments&)` in the file `source`."""
+
+    source: Path
+    function: str
+    constants: Mapping[str, Value]
+    """The members of `C`, beside `threads`. A string is a C++ type; anything else is a constexpr value."""
+    threads: int
+    grid: tuple[int, ...]
+    arguments: Mapping[str, Argument]
+    """By field name. The fields are pointers, `i64` or `float`."""
+    dynamic_lds: int = 0
+    min_blocks: int = 1
+    """Has the compiler keep to few enough registers for this many blocks on a compute unit."""
+    toolchain: str = "tile"
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        fields = tuple((name, _C_TYPES[type(value)]) for name, value in self.arguments.items())
+        constants = Params(self.constants, threads=self.threads)
+        return Kernel(
+            self.source, self.function, constants, self.threads, self.min_blocks, fields, self.toolchain
+        )
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A rearrangement of weights that is made once, outside the timed region.
+
+    Plans whose layouts have the same name share the buffers.
+    """
+
+    name: str
+    buffers: Mapping[str, int]
+    """Bytes, by name."""
+    launches: tuple[Launch, ...]
+
+
+@dataclass(frozen=True)
+class Plan:
+    launches: tuple[Launch, ...]
+    """All that one call of the operator takes, in order."""
+    workspaces: Mapping[str, int] = field(default_factory=dict)
+    """Bytes, by name. They hold garbage at the start of every call."""
+    layout: Layout | None = None
+    details: Params | None = None
+    """Facts that follow from the config; `list` shows them and exports carry them."""
+
+    @property
+    def kernels(self) -> tuple[Kernel, ...]:
+        setup = self.layout.launches if self.layout else ()
+        return tuple(dict.fromkeys(launch.kernel for launch in (*setup, *self.launches)))
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """What the compiler reports for one kernel."""
+
+    registers: int
+    lds_bytes: int
+    spill_bytes: int
+    scalar_registers: int = 0
+
+
+@dataclass(frozen=True)
+class CodeObject:
+    """Compiled kernels, ready for a device to load."""
+
+    digest: str
+    image: bytes = field(repr=False)
+    usage: Mapping[str, Usage | None] = field(repr=False)
+    """For each kernel's symbol. A host build has none to report."""
+
+
+def ceil_div(amount: int, step: int) -> int:
+    return -(-amount // step)

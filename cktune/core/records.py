@@ -1,0 +1,169 @@
+"""What a run finds out. These classes are the log format: see docs/formats.md before changing one."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from cktune.core.cpp_recipe import CppRecipe
+from cktune.core.errors import Status
+from cktune.core.params import Config, Params, Problem
+
+CPU_CAVEAT = "Times on the cpu device say nothing about a GPU."
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceId:
+    """A model of device. One GPU goes by several marketing names, so `name` is only for display."""
+
+    kind: str
+    arch: str
+    compute_units: int
+    pci_id: str
+    name: str = field(default="", compare=False)
+
+    @property
+    def emulated(self) -> bool:
+        return self.kind == "cpu"
+
+    @property
+    def label(self) -> str:
+        if self.emulated:
+            return f"{self.kind}-{self.arch}"
+        return f"{self.kind}-{self.arch}-{self.compute_units}cu-{self.pci_id.replace(':', '-')}"
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    timer: str
+    """`graph`, `stream`, or `host` on the cpu device."""
+    cache: str
+    """`cold` or `warm`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Build:
+    """Everything apart from the device that, once changed, makes a measurement stale."""
+
+    source: str
+    """A hash of what ran: the kernels, their flags, the revisions and a user's Python file."""
+    compiler: str
+    driver: str
+    runtime: str
+    method: str = ""
+    """A hash of the code that checked and timed it."""
+    revision: str = "1"
+    """The implementation's revision. A bundle's objects are launched only by this one."""
+    file: str = ""
+    """The hash of the user's file that defines the implementation; empty for a built-in one."""
+
+
+@dataclass(frozen=True, slots=True)
+class Resources:
+    """What a compiled kernel takes; for several launches, the worst of each."""
+
+    registers: int
+    lds_bytes: int
+    spill_bytes: int
+    occupancy: float
+    """Resident waves as a fraction of the most that the chip holds."""
+
+
+@dataclass(frozen=True, slots=True)
+class Measurement:
+    """Microseconds a launch: the median, its 95% interval, and the samples behind them."""
+
+    time_us: float
+    ci_us: tuple[float, float]
+    samples_us: tuple[float, ...]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Header:
+    """The first line of a log."""
+
+    type: Literal["header"] = "header"
+    format: Literal["cktune.log"] = "cktune.log"
+    version: int = 1
+    run: str
+    at: float
+    """Seconds since the epoch, here and in every record."""
+    cktune: str
+    device: DeviceId
+    driver: str
+    runtime: str
+    compiler: str
+    seed: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Study:
+    """One implementation tuned for one problem. It holds all that a report needs to know of the operator."""
+
+    type: Literal["study"] = "study"
+    id: int
+    """Unique within its log; trials and races refer to it."""
+    at: float
+    operator: str
+    provider: str
+    problem: Problem
+    dimensions: tuple[str, ...]
+    """The keys of `problem` that make up a size, in order."""
+    defaults: Params
+    """The options' defaults at this size, so that a table can show only those that differ."""
+    timing: Timing
+    build: Build
+    baseline: Config
+    baseline_is_shipped: bool = False
+    """The baseline is the very kernel that users run untuned, so it serves for other providers too."""
+    total: int
+    """Valid configs in the sweep."""
+    bytes: int
+    flops: int
+    copy_gbps: float | None = None
+    """The device's measured copy bandwidth, counting bytes read and written."""
+    peak_tflops: float | None = None
+    """The device's nominal 16-bit matrix rate."""
+    cpp: CppRecipe | None = None
+    """How trials' `details` become C++ types, and the provider's own choice for other sizes."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Trial:
+    """One config, checked and then given a few samples."""
+
+    type: Literal["trial"] = "trial"
+    study: int
+    at: float
+    config: Config
+    status: Status
+    reason: str = ""
+    known_fault: bool = False
+    """An `edge` failure that the whole provider is documented to have: exported, with a warning."""
+    measurement: Measurement | None = None
+    control_us: float | None = None
+    """The control config's time just after this trial."""
+    disturbed: bool = False
+    """Taken on a busy or drifting device: shown, but measured again by the next run."""
+    resources: Resources | None = None
+    layout: str | None = None
+    details: Params | None = None
+    """Facts that follow from the config, such as a provider's template arguments."""
+    objects: tuple[str, ...] = ()
+    """The digests of the code objects that ran. One kernel can compile differently among other neighbours."""
+
+
+@dataclass(frozen=True, slots=True)
+class Entrant:
+    config: Config
+    measurement: Measurement
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Race:
+    """The finalists and the baseline, timed again in turns on one device."""
+
+    type: Literal["race"] = "race"
+    study: int
+    at: float
+    entrants: tuple[Entrant, ...]
+    control_us: float | None = None
+    disturbed: bool = False

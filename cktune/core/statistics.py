@@ -1,0 +1,43 @@
+"""From samples to a median and its 95% interval."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from functools import cache
+
+from cktune.core.records import Measurement
+
+_TAIL = 0.025
+_DIGITS = 4
+
+
+def summarise(samples_us: Sequence[float]) -> Measurement:
+    """Needs at least two samples."""
+    ordered = sorted(samples_us)
+    median = statistics.median(ordered)
+    if rank := _interval_rank(len(ordered)):
+        low, high = ordered[rank - 1], ordered[-rank]
+    else:
+        half_width = _median_factor(len(ordered)) * statistics.stdev(ordered)
+        low, high = max(median - half_width, 0.0), median + half_width
+    return Measurement(
+        round(median, _DIGITS),
+        (round(low, _DIGITS), round(high, _DIGITS)),
+        tuple(round(sample, _DIGITS) for sample in samples_us),
+    )
+
+
+@cache
+def _interval_rank(count: int) -> int:
+    """The k for which the k-th least and k-th greatest samples enclose the median, whatever the noise."""
+    from scipy.special import bdtr
+
+    return sum(1 for k in range(count // 2) if bdtr(k, count, 0.5) <= _TAIL)
+
+
+@cache
+def _median_factor(count: int) -> float:
+    """Under six samples no pair of them gives 95%, so Student's t stands in, widened for a median."""
+    from scipy.special import stdtrit
+
+    return float(stdtrit(count - 1, 1 - _TAIL)) * math.sqrt(math.pi / 2 / count)

@@ -1,0 +1,96 @@
+"""The entries of an export, sorted by device, operator and provider."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from cktune.build.bundle import Bundle, export_file
+from cktune.core.best import Entry
+from cktune.core.errors import InputError, unknown
+from cktune.core.params import Config, spell
+from cktune.core.records import DeviceId
+from cktune.devices.targets import find_target, fit_to_device
+from cktune.dispatch.nearest import Family
+from cktune.operators.from_entry import implementation_of
+from cktune.operators.registry import BUILT_IN, find_operator
+from cktune.operators.user_file import is_operator_file
+from cktune.spec.operator import Operator
+from cktune.store.best import read_best
+
+
+class Export:
+    def __init__(self, path: Path, device: str | DeviceId | None, provider: str | None) -> None:
+        self.path = export_file(path)
+        best = read_best(self.path)
+        self.entries: Sequence[Entry] = best.entries
+        self.unsolved = frozenset(best.unsolved)
+        self.bundle = Bundle.beside(self.path)
+        self._provider = provider
+        self._operators: dict[str, Operator] = {}
+        if not self.entries:
+            raise InputError(f"{self.path} has no entries. Export again from a folder that holds results.")
+        providers = dict.fromkeys(entry.provider for entry in self.entries)
+        if provider is not None and provider not in providers:
+            raise unknown("or untuned provider", provider, providers)
+        self.devices = list(dict.fromkeys(entry.device for entry in self.entries))
+        self.device_is_named = device is not None
+        if device is not None:
+            held = ", ".join(candidate.label for candidate in self.devices)
+            named = (
+                [device] if isinstance(device, DeviceId) else [d for d in self.devices if _goes_by(d, device)]
+            )
+            if not named:
+                raise InputError(f"{self.path} has nothing for the device {device!r}. Choose from: {held}.")
+            self.devices = named
+
+    def only_device(self, among: Sequence[DeviceId]) -> DeviceId:
+        if len(among) > 1:
+            labels = ", ".join(device.label for device in among)
+            raise InputError(f"{self.path} is for several devices. Load it with device= one of: {labels}.")
+        return among[0]
+
+    def lacks_file_of(self, name: str) -> bool:
+        """Whether `name` is a user's operator whose file has not been named yet."""
+        known = name in BUILT_IN or name in self._operators
+        return not known and any(entry.operator == name for entry in self.entries)
+
+    def operator(self, name: str) -> Operator:
+        if self.lacks_file_of(name):
+            raise InputError(f"{name} is not built in. Name it by its file, as in 'path/to/{name}.py'.")
+        if name not in self._operators:
+            operator = self._operators[name] = find_operator(name)
+            if is_operator_file(name):
+                self._operators[operator.name] = operator
+        return self._operators[name]
+
+    def family(self, operator: Operator, device: DeviceId) -> Family:
+        provider, entries = self._entries(operator.name, device)
+        implementation = implementation_of(operator, provider or operator.implementations[0].provider)
+        target = fit_to_device(find_target(device.arch), device.compute_units, 0)
+        return Family(operator, implementation, target, entries)
+
+    def exact_config(self, name: str, device: DeviceId, given: Mapping[str, object]) -> Config | None:
+        """Without an operator's rules, only a size that was itself tuned has an answer."""
+        matches = [
+            entry
+            for entry in self._entries(name, device)[1]
+            if set(entry.dimensions) <= set(given)
+            and all(spell(entry.problem.get(key, "")) == str(value).lower() for key, value in given.items())
+        ]
+        return matches[0].config if len(matches) == 1 else None
+
+    def _entries(self, name: str, device: DeviceId) -> tuple[str | None, list[Entry]]:
+        entries = [entry for entry in self.entries if entry.operator == name and entry.device == device]
+        providers = list(dict.fromkeys(entry.provider for entry in entries))
+        if self._provider is None and len(providers) > 1:
+            raise InputError(
+                f"{self.path} has {name} from several providers. "
+                f"Load it with provider= one of: {', '.join(providers)}."
+            )
+        provider = self._provider or next(iter(providers), None)
+        return provider, [entry for entry in entries if entry.provider == provider]
+
+
+def _goes_by(device: DeviceId, name: str) -> bool:
+    # An architecture alone means the chip, never the cpu device that stands in for it.
+    chip = () if device.emulated else (device.arch, device.name.lower())
+    return name.strip().lower() in (device.kind, device.label, f"{device.kind}:{device.arch}", *chip)

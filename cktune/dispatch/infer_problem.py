@@ -1,0 +1,167 @@
+"""Works out the problem that a caller's tensors pose, and refuses those that do not fit it."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from cktune.core.errors import InputError, unknown
+from cktune.core.params import Params, Problem, Value
+from cktune.core.size_syntax import whole_number
+from cktune.core.target import Target
+from cktune.devices.frameworks import View
+from cktune.spec.operator import Operator
+from cktune.spec.problem import make_problem, read_dtype
+from cktune.spec.shape_probe import STRIDE, Clue, find_clues, sample_tensors, telling_switches, values_of
+from cktune.spec.tensor import Tensor
+
+Values = dict[str, object]
+
+_WIDEST_ACCESS = 16
+
+
+@dataclass(frozen=True)
+class Reading:
+    problem: Problem
+    stated: frozenset[str]
+    """The values that the caller gave or the tensors show. The others are defaults."""
+    tensors: Mapping[str, Tensor]
+
+
+def read_tensors(
+    operator: Operator,
+    target: Target,
+    views: Mapping[str, View],
+    given: Mapping[str, object],
+    complete: Callable[[Values], Values] | None = None,
+) -> Reading:
+    """With `complete`, tensors may be absent, and it supplies the dimensions that they would have shown."""
+    wrong_dtypes: list[list[str]] = []
+    misfits: list[list[str]] = []
+    for switches in _variants(operator, target, given):
+        declared = sample_tensors(operator, switches, target)
+        for name, view in views.items():
+            if name not in declared:
+                raise unknown(f"{operator.name} tensor", name, declared)
+            _require_dense_rows(name, view)
+        faults = [
+            f"{name} must be {declared[name].numpy}, not {view.dtype}."
+            for name, view in views.items()
+            if view.dtype != str(declared[name].numpy)
+        ]
+        if faults:
+            wrong_dtypes.append(faults)
+            continue
+        clues = find_clues(operator, switches, target)
+        try:
+            values = {**_measure(operator, clues, declared, views, given), **switches}
+            problem = _problem(operator, complete(values) if complete else values, declared, views)
+        except InputError as error:
+            misfits.append([str(error)])
+            continue
+        tensors = operator.tensors(problem, target)
+        faults = list(_misfits(tensors, views, partial=complete is not None))
+        if not faults:
+            return Reading(problem, frozenset([*values, *(clue.name for clue in clues)]), tensors)
+        misfits.append(faults)
+    # The variant that came closest is the one that the caller meant.
+    raise InputError(f"{operator.name}: {min(misfits or wrong_dtypes, key=len)[0]}")
+
+
+def has_no_rows(operator: Operator, target: Target, views: Mapping[str, View]) -> bool:
+    """An empty batch, which is no problem at all and leaves nothing to do."""
+    clues = (clue for clue in find_clues(operator, Params(), target) if clue.name == operator.dimensions[0])
+    return {views[clue.tensor].shape[:1] for clue in clues if clue.tensor in views} == {(0,)}
+
+
+def alignment(tensor: Tensor) -> int:
+    """Bytes. A valid config's vectors divide each row and stride, and need the address to be as regular."""
+    element = tensor.numpy.itemsize
+    if tensor.any_alignment:
+        return element
+    return math.gcd(_WIDEST_ACCESS, tensor.shape[-1] * element, (tensor.stride or 0) * element)
+
+
+def _variants(operator: Operator, target: Target, given: Mapping[str, object]) -> Iterator[Params]:
+    dtypes = [read_dtype(operator, given["dtype"])] if "dtype" in given else operator.dtypes
+    choices: dict[str, Sequence[Value]] = {"dtype": dtypes}
+    for option in telling_switches(operator, target):
+        choices[option.name] = (
+            [option.read(given[option.name])] if option.name in given else values_of(option)
+        )
+    return (
+        Params(dict(zip(choices, values, strict=True))) for values in itertools.product(*choices.values())
+    )
+
+
+def _require_dense_rows(name: str, view: View) -> None:
+    for axis in range(1, len(view.shape)):
+        if (
+            view.shape[axis] > 1
+            and all(view.shape)
+            and view.strides[axis] != math.prod(view.shape[axis + 1 :])
+        ):
+            raise InputError(
+                f"{name} has strides {tuple(map(int, view.strides))}, and only its first axis may be "
+                "strided. Pass a contiguous copy."
+            )
+
+
+def _measure(
+    operator: Operator,
+    clues: list[Clue],
+    declared: Mapping[str, Tensor],
+    views: Mapping[str, View],
+    given: Mapping[str, object],
+) -> Values:
+    values = dict(given)
+    flat = []
+    for clue in (clue for clue in clues if clue.tensor in views):
+        view, rank = views[clue.tensor], len(declared[clue.tensor].shape)
+        if len(view.shape) != rank and not len(view.shape) == 2 < rank:
+            raise InputError(f"{clue.tensor} must have {rank} axes, and its shape is {view.shape}.")
+        if clue.axis == STRIDE:
+            # The stride of a single row means nothing, and libraries set it as they please.
+            if view.shape[0] > 1 and clue.name not in operator.dimensions:
+                values.setdefault(clue.name, int(view.strides[0] / clue.ratio))
+        elif clue.axis and len(view.shape) < rank:
+            flat.append(clue)
+        else:
+            values.setdefault(clue.name, int(view.shape[clue.axis] / clue.ratio))
+    # Rows of several axes may come flat, as `split` leaves them, if all but one of those are known.
+    for clue in flat:
+        others = [other for other in flat if other.tensor == clue.tensor and other is not clue]
+        if all(other.name in values for other in others):
+            known = math.prod(whole_number(o.name, values[o.name]) * o.ratio for o in others)
+            values.setdefault(clue.name, int(views[clue.tensor].shape[1] / known / clue.ratio))
+    return values
+
+
+def _problem(
+    operator: Operator, values: Values, declared: Mapping[str, Tensor], views: Mapping[str, View]
+) -> Problem:
+    if unseen := [name for name in operator.dimensions if name not in values]:
+        raise InputError(
+            f"{', '.join(views)} do not show {' or '.join(unseen)}. Give {unseen[-1]}= as a keyword, "
+            f"or all of {', '.join(declared)} with every axis."
+        )
+    options = {name: value for name, value in values.items() if name not in (*operator.dimensions, "dtype")}
+    return make_problem(operator, values, values["dtype"], options)
+
+
+def _misfits(tensors: Mapping[str, Tensor], views: Mapping[str, View], *, partial: bool) -> Iterator[str]:
+    if not partial and (absent := [name for name in tensors if name not in views]):
+        yield f"{', '.join(absent)} is missing. Pass every tensor by name, outputs too."
+    for name, view in views.items():
+        if name not in tensors:
+            yield f"{name} has no place in this problem. Leave it out."
+            continue
+        tensor = tensors[name]
+        rows = view.shape[0] if tensor.any_length and view.shape else tensor.shape[0]
+        width = math.prod(tensor.shape[1:])
+        if view.shape not in ((rows, *tensor.shape[1:]), *([(rows, width)] if tensor.shape[2:] else [])):
+            yield f"{name} must have the shape {(rows, *tensor.shape[1:])}, not {view.shape}."
+        elif rows > 1 and view.strides[0] != (stride := tensor.stride or width):
+            yield f"{name} must have rows {stride} elements apart, not {view.strides[0]:.12g}."
+        elif tensor.role != "in" and not view.writable:
+            yield f"{name} is written to, and is read-only. Pass a writable array."

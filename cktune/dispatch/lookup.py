@@ -1,0 +1,128 @@
+"""Picks a config, and tells the caller whatever is doubtful about it."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+
+from cktune.build.precompiled import load_precompiled
+from cktune.build.toolchains import find_toolchain
+from cktune.core.best import Unsolved
+from cktune.core.errors import CktuneError, InputError
+from cktune.core.params import Problem
+from cktune.core.plan import CodeObject, Kernel, Plan
+from cktune.core.records import CPU_CAVEAT, DeviceId
+from cktune.dispatch.export_index import Export
+from cktune.dispatch.nearest import Family, Pick, warn
+from cktune.spec.fingerprint import Fingerprinter, plans_alike
+
+# The others run a compiler even to tell what their sources are.
+_SELF_CONTAINED = "tile"
+
+
+class Lookup:
+    """For one operator on one device."""
+
+    def __init__(self, export: Export, family: Family, device: DeviceId, *, strict: bool) -> None:
+        self.family = family
+        self._bundle = export.bundle
+        entries = filter(None, (pick.entry for pick in family.picks))
+        self._current = [entry for entry in entries if plans_alike(entry.build, family.implementation)]
+        self._path = export.path
+        self._unsolved = export.unsolved
+        self._device = device
+        self._strict = strict
+        self._toolchain = cache(partial(find_toolchain, target=family.target, host=device.emulated))
+        self._source = cache(self._read_source)
+        self._fingerprinter = Fingerprinter(self._toolchain)
+        self._shipped = cache(self._read_shipped)
+
+    def pick(self, problem: Problem, fits: Callable[[Plan], bool] | None = None) -> Pick:
+        """Among those whose plans `fits` accepts."""
+        family = self.family
+
+        def usable(pick: Pick) -> bool:
+            bundled = self.uses_bundle(pick)
+            if fits is None and not bundled:
+                return True
+            plan = self.plan(problem, pick)
+            if fits and not fits(plan):
+                return False
+            return not bundled or all(self.bundled(kernel, pick) for kernel in plan.kernels)
+
+        if (
+            Unsolved(family.operator.name, family.implementation.provider, self._device, problem)
+            in self._unsolved
+        ):
+            raise InputError(
+                f"No config passed for {family.label(problem)} when {self._path} was tuned. "
+                "See why with `cktune report --all`, then tune that size and export again."
+            )
+        pick = family.choose(problem, usable)
+        if pick and pick.entry:
+            self._report_doubts(pick)
+            return pick
+        lack = f"{self._path} has no config for {family.label(problem)} on {self._device.label}"
+        if pick is None and self._bundle:
+            raise InputError(f"{lack}, nor the baseline's code. Tune that size, and make the bundle again.")
+        if pick is None or self._strict:
+            raise InputError(f"{lack}. Tune that size, and export again.")
+        warn(f"{lack}, so the baseline is used. Tune that size, and export again.")
+        return pick
+
+    def plan(self, problem: Problem, pick: Pick) -> Plan:
+        return self.family.implementation.plan(problem, pick.config, self.family.target)
+
+    def uses_bundle(self, pick: Pick) -> bool:
+        """Returns whether the kernels of `pick` must come from the bundle, rather than be built."""
+        if self._bundle is None:
+            return False
+        if pick.entry:
+            return plans_alike(pick.entry.build, self.family.implementation)
+        # The baseline is built wherever the tuned configs have to be.
+        return len(self._current) == len(self.family.picks)
+
+    def bundled(self, kernel: Kernel, pick: Pick) -> CodeObject | None:
+        """The object that was timed with this entry, else any in the bundle or the package that will do."""
+        assert self._bundle
+        entries = filter(None, (pick.entry, *self._current))
+        code = self._bundle.find(kernel, dict.fromkeys(name for entry in entries for name in entry.objects))
+        if code is None and kernel.toolchain == _SELF_CONTAINED:
+            return next((code for code in self._shipped(kernel.source) if kernel.symbol in code.usage), None)
+        return code
+
+    def _report_doubts(self, pick: Pick) -> None:
+        assert pick.entry
+        family = self.family
+        for warning in pick.entry.warnings:
+            # Whoever gets this entry asked for the cpu device.
+            if warning != CPU_CAVEAT:
+                warn(f"{family.label(pick.problem)}: {warning}")
+        if self._bundle and not self.uses_bundle(pick):
+            warn(
+                f"The code of {family.operator.name} in {self._path.parent} was made for another revision of "
+                "it, so its configs are built from today's source, unchecked. Check and time them again with "
+                f"`cktune run --from {self._path}`, then make the bundle again."
+            )
+        elif self._source(pick.problem) not in (None, pick.entry.build.source):
+            warn(
+                f"The source of {family.operator.name} has changed since {self._path} was tuned. "
+                f"Check and time it again with `cktune run --from {self._path}`, then export."
+            )
+
+    def _read_source(self, problem: Problem) -> str | None:
+        """Today's hash, as a run would log it; None if this machine cannot tell."""
+        operator, implementation, target = (
+            self.family.operator,
+            self.family.implementation,
+            self.family.target,
+        )
+        plan = implementation.plan(problem, implementation.baseline(problem, target), target)
+        if self._bundle and any(kernel.toolchain != _SELF_CONTAINED for kernel in plan.kernels):
+            return None
+        try:
+            return self._fingerprinter.source(operator, implementation, plan)
+        except CktuneError:
+            return None
+
+    def _read_shipped(self, source: Path) -> list[CodeObject]:
+        return load_precompiled(self._toolchain(_SELF_CONTAINED), source)

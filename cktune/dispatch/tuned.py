@@ -1,0 +1,157 @@
+"""`cktune.load`."""
+
+import re
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NoReturn
+
+from cktune.core.errors import InputError
+from cktune.core.params import Config
+from cktune.core.records import DeviceId
+from cktune.core.size_syntax import whole_number
+from cktune.dispatch.arguments import Arguments, read_arguments
+from cktune.dispatch.buffers import Buffer, total_bytes
+from cktune.dispatch.call_cache import Dispatcher, Run, bind_launches
+from cktune.dispatch.export_index import Export
+from cktune.dispatch.infer_problem import alignment, has_no_rows, read_tensors
+from cktune.dispatch.lookup import Lookup
+from cktune.dispatch.nearest import warn
+from cktune.dispatch.prepared import Prepared
+from cktune.dispatch.session import Session
+from cktune.spec.operator import Operator
+from cktune.spec.problem import make_problem
+
+
+def load(
+    path: str | Path, *, device: str | None = None, provider: str | None = None, strict: bool = False
+) -> "Tuned":
+    """Reads an export, or a bundle's folder.
+
+    `device` and `provider` choose where the file has several. With `strict`, a problem that no tuned
+    config can serve is an error; otherwise it gets the baseline and a warning.
+    """
+    return Tuned(Export(Path(path), _identify(device), provider), strict)
+
+
+class Tuned:
+    """An operator is named by its name, or a user's by the path of its Python file."""
+
+    def __init__(self, export: Export, strict: bool) -> None:
+        self._export = export
+        self._strict = strict
+        self._lock = threading.RLock()
+        self._dispatcher = Dispatcher()
+        self._lookups: dict[tuple[Operator, DeviceId], Lookup] = {}
+        self._sessions: dict[tuple[str, str], Session] = {}
+
+    def config(self, operator: str | Path, /, **problem: object) -> Config:
+        """The parameters for a problem, given as its dimensions, `dtype` and options."""
+        export, name = self._export, str(operator)
+        device = export.only_device(export.devices)
+        if export.lacks_file_of(name) and (config := export.exact_config(name, device, problem)):
+            return config
+        with self._lock:
+            lookup = self._lookup(export.operator(name), device)
+            family = lookup.family
+            dimensions = family.operator.dimensions
+            if missing := [name for name in dimensions if name not in problem]:
+                raise InputError(
+                    f"{family.operator.name} needs {', '.join(missing)}. Give each as a keyword."
+                )
+            options = {name: value for name, value in problem.items() if name not in (*dimensions, "dtype")}
+            whole = make_problem(family.operator, problem, problem.get("dtype"), options)
+            family.require_stated(problem)
+            return lookup.pick(whole).config
+
+    def call(self, operator: str | Path, /, **tensors: Any) -> None:
+        """Queues the tuned kernel on the tensors' current stream. Further keywords are options."""
+        self._dispatcher.call(operator, tensors, self._bind)
+
+    def prepare(self, operator: str | Path, /, **weights: Any) -> Prepared:
+        """Fixes the weights and options for many calls, of at most `max_tokens` tokens each."""
+        with self._lock:
+            found = self._export.operator(str(operator))
+            limit = f"max_{found.dimensions[0]}"
+            if limit not in weights:
+                raise InputError(f"prepare needs {limit}=, the most that any call will have.")
+            most_rows = whole_number(limit, weights.pop(limit))
+            arguments = read_arguments(found, weights)
+            session, lookup = self._open(found, arguments)
+            if session.capturing():
+                raise InputError("prepare allocates, and a graph is being captured. Prepare before that.")
+            with session.current():
+                tensors = {name: weights[name] for name in arguments.views}
+                return Prepared(lookup, session, self._lock, arguments, tensors, most_rows)
+
+    def _bind(self, name: str | Path, keywords: Mapping[str, Any]) -> Run:
+        with self._lock:
+            operator = self._export.operator(str(name))
+            arguments = read_arguments(operator, keywords)
+            session, lookup = self._open(operator, arguments)
+            if has_no_rows(operator, lookup.family.target, arguments.views):
+                return lambda addresses: None
+            reading = read_tensors(operator, lookup.family.target, arguments.views, arguments.given)
+            lookup.family.require_stated(reading.stated)
+            # Plain weights spare the call a rearrangement, wherever the export offers them.
+            plain = any(pick.entry and not pick.entry.layout for pick in lookup.family.picks)
+            pick = lookup.pick(reading.problem, lambda plan: not (plain and plan.layout))
+            plan = lookup.plan(reading.problem, pick)
+            launches, scratch = plan.launches, plan.workspaces
+            if plan.layout:
+                warn(f"{operator.name} lays out its weights on every call. Call what `prepare` returns.")
+                launches, scratch = (*plan.layout.launches, *launches), {**scratch, **plan.layout.buffers}
+            alignments = {name: alignment(tensor) for name, tensor in reading.tensors.items()}
+            with session.current():
+                session.load(plan, pick, lookup)
+                run = bind_launches(session, launches, [*keywords, *scratch], alignments, {})
+
+        def run_with_scratch(addresses: list[int]) -> None:
+            if session.capturing():
+                raise InputError(f"{operator.name} needs a workspace. Under graph capture, use `prepare`.")
+            # One for each call, so that calls on several streams cannot meet in it.
+            buffer = Buffer(arguments.framework, arguments.device, total_bytes(scratch))
+            run([*addresses, *buffer.divide(scratch).values()])
+
+        return run_with_scratch if scratch else run
+
+    def _open(self, operator: Operator, arguments: Arguments) -> tuple[Session, Lookup]:
+        export, name = self._export, arguments.device
+        if name == "cpu":
+            # Host tensors among GPU results are an oversight, and emulating them would hide it.
+            emulated = [device for device in export.devices if device.emulated]
+            name = f"cpu:{export.only_device(emulated or self._refuse(arguments)).arch}"
+        key = (name, arguments.framework.name)
+        if key not in self._sessions:
+            self._sessions[key] = Session(name, arguments.framework)
+        session = self._sessions[key]
+        device = session.identity
+        if export.device_is_named and device not in export.devices:
+            # Naming a device lends its configs to another card of the same architecture.
+            kin = [d for d in export.devices if (d.kind, d.arch) == (device.kind, device.arch)]
+            device = export.only_device(kin or self._refuse(arguments))
+        return session, self._lookup(operator, device)
+
+    def _refuse(self, arguments: Arguments) -> NoReturn:
+        labels = ", ".join(device.label for device in self._export.devices)
+        raise InputError(
+            f"{next(iter(arguments.views))} is on {arguments.device}, and these configs are for {labels}. "
+            "Move the tensors there, or tune for their device."
+        )
+
+    def _lookup(self, operator: Operator, device: DeviceId) -> Lookup:
+        if (operator, device) not in self._lookups:
+            family = self._export.family(operator, device)
+            self._lookups[operator, device] = Lookup(self._export, family, device, strict=self._strict)
+        return self._lookups[operator, device]
+
+
+def _identify(device: str | None) -> str | DeviceId | None:
+    """`hip:1` is whatever card that is here."""
+    if device is None or not re.fullmatch(r"\w+:\d+", str(device)):
+        return device and str(device)
+    # In a process of its own, which leaves the caller's current device as it is.
+    from cktune.workers.runner import Station
+
+    with Station(str(device)) as station:
+        return station.description.identity

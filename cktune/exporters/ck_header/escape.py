@@ -1,0 +1,47 @@
+"""Puts text from the logs into C++. A log may come from anyone, so none of it can become a statement."""
+
+import re
+
+from cktune.core.errors import InputError
+from cktune.core.params import Value, spell
+from cktune.reporting.labels import one_line
+
+# No braces, brackets, quotes, semicolons, slashes or line breaks; and no digraph that stands for one.
+_EXPRESSION = re.compile(r"(?!.*(?:<%|%>|%:|<:|:>|\?\?|_Pragma))[\w <>,:()*+%=!&|?-]+", re.ASCII)
+_DIVISION = re.compile(r"(?<=\w) / (?=\w)")
+_NAME = re.compile(r"[A-Za-z]\w*", re.ASCII)
+_HEADER = re.compile(r"\w+(/\w+)*\.hpp", re.ASCII)
+
+
+def comment(text: str) -> str:
+    # A backslash at the end would draw the next line into the comment.
+    return "// " + one_line(text).replace("\\", "/").replace("??/", "?? /")
+
+
+def identifier(text: str) -> str:
+    """A name made from any text."""
+    name = re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_")
+    return name if _NAME.fullmatch(name) else f"x{name}"
+
+
+def name(text: str) -> str:
+    return _require(text, _NAME.fullmatch(text))
+
+
+def expression(value: Value) -> str:
+    """A type, a constant or a condition."""
+    text = spell(value)
+    return _require(text, _EXPRESSION.fullmatch(_DIVISION.sub(" * ", text)))
+
+
+def include(header: str) -> str:
+    return f'#include "{_require(header, _HEADER.fullmatch(header))}"'
+
+
+def _require(text: str, match: re.Match[str] | None) -> str:
+    if not match:
+        raise InputError(
+            f"A log holds {one_line(text, 60)!r} where cktune writes a C++ name or type. "
+            "Remove that log, or tune again with --fresh."
+        )
+    return text

@@ -1,0 +1,36 @@
+"""`export --format cpp`."""
+
+from cktune.core.best import Best
+from cktune.core.errors import InputError
+from cktune.exporters.ck_header.header import Winner, dump_header
+from cktune.exporters.winners import choices_in
+from cktune.reporting.ranking import Ranking
+
+
+def cpp_provider(ranking: Ranking, provider: str | None) -> str:
+    """The provider to export: the one asked for, or else the one whose configs are C++ types."""
+    studies = (study for contest in ranking.contests for study in contest.studies)
+    able = [study.provider for study in studies if study.cpp and provider in (None, study.provider)]
+    if not able:
+        raise InputError(
+            "--format cpp writes CK's types, so it needs results of `cktune run --provider ck`. "
+            "Tune with that, or export as JSON."
+        )
+    return able[0]
+
+
+def cpp_header(ranking: Ranking, best: Best) -> str:
+    studies = {
+        (choice.contest.device, study.operator, study.provider, study.problem): study
+        for choice in choices_in(ranking.contests)
+        for study in [choice.winner.study]
+    }
+    winners = []
+    for entry in best.entries:
+        study = studies[entry.device, entry.operator, entry.provider, entry.problem]
+        if not (study.cpp and entry.details):
+            raise InputError(
+                f"The results of {entry.operator!r} hold no C++ types. Name the operator to export."
+            )
+        winners.append(Winner(entry, study, study.cpp, entry.details))
+    return dump_header(winners)

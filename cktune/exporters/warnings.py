@@ -1,0 +1,47 @@
+"""What someone who takes an export should be told about it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from cktune.core.best import Entry, Unsolved
+from cktune.reporting.group import Contest
+from cktune.reporting.labels import count, problem_label
+
+
+def entry_warnings(entries: Iterable[Entry]) -> list[str]:
+    seen = Counter((entry.operator, warning) for entry in entries for warning in entry.warnings)
+    return [f"{operator}, {count(sizes, 'size')}: {warning}" for (operator, warning), sizes in seen.items()]
+
+
+def unexported(
+    contests: Iterable[Contest], entries: Iterable[Entry], provider: str | None
+) -> dict[Unsolved, str]:
+    """The problems that have no entry, each with the line that says so."""
+    exported = {Unsolved(entry.operator, entry.provider, entry.device, entry.problem) for entry in entries}
+    lines = {
+        Unsolved(study.operator, study.provider, contest.device, study.problem): (
+            f"Left out {study.operator} {problem_label(study)} ({study.provider}) on {contest.device.label}: "
+            "no config passed its checks. See `cktune report --all`."
+        )
+        for contest in contests
+        for study in contest.studies
+        if provider in (None, study.provider)
+    }
+    return {problem: line for problem, line in lines.items() if problem not in exported}
+
+
+def cover_costs(entries: Sequence[Entry]) -> list[str]:
+    families: dict[str, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        kind = f"{entry.provider}, {entry.layout}" if entry.layout else entry.provider
+        families[f"{entry.operator} ({kind}) on {entry.device.label}"].append(entry)
+    costs = []
+    for name, family in families.items():
+        worst = max(family, key=lambda entry: entry.slowdown)
+        size = " ".join(f"{dimension}={worst.problem[dimension]}" for dimension in worst.dimensions)
+        costs.append(
+            f"{name}: {count(len({entry.config for entry in family}), 'config')} for "
+            f"{count(len(family), 'size')}; the worst slowdown is {worst.slowdown - 1:.1%}"
+            + (f", at {size}." if worst.slowdown > 1 else ".")
+        )
+    return costs

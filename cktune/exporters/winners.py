@@ -1,0 +1,98 @@
+"""What an export may choose from, for each operator, provider, device, problem and weight layout."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from cktune.core.best import Entry, Search
+from cktune.core.records import CPU_CAVEAT
+from cktune.reporting.group import Contest
+from cktune.reporting.rows import Row, fastest_first
+
+
+@dataclass(frozen=True)
+class Choice:
+    contest: Contest
+    rows: list[Row]
+    """Those that may be exported, the winner first."""
+
+    @property
+    def winner(self) -> Row:
+        return self.rows[0]
+
+    @property
+    def family(self) -> tuple[object, ...]:
+        """Within a family, one config can serve many problems."""
+        study = self.winner.study
+        return study.operator, study.provider, self.contest.device, self.winner.trial.layout
+
+    def slowdown(self, row: Row) -> float:
+        return row.slowdown_against(self.winner)
+
+    def entry(self, row: Row) -> Entry:
+        study, trial = row.study, row.trial
+        assert row.measurement
+        return Entry(
+            operator=study.operator,
+            provider=study.provider,
+            status="ok" if trial.status == "ok" else "edge",
+            device=self.contest.device,
+            problem=study.problem,
+            dimensions=study.dimensions,
+            config=trial.config,
+            layout=trial.layout,
+            details=trial.details,
+            time_us=row.measurement.time_us,
+            ci_us=row.measurement.ci_us,
+            baseline_us=row.baseline_us,
+            slowdown=round(self.slowdown(row), 4),
+            disturbed=row.disturbed,
+            resources=trial.resources,
+            timing=study.timing,
+            search=Search(*self.contest.searched(study), raced=row.stage == "raced"),
+            build=study.build,
+            objects=trial.objects,
+            warnings=tuple(self._warnings(row)),
+        )
+
+    def _warnings(self, row: Row) -> Iterator[str]:
+        if self.contest.device.emulated:
+            yield CPU_CAVEAT
+        if row.trial.status == "edge":
+            yield f"The {row.study.provider} provider has a known fault: {row.trial.reason}"
+        if row.disturbed:
+            yield "Timed on a busy or drifting device. Run again when it is idle."
+        if row.stage == "waiting":
+            yield "Chosen on screening samples alone. Run again to finish the race."
+
+
+def choices_in(contests: Sequence[Contest], provider: str | None = None) -> list[Choice]:
+    """Where a problem was timed in several ways, a cold cache counts before a warm one, then the newest.
+
+    Only the newest build counts: what passed in an older one may be wrong in it.
+    """
+    studies = sorted(
+        ((c.device, study) for c in contests for study in c.studies), key=lambda pair: pair[1].at
+    )
+    newest = {(device, s.operator, s.provider, s.problem): s.build for device, s in studies}
+    timings: dict[tuple[object, ...], list[Choice]] = defaultdict(list)
+    for contest in contests:
+        for choice in _choices_of(contest):
+            study = choice.winner.study
+            current = study.build == newest[contest.device, study.operator, study.provider, study.problem]
+            if current and provider in (None, study.provider):
+                timings[choice.family, contest.study.problem].append(choice)
+    return [max(choices, key=_preference) for choices in timings.values()]
+
+
+def _choices_of(contest: Contest) -> Iterator[Choice]:
+    groups: dict[tuple[str, str | None], list[Row]] = defaultdict(list)
+    for row in contest.ranked + [row for row in contest.edge if row.trial.known_fault]:
+        groups[row.study.provider, row.trial.layout].append(row)
+    for rows in groups.values():
+        # Ordered again, since the race's winner may have another layout.
+        yield Choice(contest, fastest_first([row for row in rows if row.rank] or rows))
+
+
+def _preference(choice: Choice) -> tuple[bool, float]:
+    return choice.winner.study.timing.cache == "cold", choice.winner.study.at

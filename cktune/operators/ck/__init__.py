@@ -1,1 +1,0 @@
-"""The `ck` provider: the built-in operators on the templates of AMD's Composable Kernel Tile."""

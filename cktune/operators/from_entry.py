@@ -1,0 +1,47 @@
+"""An export's entry in terms of today's operator. The file may be older than the operator, or edited."""
+
+from cktune.core.best import Entry
+from cktune.core.errors import InputError, unknown
+from cktune.core.params import Config, Problem
+from cktune.operators.registry import implementations_of
+from cktune.spec.operator import Implementation, Operator
+from cktune.spec.problem import make_problem
+
+
+def implementation_of(operator: Operator, provider: str) -> Implementation:
+    by_provider = {implementation.provider: implementation for implementation in implementations_of(operator)}
+    if provider not in by_provider:
+        raise unknown(f"{operator.name} provider", provider, by_provider)
+    return by_provider[provider]
+
+
+def problem_of(operator: Operator, entry: Entry) -> Problem:
+    """An option that is newer than the entry has its default."""
+    if missing := [name for name in (*operator.dimensions, "dtype") if name not in entry.problem]:
+        raise _outdated(entry, f"It has no {missing[0]}.")
+    options = {name: value for name, value in entry.problem.items() if name not in operator.dimensions}
+    try:
+        return make_problem(operator, entry.problem, options.pop("dtype"), options)
+    except InputError as error:
+        raise _outdated(entry, str(error)) from None
+
+
+def config_of(implementation: Implementation, entry: Entry) -> Config:
+    """A parameter that is newer than the entry has its default."""
+    parameters = {parameter.name: parameter for parameter in implementation.parameters}
+    config = implementation.config()
+    try:
+        for name, value in entry.config.items():
+            if name not in parameters:
+                raise unknown("parameter", name, parameters)
+            # Some JSON writers know only floats.
+            config = config.replace(**{name: parameters[name].read(str(value).removesuffix(".0"))})
+    except InputError as error:
+        raise _outdated(entry, str(error)) from None
+    return config
+
+
+def _outdated(entry: Entry, reason: str) -> InputError:
+    return InputError(
+        f"An entry of the export does not fit today's {entry.operator}. {reason} Tune it again."
+    )

@@ -1,0 +1,99 @@
+"""A few hundred random rows that stand for all of x, w1 and w2, which the device fills by repeating them.
+
+The weights' periods are primes, greater than the number of matrices and no factor of a matrix's height.
+So every expert's gate, up and down matrix starts at a different row of its pattern, and no tile of one
+equals the same tile of another. Nothing repeats along the summed axis.
+"""
+
+import itertools
+import math
+from functools import lru_cache
+
+import numpy as np
+from numpy.random import Generator
+
+from cktune.core.params import Problem
+from cktune.spec.tensor import Array, distinct_rows
+
+SIZE_STEP = 16
+"""hidden and intermediate are multiples of this, the shortest K step of any matrix instruction."""
+
+_TOKENS_AT_ONCE = 1 << 14
+
+
+def w1_parts(problem: Problem) -> int:
+    return 2 if problem.gating == "gate_up" else 1
+
+
+def draw_patterns(problem: Problem, rng: Generator) -> dict[str, Array]:
+    """Scaled so that the activation sees values of about 1, where it is far from linear."""
+    hidden, intermediate, experts = problem.hidden, problem.intermediate, problem.experts
+    w1_rows = min(experts * w1_parts(problem) * intermediate, _period(max(2 * experts, 250), intermediate))
+    w2_rows = min(experts * hidden, _period(max(experts, 130), hidden))
+    w2 = rng.standard_normal((w2_rows, intermediate), np.float32) * _emphasis(w2_rows, intermediate)
+    patterns = {
+        "x": rng.standard_normal((distinct_rows(problem.tokens, hidden), hidden), np.float32),
+        "w1": rng.standard_normal((w1_rows, hidden), np.float32) / math.sqrt(hidden),
+        "w2": w2 / math.sqrt(intermediate),
+    }
+    # gfx90a's matrix cores take fp16 subnormals for zero.
+    return {name: np.where(np.abs(rows) < 2**-14, 0, rows) for name, rows in patterns.items()}
+
+
+def _period(above: int, height: int) -> int:
+    return next(
+        number
+        for number in itertools.count(above + 1)
+        if height % number and all(number % factor for factor in range(2, math.isqrt(number) + 1))
+    )
+
+
+def _emphasis(rows: int, intermediate: int) -> Array:
+    """Gives each K step of w2 a row that leans on it: among a thousand equal steps, one is easily lost."""
+    steps = intermediate // SIZE_STEP
+    period = min(rows, steps)
+    leans = np.arange(intermediate) // SIZE_STEP % period == np.arange(rows)[:, None] % period
+    return np.where(leans, np.float32(math.sqrt(period)), np.float32(1))
+
+
+def popularity(problem: Problem) -> Array:
+    """Of each expert, the most popular first. Skewed routing follows Zipf's law."""
+    ranks = np.arange(1.0, problem.experts + 1)
+    return 1 / ranks if problem.routing == "skewed" else np.ones_like(ranks)
+
+
+@lru_cache
+def experts_used(problem: Problem) -> int:
+    """How many experts get a token when each token chooses freely, on average."""
+    rates = popularity(problem)
+    # A token takes the experts whose exponential clocks ring first. Find the time by which topk have rung.
+    early, late = 0.0, 64.0 * problem.experts
+    for _ in range(50):
+        middle = (early + late) / 2
+        early, late = (middle, late) if -np.expm1(-rates * middle).sum() < problem.topk else (early, middle)
+    expected = round(float(-np.expm1(-rates * late * problem.tokens).sum()))
+    return int(min(max(expected, problem.topk), problem.tokens * problem.topk))
+
+
+def draw_routing(problem: Problem, used: int, rng: Generator) -> Array:
+    """topk_ids: distinct for each token, and over exactly `used` experts."""
+    rates, topk = popularity(problem)[:used], problem.topk
+    ranks = np.empty((problem.tokens, topk), np.int64)
+    for first in range(0, problem.tokens, _TOKENS_AT_ONCE):
+        part = ranks[first : first + _TOKENS_AT_ONCE]
+        clocks = rng.standard_exponential((len(part), used)) / rates
+        part[:] = rng.permuted(np.argpartition(clocks, topk - 1, axis=1)[:, :topk], axis=1)
+    pairs = ranks.reshape(-1)
+    order = rng.permutation(pairs.size)
+    present, first_seen = np.unique(pairs[order], return_index=True)
+    missing = np.setdiff1d(np.arange(used), present)
+    # Each expert that chance left out takes over a pair from one that has another.
+    pairs[np.delete(order, first_seen)[: missing.size]] = missing
+    return rng.permutation(problem.experts)[ranks]
+
+
+def draw_among(experts: Array, problem: Problem, rng: Generator) -> Array:
+    """topk_ids that name only `experts`, of which there are at least topk."""
+    starts = rng.integers(len(experts), size=(problem.tokens, 1))
+    ids: Array = experts[(starts + np.arange(problem.topk)) % len(experts)]
+    return ids

@@ -1,0 +1,1 @@
+"""rotary: rotate pairs of each head's columns by an angle that depends on the token's position."""

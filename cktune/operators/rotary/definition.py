@@ -1,0 +1,145 @@
+"""rotary: turn pairs of each head's columns by an angle that depends on the token's position."""
+
+from collections.abc import Mapping
+
+import ml_dtypes
+import numpy as np
+from numpy.random import Generator
+
+from cktune.core.params import Problem
+from cktune.core.plan import ceil_div
+from cktune.core.target import Target
+from cktune.operators.rotary.native import Native
+from cktune.spec.operator import Arrays, Operator, Work
+from cktune.spec.setting import Setting
+from cktune.spec.tensor import Array, Bounds, Tensor
+
+# q, k and the tables all repeat after this many rows: a prime, for the reason in `distinct_rows`.
+_PERIOD = 61
+
+
+class Rotary(Operator):
+    """Rotary position embedding, in place on q and k."""
+
+    name = "rotary"
+    dimensions = ("tokens", "heads", "head_dim")
+    options = (
+        Setting(
+            "style", "half", "pair column i with i + rotary_dim/2, or 2i with 2i + 1", ("half", "interleaved")
+        ),
+        Setting("rotary_dim", lambda size: size.head_dim, "leading columns that turn (default head_dim)"),
+        Setting("kv_heads", 0, "heads of k; 0 for no k", minimum=0),
+        Setting(
+            "q_stride",
+            lambda size: size.heads * size.head_dim,
+            "elements between tokens of q (default dense)",
+        ),
+        Setting(
+            "k_stride",
+            lambda size: size.kv_heads * size.head_dim,
+            "elements between tokens of k (default dense)",
+            minimum=0,
+        ),
+        Setting(
+            "table_stride",
+            lambda size: size.rotary_dim // 2,
+            "elements between rows of cos, and of sin (default rotary_dim/2)",
+        ),
+    )
+    implementations = (Native(),)
+    check_sizes = ("5x3x6", "13x7x36", "67x7x80", "9x29x128", "3x13x256")
+
+    def unsupported(self, problem: Problem) -> str | None:
+        if problem.rotary_dim % 2 or problem.rotary_dim > problem.head_dim:
+            return f"rotary_dim must be even and at most head_dim, not {problem.rotary_dim}"
+        if problem.q_stride < problem.heads * problem.head_dim:
+            return "q_stride must be at least heads times head_dim"
+        if problem.k_stride < problem.kv_heads * problem.head_dim:
+            return "k_stride must be at least kv_heads times head_dim"
+        if problem.k_stride and not problem.kv_heads:
+            return "k_stride needs kv_heads"
+        if problem.table_stride < problem.rotary_dim // 2:
+            return "table_stride must be at least rotary_dim/2"
+        if max(problem.heads + problem.kv_heads, problem.head_dim) > 1 << 15:
+            return "head_dim, and heads plus kv_heads, must be at most 32768"
+        return None
+
+    def tensors(self, problem: Problem, target: Target) -> Mapping[str, Tensor]:
+        table = Tensor(
+            (_table_rows(problem), problem.rotary_dim // 2),
+            problem.dtype,
+            stride=problem.table_stride,
+            any_length=True,
+        )
+        turned = {
+            name: Tensor(
+                (problem.tokens, heads, problem.head_dim), problem.dtype, "inout", problem[f"{name}_stride"]
+            )
+            for name, heads in _heads(problem).items()
+        }
+        return {
+            **turned,
+            "cos": table,
+            "sin": table,
+            "positions": Tensor((problem.tokens,), "int64", any_alignment=True),
+        }
+
+    def work(self, problem: Problem) -> Work:
+        turned = (problem.heads + problem.kv_heads) * problem.rotary_dim
+        return Work(bytes=problem.tokens * (4 * turned + 2 * problem.rotary_dim + 8))
+
+    def inputs(self, problem: Problem, rng: Generator) -> Arrays:
+        """Every token reads a table row of its own, as in a prefill, yet the answer repeats with q."""
+        angles = rng.uniform(0, 2 * np.pi, (_PERIOD, problem.rotary_dim // 2))
+        lap, phase = np.divmod(np.arange(problem.tokens), _PERIOD)
+        positions = rng.permutation(_PERIOD)[phase] + _PERIOD * (lap + phase % 2)
+        turned = {
+            name: rng.standard_normal((min(problem.tokens, _PERIOD), heads, problem.head_dim), np.float32)
+            for name, heads in _heads(problem).items()
+        }
+        return {**turned, "cos": np.cos(angles), "sin": np.sin(angles), "positions": positions}
+
+    def edge_inputs(self, problem: Problem, inputs: Arrays, rng: Generator) -> Mapping[str, Arrays]:
+        limits = ml_dtypes.finfo(inputs["q"].dtype)
+
+        def sprinkled(*values: float) -> Arrays:
+            arrays = {name: inputs[name].copy() for name in _heads(problem)}
+            for flat in (array.reshape(-1) for array in arrays.values()):
+                places = rng.integers(flat.size, size=flat.size // 8 + 1)
+                flat[places] = np.resize(np.array(values, flat.dtype), places.size)
+            return arrays
+
+        first_and_last = np.where(np.arange(problem.tokens) % _PERIOD % 3, 0, _table_rows(problem) - 1)
+        return {
+            "NaN and infinities": sprinkled(np.nan, np.inf, -np.inf),
+            "huge and tiny values": sprinkled(limits.max, limits.min, limits.smallest_subnormal, 0),
+            "shared positions": {"positions": first_and_last},
+        }
+
+    def reference(self, problem: Problem, inputs: Arrays, target: Target) -> Mapping[str, Bounds]:
+        rows = inputs["positions"][: len(inputs["q"])] % len(inputs["cos"])
+        cos, sin = (inputs[name][rows, None].astype(np.float64) for name in ("cos", "sin"))
+        return {name: _turn(problem, inputs[name].astype(np.float64), cos, sin) for name in _heads(problem)}
+
+
+def _heads(problem: Problem) -> dict[str, int]:
+    return {"q": problem.heads} | ({"k": problem.kv_heads} if problem.kv_heads else {})
+
+
+def _table_rows(problem: Problem) -> int:
+    """For checking and timing. The kernel is not told, and takes a table of any length."""
+    return _PERIOD * (ceil_div(problem.tokens, _PERIOD) + 1)
+
+
+def _turn(problem: Problem, x: Array, cos: Array, sin: Array) -> Bounds:
+    end = problem.rotary_dim
+    interleaved = problem.style == "interleaved"
+    a, b = (slice(0, end, 2), slice(1, end, 2)) if interleaved else (slice(end // 2), slice(end // 2, end))
+    turned = x.copy()
+    turned[..., a] = x[..., a] * cos - x[..., b] * sin
+    turned[..., b] = x[..., b] * cos + x[..., a] * sin
+    # Products of 16-bit values are exact in fp32 unless they underflow, which leaves one rounded addition.
+    return Bounds.around(turned, np.abs(turned) * 2.0**-23 + 2.0**-148)
+
+
+OPERATOR = Rotary()

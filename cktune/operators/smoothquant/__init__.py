@@ -1,0 +1,1 @@
+"""smoothquant: scale each column, then quantise each row by its largest magnitude."""

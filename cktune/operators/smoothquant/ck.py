@@ -1,0 +1,152 @@
+"""CK's Smoothquant kernel, with its one-pass and two-pass pipelines."""
+
+from collections.abc import Iterator
+
+from cktune.core.cpp_recipe import CppRecipe, Default
+from cktune.core.params import Config, Params, Problem
+from cktune.core.plan import Launch, Plan, ceil_div
+from cktune.core.target import Target
+from cktune.operators import ck_base
+from cktune.operators.ck_base import element_type, sequence
+from cktune.operators.smoothquant.native import block_n, ck_dispatch
+from cktune.spec.rules import invalid_block, is_power_of_two, register_budget
+from cktune.spec.setting import Setting
+
+# Where CK's dispatch goes from one row of its table to the next.
+_WIDTHS = (64, 128, 256, 512, 768, 1024, 1536, 2048, 3072, 4096)
+_MAX_ELEMENTS_A_THREAD = 256
+_TALLEST_SHIPPED_TILE = 4
+
+
+class CkSmoothquant(ck_base.CkImplementation):
+    sweep = ck_base.CK_SWEEPS / "smoothquant.toml"
+    parameters = (
+        Setting("repeat_m", 1, "rows that a thread holds"),
+        Setting("repeat_n", 1, "vectors that a thread holds of each row"),
+        Setting("thread_per_block_m", 1, "threads down the tile"),
+        Setting("thread_per_block_n", 256, "threads along a row: one wave or several"),
+        Setting("vector_n", 8, "elements in one access", choices=(1, 2, 4, 8, 16)),
+        Setting("pad_n", True, "test each access against the end of the row"),
+        Setting("two_pass", False, "read the row twice instead of holding it"),
+    )
+    # Older versions of CK start a row's maximum at the least normal number instead of at zero.
+    known_faults = ("zero and tiny rows",)
+
+    def limit(self, problem: Problem, target: Target) -> str | None:
+        if problem.out == "int8" and problem.rounding != "truncate":
+            return "CK only truncates to int8"
+        if _overflows(problem, _TALLEST_SHIPPED_TILE):
+            return ck_base.TOO_LARGE.format("x and qy")
+        return None
+
+    def baseline(self, problem: Problem, target: Target) -> Config:
+        return self._shipped(problem.n)
+
+    def invalid(self, problem: Problem, config: Config, target: Target) -> str | None:
+        # CK's assertions admit fewer threads than a wave, and it then maps only some of the lanes.
+        if not is_power_of_two(config.thread_per_block_n) or config.thread_per_block_n < target.wave_size:
+            return f"thread_per_block_n must be {target.wave_size} times a power of two"
+        if problem.n % config.vector_n:
+            return "vector_n must divide n"
+        if not config.two_pass and block_n(config) < problem.n:
+            return "one pass needs a tile as wide as the row"
+        if not config.pad_n and problem.n % block_n(config):
+            return "without pad_n the tile's width must divide n"
+        if _held(config) > _MAX_ELEMENTS_A_THREAD:
+            return f"a thread holds at most {_MAX_ELEMENTS_A_THREAD} elements"
+        if _overflows(problem, _block_m(config)):
+            return ck_base.TOO_LARGE.format("x and qy in whole tiles")
+        return invalid_block(_threads(config), target)
+
+    def wasteful(self, problem: Problem, config: Config, target: Target) -> str | None:
+        if (
+            config.vector_n < 8
+            and problem.n % (2 * config.vector_n) == 0
+            and problem.n > 512 * config.vector_n
+        ):
+            return "a wider vector fits"
+        if config.two_pass:
+            return "the row fits in one tile" if block_n(config) >= problem.n else None
+        if block_n(config) > max(problem.n * 1.5, target.wave_size * config.vector_n):
+            return "a third of the tile is padding"
+        # x, smscale and y are all alive at once.
+        return (
+            "the tile would spill" if 2 * _held(config) > register_budget(_threads(config), target) else None
+        )
+
+    def plan(self, problem: Problem, config: Config, target: Target) -> Plan:
+        types = {"XDataType": element_type(problem.dtype), "QYDataType": element_type(problem.out)}
+        template_arguments = Params(types, **_shape(config))
+        launch = Launch(
+            ck_base.CK_KERNELS / "smoothquant.hip",
+            "ck_smoothquant",
+            constants=template_arguments,
+            threads=_threads(config),
+            grid=(ceil_div(problem.m, _block_m(config)),),
+            arguments={
+                **{name: name for name in ("x", "smscale", "qy", "yscale")},
+                **{name: problem[name] for name in ("m", "n", "x_stride", "y_stride")},
+            },
+            toolchain=ck_base.TOOLCHAIN,
+        )
+        return Plan((launch,), details=template_arguments)
+
+    def cpp_recipe(self, problem: Problem, target: Target) -> CppRecipe:
+        return CppRecipe(
+            includes=("ck_tile/ops/reduce.hpp", "ck_tile/ops/smoothquant.hpp"),
+            aliases=Params(
+                Shape="cktune::BlockShape<BlockTile, ThreadPerBlock, Vector>",
+                Problem="ck_tile::SmoothquantPipelineProblem<XDataType, float, float, float, QYDataType, "
+                "Shape, kPadN, kTwoPass>",
+                Pipeline="std::conditional_t<kTwoPass, ck_tile::SmoothquantPipelineTwoPass<Problem>, "
+                "ck_tile::SmoothquantPipelineOnePass<Problem>>",
+                Kernel="ck_tile::Smoothquant<Pipeline>",
+            ),
+            runs_when=f"m * n <= {ck_base.MAX_BYTES // 2}",
+            defaults=tuple(self._dispatch_table()),
+        )
+
+    def _shipped(self, n: int) -> Config:
+        """CK goes by n alone, whatever the strides do to the alignment of its vectors."""
+        return self.config(**ck_dispatch(Problem(n=n, x_stride=n, y_stride=n)))
+
+    def _dispatch_table(self) -> Iterator[Default]:
+        for width in (*_WIDTHS, None):
+            # These four sizes have 8, 4, 2 and 1 as their widest vectors.
+            end = width or 2 * _WIDTHS[-1]
+            row = {vector: self._shipped(end - vector % 8) for vector in (8, 4, 2, 1)}
+            for vector, config in row.items():
+                if config != row.get(vector // 2):
+                    tests = [f"n <= {width}"] * bool(width) + [f"n % {vector} == 0"] * (vector > 1)
+                    yield Default(" && ".join(tests) or "true", _shape(config))
+
+
+def _shape(config: Config) -> Params:
+    return Params(
+        BlockTile=sequence(_block_m(config), block_n(config)),
+        ThreadPerBlock=sequence(config.thread_per_block_m, config.thread_per_block_n),
+        Vector=sequence(1, config.vector_n),
+        kPadN=config.pad_n,
+        kTwoPass=config.two_pass,
+    )
+
+
+def _block_m(config: Config) -> int:
+    return int(config.repeat_m * config.thread_per_block_m)
+
+
+def _threads(config: Config) -> int:
+    return int(config.thread_per_block_m * config.thread_per_block_n)
+
+
+def _held(config: Config) -> int:
+    return int(config.repeat_m * config.repeat_n * config.vector_n)
+
+
+def _overflows(problem: Problem, block_m: int) -> bool:
+    """The rows after the last one count, since CK works out their offsets too."""
+    rows = ceil_div(problem.m, block_m) * block_m
+    return bool(rows * max(2 * problem.x_stride, problem.y_stride) > ck_base.MAX_BYTES)
+
+
+IMPLEMENTATION = CkSmoothquant()

@@ -1,0 +1,103 @@
+"""smoothquant: scale each column, then quantise each row by its largest magnitude."""
+
+from collections.abc import Mapping
+
+import ml_dtypes
+import numpy as np
+from numpy.random import Generator
+
+from cktune.core.params import Problem
+from cktune.core.target import Target
+from cktune.operators.smoothquant.native import Native
+from cktune.spec.operator import Arrays, Operator, Work
+from cktune.spec.setting import Setting
+from cktune.spec.tensor import DTYPES, Bounds, Tensor, distinct_rows
+
+
+class Smoothquant(Operator):
+    """Scale each column of x, then quantise each row to int8 or fp8 by its largest magnitude."""
+
+    name = "smoothquant"
+    dimensions = ("m", "n")
+    options = (
+        Setting("out", "int8", "the type of qy; fp8 is FNUZ or OCP, as the target has it", ("int8", "fp8")),
+        Setting("rounding", "truncate", "to int8; fp8 always rounds to nearest", ("truncate", "nearest")),
+        Setting("x_stride", lambda size: size.n, "elements between rows of x (default n)"),
+        Setting("y_stride", lambda size: size.n, "elements between rows of qy (default n)"),
+    )
+    implementations = (Native(),)
+    check_sizes = (
+        "19x13",
+        "29x56",
+        "37x208",
+        "21x510",
+        "23x1008",
+        "11x2032",
+        "9x4080",
+        "7x8176",
+        "5x14320",
+        "5x28656",
+    )
+
+    def unsupported(self, problem: Problem) -> str | None:
+        if min(problem.x_stride, problem.y_stride) < problem.n:
+            return "x_stride and y_stride must be at least n"
+        if problem.n > 1 << 30:
+            return "n must be at most 2^30"
+        return None
+
+    def tensors(self, problem: Problem, target: Target) -> Mapping[str, Tensor]:
+        out = "int8" if problem.out == "int8" else f"fp8_{target.fp8}"
+        return {
+            "x": Tensor((problem.m, problem.n), problem.dtype, stride=problem.x_stride),
+            "smscale": Tensor((problem.n,), "fp32"),
+            "qy": Tensor((problem.m, problem.n), out, "out", stride=problem.y_stride),
+            "yscale": Tensor((problem.m,), "fp32", "out", any_alignment=True),
+        }
+
+    def work(self, problem: Problem) -> Work:
+        return Work(bytes=3 * problem.m * problem.n + 4 * problem.n + 4 * problem.m)
+
+    def inputs(self, problem: Problem, rng: Generator) -> Arrays:
+        rows = distinct_rows(problem.m, problem.n)
+        x = rng.random((rows, problem.n), np.float32) - np.float32(0.5)
+        # Rows of unlike magnitude expose a scale taken from the wrong row, and outliers at both ends, as
+        # real activations have, expose a maximum that misses one.
+        x *= np.exp2(rng.uniform(-3, 3, (rows, 1))).astype(np.float32)
+        smscale = rng.uniform(0.001, 0.5, problem.n)
+        smscale[[0, -1]] = 0.4
+        x[0::5, -1] = x[1::5, 0] = 6
+        return {"x": x, "smscale": smscale}
+
+    def edge_inputs(self, problem: Problem, inputs: Arrays, rng: Generator) -> Mapping[str, Arrays]:
+        faint, broken = inputs["x"].astype(np.float32), inputs["x"].copy()
+        faint[0::4] = 0
+        faint[2::4] *= ml_dtypes.finfo(inputs["x"].dtype).smallest_normal.astype(np.float32) * 8
+        for first_row, value in enumerate((np.nan, np.inf, -np.inf)):
+            broken[2 * first_row :: 7, rng.integers(problem.n)] = value
+        return {"zero and tiny rows": {"x": faint}, "NaN and infinities": {"x": broken}}
+
+    def reference(self, problem: Problem, inputs: Arrays, target: Target) -> Mapping[str, Bounds]:
+        out = DTYPES[self.tensors(problem, target)["qy"].dtype]
+        largest = np.float32(127 if problem.out == "int8" else ml_dtypes.finfo(out).max)
+        y = inputs["x"].astype(np.float32) * inputs["smscale"]
+        scale = np.abs(y).max(axis=1, keepdims=True) / largest
+        # A scale may be made with a reciprocal, which is two roundings, and a quotient with two more.
+        scale_error = np.where(scale > 0, 2 * np.spacing(scale), 0)
+        quotient = y / scale
+        error = np.abs(quotient) * (scale_error / scale + np.float32(2**-22))
+        convert = (
+            np.positive if problem.out == "fp8" else np.trunc if problem.rounding == "truncate" else np.rint
+        )
+        least = -128 if problem.out == "int8" else -largest
+        low, high = (
+            convert(np.clip(bound, least, largest)) for bound in (quotient - error, quotient + error)
+        )
+        broken = ~np.isfinite(scale)
+        return {
+            "qy": Bounds(low, high).ignoring(broken | (scale == 0)),
+            "yscale": Bounds.around(scale, scale_error).ignoring(broken),
+        }
+
+
+OPERATOR = Smoothquant()

@@ -1,0 +1,131 @@
+"""smoothquant: scale each column, then quantise each row by its largest magnitude."""
+
+import math
+
+from cktune.core.params import Config, Problem
+from cktune.core.plan import Launch, Plan, ceil_div
+from cktune.core.target import Target
+from cktune.spec.operator import Implementation
+from cktune.spec.rules import invalid_block, is_power_of_two, register_budget
+from cktune.spec.setting import Setting
+from cktune.store.files import KERNELS, SWEEPS
+
+# CK's shipped dispatch: for n up to each key, (repeat_n, thread_per_block_m, thread_per_block_n, vector_n)
+# where the widest possible access is 8, 4, 2 and 1 elements. Beyond the last key it makes two passes.
+_CK_DISPATCH = {
+    64: ((1, 4, 64, 1), (1, 4, 64, 1), (1, 4, 64, 1), (1, 4, 64, 1)),
+    128: ((1, 4, 64, 2), (1, 4, 64, 2), (1, 4, 64, 2), (2, 4, 64, 1)),
+    256: ((1, 4, 64, 4), (1, 4, 64, 4), (2, 4, 64, 2), (4, 4, 64, 1)),
+    512: ((1, 4, 64, 8), (2, 4, 64, 4), (4, 4, 64, 2), (8, 4, 64, 1)),
+    768: ((3, 4, 64, 4), (3, 4, 64, 4), (6, 4, 64, 2), (12, 4, 64, 1)),
+    1024: ((1, 2, 128, 8), (2, 2, 128, 4), (4, 2, 128, 2), (4, 1, 256, 1)),
+    1536: ((3, 4, 64, 8), (3, 2, 128, 4), (3, 1, 256, 2), (6, 1, 256, 1)),
+    2048: ((1, 1, 256, 8), (2, 1, 256, 4), (4, 1, 256, 2), (8, 1, 256, 1)),
+    3072: ((3, 1, 128, 8), (3, 1, 256, 4), (6, 1, 256, 2), (3, 1, 1024, 1)),
+    4096: ((2, 1, 256, 8), (4, 1, 256, 4), (2, 1, 1024, 2), (4, 1, 1024, 1)),
+}
+_MAX_ELEMENTS_A_THREAD = 256
+
+
+def widest_vector(problem: Problem) -> int:
+    return math.gcd(16, problem.n, problem.x_stride, problem.y_stride)
+
+
+def ck_dispatch(problem: Problem) -> dict[str, int]:
+    """CK's choice. It looks at n alone; a stride that would misalign its vectors narrows them here."""
+    limit = next((limit for limit in _CK_DISPATCH if problem.n <= limit), max(_CK_DISPATCH))
+    shape = _CK_DISPATCH[limit][(8, 4, 2, 1).index(min(widest_vector(problem), 8))]
+    names = ("repeat_n", "thread_per_block_m", "thread_per_block_n", "vector_n")
+    return {**dict(zip(names, shape, strict=True)), "two_pass": problem.n > limit}
+
+
+def block_n(config: Config) -> int:
+    return int(config.repeat_n * config.thread_per_block_n * config.vector_n)
+
+
+class Native(Implementation):
+    sweep = SWEEPS / "smoothquant.toml"
+    parameters = (
+        Setting("repeat_m", 1, "rows that a thread holds"),
+        Setting("repeat_n", 1, "vectors that a thread holds of each row"),
+        Setting("thread_per_block_m", 1, "threads down the tile"),
+        Setting("thread_per_block_n", 256, "threads along a row: one wave or several"),
+        Setting("vector_n", 8, "elements in one access", choices=(1, 2, 4, 8, 16)),
+        Setting("pad_n", True, "test each access against the end of the row"),
+        Setting("two_pass", False, "read the row twice instead of holding it"),
+        Setting("max3", True, "take the maximum of three values in one step"),
+        Setting("recompute", False, "hold x rather than y: half the registers, twice the multiplications"),
+        Setting("cache_hint", "none", "what bypasses the cache", choices=("none", "load", "store", "both")),
+        Setting(
+            "persistent", 0, "blocks for each compute unit that loop over the rows; 0 for none", minimum=0
+        ),
+        Setting("min_blocks", 1, "limit registers so that this many blocks fit on a compute unit"),
+    )
+
+    def baseline(self, problem: Problem, target: Target) -> Config:
+        # CK asks for max3, but its test for it never passes.
+        return self.config(**ck_dispatch(problem), max3=False)
+
+    def invalid(self, problem: Problem, config: Config, target: Target) -> str | None:
+        threads = config.thread_per_block_m * config.thread_per_block_n
+        if not is_power_of_two(config.thread_per_block_n) or config.thread_per_block_n < target.wave_size:
+            return f"thread_per_block_n must be {target.wave_size} times a power of two"
+        if widest_vector(problem) % config.vector_n:
+            return "vector_n must divide n and both strides"
+        if not config.two_pass and block_n(config) < problem.n:
+            return "one pass needs a tile as wide as the row"
+        if not config.pad_n and problem.n % block_n(config):
+            return "without pad_n the tile's width must divide n"
+        if config.two_pass and config.recompute:
+            return "recompute is for one pass"
+        if config.repeat_m * config.repeat_n * config.vector_n > _MAX_ELEMENTS_A_THREAD:
+            return f"a thread holds at most {_MAX_ELEMENTS_A_THREAD} elements"
+        if threads * config.min_blocks > 4 * target.max_waves * target.wave_size:
+            return "min_blocks blocks have more threads than a compute unit"
+        return invalid_block(threads, target)
+
+    def wasteful(self, problem: Problem, config: Config, target: Target) -> str | None:
+        threads = config.thread_per_block_m * config.thread_per_block_n
+        held = config.repeat_m * config.repeat_n * config.vector_n
+        if config.vector_n < min(widest_vector(problem), 4) and problem.n > 256:
+            return "a much wider vector fits"
+        if config.two_pass:
+            return "the row fits in one tile" if block_n(config) >= problem.n else None
+        if block_n(config) > max(problem.n * 1.5, target.wave_size * config.vector_n):
+            return "a third of the tile is padding"
+        # Registers for each element: y or half an x, then smscale and the next x for a persistent block.
+        each = (0.5 if config.recompute else 1) + bool(config.persistent) * (0.5 if config.recompute else 1.5)
+        if held * each + 12 > register_budget(threads, target, max(config.min_blocks, config.persistent)):
+            return "the tile would spill"
+        if config.persistent * threads > 4 * target.max_waves * target.wave_size:
+            return "the persistent blocks cannot all be resident"
+        return None
+
+    def plan(self, problem: Problem, config: Config, target: Target) -> Plan:
+        block_m = config.repeat_m * config.thread_per_block_m
+        blocks = ceil_div(problem.m, block_m)
+        if config.persistent:
+            blocks = min(blocks, config.persistent * target.compute_units)
+        shape = {name: config[name] for name in config if name not in ("cache_hint", "min_blocks")}
+        launch = Launch(
+            KERNELS / "smoothquant" / "smoothquant.hip",
+            "smoothquant",
+            constants={
+                **shape,
+                "X": problem.dtype,
+                "Q": "i8" if problem.out == "int8" else "fp8",
+                "nearest": problem.rounding == "nearest",
+                "persistent": bool(config.persistent),
+                "stream_loads": config.cache_hint in ("load", "both"),
+                "stream_stores": config.cache_hint in ("store", "both"),
+            },
+            threads=config.thread_per_block_m * config.thread_per_block_n,
+            grid=(blocks,),
+            arguments={
+                **{name: name for name in ("x", "smscale", "qy", "yscale")},
+                **{name: problem[name] for name in ("m", "n", "x_stride", "y_stride")},
+                "grid_rows": blocks * block_m,
+            },
+            min_blocks=config.min_blocks,
+        )
+        return Plan((launch,))

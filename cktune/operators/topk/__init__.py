@@ -1,0 +1,1 @@
+"""topk: the k greatest of each row and their columns, with an optional softmax or sigmoid."""

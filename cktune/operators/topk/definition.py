@@ -1,0 +1,161 @@
+"""topk: the k greatest of each row and their columns, with an optional softmax or sigmoid."""
+
+import itertools
+import math
+from collections.abc import Mapping
+
+import ml_dtypes
+import numpy as np
+from numpy.random import Generator
+
+from cktune.core.params import Problem
+from cktune.core.target import Target
+from cktune.operators.topk.native import Native
+from cktune.spec.operator import Arrays, Operator, Work
+from cktune.spec.setting import Setting
+from cktune.spec.tensor import DTYPES, Array, Bounds, Tensor, distinct_rows
+
+MAX_K = 64
+MAX_COLS = 1 << 24
+
+_ROUNDOFF = 2.0**-24
+_FP32 = np.finfo(np.float32)
+# Far enough apart that fp32 keeps two logits distinct through softmax or sigmoid.
+_LEAST_GAP = 2.0**-10
+
+
+class Topk(Operator):
+    """The k greatest of each row and their columns, in stable order, with softmax or sigmoid fused in."""
+
+    name = "topk"
+    dimensions = ("rows", "cols", "k")
+    dtypes = ("bf16", "fp16", "fp32")
+    options = (
+        Setting(
+            "activation",
+            "none",
+            "applied to the row; the order stays that of x",
+            ("none", "softmax", "sigmoid"),
+        ),
+        Setting("renormalize", False, "divide the k values by their sum"),
+        Setting("x_stride", lambda size: size.cols, "elements between rows of x (default cols)"),
+        Setting(
+            "out_stride", lambda size: size.k, "elements between rows of values and of indices (default k)"
+        ),
+    )
+    implementations = (Native(),)
+    check_sizes = ("37x8x2", "19x13x13", "21x120x8", "11x250x33", "7x1000x5", "3x4088x16", "2x20008x64")
+
+    def unsupported(self, problem: Problem) -> str | None:
+        if problem.k > min(problem.cols, MAX_K):
+            return "k must be at most cols" if problem.k > problem.cols else f"k must be at most {MAX_K}"
+        if problem.cols > MAX_COLS:
+            return "cols must be at most 2^24"
+        if problem.x_stride < problem.cols:
+            return "x_stride must be at least cols"
+        if problem.out_stride < problem.k:
+            return "out_stride must be at least k"
+        return None
+
+    def tensors(self, problem: Problem, target: Target) -> Mapping[str, Tensor]:
+        return {
+            "x": Tensor((problem.rows, problem.cols), problem.dtype, stride=problem.x_stride),
+            "values": Tensor((problem.rows, problem.k), "fp32", "out", stride=problem.out_stride),
+            "indices": Tensor((problem.rows, problem.k), "int32", "out", stride=problem.out_stride),
+        }
+
+    def work(self, problem: Problem) -> Work:
+        return Work(bytes=problem.rows * (problem.cols * DTYPES[problem.dtype].itemsize + 8 * problem.k))
+
+    def inputs(self, problem: Problem, rng: Generator) -> Arrays:
+        """Normal logits, of which the top k + 1 are nudged apart."""
+        rows = distinct_rows(problem.rows, problem.cols)
+        # A smaller prime still, where every row is a vocabulary.
+        rows = min(rows, 13) if problem.cols > 16384 else rows
+        x = rng.standard_normal((rows, problem.cols), np.float32)
+        # Winners at both ends expose a kernel that misses one.
+        x[0::3, -1] = x[0::3].max(axis=1)
+        x[1::3, 0] = x[1::3].max(axis=1)
+        x = x.astype(DTYPES[problem.dtype])
+        every_row, upwards = np.arange(rows), stable_top(x, min(problem.k + 2, problem.cols)).T[::-1]
+        for lower, higher in itertools.pairwise(upwards):
+            floor = x[every_row, lower].astype(np.float32)
+            floor += np.maximum(np.abs(floor) * float(ml_dtypes.finfo(x.dtype).eps), _LEAST_GAP)
+            x[every_row, higher] = np.maximum(x[every_row, higher], floor.astype(x.dtype))
+        return {"x": x}
+
+    def edge_inputs(self, problem: Problem, inputs: Arrays, rng: Generator) -> Mapping[str, Arrays]:
+        x = inputs["x"]
+        limits = ml_dtypes.finfo(x.dtype)
+
+        def drawn(*values: float) -> Array:
+            return np.array(values, x.dtype)[rng.integers(len(values), size=x.shape)]
+
+        # About k columns of a row, so that some rows have fewer and some more.
+        few = rng.random(x.shape, np.float32) < min(problem.k / problem.cols, 0.5)
+        ties = np.where(few, drawn(0.0, -0.0, 0.0, -0.0, 1, 2), drawn(-0.0, 0.0, -1))
+        ties[1::3] = -1.5
+        masked = np.where(few, x, drawn(-np.inf))
+        masked[1::3] = -np.inf
+        broken = np.where(few, drawn(np.nan, -np.nan, np.inf), x)
+        broken[2::3] = np.where(few, drawn(np.inf), x)[2::3]
+        ordered = np.sort(x.astype(np.float32), axis=1)
+        ordered[1::2] = ordered[1::2, ::-1]
+        tiny = float(limits.smallest_subnormal)
+        extreme = np.where(few, drawn(limits.max, tiny, 2 * tiny, -tiny), -np.abs(x))
+        extreme[1::2] = np.where(few, drawn(limits.min), extreme - drawn(100))[1::2]
+        cases = {
+            "ties": ties,
+            "-inf": masked,
+            "NaN and +inf": broken,
+            "sorted rows": ordered,
+            "huge and tiny values": extreme,
+        }
+        return {name: {"x": array} for name, array in cases.items()}
+
+    def reference(self, problem: Problem, inputs: Arrays, target: Target) -> Mapping[str, Bounds]:
+        x = inputs["x"].astype(np.float64)
+        indices = stable_top(x, problem.k)
+        return {
+            "values": _values(problem, x, np.take_along_axis(x, indices, 1)),
+            "indices": Bounds.exact(indices),
+        }
+
+
+def stable_top(x: Array, k: int) -> Array:
+    """The first k columns of a stable descending sort of each row, with NaN above everything."""
+    rising = -np.nan_to_num(x.astype(np.float64), nan=3e300, posinf=2e300, neginf=-2e300)
+    # Levelling all that cannot win changes no winner, and makes the sort of a wide row quick.
+    rising[rising > np.partition(rising, k - 1, axis=1)[:, k - 1 : k]] = np.inf
+    return np.argsort(rising, axis=1, kind="stable")[:, :k]
+
+
+def _values(problem: Problem, x: Array, top: Array) -> Bounds:
+    if problem.activation == "none":
+        values, error = top, np.zeros_like(top)
+    else:
+        exponent = top - top[:, :1] if problem.activation == "softmax" else top
+        values = np.exp(exponent) if problem.activation == "softmax" else 1 / (1 + np.exp(-exponent))
+        # The exponent is rounded three times; exp2, reciprocal and product are good to two units each.
+        roundings = 3 * np.minimum(np.abs(exponent), 128) + 12
+        if problem.activation == "softmax" and not problem.renormalize:
+            values = values / np.exp(x - top[:, :1]).sum(axis=1, keepdims=True)
+            # The longest chain of additions in any pipeline, then the rescaling of partial sums.
+            roundings += max(min(problem.cols, 128), problem.cols / 32) + 3 * math.log(problem.cols) + 48
+        # The fast instructions flush subnormals to zero.
+        error = values * roundings * _ROUNDOFF + float(_FP32.smallest_normal) * 2
+    if not problem.renormalize:
+        return Bounds.around(values, error)
+    total, size = values.sum(axis=1, keepdims=True), np.abs(values).sum(axis=1, keepdims=True)
+    total_error = error.sum(axis=1, keepdims=True) + size * problem.k * _ROUNDOFF
+    share = values / total
+    margin = (error + np.abs(share) * total_error) / (np.abs(total) - total_error) + np.abs(
+        share
+    ) * 2 * _ROUNDOFF
+    # A sum that cancels, vanishes or overflows in fp32 has no right quotient.
+    return Bounds.around(share, margin).ignoring(
+        (np.abs(total) <= 2 * total_error) | (size > float(_FP32.max))
+    )
+
+
+OPERATOR = Topk()

@@ -1,0 +1,135 @@
+"""Loads a user's operator from a Python file."""
+
+import copyreg
+import inspect
+import re
+import sys
+import traceback
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from cktune.build.sources import digest
+from cktune.core.errors import CktuneError, InputError
+from cktune.core.params import Config
+from cktune.core.plan import Plan
+from cktune.spec.operator import Implementation, Operator, Work
+from cktune.store.files import at_home
+
+MAX_FILE_BYTES = 1 << 20
+
+_NAME = re.compile("[a-z][a-z0-9_]{0,63}")
+_REASON = (str, type(None))
+_RETURNS: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys(("unsupported", "invalid", "wasteful"), _REASON),
+    **dict.fromkeys(("tensors", "inputs", "edge_inputs", "reference"), (Mapping,)),
+    "work": (Work,),
+    "baseline": (Config,),
+    "plan": (Plan,),
+}
+
+
+def is_operator_file(name: str) -> bool:
+    return name.endswith(".py") or "/" in name
+
+
+def load_operator_file(path: Path, reserved: Collection[str] = ()) -> Operator:
+    try:
+        with at_home(path).open("rb") as file:
+            source = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Name the operator's Python file.") from error
+    if len(source) > MAX_FILE_BYTES:
+        raise InputError(f"{path} is over 1 MiB, the limit for an operator's file.")
+    operator = _from_source(str(at_home(path).resolve()), source)
+    if operator.name in reserved:
+        raise InputError(f"{path}: {operator.name!r} is a built-in operator. Give yours another name.")
+    return operator
+
+
+@cache
+def _from_source(path: str, source: bytes) -> Operator:
+    module = ModuleType(f"cktune_operator_{digest([path, source])}")
+    module.__file__ = path
+    # `inspect` and `dataclasses` find a class's file through here.
+    sys.modules[module.__name__] = module
+    with _blaming(path):
+        exec(compile(source, path, "exec"), vars(module))
+    operator = _complete_operator(path, getattr(module, "OPERATOR", None))
+    parts: list[Operator | Implementation] = [operator, *operator.implementations]
+    for index, part in enumerate(parts):
+        for method in _RETURNS.keys() & dir(part):
+            setattr(part, method, _guarded(path, part, method))
+        # The class may come from a module of the user's that the file imports.
+        defined_in = Path(inspect.getfile(type(part)))
+        part.file_digest = digest([source, b"" if defined_in == Path(path) else defined_in.read_bytes()])
+        # A worker, which may be on another machine, gets the text and has no need of the file.
+        _ORIGINS[id(part)] = path, source, index
+        copyreg.pickle(type(part), _reduce)
+    return operator
+
+
+_ORIGINS: dict[int, tuple[str, bytes, int]] = {}
+
+
+def _reduce(part: object) -> Any:
+    # The class may be a built-in one that the file only uses.
+    return (_part, _ORIGINS[id(part)]) if id(part) in _ORIGINS else part.__reduce_ex__(2)
+
+
+def _part(path: str, source: bytes, index: int) -> Operator | Implementation:
+    operator = _from_source(path, source)
+    return operator.implementations[index - 1] if index else operator
+
+
+def _complete_operator(path: str, operator: object) -> Operator:
+    if not isinstance(operator, Operator):
+        raise InputError(f"{path} defines no operator. End it with `OPERATOR = YourOperator()`.")
+    _require(path, operator, "name", "dimensions", "implementations")
+    if not _NAME.fullmatch(str(operator.name)):
+        raise InputError(f"{path}: the name {operator.name!r} must be lower-case letters, digits and `_`.")
+    for name in ("dimensions", "dtypes", "options", "implementations", "check_sizes"):
+        if not isinstance(getattr(operator, name), tuple | list):
+            raise InputError(f"{path}: `{name}` must be a tuple. One of a single item needs its comma.")
+    for implementation in operator.implementations:
+        if not isinstance(implementation, Implementation):
+            raise InputError(f"{path}: `implementations` takes instances, as in `(YourKernel(),)`.")
+        _require(path, implementation, "parameters", "sweep")
+    return operator
+
+
+def _require(path: str, part: object, *attributes: str) -> None:
+    if missing := [name for name in attributes if not getattr(part, name, None)]:
+        raise InputError(f"{path}: {type(part).__name__} must set `{'`, `'.join(missing)}`.")
+
+
+def _guarded(path: str, part: object, name: str) -> Callable[..., Any]:
+    method, expected = getattr(part, name), _RETURNS[name]
+
+    def call(*arguments: object) -> object:
+        with _blaming(path):
+            result = method(*arguments)
+        if not isinstance(result, expected):
+            wanted = " or ".join(kind.__name__ for kind in expected).replace("NoneType", "None")
+            raise InputError(f"{path}: {name}() must return {wanted}, not {type(result).__name__}.")
+        return result
+
+    return call
+
+
+@contextmanager
+def _blaming(path: str) -> Iterator[None]:
+    """Turns a fault in the user's code into a message that names its line."""
+    try:
+        yield
+    except CktuneError:
+        raise
+    except Exception as error:
+        lines = [
+            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path
+        ]
+        place = f"{path}:{lines[-1]}" if lines else path
+        raise InputError(f"{place}: {type(error).__name__}: {error}") from error

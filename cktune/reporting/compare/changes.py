@@ -1,0 +1,102 @@
+"""The changes between two sides, size by size and config by config."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from cktune.core.records import Measurement
+from cktune.reporting.compare.inputs import Outcome, Tuned
+from cktune.reporting.compare.pairing import pair_up
+
+Verdict = Literal["faster", "slower", "same", "unclear", "fails", "fixed", "missing", "new"]
+
+_BAD: tuple[Verdict, ...] = ("slower", "fails", "missing")
+_HEALTH = {"ok": 2, "edge": 1}
+
+
+@dataclass(frozen=True)
+class Change:
+    old: Outcome | None
+    new: Outcome | None
+    verdict: Verdict
+
+    @property
+    def ratio(self) -> float | None:
+        """The new time over the old."""
+        if self.old and self.new and self.old.measurement and self.new.measurement:
+            return self.new.measurement.time_us / self.old.measurement.time_us
+        return None
+
+
+@dataclass(frozen=True)
+class SizeChange:
+    old: Tuned | None
+    new: Tuned | None
+    winners: Change
+    configs: list[Change]
+    """Those that both sides tried; unless compared per config, only those that now fail."""
+
+    @property
+    def either(self) -> Tuned:
+        tuned = self.old or self.new
+        assert tuned
+        return tuned
+
+
+@dataclass(frozen=True)
+class Comparison:
+    sizes: list[SizeChange]
+    threshold: float
+    per_config: bool
+
+    @property
+    def regressed(self) -> bool:
+        return any(change.verdict in _BAD for size in self.sizes for change in (size.winners, *size.configs))
+
+
+def compare(old: Sequence[Tuned], new: Sequence[Tuned], threshold: float, per_config: bool) -> Comparison:
+    sizes = []
+    for before, after in pair_up(old, new):
+        configs = [c for c in _config_changes(before, after, threshold) if per_config or c.verdict == "fails"]
+        sizes.append(SizeChange(before, after, _winner_change(before, after, threshold), configs))
+    return Comparison(sizes, threshold, per_config)
+
+
+def _winner_change(old: Tuned | None, new: Tuned | None, threshold: float) -> Change:
+    before, after = old.winner if old else None, new.winner if new else None
+    if old is None or new is None:
+        return Change(before, after, "new" if new else "missing")
+    if before is None or after is None:
+        return Change(before, after, "fails" if before else "fixed" if after else "same")
+    return _change(before, after, threshold, old.timing.cache == new.timing.cache)
+
+
+def _config_changes(old: Tuned | None, new: Tuned | None, threshold: float) -> Iterator[Change]:
+    if old and new:
+        for config, before in old.outcomes.items():
+            if after := new.outcomes.get(config):
+                yield _change(before, after, threshold, old.timing.cache == new.timing.cache)
+
+
+def _change(old: Outcome, new: Outcome, threshold: float, same_cache: bool) -> Change:
+    was, now = _HEALTH.get(old.status, 0), _HEALTH.get(new.status, 0)
+    if was != now:
+        return Change(old, new, "fails" if now < was else "fixed")
+    if old.measurement is None or new.measurement is None:
+        return Change(old, new, "same")
+    if old.disturbed or new.disturbed or not same_cache:
+        return Change(old, new, "unclear")
+    return Change(old, new, judge(old.measurement, new.measurement, threshold))
+
+
+def judge(old: Measurement, new: Measurement, threshold: float) -> Verdict:
+    """A change must pass the threshold and clear both intervals; `same` must hold across both intervals."""
+    limit = 1 + threshold
+    (old_low, old_high), (new_low, new_high) = old.ci_us, new.ci_us
+    if new.time_us > old.time_us * limit and new_low > old_high:
+        return "slower"
+    if old.time_us > new.time_us * limit and old_low > new_high:
+        return "faster"
+    if new_high <= old_low * limit and old_high <= new_low * limit:
+        return "same"
+    return "unclear"

@@ -1,0 +1,77 @@
+"""A results folder and an export, brought to one form so that either can be compared with either."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from cktune.core.best import Entry
+from cktune.core.params import Config, Problem
+from cktune.core.records import Build, DeviceId, Measurement, Resources, Study, Timing
+from cktune.reporting.group import Contest
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    config: Config
+    status: str
+    reason: str
+    measurement: Measurement | None
+    resources: Resources | None
+    disturbed: bool
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """One provider's results for one problem."""
+
+    operator: str
+    provider: str
+    device: DeviceId
+    problem: Problem
+    dimensions: tuple[str, ...]
+    timing: Timing
+    build: Build
+    winner: Outcome | None
+    outcomes: dict[Config, Outcome]
+
+
+def side_of_contests(contests: Iterable[Contest]) -> list[Tuned]:
+    side = []
+    for contest in contests:
+        for study in contest.studies:
+            rows = [row for row in contest.rows if row.study is study]
+            outcomes = {
+                t.config: Outcome(t.config, t.status, t.reason, row.measurement, t.resources, row.disturbed)
+                for row in rows
+                for t in [row.trial]
+            }
+            # The config that an export would hold.
+            fit = (row for row in rows if row.rank or (row.measurement and row.trial.known_fault))
+            winner = next((outcomes[row.trial.config] for row in fit), None)
+            side.append(_tuned(study, contest.device, winner, outcomes))
+    return side
+
+
+def side_of_entries(entries: Iterable[Entry]) -> list[Tuned]:
+    layouts: dict[tuple[object, ...], list[Entry]] = defaultdict(list)
+    for entry in entries:
+        layouts[entry.operator, entry.provider, entry.device, entry.problem, entry.timing].append(entry)
+    side = []
+    for group in layouts.values():
+        best = min(group, key=lambda entry: (entry.status != "ok", entry.time_us))
+        outcomes = {
+            e.config: Outcome(
+                e.config, e.status, "", Measurement(e.time_us, e.ci_us, ()), e.resources, e.disturbed
+            )
+            for e in group
+        }
+        side.append(_tuned(best, best.device, outcomes[best.config], outcomes))
+    return side
+
+
+def _tuned(
+    of: Study | Entry, device: DeviceId, winner: Outcome | None, outcomes: dict[Config, Outcome]
+) -> Tuned:
+    return Tuned(
+        of.operator, of.provider, device, of.problem, of.dimensions, of.timing, of.build, winner, outcomes
+    )

@@ -1,0 +1,53 @@
+"""Which result of OLD is set against which of NEW."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import product
+
+from cktune.core.errors import InputError
+from cktune.core.records import CPU_CAVEAT, DeviceId
+from cktune.reporting.compare.inputs import Tuned
+
+Pair = tuple[Tuned | None, Tuned | None]
+
+
+def pair_up(old: Sequence[Tuned], new: Sequence[Tuned]) -> Iterator[Pair]:
+    """Every result of either side, with its counterpart or None."""
+    before, after = _by_device(old), _by_device(new)
+    for old_device, new_device in _pair_devices(list(before), list(after)):
+        olds = before[old_device] if old_device else {}
+        news = after[new_device] if new_device else {}
+        for subject in olds | news:
+            yield from _pair_timings(olds.get(subject, []), news.get(subject, []))
+
+
+def _by_device(side: Sequence[Tuned]) -> dict[DeviceId, dict[tuple[object, ...], list[Tuned]]]:
+    devices: dict[DeviceId, dict[tuple[object, ...], list[Tuned]]] = defaultdict(lambda: defaultdict(list))
+    for tuned in side:
+        devices[tuned.device][tuned.operator, tuned.provider, tuned.problem].append(tuned)
+    return devices
+
+
+def _pair_devices(old: list[DeviceId], new: list[DeviceId]) -> list[tuple[DeviceId | None, DeviceId | None]]:
+    """A device meets itself where it can; those that one side lacks meet those that the other lacks."""
+    pairs: list[tuple[DeviceId | None, DeviceId | None]] = [
+        (first, second)
+        for first, second in product(old, new)
+        if first == second or (first not in new and second not in old and first.emulated == second.emulated)
+    ]
+    if old and new and not pairs:
+        raise InputError(
+            f"One side ran on the cpu device and the other on a GPU. {CPU_CAVEAT} Compare GPU with GPU."
+        )
+    pairs += [(device, None) for device in old if device not in {first for first, _ in pairs}]
+    pairs += [(None, device) for device in new if device not in {second for _, second in pairs}]
+    return pairs
+
+
+def _pair_timings(olds: list[Tuned], news: list[Tuned]) -> list[Pair]:
+    """Those timed alike, or else the closest pair: hip and cuda have different timers by default."""
+    if not olds or not news:
+        return [*((tuned, None) for tuned in olds), *((None, tuned) for tuned in news)]
+    pairs = list(product(olds, news))
+    closest = max(pairs, key=lambda p: (p[0].timing.cache == p[1].timing.cache, p[0].timing.cache == "cold"))
+    return [(old, new) for old, new in pairs if old.timing == new.timing] or [closest]

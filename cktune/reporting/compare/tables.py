@@ -1,0 +1,159 @@
+"""A comparison laid out as titled tables, which the terminal and Markdown then only have to draw."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+
+from cktune.core.params import Params, spell
+from cktune.core.records import CPU_CAVEAT, Resources
+from cktune.reporting import labels
+from cktune.reporting.compare.changes import Change, Comparison, SizeChange
+from cktune.reporting.compare.inputs import Outcome, Tuned
+from cktune.reporting.formats.columns import Column
+
+_FAILURES_NAMED = 5
+_LONGEST_REASON = 200
+
+
+@dataclass(frozen=True)
+class Sheet:
+    title: str
+    context: list[str]
+    key: list[Column]
+    """What each row is about."""
+    columns: list[Column]
+    verdicts: list[str]
+    remarks: list[str]
+
+
+def sheets_of(comparison: Comparison) -> Iterator[Sheet]:
+    groups: dict[tuple[str, ...], list[SizeChange]] = defaultdict(list)
+    for size in comparison.sizes:
+        groups[f"{size.either.operator} ({size.either.provider})", *_setting(size)].append(size)
+    for (title, *setting), sizes in groups.items():
+        names = _size_names([size.either for size in sizes])
+        yield _winners_sheet(title, setting, sizes, names)
+        if comparison.per_config:
+            for size, name in zip(sizes, names, strict=True):
+                if size.configs:
+                    yield _configs_sheet(f"{title} {name}", size)
+
+
+def summary_of(comparison: Comparison) -> str:
+    parts = [f"Sizes: {_counted(size.winners for size in comparison.sizes)}."]
+    if configs := [change for size in comparison.sizes for change in size.configs]:
+        parts.append(f"Configs: {_counted(configs)}.")
+    elif comparison.per_config:
+        parts.append("No config is on both sides.")
+    outcome = "Regression" if comparison.regressed else "No regression"
+    return f"{outcome} at a threshold of {comparison.threshold * 100:g}%. {' '.join(parts)}"
+
+
+def _winners_sheet(title: str, setting: list[str], sizes: list[SizeChange], names: list[Params]) -> Sheet:
+    changes = [size.winners for size in sizes]
+    moves = [_winner_move(change) for change in changes]
+    remarks = []
+    for size, name, move in zip(sizes, names, moves, strict=True):
+        if move == "changed" and size.winners.old and size.winners.new:
+            remarks.append(
+                f"Winner at {name}: {_differences(size.winners.old.config, size.winners.new.config)}"
+            )
+        if any(outcome and outcome.disturbed for outcome in (size.winners.old, size.winners.new)):
+            remarks.append(f"Timed on a busy or drifting device at {name}. Run it again.")
+        remarks += _failures(name, [c.new for c in size.configs if c.verdict == "fails" and c.new])
+    key = _spread(names)
+    columns = [*_time_columns(changes), Column("winner", moves, wordy=True)]
+    return Sheet(
+        title, [*setting, *_build_changes(sizes)], key, columns, [c.verdict for c in changes], remarks
+    )
+
+
+def _configs_sheet(title: str, size: SizeChange) -> Sheet:
+    changes = sorted(size.configs, key=lambda c: (c.verdict != "fails", -(c.ratio or 1)))
+    pairs = [(change.old, change.new) for change in changes if change.old and change.new]
+    configs = [old.config for old, _ in pairs]
+    columns = _time_columns(changes)
+    for head, part in (("registers", "registers"), ("spills", "spill_bytes")):
+        columns.append(
+            Column(head, [_resource_move(old.resources, new.resources, part) for old, new in pairs])
+        )
+    key = _spread(configs)
+    varying = [column for column in key if len(set(column.cells)) > 1]
+    shared = " ".join(f"{column.head}={column.cells[0]}" for column in key if column not in varying)
+    remarks = [f"In every row: {shared}"] if shared else []
+    assert size.old and size.new
+    if alone := len(size.old.outcomes.keys() ^ size.new.outcomes.keys()):
+        remarks.append(f"Left out {labels.count(alone, 'config')} that only one side tried.")
+    context = [CPU_CAVEAT] if size.either.device.emulated else []
+    return Sheet(title, context, varying, columns, [change.verdict for change in changes], remarks)
+
+
+def _setting(size: SizeChange) -> list[str]:
+    sides = [tuned for tuned in (size.old, size.new) if tuned]
+    devices = {tuned.device: labels.device_label(tuned.device) for tuned in sides}
+    timings = dict.fromkeys(labels.timing_label(tuned.timing) for tuned in sides)
+    setting = [f"On {' to '.join(devices.values())}; {' to '.join(timings)}."]
+    if size.either.device.emulated:
+        setting.append(CPU_CAVEAT)
+    if len({tuned.timing.cache for tuned in sides}) > 1:
+        setting.append("A cold cache cannot be compared with a warm one. Run both with the same --cache.")
+    return setting
+
+
+def _build_changes(sizes: list[SizeChange]) -> list[str]:
+    builds = dict.fromkeys((size.old.build, size.new.build) for size in sizes if size.old and size.new)
+    return [f"Build: {_differences(Params(asdict(a)), Params(asdict(b)))}" for a, b in builds if a != b]
+
+
+def _size_names(sizes: Sequence[Tuned]) -> list[Params]:
+    """The dimensions, the dtype, and the options that it takes to tell these problems apart."""
+    kept = dict.fromkeys(name for size in sizes for name in (*(size.dimensions or size.problem), "dtype"))
+    for option in dict.fromkeys(name for size in sizes for name in size.problem):
+        told_apart = len({tuple(size.problem.get(name) for name in kept) for size in sizes})
+        if len({tuple(size.problem.get(name) for name in (*kept, option)) for size in sizes}) > told_apart:
+            kept[option] = None
+    return [Params({name: size.problem[name] for name in kept if name in size.problem}) for size in sizes]
+
+
+def _spread(rows: Sequence[Params]) -> list[Column]:
+    names = dict.fromkeys(name for row in rows for name in row)
+    return [Column(name, [spell(row.get(name, "-")) for row in rows]) for name in names]
+
+
+def _time_columns(changes: Sequence[Change]) -> list[Column]:
+    columns = []
+    for side, outcomes in (("old", [c.old for c in changes]), ("new", [c.new for c in changes])):
+        measured = [outcome.measurement if outcome else None for outcome in outcomes]
+        columns.append(
+            Column(f"{side} µs", [labels.microseconds(m.time_us if m else None) for m in measured])
+        )
+        columns.append(Column("±", [labels.margin(m) for m in measured]))
+    columns.append(Column("change", [f"{c.ratio - 1:+.1%}" if c.ratio else "-" for c in changes]))
+    return [*columns, Column("verdict", [change.verdict for change in changes], wordy=True)]
+
+
+def _winner_move(change: Change) -> str:
+    if change.old and change.new:
+        return "same" if change.old.config == change.new.config else "changed"
+    return "-"
+
+
+def _resource_move(old: Resources | None, new: Resources | None, part: str) -> str:
+    return " to ".join(dict.fromkeys(str(getattr(used, part, "-")) for used in (old, new)))
+
+
+def _differences(old: Params, new: Params) -> str:
+    moves = ((name, old.get(name, "-"), new.get(name, "-")) for name in {**old, **new})
+    return ", ".join(f"{name} {spell(was)} to {spell(now)}" for name, was, now in moves if was != now)
+
+
+def _failures(size: Params, failed: Sequence[Outcome]) -> Iterator[str]:
+    for outcome in failed[:_FAILURES_NAMED]:
+        reason = labels.one_line(outcome.reason, _LONGEST_REASON)
+        yield f"Now fails at {size}: {outcome.config} ({outcome.status}) {reason}"
+    if len(failed) > _FAILURES_NAMED:
+        yield f"Now failing at {size}: {len(failed) - _FAILURES_NAMED} more, which --per-config lists."
+
+
+def _counted(changes: Iterable[Change]) -> str:
+    return ", ".join(f"{n} {verdict}" for verdict, n in Counter(c.verdict for c in changes).most_common())

@@ -1,0 +1,40 @@
+"""A ranking as the text of a file. Each format loads its own libraries, so that none pays for another's."""
+
+from collections.abc import Callable
+
+from cktune.core.errors import InputError
+from cktune.reporting.formats.markdown import ranking_markdown
+from cktune.reporting.ranking import Ranking
+
+
+def _csv(ranking: Ranking, top: int | None) -> str:
+    from cktune.reporting.formats.json_csv import to_csv
+    from cktune.reporting.frame import to_frame
+
+    return to_csv(to_frame(ranking.contests, top))
+
+
+def _json(ranking: Ranking, top: int | None) -> str:
+    from cktune.reporting.formats.json_csv import to_json
+    from cktune.reporting.frame import to_frame
+
+    return to_json(to_frame(ranking.contests, top))
+
+
+def _html(ranking: Ranking, _top: int | None) -> str:
+    """The page holds every config, since its plots need them."""
+    try:
+        from cktune.reporting.formats.html.page import render_page
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"The HTML report needs {error.name}. In cktune's folder: pip install '.[html]'"
+        ) from error
+    return render_page(ranking)
+
+
+FORMATS: dict[str, Callable[[Ranking, int | None], str]] = {
+    "csv": _csv,
+    "json": _json,
+    "md": ranking_markdown,
+    "html": _html,
+}

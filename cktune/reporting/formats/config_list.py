@@ -1,0 +1,61 @@
+"""The table of configs and their resources that `cktune list` shows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rich.console import Console
+
+from cktune.core.params import Config, Params, spell
+from cktune.core.records import Resources
+from cktune.reporting.formats.columns import short_heads
+from cktune.reporting.formats.terminal import print_line, print_list
+
+_RESOURCES = ("regs", "LDS", "spill", "occ")
+# Wider values, such as a provider's template arguments, are for exports.
+_WIDEST_DETAIL = 12
+
+
+@dataclass(frozen=True)
+class Entry:
+    config: Config
+    details: Params | None
+    resources: Resources | None
+    error: str
+
+
+def print_catalogue(entries: Sequence[Entry], console: Console) -> None:
+    """The first entry is the baseline. Parameters that all entries share are listed once, below."""
+    entries = [entries[0], *sorted(entries[1:], key=lambda entry: tuple(entry.config.values()))]
+    facts = [{**entry.config, **(entry.details or {})} for entry in entries]
+    cells = {name: [spell(row.get(name, "")) for row in facts] for name in facts[0]}
+    cells = {name: column for name, column in cells.items() if max(map(len, column)) <= _WIDEST_DETAIL}
+    varying = [name for name, column in cells.items() if len(set(column)) > 1]
+    heads = short_heads(varying)
+    short = {"true": "y", "false": "n"}
+    rows = [
+        ["", *heads.values(), *_RESOURCES],
+        *(
+            [
+                "" if i else "*",
+                *(short.get(cells[name][i], cells[name][i]) for name in heads),
+                *_resources(entry),
+            ]
+            for i, entry in enumerate(entries)
+        ),
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for number, row in enumerate(rows):
+        line = " ".join(cell.rjust(width) for cell, width in zip(row, widths, strict=True))
+        print_line(console, line, style="" if number else "bold")
+    legend = ["*: baseline", *(f"{head}: {name}" for name, head in heads.items() if head != name)]
+    shared = [f"{name}={column[0]}" for name, column in cells.items() if name not in varying]
+    print_list(console, [*legend, "LDS and spill: bytes", "occ: occupancy", *shared], style="dim")
+    if errors := [entry.error for entry in entries if entry.error]:
+        print_line(console, f"{len(errors)} did not compile: {errors[0]}")
+
+
+def _resources(entry: Entry) -> list[str]:
+    used = entry.resources
+    if used is None:
+        return ["-"] * len(_RESOURCES)
+    return [str(used.registers), str(used.lds_bytes), str(used.spill_bytes), f"{used.occupancy:.0%}"]

@@ -1,0 +1,100 @@
+"""What the page's scripts draw from. Rows are arrays of indices into pools, to keep a large report small."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import asdict
+from typing import Any, Generic, TypeVar
+
+from cktune.core.params import Config
+from cktune.core.records import Resources
+from cktune.reporting import labels
+from cktune.reporting.formats import columns
+from cktune.reporting.group import Contest
+from cktune.reporting.importance import explain
+from cktune.reporting.rows import Row
+
+_LONGEST_REASON = 1000
+_REASON_CHARACTERS = 1_000_000
+"""In all. Compiler output often differs for each config, and could outweigh the rest of the page."""
+_NO_ROOM = "See cktune report --all."
+
+Item = TypeVar("Item", bound=Hashable)
+
+
+class _Pool(dict[Item, int], Generic[Item]):
+    def __missing__(self, item: Item) -> int:
+        self[item] = len(self)
+        return self[item]
+
+
+class _Packer:
+    def __init__(self) -> None:
+        self.names: _Pool[tuple[str, ...]] = _Pool()
+        self.configs: _Pool[Config] = _Pool()
+        self.resources: _Pool[Resources | None] = _Pool()
+        self.states: _Pool[tuple[str, str, str, str]] = _Pool()
+        self.reasons: set[str] = set()
+        self.room = _REASON_CHARACTERS
+
+    def row(self, row: Row) -> list[float]:
+        """`unpackRow` in data.js reads this."""
+        trial = row.trial
+        state = row.study.provider, trial.status, columns.marks_of(row), self._reason(trial.reason)
+        packed: list[float] = [
+            self.configs[trial.config],
+            self.states[state],
+            self.resources[trial.resources],
+        ]
+        if row.measurement:
+            packed += (float(f"{time:.6g}") for time in (row.measurement.time_us, *row.measurement.ci_us))
+        return packed
+
+    def pools(self) -> dict[str, Any]:
+        return {
+            "configs": [[self.names[tuple(config)], *vars(config).values()] for config in self.configs],
+            "names": list(self.names),
+            "states": list(self.states),
+            "resources": [asdict(used) if used else None for used in self.resources],
+        }
+
+    def _reason(self, reason: str) -> str:
+        reason = reason[:_LONGEST_REASON]
+        if reason and reason not in self.reasons:
+            if self.room <= 0:
+                return _NO_ROOM
+            self.reasons.add(reason)
+            self.room -= len(reason)
+        return reason
+
+
+def page_data(sections: Sequence[Sequence[Contest]]) -> dict[str, Any]:
+    packer = _Packer()
+    packed = [_section(contests, packer) for contests in sections]
+    return {"sections": packed, "marks": columns.MARKS, **packer.pools()}
+
+
+def _section(contests: Sequence[Contest], packer: _Packer) -> list[dict[str, Any]]:
+    several = len({labels.variant_of(contest.study) for contest in contests}) > 1
+    return [_contest(contest, packer, with_variant=several) for contest in contests]
+
+
+def _contest(contest: Contest, packer: _Packer, with_variant: bool) -> dict[str, Any]:
+    winner, why = contest.winner, explain(contest)
+    study = winner.study if winner else contest.study
+    return {
+        "label": labels.problem_label(study),
+        "tick": labels.short_size(study) + (f" {labels.variant_of(study)}" if with_variant else ""),
+        "bytes": study.bytes,
+        "flops": study.flops,
+        "copyGbps": study.copy_gbps,
+        "peakTflops": study.peak_tflops,
+        "baselineUs": {row.study.provider: row.baseline_us for row in contest.rows},
+        "tally": columns.tally(contest),
+        "why": why
+        and {
+            "limit": why.limit,
+            "evidence": why.evidence,
+            "hints": why.hints,
+            "effects": [[effect.parameter, round(effect.share, 3)] for effect in why.effects],
+        },
+        "rows": [packer.row(row) for row in contest.rows],
+    }

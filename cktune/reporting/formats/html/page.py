@@ -1,0 +1,37 @@
+"""Fills the page's template. The summary is plain HTML; the scripts draw the rest from embedded data."""
+
+from itertools import groupby
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+from plotly.offline import get_plotlyjs
+
+from cktune.core.records import CPU_CAVEAT
+from cktune.core.version import __version__
+from cktune.reporting import labels
+from cktune.reporting.formats import columns
+from cktune.reporting.formats.html.data import page_data
+from cktune.reporting.group import section_of
+from cktune.reporting.ranking import Ranking
+
+
+def render_page(ranking: Ranking) -> str:
+    environment = Environment(
+        loader=PackageLoader(__package__, "assets"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    sections = [list(contests) for _, contests in groupby(ranking.contests, key=section_of)]
+    return environment.get_template("page.html").render(
+        sections=sections,
+        notes=ranking.notes,
+        data=page_data(sections),
+        plotly=Markup(get_plotlyjs()),
+        labels=labels,
+        columns=columns,
+        version=__version__,
+        cpu_caveat=CPU_CAVEAT,
+    )

@@ -1,0 +1,90 @@
+"""Views for a terminal beside the ranked tables: the winners of many sizes, and why each wins."""
+
+from itertools import groupby
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from cktune.core.params import spell
+from cktune.reporting import labels
+from cktune.reporting.formats import columns
+from cktune.reporting.formats.columns import Column
+from cktune.reporting.formats.terminal import print_columns, print_legend, print_line, print_title
+from cktune.reporting.group import Contest, section_of
+from cktune.reporting.ranking import Ranking
+
+_EFFECTS_SHOWN = 8
+
+
+def print_overview(ranking: Ranking, console: Console) -> None:
+    """A line for each size: its winner."""
+    for _, group in groupby(ranking.contests, key=lambda c: (section_of(c), labels.variant_of(c.study))):
+        contests = list(group)
+        study, won = contests[0].study, [contest for contest in contests if contest.winner]
+        winners = [contest.ranked[0] for contest in won]
+        print_title(contests[0], console, f"{study.operator} {labels.variant_of(study)}")
+        varying, shared = columns.split_parameters(contests[0], winners)
+        heads = columns.short_heads(varying)
+        key = [
+            Column(name, [spell(c.study.problem.get(name, "-")) for c in won]) for name in study.dimensions
+        ]
+        key.append(Column("", [columns.marks_of(row) for row in winners]))
+        blocks = [columns.speed_columns(winners), *columns.parameter_columns(varying, heads)]
+        used = print_columns(console, key, blocks, [None] * len(won))
+        if shared:
+            print_line(console, f"In every row: {shared}")
+        for contest in contests:
+            if not contest.winner:
+                print_line(console, f"{labels.size_of(contest.study)}: {columns.tally(contest)}", "red")
+        tried = sum(len(contest.rows) for contest in contests)
+        total = sum(contest.searched(study)[1] for contest in contests for study in contest.studies)
+        failed = sum(len(contest.edge) + len(contest.failed) for contest in contests)
+        print_line(
+            console, f"Tried {tried} of {total} configs; {failed or 'none'} failed or wrong on edge inputs."
+        )
+        print_legend(console, heads, used)
+    print_line(console, f"Only the winners of {len(ranking.contests)} sizes. For more: cktune report --top 5")
+
+
+def print_explanations(ranking: Ranking, console: Console) -> None:
+    for contest in ranking.contests:
+        print_title(contest, console)
+        _print_explanation(contest, console)
+        print_line(console, columns.tally(contest))
+        console.print()
+    print_line(console, "explains: the share of the variance in log time, beyond the rows above.", "dim")
+    print_line(console, "next best, costs: the fastest config with another value, against the winner.", "dim")
+
+
+def _print_explanation(contest: Contest, console: Console) -> None:
+    from cktune.reporting.importance import explain
+
+    winner, why = contest.winner, explain(contest)
+    if winner is None or why is None:
+        return
+    gain = f", {labels.times(winner.speedup)} the baseline's speed" if winner.speedup else ""
+    doubt = "".join(f" ({columns.MARKS[mark]})" for mark in columns.marks_of(winner))
+    print_line(console, f"Winner: {winner.study.provider} {winner.trial.config}", "green")
+    print_line(
+        console,
+        f"Time: {labels.microseconds(winner.time_us)} µs ±{labels.margin(winner.measurement)}{gain}{doubt}",
+    )
+    print_line(console, f"Limit: {why.limit}; {why.evidence}.")
+    if why.effects:
+        table = Table("parameter", box=None, pad_edge=False, header_style="bold")
+        for head in ("explains", "winner", "next best", "costs"):
+            table.add_column(head, justify="right", overflow="fold")
+        for effect in why.effects[:_EFFECTS_SHOWN]:
+            cost = "tied" if effect.tied else f"{effect.cost - 1:+.1%}"
+            cells = (
+                effect.parameter,
+                labels.percent(effect.share),
+                spell(effect.best),
+                spell(effect.other),
+                cost,
+            )
+            table.add_row(*(Text(labels.one_line(cell)) for cell in cells))
+        console.print(table)
+    for hint in why.hints:
+        print_line(console, f"Hint: {hint}", "yellow")

@@ -1,0 +1,138 @@
+"""Ranked tables for a terminal. They fit its width, and colour adds nothing that the text lacks."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from cktune.core.records import CPU_CAVEAT
+from cktune.reporting import labels
+from cktune.reporting.formats import columns
+from cktune.reporting.formats.columns import Column
+from cktune.reporting.group import Contest
+from cktune.reporting.ranking import Ranking
+from cktune.reporting.rows import Row
+
+_LONGEST_REASON = 300
+
+
+def print_ranking(ranking: Ranking, console: Console, top: int | None) -> None:
+    """The best `top` configs of each contest, or every config. The caller shows `ranking.notes`."""
+    for _, group in groupby(ranking.contests, key=lambda contest: contest.study.operator):
+        contests = list(group)
+        # The heads are chosen once an operator, so that one legend serves all of its tables.
+        names = (name for contest in contests for study in contest.studies for name in study.baseline)
+        shown = [contest.shown(top) for contest in contests]
+        others = (name for rows in shown for row in rows for name in row.trial.config)
+        heads = columns.short_heads(dict.fromkeys(["provider", *names, *others]))
+        used: set[str] = set()
+        for contest, rows in zip(contests, shown, strict=True):
+            used |= _print_contest(contest, rows, heads, console)
+        print_legend(console, heads, used)
+
+
+def print_legend(console: Console, heads: dict[str, str], used: set[str]) -> None:
+    meanings = {head: name for name, head in heads.items() if head != name} | columns.HEADS | columns.MARKS
+    print_list(console, [f"{key}: {meaning}" for key, meaning in meanings.items() if key in used], "dim")
+    console.print()
+
+
+def print_title(contest: Contest, console: Console, title: str = "") -> None:
+    study = contest.study
+    print_line(console, title or f"{study.operator} {labels.problem_label(study)}", style="bold cyan")
+    print_list(console, [labels.device_label(contest.device), labels.timing_label(study.timing)], style="dim")
+    if contest.device.emulated:
+        print_line(console, CPU_CAVEAT, style="yellow")
+
+
+def print_line(console: Console, text: str, style: str = "") -> None:
+    console.print(Text(labels.one_line(text), style=style, overflow="fold"))
+
+
+def print_list(console: Console, items: Sequence[str], style: str = "") -> None:
+    """Breaks lines between items, never within one that fits."""
+    lines: list[str] = []
+    for item in items:
+        if lines and cell_len(f"{lines[-1]}; {item}") <= console.width:
+            lines[-1] += f"; {item}"
+        else:
+            lines.append(item)
+    for line in lines:
+        print_line(console, line, style)
+
+
+def fits(console: Console, parts: Sequence[Column]) -> bool:
+    return _width(parts) <= console.width
+
+
+def print_columns(
+    console: Console, key: list[Column], blocks: list[list[Column]], styles: Sequence[str | None]
+) -> set[str]:
+    """A table with a row for each of `styles`. Returns the heads and marks that need a legend."""
+    if not styles:
+        return set()
+    marks = {mark for column in key if not column.head for cell in column.cells for mark in cell}
+    key = [column for column in key if any(column.cells)]
+    for part in _pack(blocks, console.width - _width(key)):
+        console.print(_table(key + part, styles, console.width))
+    return marks | {column.head for block in blocks for column in block}
+
+
+def _print_contest(contest: Contest, rows: list[Row], heads: dict[str, str], console: Console) -> set[str]:
+    varying, shared = columns.split_parameters(contest, rows)
+    names = columns.row_names(rows)
+    key = [Column("#", names), Column("", [columns.marks_of(row) for row in rows], wordy=True)]
+    blocks = columns.parameter_columns(varying, heads)
+    blocks += [columns.speed_columns(rows), columns.resource_columns(rows)]
+    styles = ["bold green" if row.rank == 1 else "yellow" if row.rank is None else None for row in rows]
+    print_title(contest, console)
+    used = print_columns(console, key, blocks, styles)
+    if shared:
+        print_line(console, f"In every row: {shared}")
+    for name, row in zip(names, rows, strict=True):
+        if row.rank is None:
+            reason = labels.one_line(row.trial.reason, _LONGEST_REASON)
+            print_line(
+                console, f"{name} {row.trial.status}: {reason}", "yellow" if row.measurement else "red"
+            )
+    print_line(console, columns.tally(contest))
+    console.print()
+    return used
+
+
+def _pack(blocks: list[list[Column]], room: int) -> list[list[Column]]:
+    """Columns that do not fit beside the others continue in a table below."""
+    parts: list[list[Column]] = [[]]
+    for block in blocks:
+        if parts[-1] and _width(parts[-1] + block) > room:
+            parts.append([])
+        parts[-1] += block
+    return parts
+
+
+def _width(part: Sequence[Column]) -> int:
+    return sum(max(map(cell_len, [column.head, *column.cells])) + 1 for column in part)
+
+
+def _table(part: Sequence[Column], styles: Sequence[str | None], width: int) -> Table:
+    gap = 2 if _width(part) + len(part) <= width else 1
+    # With widths given and the gaps within the cells, rich neither measures nor pads: over twice as fast.
+    table = Table(box=None, padding=0, header_style="bold")
+    cells = [_aligned(column, gap if index else 0) for index, column in enumerate(part)]
+    for head, *_ in cells:
+        table.add_column(Text(head), width=cell_len(head), no_wrap=True)
+    for index, style in enumerate(styles, start=1):
+        table.add_row(*(Text(column[index]) for column in cells), style=style)
+    return table
+
+
+def _aligned(column: Column, gap: int) -> list[str]:
+    texts = [labels.one_line(text) for text in (column.head, *column.cells)]
+    width = max(map(cell_len, texts))
+    fills = (" " * (width - cell_len(text)) for text in texts)
+    return [
+        " " * gap + (t + fill if column.wordy else fill + t) for t, fill in zip(texts, fills, strict=True)
+    ]

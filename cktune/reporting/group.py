@@ -1,0 +1,82 @@
+"""The configs that may be ranked against each other: one operator, device, problem and way of timing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cktune.core.records import DeviceId, Study
+from cktune.reporting.rows import Row, fastest_first, overlap, rows_of
+from cktune.store.history import History
+
+
+@dataclass(frozen=True)
+class Contest:
+    device: DeviceId
+    studies: tuple[Study, ...]
+    """One for each provider."""
+    ranked: list[Row]
+    edge: list[Row]
+    failed: list[Row]
+
+    @property
+    def study(self) -> Study:
+        """For what the providers share: the operator, the problem and the timing."""
+        return self.studies[0]
+
+    @property
+    def winner(self) -> Row | None:
+        return self.ranked[0] if self.ranked else None
+
+    @property
+    def rows(self) -> list[Row]:
+        return self.ranked + self.edge + self.failed
+
+    def shown(self, top: int | None) -> list[Row]:
+        """The first `top` ranked and `edge` rows, and the baseline whatever became of it. None is all."""
+        if top is None:
+            return self.rows
+        return [
+            row
+            for rows, count in ((self.ranked, top), (self.edge, top), (self.failed, 0))
+            for index, row in enumerate(rows)
+            if index < count or row.is_baseline
+        ]
+
+    def searched(self, study: Study) -> tuple[int, int]:
+        """How many configs of one provider were tried, and how many there are."""
+        tried = sum(row.study is study for row in self.rows)
+        # Runs with different sweeps add up, so more may have been tried than the last sweep holds.
+        return tried, max(tried, study.total)
+
+
+def section_of(contest: Contest) -> tuple[str, str, str, str]:
+    """Contests that differ only in their problem are shown together."""
+    study = contest.study
+    return study.operator, contest.device.label, study.timing.cache, study.timing.timer
+
+
+def hold_contest(histories: Sequence[History]) -> Contest:
+    """Ranks `histories`, one for each provider."""
+    rows = [row for history in histories for row in rows_of(history)]
+    _assign_baselines(rows, histories)
+    ranked = fastest_first(row for row in rows if row.trial.status == "ok")
+    for place, row in enumerate(ranked, start=1):
+        row.rank = place
+        if place > 1 and row.measurement and ranked[0].measurement:
+            row.tied = overlap(row.measurement, ranked[0].measurement)
+    return Contest(
+        device=histories[0].device,
+        studies=tuple(history.study for history in histories),
+        ranked=ranked,
+        edge=fastest_first(row for row in rows if row.trial.status == "edge"),
+        failed=sorted(
+            (row for row in rows if not row.measurement), key=lambda r: (r.trial.status, r.trial.at)
+        ),
+    )
+
+
+def _assign_baselines(rows: list[Row], histories: Sequence[History]) -> None:
+    trials = {history.study.provider: history.trials.get(history.study.baseline) for history in histories}
+    own = {row.study.provider: row for row in rows if row.trial is trials[row.study.provider]}
+    shipped = next((row for row in own.values() if row.study.baseline_is_shipped and row.measurement), None)
+    for row in rows:
+        row.baseline = shipped or own.get(row.study.provider)

@@ -1,0 +1,120 @@
+"""The configs that a sweep offers, and which of them suit a problem."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cktune.core.errors import InputError
+from cktune.core.params import Config, Problem, Value
+from cktune.core.target import Target
+from cktune.search.config_table import ConfigTable
+from cktune.search.constraints import verdicts
+from cktune.search.sweep_file import Product, Sweep, read_values
+from cktune.spec.operator import Implementation
+
+MAX_COMBINATIONS = 10_000_000
+
+_REPEATED = -1
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The configs to try on one problem."""
+
+    configs: Sequence[Config]
+    """The baseline comes first."""
+    dropped: Counter[str]
+    """How many configs each rule removed."""
+    baseline_only: bool
+    """The sweep itself gave nothing valid."""
+
+
+class Space:
+    def __init__(
+        self,
+        implementation: Implementation,
+        sweep: Sweep,
+        overrides: Mapping[str, Sequence[object]] | None = None,
+    ) -> None:
+        self.implementation = implementation
+        self.sweep = sweep
+        replaced = read_values(implementation, overrides or {})
+        self.products = [
+            replace(product, values={**product.values, **replaced}) for product in sweep.products
+        ]
+        count = sum(math.prod(map(len, product.values.values())) for product in self.products)
+        if count > MAX_COMBINATIONS:
+            raise InputError(
+                f"The sweep has {count:,} combinations, and the limit is {MAX_COMBINATIONS:,}. "
+                "List fewer values."
+            )
+
+    def configs(self, target: Target) -> Iterator[Config]:
+        """Every combination for `target`, once, valid or not."""
+        seen: set[tuple[object, ...]] = set()
+        for product in self.products:
+            if product.applies_to(target.arch):
+                for values in itertools.product(*product.values.values()):
+                    if values not in seen:
+                        seen.add(values)
+                        yield Config(dict(zip(product.values, values, strict=True)))
+
+    def choose(self, problem: Problem, target: Target) -> Choice:
+        implementation = self.implementation
+        baseline = implementation.baseline(problem, target)
+        numbers: dict[tuple[bool, str], int] = {(True, ""): 0}
+
+        def judge(config: Config) -> int:
+            """The number of the verdict: whether `config` is valid, and why it is dropped."""
+            broken = implementation.invalid(problem, config, target)
+            reason = broken or (self.sweep.shipped and implementation.wasteful(problem, config, target))
+            return numbers.setdefault((not broken, reason or ""), len(numbers))
+
+        products = [product for product in self.products if product.applies_to(target.arch)]
+        grids = [verdicts(product.values, judge) for product in products]
+        counts = np.zeros(len(numbers), int)
+        for index, grid in enumerate(grids):
+            for earlier in products[:index]:
+                grid[_overlap(products[index], earlier.values)] = _REPEATED
+            counts += np.bincount(grid[grid != _REPEATED], minlength=len(numbers))
+        # Whoever narrows a sweep down to wasteful configs wants to see those.
+        wanted = [0] if counts[0] else [number for (valid, _), number in numbers.items() if valid]
+        dropped: Counter[str] = Counter()
+        for (_, reason), number in numbers.items():
+            if number not in wanted:
+                dropped[reason] += int(counts[number])
+        masks = [np.isin(grid, wanted) for grid in grids]
+        return Choice(_tabulate(baseline, products, masks), dropped, not counts[wanted].any())
+
+
+def _overlap(product: Product, other: Mapping[str, Sequence[Value]]) -> tuple[NDArray[np.intp], ...]:
+    """The index, in the grid of `product`, of the combinations that `other` has too."""
+    shared = {name: set(listed) for name, listed in other.items()}
+    return np.ix_(*([value in shared[name] for value in listed] for name, listed in product.values.items()))
+
+
+def _tabulate(
+    baseline: Config, products: Sequence[Product], masks: Sequence[NDArray[np.bool_]]
+) -> ConfigTable:
+    """The baseline, then each other combination that `masks` selects."""
+    names = products[0].values if products else baseline
+    # The baseline's values get the code 0.
+    codes = {name: {baseline[name]: 0} for name in names}
+    for product in products:
+        for name, listed in product.values.items():
+            for value in listed:
+                codes[name].setdefault(value, len(codes[name]))
+    dtype = np.min_scalar_type(max(map(len, codes.values())))
+    blocks = [np.zeros((1, len(codes)), dtype)]
+    for product, mask in zip(products, masks, strict=True):
+        axes = np.ix_(
+            *(np.array([codes[n][v] for v in listed], dtype) for n, listed in product.values.items())
+        )
+        block = np.column_stack([np.broadcast_to(axis.astype(dtype), mask.shape)[mask] for axis in axes])
+        blocks.append(block[block.any(axis=1)])
+    return ConfigTable({name: list(known) for name, known in codes.items()}, np.concatenate(blocks))

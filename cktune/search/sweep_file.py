@@ -1,0 +1,123 @@
+"""Reads a sweep file: a union of products of parameter values."""
+
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+
+from cktune.core.errors import InputError, unknown
+from cktune.core.params import Config, Value
+from cktune.spec.operator import Implementation
+from cktune.store.files import read_text
+
+MAX_FILE_MIB = 1
+
+_Values = Annotated[list[Value], BeforeValidator(lambda given: given if isinstance(given, list) else [given])]
+_Words = Annotated[list[str], BeforeValidator(lambda given: given if isinstance(given, list) else [given])]
+
+
+class Precompiled(BaseModel):
+    """What `cktune build --into` ships."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    kernels: int
+    baselines: _Words
+    """Sizes whose baselines are all shipped."""
+    sizes: _Words
+    """Sizes whose configs are shipped, in this order, while there is room."""
+
+
+class _File(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    sizes: _Words = []
+    space: list[dict[str, _Values]] = []
+    precompiled: Precompiled | None = None
+
+
+@dataclass(frozen=True)
+class Product:
+    values: Mapping[str, tuple[Value, ...]]
+    """For every parameter, in the implementation's order."""
+    targets: tuple[str, ...] = ()
+    """Patterns such as `gfx9*`; none means every target."""
+
+    def applies_to(self, arch: str) -> bool:
+        return not self.targets or any(fnmatch(arch, pattern) for pattern in self.targets)
+
+
+@dataclass(frozen=True)
+class Sweep:
+    path: Path
+    sizes: Sequence[str]
+    products: Sequence[Product]
+    shipped: bool
+    """One of the implementation's own, rather than a file that the user named."""
+    precompiled: Precompiled | None
+
+
+def load_sweep(implementation: Implementation, name: str | Path | None = None) -> Sweep:
+    """The file `name`, the shipped sweep of that name (such as `wide`), or the default one."""
+    path, shipped = implementation.sweep, True
+    if name is not None:
+        variant = path.parent / f"{path.stem}.{name}.toml"
+        shipped = not Path(name).is_file() and variant.is_file()
+        path = variant if shipped else Path(name)
+    text = read_text(path, "sweep file", MAX_FILE_MIB)
+    try:
+        file = _parse(text)
+        products = [_product(implementation, space) for space in file.space]
+        if not products:
+            raise InputError(
+                "There is no [[space]] table. Add one that lists values, as in `repeat_n = [1, 2]`."
+            )
+    except InputError as error:
+        raise InputError(f"Sweep file {path}: {error}") from None
+    return Sweep(path, file.sizes, products, shipped, file.precompiled)
+
+
+def read_values(
+    implementation: Implementation, given: Mapping[str, Sequence[object]]
+) -> dict[str, tuple[Value, ...]]:
+    parameters = {parameter.name: parameter for parameter in implementation.parameters}
+    values = {}
+    for name, listed in given.items():
+        if name not in parameters:
+            raise unknown("parameter", name, parameters)
+        if not listed:
+            raise InputError(f"{name} has no values. List at least one, or leave it out for its default.")
+        values[name] = tuple(dict.fromkeys(map(parameters[name].read, listed)))
+    return values
+
+
+def _parse(text: str) -> _File:
+    try:
+        return _File.model_validate(tomllib.loads(text))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        # The quoted line shows what the eye misses, such as a no-break space.
+        number = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(number[1]) - 1] if number else None
+        raise InputError(f"It is not valid TOML: {error}{f', in {line[:80]!a}' if line else ''}.") from None
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = fault["loc"]
+        if fault["type"] == "extra_forbidden" and len(place) == 1:
+            hint = unknown("key", str(place[0]), _File.model_fields)
+            raise InputError(f"{hint} Parameters go under [[space]].") from None
+        if place == ("space",):
+            raise InputError("Write [[space]] with double brackets.") from None
+        raise InputError(f"At {'.'.join(map(str, place[:3]))}: {fault['msg']}.") from None
+
+
+def _product(implementation: Implementation, space: Mapping[str, list[Value]]) -> Product:
+    if "sizes" in space:
+        raise InputError("`sizes` goes above the first [[space]].")
+    given = read_values(implementation, {name: listed for name, listed in space.items() if name != "targets"})
+    values = {p.name: given.get(p.name, (p.default_for(Config()),)) for p in implementation.parameters}
+    return Product(values, tuple(str(pattern).lower() for pattern in space.get("targets", ())))

@@ -1,0 +1,1 @@
+"""What an operator is written against. `cktune.custom` exports from here."""

@@ -1,0 +1,69 @@
+"""From a size, a dtype and some options to a complete, valid Problem."""
+
+from collections.abc import Mapping
+
+from cktune.core.errors import InputError, unknown
+from cktune.core.params import Params, Problem, Value
+from cktune.core.size_syntax import whole_number
+from cktune.spec.operator import Operator
+from cktune.spec.sizes import spell_size
+
+_DTYPE_NAMES = {"bfloat16": "bf16", "float16": "fp16", "half": "fp16", "float32": "fp32", "float": "fp32"}
+
+
+class UnsupportedError(InputError):
+    """Each value is in order, but they do not go together."""
+
+    reason: str
+
+
+def make_problem(
+    operator: Operator,
+    size: Mapping[str, object],
+    dtype: object = None,
+    options: Mapping[str, object] | None = None,
+) -> Problem:
+    given = options or {}
+    known = [option.name for option in operator.options]
+    for name in given:
+        if name not in known:
+            raise unknown(f"{operator.name} option", name, known)
+    values: dict[str, Value] = {name: whole_number(name, size[name]) for name in operator.dimensions}
+    values["dtype"] = read_dtype(operator, dtype)
+    for option in operator.options:
+        name = option.name
+        values[name] = option.read(given[name]) if name in given else option.default_for(Params(values))
+    problem = Problem(values)
+    if reason := operator.unsupported(problem):
+        error = UnsupportedError(
+            f"{operator.name} cannot run {spell_size(problem, operator.dimensions)}: {reason}."
+        )
+        error.reason = reason
+        raise error
+    return problem
+
+
+def read_dtype(operator: Operator, dtype: object) -> str:
+    if dtype is None:
+        return operator.dtypes[0]
+    name = str(dtype).strip().lower().removeprefix("torch.")
+    name = _DTYPE_NAMES.get(name, name)
+    if name not in operator.dtypes:
+        raise unknown(f"{operator.name} dtype", str(dtype), operator.dtypes)
+    return name
+
+
+def option_defaults(operator: Operator, problem: Problem) -> Params:
+    return Params({option.name: option.default_for(problem) for option in operator.options})
+
+
+def chosen_options(operator: Operator, problem: Problem) -> Params:
+    """The options of `problem` that are not at their default."""
+    defaults = option_defaults(operator, problem)
+    return Params({name: problem[name] for name in defaults if problem[name] != defaults[name]})
+
+
+def describe(operator: Operator, problem: Problem) -> str:
+    """Every dimension by name, the dtype, and the options that are not at their default."""
+    size = spell_size(problem, operator.dimensions)
+    return f"{size} {problem.dtype} {chosen_options(operator, problem)}".rstrip()

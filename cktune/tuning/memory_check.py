@@ -1,0 +1,67 @@
+"""Refuses, before any work is done, a problem that a device cannot hold or cannot emulate in good time."""
+
+from cktune.bench.rotation import plan_rotation
+from cktune.core.errors import InputError
+from cktune.core.params import Problem
+from cktune.core.records import Timing
+from cktune.devices.device import Description
+from cktune.spec.operator import Operator
+from cktune.spec.problem import chosen_options, describe, make_problem
+
+GIB = 1 << 30
+# Each is a few seconds a launch on one core.
+MAX_EMULATED_BYTES = GIB // 4
+MAX_EMULATED_FLOPS = 4 * 10**9
+_USABLE = 0.9
+
+
+def require_capacity(
+    operator: Operator, problem: Problem, device: Description, timing: Timing | None
+) -> None:
+    reason = _excess(operator, problem, device, timing)
+    if reason is None:
+        return
+    smaller = _shrink(operator, problem, device, timing)
+    cure = (
+        f"Try --sizes {'x'.join(str(smaller[d]) for d in operator.dimensions)}"
+        if smaller
+        else "Try a smaller size"
+    )
+    raise InputError(f"{describe(operator, problem)} {reason}. {cure}.")
+
+
+def _excess(operator: Operator, problem: Problem, device: Description, timing: Timing | None) -> str | None:
+    work, target = operator.work(problem), device.target
+    sizes = [tensor.span_bytes for tensor in operator.tensors(problem, target).values()]
+    if device.identity.emulated and (
+        max(work.bytes, sum(sizes)) > MAX_EMULATED_BYTES or work.flops > MAX_EMULATED_FLOPS
+    ):
+        return "is too large to emulate on the CPU in reasonable time"
+    implementation = operator.implementations[0]
+    plan = implementation.plan(problem, implementation.baseline(problem, target), target)
+    sizes += plan.layout.buffers.values() if plan.layout else ()
+    rotation = plan_rotation(work, target, timing)
+    need = sum(size * rotation.copies_of(size) for size in sizes) + sum(plan.workspaces.values())
+    need += rotation.evict_bytes
+    if need > _USABLE * device.free_bytes:
+        return f"needs {need / GIB:,.1f} GiB, and {device.name} has {device.free_bytes / GIB:.1f} GiB free"
+    return None
+
+
+def _shrink(
+    operator: Operator, problem: Problem, device: Description, timing: Timing | None
+) -> Problem | None:
+    """Lowers the first dimension, which counts rows or tokens, and only then the model's own widths."""
+    options = chosen_options(operator, problem)
+    size = {name: problem[name] for name in operator.dimensions}
+    first = operator.dimensions[0]
+    while max(size.values()) > 1:
+        name = first if size[first] > 1 else max(size, key=size.__getitem__)
+        size[name] = 1 << (size[name] - 1).bit_length() - 1
+        try:
+            smaller = make_problem(operator, size, problem.dtype, options)
+        except InputError:
+            continue
+        if _excess(operator, smaller, device, timing) is None:
+            return smaller
+    return None

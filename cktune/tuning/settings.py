@@ -1,0 +1,47 @@
+"""A tuning run, from a selection to ranked tables."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from cktune.core.errors import InputError, unknown
+from cktune.core.records import Timing
+from cktune.devices.device import Description
+from cktune.search.strategies import STRATEGIES
+from cktune.store.files import REFERENCE
+from cktune.workers.runner import DEFAULT_TIMEOUT
+
+CPU_BUDGET = 60.0
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    device: str = "auto"
+    results: Path = Path("results")
+    budget: float | None = None
+    """Seconds. None is no limit on a GPU, and CPU_BUDGET on the cpu device."""
+    seed: int = 0
+    fresh: bool = False
+    retry_failed: bool = False
+    timer: str | None = None
+    cache: str = "cold"
+    timeout: float = DEFAULT_TIMEOUT
+    strategy: str = "auto"
+    ray: str | None = None
+    """The address of a Ray cluster, whose GPUs are then used instead of this machine's."""
+
+    def __post_init__(self) -> None:
+        if self.timer not in (None, "graph", "stream"):
+            raise unknown("timer", str(self.timer), ("graph", "stream"))
+        if self.cache not in ("cold", "warm"):
+            raise unknown("cache mode", self.cache, ("cold", "warm"))
+        if self.strategy not in STRATEGIES:
+            raise unknown("strategy", self.strategy, STRATEGIES)
+        if self.seed < 0:
+            raise InputError(f"The seed must be 0 or more, not {self.seed}.")
+        if self.results.resolve().is_relative_to(REFERENCE):
+            raise InputError(f"{self.results} holds the shipped reference results. Choose another folder.")
+
+    def timing(self, device: Description) -> Timing:
+        if device.identity.emulated:
+            return Timing("host", "warm")
+        return Timing(self.timer or device.timers[0], self.cache)

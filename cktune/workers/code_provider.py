@@ -1,0 +1,69 @@
+"""A config of one implementation on one problem, and the code that runs it."""
+
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+
+from cktune.build.builder import Builder
+from cktune.build.resources import plan_resources
+from cktune.build.toolchain import CompileError
+from cktune.core.errors import DeviceError, Failure
+from cktune.core.plan import CodeObject, Kernel
+from cktune.core.records import Resources
+from cktune.core.target import Target
+from cktune.spec.candidate import Candidate
+
+
+class Workshop(ExitStack):
+    """Builds what a device runs and, for the cpu device, the real objects that its resource columns show."""
+
+    def __init__(
+        self, target: Target, *, emulated: bool, resources: bool = True, patience: float = 1.0
+    ) -> None:
+        super().__init__()
+        self.builder = self.enter_context(Builder(target, host=emulated, patience=patience))
+        self._real: Builder | None = self.builder
+        if emulated:
+            wanted = resources and _can_build(target)
+            self._real = self.enter_context(Builder(target, patience=patience)) if wanted else None
+
+    def request(self, candidates: Iterable[Candidate]) -> None:
+        kernels = [kernel for candidate in candidates for kernel in candidate.plan.kernels]
+        for builder in self._builders():
+            builder.request(kernels)
+
+    def when_built(self, candidate: Candidate, then: Callable[[], None]) -> None:
+        """Calls `then`, now or on a compiler's thread, once every kernel is built or has failed."""
+        futures = [
+            builder.future(kernel) for builder in self._builders() for kernel in candidate.plan.kernels
+        ]
+
+        def proceed(_: object = None) -> None:
+            if futures:
+                futures.pop().add_done_callback(proceed)
+            else:
+                then()
+
+        proceed()
+
+    def code(self, kernels: Iterable[Kernel]) -> dict[Kernel, CodeObject]:
+        try:
+            return {kernel: self.builder.get(kernel) for kernel in kernels}
+        except CompileError as error:
+            raise Failure("compile_error", str(error)) from error
+
+    def resources(self, candidate: Candidate) -> Resources | None:
+        try:
+            return plan_resources(candidate.plan, candidate.target, self._real.get) if self._real else None
+        except CompileError as error:
+            raise Failure("compile_error", str(error)) from error
+
+    def _builders(self) -> list[Builder]:
+        return [builder for builder in dict.fromkeys((self.builder, self._real)) if builder]
+
+
+def _can_build(target: Target) -> bool:
+    try:
+        with Builder(target) as builder:
+            return bool(builder.toolchain("tile").compiler)
+    except DeviceError:
+        return False

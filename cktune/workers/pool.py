@@ -1,0 +1,112 @@
+"""From what `--device` and `--ray` say to open stations, grouped by the kind of GPU."""
+
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack
+from functools import partial
+
+from cktune.core.errors import DeviceError, InputError
+from cktune.core.records import DeviceId
+from cktune.workers.runner import Station
+
+_GPU_KINDS = ("hip", "cuda")
+
+Opener = Callable[[], Station]
+
+
+def parse_devices(text: str) -> list[str]:
+    """`hip:0,2` is short for `hip:0,hip:2`. The runtime applies *_VISIBLE_DEVICES before it numbers them."""
+    names: list[str] = []
+    for word in (word.strip() for word in text.lower().split(",")):
+        if word.isdecimal() and names:
+            word = f"{names[-1].partition(':')[0]}:{word}"
+        kind, _, detail = word.partition(":")
+        if kind in _GPU_KINDS and (not detail or detail.isdecimal()):
+            word = f"{kind}:{int(detail or 0)}"
+        if "," in text and (not word or word == "auto" or detail == "all"):
+            raise InputError(f"--device {text!r}: a list names each device, as in hip:0,1,3.")
+        if word in names and kind != "cpu":
+            raise InputError(f"--device {text!r} names {word} twice. Name each GPU once.")
+        names.append(word)
+    return names
+
+
+class Fleet(ExitStack):
+    def __init__(self, timeout: float, warn: Callable[[str], None]) -> None:
+        super().__init__()
+        self._timeout = timeout
+        self._warn = warn
+
+    def open(self, device: str, ray: str | None, meanwhile: Callable[[], object]) -> list[list[Station]]:
+        """One list for each model of GPU. `meanwhile` is run while the workers open their devices."""
+        names = parse_devices(device)
+        kind, _, detail = names[0].partition(":")
+        named = partial(Station, timeout=self._timeout)
+        if ray:
+            from cktune.workers.ray import cluster_openers
+
+            openers = self.enter_context(cluster_openers(ray, device, self._timeout))
+            stations = self._open_all(openers, meanwhile, required=False)
+        elif kind in _GPU_KINDS and detail == "all":
+            stations = self._open_all([partial(named, f"{kind}:0")], meanwhile, required=True)
+            others = [partial(named, f"{kind}:{n}") for n in range(1, stations[0].description.count)]
+            stations += self._open_all(others, lambda: None, required=False)
+        else:
+            stations = self._open_all([partial(named, name) for name in names], meanwhile, required=True)
+        if not stations:
+            raise DeviceError("No device of the cluster could be opened. The warnings above say why.")
+        teams: dict[DeviceId, list[Station]] = defaultdict(list)
+        for station in stations:
+            teams[station.description.identity].append(station)
+        return [self._of_one_build(team) for team in teams.values()]
+
+    def _open_all(
+        self, openers: Sequence[Opener], meanwhile: Callable[[], object], *, required: bool
+    ) -> list[Station]:
+        futures = list(map(_in_background, openers))
+        for future in futures:
+            # However the run ends, a station is closed, even one that opens only afterwards.
+            self.callback(future.add_done_callback, _close)
+        meanwhile()
+        stations = []
+        for future in futures:
+            try:
+                stations.append(future.result())
+            except DeviceError as error:
+                if required:
+                    raise
+                self._warn(f"A device is left out. {error}")
+        return stations
+
+    def _of_one_build(self, team: list[Station]) -> list[Station]:
+        """A report ranks one build, so what a GPU with another driver measured would be thrown away."""
+        builds = {station: (station.description.driver, station.description.runtime) for station in team}
+        usual = Counter(builds.values()).most_common(1)[0][0]
+        for station in (station for station in team if builds[station] != usual):
+            self._warn(
+                f"{station.label} is left out: it has {', '.join(builds[station])}, and the others like it "
+                f"have {', '.join(usual)}. Give every node the same driver and runtime."
+            )
+            station.close()
+        return [station for station in team if builds[station] == usual]
+
+
+def _close(opened: Future[Station]) -> None:
+    if not opened.exception():
+        opened.result().close()
+
+
+def _in_background(opener: Opener) -> Future[Station]:
+    """On a thread that Ctrl-C does not wait for, as it would for a pool's: a sick GPU can hang in opening."""
+    future: Future[Station] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(opener())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="open", daemon=True).start()
+    return future

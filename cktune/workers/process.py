@@ -1,0 +1,122 @@
+"""A process that owns a device, so that a kernel which crashes or hangs takes only that process with it.
+
+This module imports nothing heavy, so that a worker can be started before the rest of cktune has loaded.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from multiprocessing import Pipe
+from typing import Any, Protocol
+
+from cktune.build.process import spawn
+from cktune.core.errors import CktuneError, DeviceError, Failure
+from cktune.workers import gpu_lock
+
+_EXIT_SECONDS = 30
+_OUTPUT_TAIL = 2000
+# A kernel raises none of these: they come from a person, a batch system or the out-of-memory killer.
+_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
+
+
+class Link(Protocol):
+    """A worker, on this machine or another."""
+
+    def call(self, method: str, *arguments: object, timeout: float) -> Any:
+        """Calls a method of its `Bench`. Raises what that raised, or Failure once the process is gone."""
+
+    def alive(self) -> bool: ...
+
+    def claim(self, bus_id: str) -> bool:
+        """Whether another run uses this card too."""
+
+    def kill(self) -> None:
+        """From any thread. It ends the call in progress."""
+
+    def close(self) -> None: ...
+
+
+class Worker:
+    def __init__(self) -> None:
+        self._claimed: str | None = None
+        try:
+            self._connection, theirs = Pipe()
+            # Runtimes print their last words, such as the address of a fault, and those belong in the row.
+            self._output = tempfile.TemporaryFile()  # noqa: SIM115
+            with theirs:
+                self._process = spawn(
+                    [sys.executable, "-P", "-m", "cktune.bench", str(theirs.fileno())],
+                    pass_fds=[theirs.fileno()],
+                    stdout=self._output,
+                    stderr=subprocess.STDOUT,
+                    env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+                )
+        except OSError as error:
+            raise DeviceError(
+                f"Cannot start a worker: {error}. Check for free memory, and that TMPDIR has room."
+            ) from error
+
+    def call(self, method: str, *arguments: object, timeout: float) -> Any:
+        try:
+            self._connection.send((method, arguments))
+            if not self._connection.poll(timeout):
+                self.kill()
+                raise Failure("timeout", f"no answer within {timeout:g} s")
+            reply = self._connection.recv()
+        except (EOFError, OSError):
+            raise self._post_mortem() from None
+        if isinstance(reply, CktuneError):
+            raise reply
+        return reply
+
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def claim(self, bus_id: str) -> bool:
+        self._claimed = bus_id
+        return gpu_lock.claim(bus_id)
+
+    def kill(self) -> None:
+        self._process.kill()
+
+    def close(self) -> None:
+        self.kill()
+        self._connection.close()
+        self._output.close()
+        if self._claimed:
+            gpu_lock.release(self._claimed)
+        self._reap()
+
+    def _reap(self) -> int | None:
+        # A process stuck inside a dead GPU's driver cannot be reaped, and must not hold us too.
+        with suppress(subprocess.TimeoutExpired):
+            return self._process.wait(_EXIT_SECONDS)
+        return None
+
+    def _post_mortem(self) -> Failure:
+        code = self._reap()
+        if code is None:
+            return Failure("crashed", "the worker hung as it exited")
+        cause = f"died of {signal.strsignal(-code)}" if code < 0 else f"exited with status {code}"
+        self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - _OUTPUT_TAIL))
+        lines = self._output.read().decode(errors="replace").strip().splitlines()
+        reason = f"the worker {cause}" + "".join(f": {line}" for line in lines[-1:])
+        return Failure("crashed", reason, -code in _FROM_OUTSIDE)
+
+
+_spares: list[Worker] = []
+
+
+def start_spare() -> None:
+    """Starts the next worker now, so that its imports run beside the caller's."""
+    if not _spares:
+        _spares.append(Worker())
+
+
+def take_worker() -> Worker:
+    with suppress(IndexError):
+        return _spares.pop()
+    return Worker()

@@ -1,0 +1,94 @@
+"""`run --from`: selections that try an export's own entries again."""
+
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from cktune.build.bundle import export_file
+from cktune.core.best import Entry
+from cktune.core.errors import CktuneWarning, InputError
+from cktune.core.params import Problem
+from cktune.core.target import Target
+from cktune.operators.from_entry import config_of, implementation_of, problem_of
+from cktune.operators.registry import ALL, BUILT_IN, find_operator
+from cktune.search.space import Choice, Space
+from cktune.search.sweep_file import load_sweep
+from cktune.spec.operator import Operator
+from cktune.spec.problem import describe
+from cktune.store.best import read_best
+from cktune.workloads.selection import Selection
+
+
+@dataclass(frozen=True, kw_only=True)
+class Replay(Selection):
+    """Each problem has its exported configs and the baseline, to compare them with."""
+
+    entries: Sequence[Entry]
+    architectures: Sequence[str]
+    """Those of the whole export."""
+
+    @cached_property
+    def spaces(self) -> list[Space]:
+        providers = dict.fromkeys(entry.provider for entry in self.entries)
+        implementations = (implementation_of(self.operator, provider) for provider in providers)
+        return [Space(implementation, load_sweep(implementation)) for implementation in implementations]
+
+    def choices(self, problems: Sequence[Problem], target: Target) -> dict[Problem, dict[Space, Choice]]:
+        if target.arch not in self.architectures:
+            raise InputError(
+                f"The export is for {', '.join(self.architectures)}, not {target.arch}. "
+                "Choose such a device with --device, or tune for this one."
+            )
+        spaces = {space.implementation.provider: space for space in self.spaces}
+        chosen: dict[Problem, dict[Space, Choice]] = defaultdict(dict)
+        for entry in (entry for entry in self.entries if entry.device.arch == target.arch):
+            problem, space = problem_of(self.operator, entry), spaces[entry.provider]
+            implementation = space.implementation
+            config = config_of(implementation, entry)
+            if reason := self.refusals(problem, target)[space]:
+                raise InputError(
+                    f"Cannot run the {entry.provider} entries: {reason}. Choose with --provider."
+                )
+            if reason := implementation.invalid(problem, config, target):
+                raise InputError(
+                    f"The export's config for {entry.operator} {describe(self.operator, problem)} is not "
+                    f"valid: {reason}. Tune that size again."
+                )
+            earlier = chosen[problem].get(space)
+            configs = earlier.configs if earlier else [implementation.baseline(problem, target)]
+            chosen[problem][space] = Choice(list(dict.fromkeys([*configs, config])), Counter(), False)
+        return dict(chosen)
+
+
+def select_from_export(
+    path: Path, operator: Operator | None = None, provider: str | None = None
+) -> list[Selection]:
+    """For `operator`, or for all the built-in operators that the export has; by default every provider."""
+    by_name: dict[str, list[Entry]] = defaultdict(list)
+    for entry in read_best(export_file(path)).entries:
+        if provider in (None, ALL, entry.provider):
+            by_name[entry.operator].append(entry)
+    if operator:
+        operators = [operator] if operator.name in by_name else []
+    else:
+        operators = [find_operator(name) for name in by_name if name in BUILT_IN]
+        for name in (name for name in by_name if name not in BUILT_IN):
+            message = f"{name} is left out, since it is not built in. Use `cktune run FILE.py --from {path}`."
+            warnings.warn(message, CktuneWarning, stacklevel=2)
+    if not operators:
+        wanted = operator.name if operator else "a built-in operator"
+        source = f" from {provider}" if provider else ""
+        raise InputError(f"{path} has no entry for {wanted}{source}. It has: {', '.join(by_name) or 'none'}.")
+    architectures = sorted({entry.device.arch for one in operators for entry in by_name[one.name]})
+    return [
+        Replay(
+            one,
+            given=tuple(dict.fromkeys(problem_of(one, entry) for entry in by_name[one.name])),
+            entries=by_name[one.name],
+            architectures=architectures,
+        )
+        for one in operators
+    ]

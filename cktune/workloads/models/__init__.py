@@ -1,0 +1,1 @@
+"""Derives problems from a Hugging Face model's config."""

@@ -1,0 +1,168 @@
+"""Reads the shape of a transformer from a Hugging Face `config.json`."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from cktune.core.errors import InputError
+from cktune.core.size_syntax import whole_number
+from cktune.store.files import at_home, read_text
+from cktune.workloads.models.architectures import Family, find_family
+
+MAX_FILE_MIB = 16
+
+Keys = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Experts:
+    count: int
+    topk: int
+    intermediate: int
+    shared_intermediate: int
+    """The width of the experts that every token takes; 0 for none."""
+    scoring: str
+    renormalize: bool
+
+
+@dataclass(frozen=True)
+class Rotary:
+    heads: int
+    kv_heads: int
+    head_dim: int
+    rotary_dim: int
+
+
+@dataclass(frozen=True)
+class Model:
+    """Sizes are those before tensor parallelism."""
+
+    family: Family
+    dtype: str | None
+    hidden: int
+    heads: int
+    value_dim: int
+    """A head's share of the input of the attention's output projection."""
+    latent_widths: tuple[int, ...]
+    intermediate: int
+    """0 where every layer has experts."""
+    activation: str
+    rotary: Rotary | None
+    experts: Experts | None
+    quantised: bool
+    activations: Literal["int8", "fp8"] | None
+    """What a W8A8 model quantises its activations to."""
+
+
+def read_model(path: Path) -> Model:
+    file = path / "config.json" if at_home(path).is_dir() else path
+    text = read_text(file, "model config", MAX_FILE_MIB)
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{file} is not valid JSON: {error}. Name the model's config.json.") from None
+    if not isinstance(document, dict):
+        raise InputError(f"{file} holds no JSON object. Name the model's config.json.")
+    # A model that also sees images nests its language model, but may keep dtype and quantisation outside.
+    outer = {key: document.get(key) for key in ("dtype", "torch_dtype", "quantization_config")}
+    inner = _section(document, "text_config") or document
+    keys = {key: value for part in (outer, inner) for key, value in part.items() if value is not None}
+    try:
+        return _model(keys)
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from None
+
+
+def _model(keys: Keys) -> Model:
+    family = find_family(
+        str(keys.get("model_type", "")), has_rotary=any("rope" in k or "rotary" in k for k in keys)
+    )
+    hidden = _number(keys, "hidden_size", "n_embd")
+    heads = _number(keys, "num_attention_heads", "n_head")
+    head_dim = _number(keys, "v_head_dim", "head_dim", default=hidden // heads)
+    intermediate = _number(
+        keys, "intermediate_size", "n_inner", default=4 * hidden if "n_embd" in keys else None
+    )
+    experts = _experts(keys, family, intermediate)
+    some_dense = keys.get("first_k_dense_replace", family.dense_layers) or keys.get("mlp_only_layers")
+    some_dense = some_dense or keys.get("decoder_sparse_step", 1) != 1
+    quantisation = _section(keys, "quantization_config")
+    return Model(
+        family=family,
+        dtype=str(dtype) if (dtype := keys.get("dtype", keys.get("torch_dtype"))) else None,
+        hidden=hidden,
+        heads=heads,
+        value_dim=head_dim,
+        latent_widths=tuple(_number(keys, key) for key in ("q_lora_rank", "kv_lora_rank") if keys.get(key)),
+        intermediate=intermediate if some_dense or not experts else 0,
+        activation=str(keys.get("hidden_act", keys.get("hidden_activation", "silu"))),
+        rotary=_rotary(keys, family, heads, head_dim) if family.style else None,
+        experts=experts,
+        quantised=bool(quantisation),
+        activations=next(_eight_bit_activations(quantisation), None),
+    )
+
+
+def _rotary(keys: Keys, family: Family, heads: int, head_dim: int) -> Rotary:
+    if "qk_rope_head_dim" in keys:
+        # Latent attention keeps the columns that rotate apart, and all of K shares one such head.
+        width = _number(keys, "qk_rope_head_dim")
+        return Rotary(heads, 1, width, width)
+    nested = _section(keys, "rope_parameters").get("partial_rotary_factor")
+    share = nested or keys.get("partial_rotary_factor", keys.get("rotary_pct", family.rotary_share))
+    if not isinstance(share, int | float) or not 0 < share <= 1:
+        raise InputError(f"partial_rotary_factor must be a number above 0 and up to 1, not {share!r}.")
+    rotary_dim = _number(keys, "rotary_dim", default=int(head_dim * share))
+    return Rotary(heads, _number(keys, "num_key_value_heads", default=heads), head_dim, rotary_dim)
+
+
+def _experts(keys: Keys, family: Family, intermediate: int) -> Experts | None:
+    counts = ("num_local_experts", "num_experts", "n_routed_experts")
+    if not family.sparse and not any(keys.get(key) for key in counts):
+        return None
+    width = _number(keys, "moe_intermediate_size", default=intermediate)
+    shared = width * _number(keys, "n_shared_experts", default=0, minimum=0)
+    renormalize = keys.get("norm_topk_prob", family.renormalize)
+    if not isinstance(renormalize, bool):
+        raise InputError(f"norm_topk_prob must be true or false, not {renormalize!r}.")
+    return Experts(
+        count=_number(keys, *counts),
+        topk=_number(keys, "num_experts_per_tok", "experts_per_token"),
+        intermediate=width,
+        shared_intermediate=_number(keys, "shared_expert_intermediate_size", default=shared, minimum=0),
+        scoring=str(keys.get("scoring_func", family.scoring)),
+        renormalize=renormalize,
+    )
+
+
+def _eight_bit_activations(quantisation: Keys) -> Iterator[Literal["int8", "fp8"]]:
+    method = str(quantisation.get("quant_method", "")).lower()
+    if method in ("fp8", "fbgemm_fp8", "w8a8_fp8"):
+        yield "fp8"
+    if method in ("w8a8", "w8a8_int8", "smoothquant"):
+        yield "int8"
+    # compressed-tensors, then AMD's Quark.
+    groups = _section(quantisation, "config_groups")
+    for name in groups:
+        if (inputs := _section(_section(groups, name), "input_activations")).get("num_bits") == 8:
+            yield "fp8" if inputs.get("type") == "float" else "int8"
+    dtype = str(_section(_section(quantisation, "global_quant_config"), "input_tensors").get("dtype"))
+    if dtype == "int8" or dtype.startswith("fp8"):
+        yield "int8" if dtype == "int8" else "fp8"
+
+
+def _section(keys: Keys, name: str) -> Keys:
+    section = keys.get(name)
+    return section if isinstance(section, dict) else {}
+
+
+def _number(keys: Keys, *names: str, default: int | None = None, minimum: int = 1) -> int:
+    """The value of the first of `names` that is there."""
+    for name in names:
+        if name in keys:
+            return whole_number(name, keys[name], minimum)
+    if default is None:
+        raise InputError(f"there is no {' or '.join(names)}. Add it, or give --sizes instead.")
+    return default

@@ -1,0 +1,133 @@
+"""The sizes and options at which a model, split over several GPUs, runs each of our operators."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from cktune.core.errors import InputError
+from cktune.core.params import Value
+from cktune.workloads.models.hf_config import Model
+
+_DTYPES = {"bfloat16": "bf16", "float16": "fp16"}
+_ACTIVATIONS = {
+    "silu": "silu",
+    "swish": "silu",
+    "gelu_new": "gelu",
+    "gelu_pytorch_tanh": "gelu",
+    "gelu": "gelu",
+}
+
+
+@dataclass(frozen=True)
+class Use:
+    """One place in a model where an operator runs."""
+
+    widths: tuple[int, ...]
+    """The dimensions after the first, which counts rows."""
+    options: Mapping[str, Value]
+    rows_a_token: int = 1
+
+
+def operators_of(model: Model) -> list[str]:
+    used = {
+        "smoothquant": model.activations,
+        "topk": model.experts,
+        "rotary": model.rotary,
+        "fused_moe": model.experts,
+    }
+    return [name for name, part in used.items() if part]
+
+
+def dtype_of(model: Model) -> str | None:
+    return _DTYPES.get((model.dtype or "").removeprefix("torch."))
+
+
+def uses_of(model: Model, operator: str, ranks: int) -> list[Use]:
+    """On one of `ranks` GPUs that share the model by tensor parallelism."""
+    if operator not in _USES:
+        raise InputError(f"A model's config gives no sizes for {operator}. Use --sizes.")
+    if not (uses := list(_USES[operator](model, ranks))):
+        others = ", ".join(dict.fromkeys(["smoothquant", *operators_of(model)]))
+        raise InputError(f"This model does not use {operator}. Choose from: {others}.")
+    return uses
+
+
+def remarks(model: Model, operators: Sequence[str]) -> Iterator[str]:
+    """How what is tuned differs from what the model runs."""
+    family = model.family
+    if not family.known:
+        yield f"The model_type {family.name!r} is unknown, so it is read as a Llama. Check the options above."
+    if model.dtype and not dtype_of(model):
+        yield f"The model's dtype is {model.dtype}, which no operator takes. --dtype chooses bf16 or fp16."
+    yield from (f"{name}: {family.differences[name]}." for name in operators if name in family.differences)
+    if "smoothquant" in operators and model.activations:
+        yield "smoothquant: ours finds a scale for each token; the model's may be fixed, or for each block."
+    if "fused_moe" in operators and model.experts:
+        if model.quantised:
+            yield "fused_moe: the model's weights are quantised; ours has 16-bit weights."
+        if model.experts.shared_intermediate:
+            yield "fused_moe: the shared experts are dense GEMMs, and no part of it."
+        if model.activation == "gelu":
+            yield "fused_moe: the model's GELU is the erf form; ours is the tanh form."
+        if model.activation not in _ACTIVATIONS:
+            yield f"fused_moe: the model's activation is {model.activation}; ours is tuned with silu."
+    yield "The model's dense GEMMs and attention are not tuned."
+
+
+def unused_remarks(model: Model, ranks: int) -> list[str]:
+    """The operators that the model would use once it was quantised."""
+    if model.activations:
+        return []
+    widths = ",".join(map(str, dict.fromkeys(use.widths[0] for use in _smoothquant(model, ranks))))
+    return [f"smoothquant is left out, since the model is not W8A8. Name it to tune n={widths}."]
+
+
+def _smoothquant(model: Model, ranks: int) -> Iterator[Use]:
+    """It runs on the input of every linear layer. Only those of the output projections are split."""
+    options = {"out": model.activations, "rounding": "nearest"} if model.activations else {}
+    widths = [model.hidden, *model.latent_widths, _share("heads", model.heads, ranks) * model.value_dim]
+    for width in (model.intermediate, model.experts.shared_intermediate if model.experts else 0):
+        widths += [_share("intermediate size", width, ranks)] if width else []
+    yield from (Use((width,), options) for width in dict.fromkeys(widths))
+    if experts := model.experts:
+        yield Use((_share("expert width", experts.intermediate, ranks),), options, experts.topk)
+
+
+def _topk(model: Model, ranks: int) -> Iterator[Use]:
+    if experts := model.experts:
+        yield Use(
+            (experts.count, experts.topk), {"activation": experts.scoring, "renormalize": experts.renormalize}
+        )
+
+
+def _rotary(model: Model, ranks: int) -> Iterator[Use]:
+    if (rotary := model.rotary) and model.family.style:
+        heads = _share("heads", rotary.heads, ranks)
+        # With more GPUs than KV heads, each GPU keeps a copy of one.
+        kv_heads = 1 if ranks % rotary.kv_heads == 0 else _share("KV heads", rotary.kv_heads, ranks)
+        options: dict[str, Value] = {"style": model.family.style, "rotary_dim": rotary.rotary_dim}
+        yield Use((heads, rotary.head_dim), {**options, "kv_heads": kv_heads})
+
+
+def _fused_moe(model: Model, ranks: int) -> Iterator[Use]:
+    if experts := model.experts:
+        widths = (
+            model.hidden,
+            _share("expert width", experts.intermediate, ranks),
+            experts.count,
+            experts.topk,
+        )
+        yield Use(widths, {"gating": "gate_up", "activation": _ACTIVATIONS.get(model.activation, "silu")})
+
+
+def _share(what: str, whole: int, ranks: int) -> int:
+    if whole % ranks:
+        raise InputError(f"--tp {ranks} does not divide the model's {what} ({whole}). Choose one that does.")
+    return whole // ranks
+
+
+_USES: dict[str, Callable[[Model, int], Iterator[Use]]] = {
+    "smoothquant": _smoothquant,
+    "topk": _topk,
+    "rotary": _rotary,
+    "fused_moe": _fused_moe,
+}

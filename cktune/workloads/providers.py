@@ -1,0 +1,54 @@
+"""Several providers in one selection: what each is asked to try, and which of them a device leaves."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from cktune.build.toolchains import out_of_reach
+from cktune.core.errors import InputError, unknown
+from cktune.core.params import Problem
+from cktune.core.target import Target
+from cktune.search.space import Space
+from cktune.search.sweep_file import Sweep, load_sweep
+from cktune.spec.operator import Implementation
+
+
+def make_spaces(
+    implementations: Sequence[Implementation],
+    sweep: str | Path | None,
+    params: Mapping[str, Sequence[object]],
+) -> list[Space]:
+    """A parameter goes to the providers that have it, and a sweep file to those that it is written for."""
+    names = [[parameter.name for parameter in each.parameters] for each in implementations]
+    known = dict.fromkeys(name for own in names for name in own)
+    for name in params:
+        if name not in known:
+            raise unknown("parameter", name, known)
+    return [
+        Space(implementation, its_sweep, {name: params[name] for name in params if name in own})
+        for implementation, its_sweep, own in zip(
+            implementations, _sweeps(implementations, sweep), names, strict=True
+        )
+    ]
+
+
+def refusal(
+    implementation: Implementation, problem: Problem, target: Target, *, emulated: bool
+) -> str | None:
+    """Why `implementation` cannot run `problem` on this device."""
+    if reason := implementation.unsupported(problem, target):
+        return reason
+    kernels = implementation.plan(problem, implementation.baseline(problem, target), target).kernels
+    return next(filter(None, (out_of_reach(k.toolchain, target, host=emulated) for k in kernels)), None)
+
+
+def _sweeps(implementations: Sequence[Implementation], name: str | Path | None) -> list[Sweep]:
+    sweeps, errors = [], []
+    for implementation in implementations:
+        try:
+            sweeps.append(load_sweep(implementation, name))
+        except InputError as error:
+            errors.append(error)
+            sweeps.append(load_sweep(implementation))
+    if len(errors) == len(implementations):
+        raise errors[0]
+    return sweeps

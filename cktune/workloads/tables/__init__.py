@@ -1,0 +1,1 @@
+"""Reads problems from CSV files."""

@@ -1,0 +1,89 @@
+"""Reads problems from a CSV file: a row each, with columns by name."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+
+from cktune.core.errors import CktuneWarning, InputError
+from cktune.core.params import Problem
+from cktune.core.size_syntax import whole_number
+from cktune.spec.operator import Operator
+from cktune.spec.problem import UnsupportedError, make_problem, read_dtype
+from cktune.spec.sizes import MAX_SIZES
+from cktune.store.files import read_text
+from cktune.workloads.tables import aiter
+from cktune.workloads.tables.csv import Cell, read_rows
+
+MAX_FILE_MIB = 16
+
+_ROWS_NAMED = 12
+
+
+def is_size_table(word: str) -> bool:
+    """No size has a slash, or ends as a file's name does."""
+    suffix = Path(word).suffix[1:]
+    return "/" in word or (suffix.isalpha() and len(suffix) > 1)
+
+
+def read_size_table(
+    operator: Operator, path: Path, dtype: object = None, options: Mapping[str, object] | None = None
+) -> list[Problem]:
+    """`dtype` and `options` count before the table's columns. Rows that cannot run give a warning."""
+    text = read_text(path, "size table", MAX_FILE_MIB)
+    is_moe = operator.name == aiter.OPERATOR
+    names = (*operator.dimensions, "dtype", *(option.name for option in operator.options))
+    columns = {name.lower(): name for name in names} | (aiter.COLUMNS if is_moe else {})
+    problems: dict[Problem, None] = {}
+    skipped: dict[str, list[int]] = defaultdict(list)
+    try:
+        for count, (number, cells) in enumerate(read_rows(text, columns, operator.dimensions), 1):
+            if count > MAX_SIZES:
+                raise InputError(f"it has over {MAX_SIZES:,} rows, which is the limit. Split it.")
+            if is_moe:
+                if reason := aiter.obstacle(cells):
+                    skipped[reason].append(number)
+                    continue
+                cells = {meaning: aiter.translate(meaning, cell) for meaning, cell in cells.items()}
+            size, its_dtype, its_options = _read_row(operator, number, cells)
+            try:
+                problem = make_problem(operator, size, dtype or its_dtype, {**its_options, **(options or {})})
+                problems[problem] = None
+            except UnsupportedError as refusal:
+                skipped[refusal.reason].append(number)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    notes = [f"{_name_rows(rows)}, since {reason}" for reason, rows in skipped.items()]
+    if not problems:
+        cause = f"no row can run. Skipped {notes[0]}" if notes else "there is no row below the header"
+        raise InputError(f"{path}: {cause}. Add a size that {operator.name} takes.")
+    for note in notes:
+        warnings.warn(f"{path}: skipped {note}.", CktuneWarning, stacklevel=2)
+    return list(problems)
+
+
+def _read_row(
+    operator: Operator, number: int, cells: Mapping[str, Cell]
+) -> tuple[dict[str, int], str | None, dict[str, object]]:
+    if empty := [name for name in operator.dimensions if name not in cells]:
+        raise InputError(
+            f"row {number}, column {empty[0]}: the cell is empty. Fill it in, or delete the row."
+        )
+    name = ""
+    size, options, dtype = {}, dict[str, object](), None
+    try:
+        for name in operator.dimensions:
+            size[name] = whole_number(name, cells[name].number)
+        for option in operator.options:
+            if (name := option.name) in cells:
+                options[name] = option.read(cells[name].number)
+        if (name := "dtype") in cells:
+            dtype = read_dtype(operator, cells[name].text)
+    except InputError as error:
+        raise InputError(f"row {number}, column {cells[name].column}: {error}") from None
+    return size, dtype, options
+
+
+def _name_rows(rows: list[int]) -> str:
+    more = f" and {len(rows) - _ROWS_NAMED} more" if len(rows) > _ROWS_NAMED else ""
+    return f"row{'s' * (len(rows) > 1)} {', '.join(map(str, rows[:_ROWS_NAMED]))}{more}"

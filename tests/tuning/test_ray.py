@@ -1,0 +1,84 @@
+"""A real cluster of two nodes, with cpu devices."""
+
+import importlib.util
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from cktune.core.errors import DeviceError, InputError
+from tests.tuning import ray_cluster
+from tests.tuning.driving import PATIENCE, gone, records, tune, until, waiting_worker
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+@pytest.fixture
+def address(tmp_path):
+    if not importlib.util.find_spec("ray"):
+        pytest.skip("needs the ray extra")
+    env = {**os.environ, "PYTHONPATH": str(ROOT), "CKTUNE_CACHE": str(tmp_path / "cache_of_the_nodes")}
+    env |= ray_cluster.OFFLINE
+    # Ray's sockets need a short path.
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder:
+        command = [sys.executable, "-P", ray_cluster.__file__, folder]
+        with subprocess.Popen(
+            command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        ) as head:
+            yield head.stdout.readline().strip()
+
+
+def test_a_sweep_finishes_while_an_actor_is_killed(address, start):
+    assert address.startswith("127.0.0.1:")
+    words = ("--ray", address, "--sizes", "16", "32", "-Pfault=none,aborts,waits", "-Ptag=0,1")
+    process = start(*words, env=ray_cluster.OFFLINE)
+    worker = waiting_worker()
+    worker.parent().kill()
+    until(lambda: gone(worker))
+    Path("go").touch()
+    output, errors = process.communicate(timeout=PATIENCE)
+    assert process.returncode == 0, errors
+    assert errors.count("Its work goes to another device") == 1
+    counts = json.loads(output)
+    assert (counts["measured"], counts["total"], counts["failed"]) == (12, 12, 4)
+    trials = records("trial")
+    assert len(trials) == 12
+    assert all((trial["status"] == "ok") == (trial["config"]["fault"] != "aborts") for trial in trials)
+    assert len(records("race")) == 2
+    assert not Path("cache_of_the_nodes").exists()
+
+    # A signal to the run ends its workers on the nodes too.
+    Path("go").unlink()
+    Path("waiting").unlink(missing_ok=True)
+    process = start("--ray", address, "-Pfault=waits", "-Ptag=7", env=ray_cluster.OFFLINE)
+    worker = waiting_worker()
+    process.send_signal(signal.SIGTERM)
+    assert process.wait(PATIENCE) == 130
+    until(lambda: gone(worker))
+    assert len(records("trial")) == 12
+
+
+@pytest.mark.parametrize(
+    ("address", "device", "message"),
+    [
+        ("local", "cpu", "HOST:PORT"),
+        ("127.0.0.1:port", "cpu", "HOST:PORT"),
+        ("127.0.0.1:1", "hip:1", "every GPU"),
+    ],
+)
+def test_a_bad_address_or_device_is_refused_before_anything_is_contacted(address, device, message):
+    with pytest.raises(InputError, match=message):
+        tune({}, ray=address, device=device)
+
+
+def test_an_address_where_nothing_listens_is_an_error_at_once():
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        with pytest.raises(DeviceError, match="No Ray cluster answers"):
+            tune({}, ray=f"127.0.0.1:{deaf.getsockname()[1]}")
