@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 from cktune.core.records import Trial
-from cktune.devices.device import Description
+from cktune.devices.device import DeviceInfo
 from cktune.operators.registry import find_operator
 from cktune.tuning.job import Job
 from cktune.tuning.observer import Observer
@@ -36,7 +36,7 @@ class Printer(Observer):
         self.rows: list[tuple[str, str]] = []
         self._started = time.monotonic()
 
-    def device_opened(self, asked: str, device: Description) -> None:
+    def device_opened(self, asked: str, device: DeviceInfo) -> None:
         print(f"{device.name}: {device.identity.name}", flush=True)
 
     def trial_finished(self, job: Job, trial: Trial) -> None:

@@ -13,7 +13,7 @@ from cktune.core.params import Config, Problem
 from cktune.core.plan import Launch
 from cktune.devices.cuda_driver import CudaDriver
 from cktune.devices.gpu import Gpu
-from cktune.devices.program import Program
+from cktune.devices.loaded_kernels import LoadedKernels
 from cktune.operators.registry import find_operator
 
 Tensors = Mapping[str, torch.Tensor]
@@ -27,8 +27,8 @@ def gpu() -> Gpu:
 
 
 @cache
-def _loader() -> tuple[Program, Builder]:
-    return Program(gpu()), Builder(gpu().description.target)
+def _loader() -> tuple[LoadedKernels, Builder]:
+    return LoadedKernels(gpu()), Builder(gpu().description.target)
 
 
 @cache

@@ -29,7 +29,7 @@ import pandas as pd
 from cktune.core.params import Config
 from cktune.search.config_table import ConfigTable
 from cktune.search.search import Search
-from cktune.search.strategies import Policy
+from cktune.search.strategies import SearchOptions
 
 RIVALS = {"pso": "pso", "genetic_algorithm": "genetic_algorithm", "hybrid_vndx": "gen_hybrid_vndx"}
 
@@ -52,15 +52,15 @@ def replay_cktune(recording: Recording, strategy: str, budget: int, seed: int) -
     table = recording.table
     baseline = random.Random(seed).randrange(len(table))
     configs = ConfigTable(table.values, np.roll(table.codes, -baseline, axis=0))
-    search = Search(configs, Policy(seed=seed, max_configs=budget, strategy=strategy), {})
+    search = Search(configs, SearchOptions(seed=seed, max_configs=budget, strategy=strategy), {})
     queue: deque[Config] = deque()
     times = []
-    with ThreadPoolExecutor(1) as thinker:
+    with ThreadPoolExecutor(1) as model_executor:
         while search.left or queue:
-            while (proposed := search.advance(thinker)) or search.thinking:
+            while (proposed := search.advance(model_executor)) or search.pending_batch:
                 queue += proposed
-                if search.thinking:
-                    search.thinking.result()
+                if search.pending_batch:
+                    search.pending_batch.result()
             times.append(recording.times[queue[0]])
             search.observe(queue.popleft(), times[-1] if times[-1] < math.inf else None)
     return times

@@ -74,7 +74,7 @@ def run_cktune(scratch: Path, name: str, *flags: str) -> dict[Problem, list[Row]
     ]
     seconds, printed = timed(["-m", "cktune", *words, "--sweep", SPACE, *flags], scratch / "cktune")
     print_cost(f"cktune, {name}", seconds, json.loads(printed)["measured"])
-    return {c.study.problem: c.ranked for c in read_ranking(scratch / name, report.Selection()).contests}
+    return {c.study.problem: c.ranked for c in read_ranking(scratch / name, report.Selection()).groups}
 
 
 def run_rival(scratch: Path, name: str) -> list[dict]:

@@ -13,10 +13,10 @@ if TYPE_CHECKING:
 __all__ = ["CktuneError", "CktuneWarning", "DeviceError", "InputError", "__version__", "load", "tune"]
 
 # Imported on first use, so that the command line starts at once.
-_HOMES = {"load": "cktune.dispatch.tuned", "tune": "cktune.api.run"}
+_MODULES = {"load": "cktune.dispatch.tuned", "tune": "cktune.api.run"}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'cktune' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(_MODULES[name]), name)

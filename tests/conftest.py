@@ -52,22 +52,22 @@ def check():
     """check(operator, device, **selection) gives a `Checked` for each config. Tests share its workers."""
     from cktune.api.check import Check
     from cktune.operators.registry import find_operator
-    from cktune.workers.runner import Station
+    from cktune.workers.runner import DeviceRunner
     from cktune.workloads.selection import Selection
 
-    stations = {}
+    runners = {}
 
     def run(operator, device, **selection):
-        if device not in stations:
-            stations[device] = Station(device)
+        if device not in runners:
+            runners[device] = DeviceRunner(device)
         operator = find_operator(operator) if isinstance(operator, str) else operator
-        results = list(Check([Selection(operator, **selection)], stations[device], seed=0))
+        results = list(Check([Selection(operator, **selection)], runners[device], seed=0))
         assert results
         return results
 
     yield run
-    for station in stations.values():
-        station.close()
+    for runner in runners.values():
+        runner.close()
 
 
 @pytest.fixture(scope="session")

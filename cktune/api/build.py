@@ -10,15 +10,15 @@ from cktune.bench import harness
 from cktune.build.builder import JOBS
 from cktune.build.clang import AmdClang
 from cktune.build.precompiled import KERNELS_PER_FILE, save_precompiled
-from cktune.core.errors import Failure, InputError
+from cktune.core.errors import InputError, TrialError
 from cktune.core.plan import Kernel
 from cktune.core.records import Resources
 from cktune.core.target import Target
-from cktune.search.covering_sample import varied_sample
+from cktune.search.covering_sample import covering_sample
 from cktune.search.strategies import Shuffled
 from cktune.spec.candidate import Candidate
 from cktune.spec.operator import Operator
-from cktune.workers.code_provider import Workshop
+from cktune.workers.code_provider import CodeProvider
 from cktune.workloads.selection import Selection
 
 
@@ -43,17 +43,17 @@ def candidates_of(selection: Selection, target: Target) -> list[Candidate]:
 
 
 def build(candidates: Sequence[Candidate], target: Target, *, with_harness: bool = False) -> Iterator[Built]:
-    with Workshop(target, emulated=False) as workshop:
-        workshop.request(candidates)
+    with CodeProvider(target, emulated=False) as code_provider:
+        code_provider.request(candidates)
         for candidate in candidates:
             try:
-                workshop.code(candidate.plan.kernels)
-                yield Built(candidate, workshop.resources(candidate))
-            except Failure as failure:
+                code_provider.code(candidate.plan.kernels)
+                yield Built(candidate, code_provider.resources(candidate))
+            except TrialError as failure:
                 yield Built(candidate, None, failure.reason)
         if with_harness:
-            workshop.builder.request(harness.all_kernels())
-            workshop.code(harness.all_kernels())
+            code_provider.builder.request(harness.all_kernels())
+            code_provider.code(harness.all_kernels())
 
 
 def shipped_kernels(operator: Operator, target: Target) -> list[Kernel]:
@@ -71,7 +71,7 @@ def shipped_kernels(operator: Operator, target: Target) -> list[Kernel]:
                 configs = [implementation.baseline(problem, target)]
             else:
                 every = space.choose(problem, target).configs
-                configs = varied_sample(every, min(len(every), max(1, wanted.kernels - len(kernels))), 0)
+                configs = covering_sample(every, min(len(every), max(1, wanted.kernels - len(kernels))), 0)
             for config in configs:
                 if only_baseline or len(kernels) < wanted.kernels:
                     kernels |= dict.fromkeys(implementation.plan(problem, config, target).kernels)

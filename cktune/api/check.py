@@ -7,20 +7,20 @@ from dataclasses import dataclass, replace
 
 from cktune.bench import harness
 from cktune.bench.server import Setup
-from cktune.core.errors import CktuneError, Failure, InputError, Status
+from cktune.core.errors import CktuneError, InputError, Status, TrialError
 from cktune.core.params import Config, Problem
 from cktune.core.records import Timing
 from cktune.core.target import Target
 from cktune.core.version import __version__
-from cktune.devices.device import Description
-from cktune.search.covering_sample import varied_sample
+from cktune.devices.device import DeviceInfo
+from cktune.search.covering_sample import covering_sample
 from cktune.spec.candidate import Candidate
 from cktune.spec.problem import describe, make_problem
 from cktune.spec.sizes import parse_sizes
 from cktune.tuning.health import take_samples
 from cktune.tuning.memory_check import require_capacity
-from cktune.workers.code_provider import Workshop
-from cktune.workers.runner import Station
+from cktune.workers.code_provider import CodeProvider
+from cktune.workers.runner import DeviceRunner
 from cktune.workloads.selection import Selection
 
 # Launches are planned for a device this small, so that persistent grids loop even over small sizes.
@@ -47,9 +47,9 @@ class Checked:
 class Check:
     """Iterating runs the checks."""
 
-    def __init__(self, selections: Sequence[Selection], station: Station, seed: int) -> None:
-        self.device: Description = station.description
-        self._station = station
+    def __init__(self, selections: Sequence[Selection], runner: DeviceRunner, seed: int) -> None:
+        self.device: DeviceInfo = runner.description
+        self._station = runner
         self._work: list[tuple[Setup, list[Candidate]]] = []
         target = replace(self.device.target, compute_units=_COMPUTE_UNITS)
         for selection in selections:
@@ -60,18 +60,22 @@ class Check:
         return sum(len(candidates) for _, candidates in self._work)
 
     def __iter__(self) -> Iterator[Checked]:
-        with Workshop(
+        with CodeProvider(
             self.device.target, emulated=self.device.identity.emulated, resources=False
-        ) as workshop:
-            workshop.builder.request(harness.all_kernels())
-            workshop.request(candidate for _, candidates in self._work for candidate in candidates)
+        ) as code_provider:
+            code_provider.builder.request(harness.all_kernels())
+            code_provider.request(candidate for _, candidates in self._work for candidate in candidates)
             for setup, candidates in self._work:
                 label = describe(setup.operator, setup.problem)
                 for candidate in candidates:
                     try:
-                        verdict = self._station.check(workshop, setup, candidate)
-                        outcome = verdict.status, verdict.reason, verdict.excused_by(candidate.implementation)
-                    except Failure as failure:
+                        verdict = self._station.check(code_provider, setup, candidate)
+                        outcome = (
+                            verdict.status,
+                            verdict.reason,
+                            verdict.is_known_fault_of(candidate.implementation),
+                        )
+                    except TrialError as failure:
                         outcome = failure.status, failure.reason, False
                     yield Checked(
                         setup.operator.name,
@@ -83,7 +87,7 @@ class Check:
 
 
 def _candidates(
-    selection: Selection, device: Description, target: Target, seed: int
+    selection: Selection, device: DeviceInfo, target: Target, seed: int
 ) -> dict[Problem, list[Candidate]]:
     automatic = bool(selection.operator.check_sizes) and not selection.sizes
     problems = _awkward_problems(selection, target) if automatic else selection.problems()
@@ -104,7 +108,7 @@ def _candidates(
                 if (home := next(suitable, None)) is not None:
                     configs[home].append(config)
         for problem, listed in configs.items():
-            sample = varied_sample(listed, selection.max_configs or len(listed), seed)
+            sample = covering_sample(listed, selection.max_configs or len(listed), seed)
             candidates[problem] += [Candidate(implementation, problem, config, target) for config in sample]
     return candidates
 
@@ -132,15 +136,16 @@ class Finding:
     passed: bool = True
 
 
-def self_test(station: Station, selection: Selection) -> Iterator[Finding]:
+def self_test(runner: DeviceRunner, selection: Selection) -> Iterator[Finding]:
     """The versions in play, then the selection's baseline launched and timed under each of the timers."""
-    device, operator = station.description, selection.operator
+    device, operator = runner.description, selection.operator
     identity = device.identity
-    with Workshop(device.target, emulated=identity.emulated, resources=False) as workshop:
+    with CodeProvider(device.target, emulated=identity.emulated, resources=False) as code_provider:
         yield Finding("cktune", f"{__version__}, Python {platform.python_version()}, {platform.platform()}")
         yield Finding("device", f"{identity.name} ({identity.label}), wave{device.target.wave_size}")
         yield Finding(
-            "software", f"{device.driver}, {device.runtime}, {workshop.builder.toolchain('tile').compiler}"
+            "software",
+            f"{device.driver}, {device.runtime}, {code_provider.builder.toolchain('tile').compiler}",
         )
         problem = selection.problems(operator.check_sizes)[0]
         implementation = selection.spaces[0].implementation
@@ -150,8 +155,8 @@ def self_test(station: Station, selection: Selection) -> Iterator[Finding]:
         for timer in device.timers:
             setup = Setup(operator, problem, 0, Timing(timer, "warm"))
             try:
-                time_us = statistics.median(take_samples(station, workshop, setup, baseline, _SAMPLES))
-                verdict = station.check(workshop, setup, baseline)
+                time_us = statistics.median(take_samples(runner, code_provider, setup, baseline, _SAMPLES))
+                verdict = runner.check(code_provider, setup, baseline)
                 timed = f"{time_us:,.2f} µs a launch of {operator.name} {describe(operator, problem)}"
                 yield Finding(f"{timer} timer", verdict.reason or timed, verdict.status == "ok")
             except CktuneError as error:

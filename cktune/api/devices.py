@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from cktune.core.errors import CktuneError
-from cktune.devices.device import Description
-from cktune.devices.discovery import DRIVERS, WAY_ROUND
-from cktune.workers.runner import Station
+from cktune.devices.device import DeviceInfo
+from cktune.devices.discovery import DRIVERS, USE_CPU_HINT
+from cktune.workers.runner import DeviceRunner
 
 
-def survey() -> Iterator[tuple[str, Description | str]]:
+def survey() -> Iterator[tuple[str, DeviceInfo | str]]:
     """Each device by name, with its description or the reason why it cannot be used."""
     for kind in (*DRIVERS, "cpu"):
         first = _describe(kind)
@@ -17,9 +17,9 @@ def survey() -> Iterator[tuple[str, Description | str]]:
             yield f"{kind}:{index}", _describe(f"{kind}:{index}")
 
 
-def _describe(name: str) -> Description | str:
+def _describe(name: str) -> DeviceInfo | str:
     try:
-        with Station(name) as station:
-            return station.description
+        with DeviceRunner(name) as runner:
+            return runner.description
     except CktuneError as error:
-        return str(error).removesuffix(WAY_ROUND).rstrip()
+        return str(error).removesuffix(USE_CPU_HINT).rstrip()

@@ -30,7 +30,7 @@ _EMULATED_FLOPS = 1e9
 
 
 @dataclass(frozen=True)
-class Prospect:
+class ProblemEstimate:
     """One problem of a run."""
 
     label: str
@@ -39,8 +39,8 @@ class Prospect:
 
 
 @dataclass(frozen=True)
-class Forecast:
-    prospects: list[Prospect]
+class RunEstimate:
+    problems: list[ProblemEstimate]
     kernels: int
     """Those that are neither shipped nor in the cache."""
     compile_seconds: float
@@ -48,12 +48,14 @@ class Forecast:
     @property
     def seconds(self) -> float:
         """Compiling goes on beside measuring."""
-        return _START_SECONDS + max(self.compile_seconds, sum(p.seconds for p in self.prospects))
+        return _START_SECONDS + max(self.compile_seconds, sum(p.seconds for p in self.problems))
 
 
-def forecast(selections: Sequence[Selection], target: Target, cache: str, *, emulated: bool) -> Forecast:
+def estimate_run(
+    selections: Sequence[Selection], target: Target, cache: str, *, emulated: bool
+) -> RunEstimate:
     """As if no trial were logged yet. It compiles nothing and writes no result."""
-    prospects = []
+    problems = []
     kernels: dict[Kernel, None] = {}
     for selection in selections:
         operator = selection.operator
@@ -66,11 +68,11 @@ def forecast(selections: Sequence[Selection], target: Target, cache: str, *, emu
             launch, sample = _seconds_of(operator.work(problem), target, cache, emulated)
             trial = _TRIAL_SECONDS + _PASSES_A_CHECK * launch + _SAMPLES_A_TRIAL * sample
             seconds = _SET_UP_SECONDS + count * trial + min(_SAMPLES_A_RACE, 10 * count) * sample
-            prospects.append(Prospect(f"{operator.name} {describe(operator, problem)}", count, seconds))
+            problems.append(ProblemEstimate(f"{operator.name} {describe(operator, problem)}", count, seconds))
     with Builder(target, host=emulated) as builder:
         missing = [k for k in kernels if k.toolchain not in _COMPILE_SECONDS or not _is_built(builder, k)]
     compiling = sum(_COMPILE_SECONDS.get(kernel.toolchain, _FOREIGN_COMPILE_SECONDS) for kernel in missing)
-    return Forecast(prospects, len(missing), compiling / JOBS)
+    return RunEstimate(problems, len(missing), compiling / JOBS)
 
 
 def _is_built(builder: Builder, kernel: Kernel) -> bool:

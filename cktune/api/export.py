@@ -10,18 +10,18 @@ from cktune.reporting.ranking import Ranking
 
 
 @dataclass(frozen=True)
-class Export:
+class ExportResult:
     best: Best
     warnings: list[str]
     costs: list[str]
     """Under `cover`, what using few configs costs."""
 
 
-def export_best(ranking: Ranking, provider: str | None = None, cover: int | None = None) -> Export:
-    providers = dict.fromkeys(study.provider for contest in ranking.contests for study in contest.studies)
+def export_best(ranking: Ranking, provider: str | None = None, cover: int | None = None) -> ExportResult:
+    providers = dict.fromkeys(study.provider for group in ranking.groups for study in group.studies)
     if provider is not None and provider not in providers:
         raise unknown("or untuned provider", provider, providers)
-    choices = choices_in(ranking.contests, provider)
+    choices = choices_in(ranking.groups, provider)
     if not choices:
         raise InputError(
             "Nothing to export: no config passed its checks. `cktune report --all` gives the reasons."
@@ -32,8 +32,8 @@ def export_best(ranking: Ranking, provider: str | None = None, cover: int | None
         from cktune.exporters.cover import covering_entries
 
         entries = covering_entries(choices, cover)
-    unsolved = warnings.unexported(ranking.contests, entries, provider)
-    return Export(
+    unsolved = warnings.unexported(ranking.groups, entries, provider)
+    return ExportResult(
         Best(entries=tuple(entries), unsolved=tuple(unsolved)),
         [*unsolved.values(), *warnings.entry_warnings(entries)],
         warnings.cover_costs(entries) if cover else [],

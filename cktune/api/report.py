@@ -3,20 +3,20 @@
 from pathlib import Path
 
 from cktune.core.errors import InputError
-from cktune.reporting.filter import Selection
+from cktune.reporting.filter import ResultFilter
 from cktune.reporting.ranking import Ranking, rank
-from cktune.store.files import REFERENCE, at_home
+from cktune.store.files import REFERENCE, expand_user
 from cktune.store.reader import collector_paused, read_results
 
 
 def results_folder(results: Path | None, reference: bool) -> Path:
     if reference and results:
         raise InputError("--results and --reference each name the results to read. Give one of them.")
-    return REFERENCE if reference else at_home(results or "results")
+    return REFERENCE if reference else expand_user(results or "results")
 
 
 @collector_paused()
-def read_ranking(folder: Path, selection: Selection | None = None) -> Ranking:
+def read_ranking(folder: Path, selection: ResultFilter | None = None) -> Ranking:
     """Ranks the logs under `folder`. It is an error if there are none, or none that `selection` keeps."""
     if folder.is_file():
         raise InputError(f"{folder} is a file. Name the results folder that holds the logs.")
@@ -24,8 +24,8 @@ def read_ranking(folder: Path, selection: Selection | None = None) -> Ranking:
     histories = [history for history in results.histories.values() if history.trials]
     if not histories:
         raise InputError(" ".join([*results.notes[:1], _nothing_in(folder)]))
-    ranking = rank((selection or Selection()).apply(histories))
-    return Ranking(ranking.contests, results.notes + ranking.notes)
+    ranking = rank((selection or ResultFilter()).apply(histories))
+    return Ranking(ranking.groups, results.notes + ranking.notes)
 
 
 def _nothing_in(folder: Path) -> str:

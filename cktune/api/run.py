@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from cktune.api.durations import read_seconds
 from cktune.build.ck_headers import using_ck_headers
 from cktune.operators.registry import find_operator
-from cktune.store.files import at_home
+from cktune.store.files import expand_user
 from cktune.tuning.observer import Observer
 from cktune.tuning.run import run
 from cktune.tuning.settings import RunSettings
@@ -60,7 +60,7 @@ def tune(
     )
     settings = RunSettings(
         device=device,
-        results=at_home(results),
+        results=expand_user(results),
         budget=None if budget is None else read_seconds("budget", budget),
         seed=seed,
         fresh=fresh,

@@ -6,24 +6,24 @@ import time
 import traceback
 from multiprocessing.connection import Connection
 
-from cktune.bench.server import Bench
+from cktune.bench.server import BenchServer
 from cktune.core.errors import CktuneError, InputError
 
-_AWAKE_SECONDS = 0.002
+_SPIN_SECONDS = 0.002
 
 
-def _stay_awake(connection: Connection) -> None:
+def _spin_until_ready(connection: Connection) -> None:
     """The next call is usually a moment away, and waking from sleep would cost a tenth of a sample."""
-    end = time.perf_counter() + _AWAKE_SECONDS
+    end = time.perf_counter() + _SPIN_SECONDS
     while not connection.poll() and time.perf_counter() < end:
         os.sched_yield()
 
 
 def serve(connection: Connection) -> None:
-    bench = Bench()
+    bench = BenchServer()
     while True:
         try:
-            _stay_awake(connection)
+            _spin_until_ready(connection)
             method, arguments = connection.recv()
             connection.send(getattr(bench, method)(*arguments))
         except (EOFError, ConnectionError):

@@ -7,7 +7,7 @@ from cktune.bench.harness import Guarded
 from cktune.bench.rotation import Rotation
 from cktune.core.plan import Layout, Plan, ceil_div
 from cktune.devices.device import Call, Device
-from cktune.devices.program import Program
+from cktune.devices.loaded_kernels import LoadedKernels
 from cktune.spec.tensor import Array, Tensor
 
 # Guard bands and gaps hold this byte: a huge number in every float format, so reading one shows too.
@@ -17,7 +17,7 @@ NAN_GUARD = 0xFF
 
 
 @dataclass(eq=False)
-class Region:
+class DeviceTensor:
     """The copies of a tensor. The check uses the first; cold timing rotates over all."""
 
     guarded: Guarded
@@ -32,16 +32,16 @@ class Region:
         return self.allocation + copy % self.copies * self.guarded.bytes + self.guarded.guard_bytes
 
 
-class Stage:
-    def __init__(self, device: Device, program: Program, rotation: Rotation) -> None:
+class ProblemBuffers:
+    def __init__(self, device: Device, kernels: LoadedKernels, rotation: Rotation) -> None:
         self.device = device
-        self.program = program
+        self.kernels = kernels
         self.rotation = rotation
         self.compute_units = device.description.target.compute_units
-        self.tensors: dict[str, Region] = {}
+        self.tensors: dict[str, DeviceTensor] = {}
         self._allocations: list[int] = []
         self._patterns: dict[int, tuple[Array, int]] = {}
-        self._scratch: dict[tuple[str, str, int], Region] = {}
+        self._scratch: dict[tuple[str, str, int], DeviceTensor] = {}
         self._laid_out: dict[str, list[Array | None]] = {}
 
     def add_tensors(self, tensors: Mapping[str, Tensor]) -> None:
@@ -66,12 +66,12 @@ class Stage:
             self._patterns[id(array)] = array, address
         return self._patterns[id(array)][1]
 
-    def fill(self, region: Region, array: Array, guard_byte: int, copies: int = 1) -> Call:
+    def fill(self, region: DeviceTensor, array: Array, guard_byte: int, copies: int = 1) -> Call:
         key = ("fill", id(array), guard_byte, copies)
         if key not in region.calls:
             launch = region.guarded.fill(array.size, guard_byte, copies, self.compute_units)
             addresses = {"allocation": region.allocation, "pattern": self.pattern(array)}
-            region.calls[key] = self.program.bind(launch, addresses)
+            region.calls[key] = self.kernels.bind(launch, addresses)
         return region.calls[key]
 
     def load_input(self, name: str, array: Array, guard_byte: int) -> None:
@@ -83,13 +83,13 @@ class Stage:
             )
             region.holds, region.all_filled = array, True
 
-    def distrust(self) -> None:
+    def invalidate(self) -> None:
         """After a wrong kernel, which may have written anywhere, everything is made afresh."""
         self._laid_out.clear()
         for region in self.tensors.values():
             region.holds, region.all_filled = None, False
 
-    def workspaces(self, plan: Plan) -> dict[str, Region]:
+    def workspaces(self, plan: Plan) -> dict[str, DeviceTensor]:
         return {name: self._buffer("", name, size, 1) for name, size in plan.workspaces.items()}
 
     def calls(self, plan: Plan, copies: int = 1) -> list[Sequence[Call]]:
@@ -97,7 +97,7 @@ class Stage:
         regions = {**self.tensors, **self.workspaces(plan), **self._weights(plan.layout)}
         address_sets = [self._addresses(regions, copy) for copy in range(copies)]
         return list(
-            zip(*(self.program.bind_each(launch, address_sets) for launch in plan.launches), strict=True)
+            zip(*(self.kernels.bind_each(launch, address_sets) for launch in plan.launches), strict=True)
         )
 
     def lay_out(self, layout: Layout | None) -> None:
@@ -110,10 +110,10 @@ class Stage:
             weights = self._weights(layout)
             for copy in range(max(region.copies for region in weights.values())):
                 addresses = self._addresses({**self.tensors, **weights}, copy)
-                self.device.launch([self.program.bind(launch, addresses) for launch in layout.launches])
+                self.device.launch([self.kernels.bind(launch, addresses) for launch in layout.launches])
             self._laid_out[layout.name] = sources
 
-    def _weights(self, layout: Layout | None) -> dict[str, Region]:
+    def _weights(self, layout: Layout | None) -> dict[str, DeviceTensor]:
         if layout is None:
             return {}
         copies_of = self.rotation.copies_of
@@ -122,16 +122,16 @@ class Stage:
             for name, size in layout.buffers.items()
         }
 
-    def _buffer(self, owner: str, name: str, size: int, copies: int) -> Region:
+    def _buffer(self, owner: str, name: str, size: int, copies: int) -> DeviceTensor:
         key = (owner, name, size)
         if key not in self._scratch:
             self._scratch[key] = self._region(Tensor((ceil_div(size or 1, 16) * 16,), "int8", "out"), copies)
         return self._scratch[key]
 
-    def _region(self, tensor: Tensor, copies: int) -> Region:
+    def _region(self, tensor: Tensor, copies: int) -> DeviceTensor:
         guarded = Guarded(tensor)
-        return Region(guarded, self.allocate(guarded.bytes * copies), copies)
+        return DeviceTensor(guarded, self.allocate(guarded.bytes * copies), copies)
 
     @staticmethod
-    def _addresses(regions: Mapping[str, Region], copy: int) -> dict[str, int]:
+    def _addresses(regions: Mapping[str, DeviceTensor], copy: int) -> dict[str, int]:
         return {name: region.address(copy) for name, region in regions.items()}

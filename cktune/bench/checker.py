@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cktune.bench.buffers import NAN_GUARD, ORDINARY_GUARD, Region, Stage
+from cktune.bench.buffers import NAN_GUARD, ORDINARY_GUARD, DeviceTensor, ProblemBuffers
 from cktune.bench.cases import Case, poison
 from cktune.core.errors import Status
 from cktune.core.plan import Plan
@@ -20,53 +20,53 @@ _GARBAGE = np.full(16, -1, np.int8)
 
 
 @dataclass(frozen=True)
-class Verdict:
+class CheckResult:
     status: Status
     reason: str = ""
     edges: tuple[str, ...] = ()
     """The edge cases that failed."""
 
-    def excused_by(self, implementation: Implementation) -> bool:
+    def is_known_fault_of(self, implementation: Implementation) -> bool:
         return bool(self.edges) and set(self.edges) <= set(implementation.known_faults)
 
 
 @dataclass(frozen=True)
 class _Expectation:
     name: str
-    region: Region
+    region: DeviceTensor
     bounds: Bounds | None
     """None for a workspace, of which only the guard bands are looked at."""
     guard_byte: int
 
 
 class Checker:
-    def __init__(self, stage: Stage, cases: Sequence[Case]) -> None:
-        self._stage = stage
-        self._device = stage.device
+    def __init__(self, buffers: ProblemBuffers, cases: Sequence[Case]) -> None:
+        self._buffers = buffers
+        self._device = buffers.device
         self._cases = cases
         self._poison = [{name: poison(bounds) for name, bounds in case.bounds.items()} for case in cases]
-        self._verdicts = stage.allocate(_SLOTS * _SLOT.size)
+        self._verdicts = buffers.allocate(_SLOTS * _SLOT.size)
         self._device.upload(self._verdicts, bytes(_SLOTS * _SLOT.size))
 
-    def check(self, plan: Plan) -> Verdict:
+    def check(self, plan: Plan) -> CheckResult:
         failed: dict[str, str] = {}
         try:
-            (calls,) = self._stage.calls(plan)
+            (calls,) = self._buffers.calls(plan)
             for number, case in enumerate(self._cases):
                 faults = (self._run(plan, calls, number, reverse) for reverse in self._device.wave_orders)
                 if fault := next(filter(None, faults), None):
-                    self._stage.distrust()
+                    self._buffers.invalidate()
                     if case.edge is None:
-                        return Verdict("wrong", fault)
+                        return CheckResult("wrong", fault)
                     failed[case.edge] = f"with {case.edge}, {fault}"
         except Exception:
-            self._stage.distrust()
+            self._buffers.invalidate()
             raise
-        return Verdict("edge", "; ".join(failed.values()), tuple(failed)) if failed else Verdict("ok")
+        return CheckResult("edge", "; ".join(failed.values()), tuple(failed)) if failed else CheckResult("ok")
 
     def _run(self, plan: Plan, calls: Sequence[Call], number: int, reverse: bool) -> str | None:
         expectations = self._prepare(plan, number)
-        self._stage.lay_out(plan.layout)
+        self._buffers.lay_out(plan.layout)
         self._device.launch(calls, reverse=reverse)
         self._device.launch([self._compare(expected, slot) for slot, expected in enumerate(expectations)])
         verdicts = self._device.download(self._verdicts, len(expectations) * _SLOT.size)
@@ -81,40 +81,43 @@ class Checker:
 
     def _prepare(self, plan: Plan, number: int) -> list[_Expectation]:
         """Fresh inputs, poisoned outputs and garbage in the workspaces."""
-        stage, case, ordinary = self._stage, self._cases[number], self._cases[0]
+        buffers, case, ordinary = self._buffers, self._cases[number], self._cases[0]
         guard_byte = NAN_GUARD if case.edge else ORDINARY_GUARD
         written, read, fills = [], [], []
-        for name, region in stage.tensors.items():
+        for name, region in buffers.tensors.items():
             if name in case.bounds:
                 start = case.inputs[name] if name in case.inputs else self._poison[number][name]
-                fills.append(stage.fill(region, start, guard_byte))
+                fills.append(buffers.fill(region, start, guard_byte))
                 written.append(_Expectation(name, region, case.bounds[name], guard_byte))
             else:
                 array = case.inputs[name]
                 own_guard = ORDINARY_GUARD if array is ordinary.inputs[name] else guard_byte
-                stage.load_input(name, array, own_guard)
+                buffers.load_input(name, array, own_guard)
                 read.append(_Expectation(name, region, Bounds.exact(array), own_guard))
-        for name, region in stage.workspaces(plan).items():
-            fills.append(stage.fill(region, _GARBAGE, guard_byte))
+        for name, region in buffers.workspaces(plan).items():
+            fills.append(buffers.fill(region, _GARBAGE, guard_byte))
             written.append(_Expectation(name, region, None, guard_byte))
         self._device.launch(fills)
         return written + read
 
     def _compare(self, expected: _Expectation, slot: int) -> Call:
-        stage, region = self._stage, expected.region
+        buffers, region = self._buffers, expected.region
         bounds = expected.bounds or Bounds.exact(_GARBAGE)
         key = ("compare", id(bounds.low), expected.guard_byte, slot)
         if key not in region.calls:
             launch = region.guarded.compare(
-                bounds.low.size, expected.guard_byte, stage.compute_units, guards_only=expected.bounds is None
+                bounds.low.size,
+                expected.guard_byte,
+                buffers.compute_units,
+                guards_only=expected.bounds is None,
             )
             addresses = {
                 "allocation": region.allocation,
-                "low": stage.pattern(bounds.low),
-                "high": stage.pattern(bounds.high),
+                "low": buffers.pattern(bounds.low),
+                "high": buffers.pattern(bounds.high),
                 "verdict": self._verdicts + slot * _SLOT.size,
             }
-            region.calls[key] = stage.program.bind(launch, addresses)
+            region.calls[key] = buffers.kernels.bind(launch, addresses)
         return region.calls[key]
 
     def _explain(self, expected: _Expectation, wrong: int, position: int) -> str:

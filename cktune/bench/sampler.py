@@ -5,7 +5,7 @@ import time
 from collections.abc import Hashable, Sequence
 
 from cktune.bench import harness
-from cktune.bench.buffers import ORDINARY_GUARD, Stage
+from cktune.bench.buffers import ORDINARY_GUARD, ProblemBuffers
 from cktune.bench.timers import Batch, Timer
 from cktune.core.plan import Plan
 from cktune.devices.device import Call
@@ -20,22 +20,22 @@ _FAR_BEHIND = 1.15
 
 
 class Sampler:
-    def __init__(self, stage: Stage, timer: Timer, inputs: Arrays) -> None:
-        self._stage = stage
+    def __init__(self, buffers: ProblemBuffers, timer: Timer, inputs: Arrays) -> None:
+        self._buffers = buffers
         self._timer = timer
         self._fastest_us = math.inf
         self._batches: dict[Hashable, Batch] = {}
-        self._read_only = {n: a for n, a in inputs.items() if stage.tensors[n].guarded.tensor.role == "in"}
+        self._read_only = {n: a for n, a in inputs.items() if buffers.tensors[n].guarded.tensor.role == "in"}
         # A tensor that is changed in place starts each sample afresh, or it would drift to zero or infinity.
         self._before = [
-            stage.fill(stage.tensors[name], array, ORDINARY_GUARD, stage.tensors[name].copies)
+            buffers.fill(buffers.tensors[name], array, ORDINARY_GUARD, buffers.tensors[name].copies)
             for name, array in inputs.items()
             if name not in self._read_only
         ]
-        if size := stage.rotation.evict_bytes:
-            filler = stage.allocate(size)
+        if size := buffers.rotation.evict_bytes:
+            filler = buffers.allocate(size)
             evict = harness.stream("evict", size)
-            self._before.append(stage.program.bind(evict, {"source": filler, "destination": filler}))
+            self._before.append(buffers.kernels.bind(evict, {"source": filler, "destination": filler}))
 
     def sample(self, key: Hashable, plan: Plan, count: int) -> list[float]:
         """`count` samples, or two of a plan that is clearly slower than an earlier one.
@@ -43,8 +43,8 @@ class Sampler:
         `key` names `plan`, so that its launches are bound and captured only once.
         """
         for name, array in self._read_only.items():
-            self._stage.load_input(name, array, ORDINARY_GUARD)
-        self._stage.lay_out(plan.layout)
+            self._buffers.load_input(name, array, ORDINARY_GUARD)
+        self._buffers.lay_out(plan.layout)
         batch = self._batches.pop(key) if key in self._batches else self._prepare(plan)
         self._batches[key] = batch
         if len(self._batches) > _BATCHES_KEPT:
@@ -65,9 +65,9 @@ class Sampler:
         return max(samples) < _AGREE * min(samples) and min(samples) > _FAR_BEHIND * self._fastest_us
 
     def _prepare(self, plan: Plan) -> Batch:
-        rotation = self._stage.rotation
+        rotation = self._buffers.rotation
         launches = rotation.launches
-        copies = self._stage.calls(plan, rotation.copies)
+        copies = self._buffers.calls(plan, rotation.copies)
         first = copies[0]
         # A kernel that is a thousand times slower than its work warrants gets fewer launches. The first call
         # of all also loads the kernel, which is why a slow one is given a second chance.
@@ -80,6 +80,6 @@ class Sampler:
 
     def _wall_time(self, calls: Sequence[Call]) -> float:
         start = time.perf_counter()
-        self._stage.device.launch(calls)
-        self._stage.device.synchronize()
+        self._buffers.device.launch(calls)
+        self._buffers.device.synchronize()
         return time.perf_counter() - start

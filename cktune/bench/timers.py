@@ -10,7 +10,7 @@ from cktune.bench import harness
 from cktune.core.errors import DeviceError
 from cktune.devices.device import Call, Device
 from cktune.devices.gpu import Gpu
-from cktune.devices.program import Program
+from cktune.devices.loaded_kernels import LoadedKernels
 
 _GATE_ATTEMPTS = 3
 
@@ -48,12 +48,12 @@ class Timer:
 class StreamTimer(Timer):
     """Two events, in a stream that a gate kernel holds until the whole sample is queued."""
 
-    def __init__(self, gpu: Gpu, program: Program) -> None:
+    def __init__(self, gpu: Gpu, kernels: LoadedKernels) -> None:
         self._gpu = gpu
         self._start, self._stop = gpu.driver.create_event(), gpu.driver.create_event()
         host, mapped = gpu.driver.allocate_mapped(8)
         self._open, self._gave_up = ctypes.c_uint32.from_address(host), ctypes.c_uint32.from_address(host + 4)
-        self._gate = program.bind(harness.gate(), {"flags": mapped})
+        self._gate = kernels.bind(harness.gate(), {"flags": mapped})
 
     def sample(self, batch: Batch, before: Sequence[Call] = ()) -> float:
         gpu = self._gpu
@@ -97,7 +97,7 @@ class GraphTimer(StreamTimer):
         self._gpu.driver.launch_graph(batch.graph, self._gpu.stream)
 
 
-def make_timer(name: str, device: Device, program: Program) -> Timer:
+def make_timer(name: str, device: Device, kernels: LoadedKernels) -> Timer:
     if not isinstance(device, Gpu):
         return Timer(device)
-    return (GraphTimer if name == "graph" else StreamTimer)(device, program)
+    return (GraphTimer if name == "graph" else StreamTimer)(device, kernels)

@@ -9,7 +9,7 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
 
-from cktune.build.cache import Shelf
+from cktune.build.cache import CacheDirectory
 from cktune.build.precompiled import load_precompiled
 from cktune.build.toolchain import CompileError, Toolchain
 from cktune.build.toolchains import find_toolchain
@@ -20,31 +20,31 @@ from cktune.core.target import Target
 JOBS = min(len(os.sched_getaffinity(0)), 64)
 
 # However short a run's timeout, a compiler on a loaded machine is given this much of its usual limit.
-LEAST_PATIENCE = 1 / 6
+LEAST_TIMEOUT_SCALE = 1 / 6
 _ROOM_BYTES = 4 << 20
 
 
 class Builder:
     """Builds for `target`, or with `host` for the cpu device that stands in for it. Safe across threads."""
 
-    def __init__(self, target: Target, *, host: bool = False, patience: float = 1.0) -> None:
-        """`patience` multiplies each compiler's time limit."""
+    def __init__(self, target: Target, *, host: bool = False, timeout_scale: float = 1.0) -> None:
+        """`timeout_scale` multiplies each compiler's time limit."""
         self.target = target
         self._host = host
         self._lock = threading.RLock()
-        self._patience = max(patience, LEAST_PATIENCE)
+        self._timeout_scale = max(timeout_scale, LEAST_TIMEOUT_SCALE)
         self._closed = False
         # One for each toolchain, so that a slow compiler's backlog never holds up a quick one.
         self._pools: dict[str, ThreadPoolExecutor] = defaultdict(lambda: ThreadPoolExecutor(JOBS, "compile"))
         self._toolchains: dict[str, Toolchain] = {}
-        self._shelves: dict[tuple[str, Path], Shelf] = {}
+        self._directories: dict[tuple[str, Path], CacheDirectory] = {}
         self._futures: dict[Kernel, Future[CodeObject]] = {}
 
     def toolchain(self, name: str) -> Toolchain:
         with self._lock:
             if name not in self._toolchains:
                 self._toolchains[name] = find_toolchain(name, self.target, host=self._host)
-                self._toolchains[name].timeout *= self._patience
+                self._toolchains[name].timeout *= self._timeout_scale
             return self._toolchains[name]
 
     def request(self, kernels: Iterable[Kernel]) -> None:
@@ -58,7 +58,7 @@ class Builder:
                 if kernel in self._futures or kernel in futures:
                     continue
                 futures[kernel] = Future()
-                if code := self._shelf(kernel).find(kernel.symbol):
+                if code := self._directory(kernel).find(kernel.symbol):
                     futures[kernel].set_result(code)
                 else:
                     missing[kernel.toolchain, kernel.source].append(kernel)
@@ -72,7 +72,7 @@ class Builder:
     def find(self, kernel: Kernel) -> CodeObject | None:
         """The object that holds `kernel`, if that takes no compiling."""
         with self._lock:
-            return self._shelf(kernel).find(kernel.symbol)
+            return self._directory(kernel).find(kernel.symbol)
 
     def future(self, kernel: Kernel) -> Future[CodeObject]:
         if future := self._futures.get(kernel):
@@ -102,25 +102,27 @@ class Builder:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _shelf(self, kernel: Kernel) -> Shelf:
+    def _directory(self, kernel: Kernel) -> CacheDirectory:
         key = (kernel.toolchain, kernel.source)
-        if key not in self._shelves:
+        if key not in self._directories:
             toolchain = self.toolchain(kernel.toolchain)
-            self._shelves[key] = Shelf(toolchain, kernel.source, load_precompiled(toolchain, kernel.source))
-            self._shelves[key].refresh()
-        return self._shelves[key]
+            self._directories[key] = CacheDirectory(
+                toolchain, kernel.source, load_precompiled(toolchain, kernel.source)
+            )
+            self._directories[key].refresh()
+        return self._directories[key]
 
     def _build(self, batch: Sequence[Kernel]) -> None:
         try:
             with self._lock:
-                shelf = self._shelf(batch[0])
-                shelf.refresh()
-                missing = [k for k in batch if not (self._futures[k].done() or shelf.find(k.symbol))]
+                directory = self._directory(batch[0])
+                directory.refresh()
+                missing = [k for k in batch if not (self._futures[k].done() or directory.find(k.symbol))]
             if missing:
-                shelf.add(self.toolchain(batch[0].toolchain).compile(missing))
+                directory.add(self.toolchain(batch[0].toolchain).compile(missing))
             with self._lock:
                 for kernel in batch:
-                    if not self._futures[kernel].done() and (code := shelf.find(kernel.symbol)):
+                    if not self._futures[kernel].done() and (code := directory.find(kernel.symbol)):
                         self._futures[kernel].set_result(code)
         except Exception as error:
             self._fail(batch, (isinstance(error, CompileError) and _lack_of_room()) or error)

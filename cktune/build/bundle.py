@@ -10,7 +10,7 @@ from cktune.core.best import Best, Entry
 from cktune.core.errors import InputError
 from cktune.core.plan import CodeObject, Kernel
 from cktune.store.best import dump_best
-from cktune.store.files import KERNELS, at_home, write_atomically
+from cktune.store.files import KERNELS, expand_user, write_atomically
 
 EXPORT = "best.json"
 OBJECTS = "code-objects"
@@ -18,13 +18,13 @@ OBJECTS = "code-objects"
 
 def export_file(path: Path) -> Path:
     """The export that `path` names, be it a file or a bundle's folder."""
-    path = at_home(path)
+    path = expand_user(path)
     return path / EXPORT if path.is_dir() else path
 
 
 def write_bundle(best: Best, folder: Path) -> int:
     """Returns the number of objects. Nothing is written unless every one is found."""
-    folder = at_home(folder)
+    folder = expand_user(folder)
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Give --bundle a folder.")
     files = _timed_objects(best.entries)

@@ -21,7 +21,7 @@ def cache_folder() -> Path:
     return Path(os.environ.get("CKTUNE_CACHE") or user_cache_path("cktune")).expanduser()
 
 
-class Shelf:
+class CacheDirectory:
     """The objects built from one source by one toolchain."""
 
     def __init__(self, toolchain: Toolchain, source: Path, precompiled: Iterable[CodeObject] = ()) -> None:

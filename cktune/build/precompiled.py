@@ -18,7 +18,7 @@ KERNELS_PER_FILE = 64
 
 
 @dataclass(frozen=True)
-class Shipment:
+class ManifestEntry:
     """One target's objects."""
 
     compiler: str
@@ -28,17 +28,15 @@ class Shipment:
     """Each file's digest."""
 
 
-_MANIFEST = TypeAdapter(dict[str, Shipment])
+_MANIFEST = TypeAdapter(dict[str, ManifestEntry])
 
 
 def load_precompiled(toolchain: Toolchain, source: Path) -> list[CodeObject]:
     """The shipped objects of `source` that are whole, and that `toolchain` would build the same today."""
-    shipment = (
-        _read_manifest(source.parent).get(toolchain.target.arch) if type(toolchain) is AmdClang else None
-    )
-    if shipment is None or shipment != _shipment(toolchain, source, shipment.objects):
+    entry = _read_manifest(source.parent).get(toolchain.target.arch) if type(toolchain) is AmdClang else None
+    if entry is None or entry != _manifest_entry(toolchain, source, entry.objects):
         return []
-    files = {source.parent / name: expected for name, expected in shipment.objects.items()}
+    files = {source.parent / name: expected for name, expected in entry.objects.items()}
     images = {expected: path.read_bytes() for path, expected in files.items() if path.is_file()}
     return [
         CodeObject(name, image, read_usage(image))
@@ -56,16 +54,18 @@ def save_precompiled(toolchain: Toolchain, source: Path, objects: Sequence[CodeO
     for path in folder.glob(f"{arch}-*{toolchain.suffix}"):
         if path.name not in files:
             path.unlink()
-    shipment = _shipment(toolchain, source, {name: code.digest for name, code in files.items()})
-    manifest = dict(sorted((_read_manifest(folder) | {arch: shipment}).items()))
+    entry = _manifest_entry(toolchain, source, {name: code.digest for name, code in files.items()})
+    manifest = dict(sorted((_read_manifest(folder) | {arch: entry}).items()))
     write_atomically(folder / MANIFEST, _MANIFEST.dump_json(manifest, indent=1) + b"\n")
 
 
-def _shipment(toolchain: Toolchain, source: Path, objects: Mapping[str, str]) -> Shipment:
-    return Shipment(toolchain.compiler, " ".join(toolchain.flags), toolchain.sources(source), dict(objects))
+def _manifest_entry(toolchain: Toolchain, source: Path, objects: Mapping[str, str]) -> ManifestEntry:
+    return ManifestEntry(
+        toolchain.compiler, " ".join(toolchain.flags), toolchain.sources(source), dict(objects)
+    )
 
 
-def _read_manifest(folder: Path) -> dict[str, Shipment]:
+def _read_manifest(folder: Path) -> dict[str, ManifestEntry]:
     try:
         return _MANIFEST.validate_json((folder / MANIFEST).read_bytes())
     except (OSError, ValidationError):

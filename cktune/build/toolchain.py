@@ -20,7 +20,7 @@ from cktune.core.target import Target
 UNIT = "unit.hip"
 _ERROR_LINES = 12
 # Hashing what is generated for this makes a change to the generator a change of source.
-_SPECIMEN = Kernel(Path("k"), "k", Params(T="fp32", n=1, b=True, f=1.0), 64, 1, (("x", "void*"),), "")
+_SAMPLE_KERNEL = Kernel(Path("k"), "k", Params(T="fp32", n=1, b=True, f=1.0), 64, 1, (("x", "void*"),), "")
 
 
 class CompileError(CktuneError):
@@ -54,7 +54,7 @@ class Toolchain(ABC):
         """Compiles the file UNIT in `folder`."""
 
     def sources(self, source: Path) -> dict[str, str]:
-        return source_hashes(source) | {UNIT: digest([translation_unit([_SPECIMEN])])}
+        return source_hashes(source) | {UNIT: digest([translation_unit([_SAMPLE_KERNEL])])}
 
     def fingerprint(self, source: Path) -> str:
         """Changes with anything that could change the code built from `source`."""

@@ -13,7 +13,7 @@ _AMD_ONLY = {"ck": "CK", "hip": "HIP"}
 
 def find_toolchain(name: str, target: Target, *, host: bool) -> Toolchain:
     """The compiler for a launch's `toolchain`; with `host`, the one that builds for the cpu device."""
-    if reason := out_of_reach(name, target, host=host):
+    if reason := unsupported_toolchain(name, target, host=host):
         raise DeviceError(f"{reason}.")
     if name in _AMD_ONLY:
         return HipClang(target, find_ck_headers() if name == "ck" else None)
@@ -24,7 +24,7 @@ def find_toolchain(name: str, target: Target, *, host: bool) -> Toolchain:
     return AmdClang(target) if target.vendor == "amd" else Nvrtc(target)
 
 
-def out_of_reach(name: str, target: Target, *, host: bool = False) -> str | None:
+def unsupported_toolchain(name: str, target: Target, *, host: bool = False) -> str | None:
     """Why the toolchain `name` cannot build for this device."""
     if name in _AMD_ONLY and (host or target.vendor != "amd"):
         device = "the cpu device" if host else target.arch

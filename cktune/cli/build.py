@@ -36,7 +36,7 @@ def build(
     from cktune.build.cache import cache_folder
     from cktune.cli.progress import Meter
     from cktune.devices.targets import DEFAULT_ARCH, PRECOMPILED, find_target
-    from cktune.workloads.support import within_reach
+    from cktune.workloads.support import drop_unsupported
 
     selections = options.read_selections(operator, sizes, dtype, option, param, sweep, max_configs)
     selections = options.with_provider(selections, provider, named=bool(operator))
@@ -54,7 +54,7 @@ def build(
             count = api.precompile([selection.operator for selection in selections], chip, into)
             say(f"{chip.arch}: {count} kernels are in {into}.")
             continue
-        reached = within_reach(selections, chip, warn)
+        reached = drop_unsupported(selections, chip, warn)
         candidates = [candidate for selection in reached for candidate in api.candidates_of(selection, chip)]
         ready = 0
         with Meter(len(candidates)) as meter:

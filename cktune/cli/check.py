@@ -32,18 +32,18 @@ def check(
     from cktune.api.durations import read_seconds
     from cktune.cli.progress import Meter, RunDisplay
     from cktune.reporting.labels import one_line
-    from cktune.workers.runner import Station
-    from cktune.workloads.support import within_reach
+    from cktune.workers.runner import DeviceRunner
+    from cktune.workloads.support import drop_unsupported
 
     selections = options.read_selections(operator, sizes, dtype, option, param, sweep, max_configs)
     selections = options.with_provider(selections, provider, named=bool(operator))
     tally: dict[str, Counter[str]] = {}
     shown = failed = 0
-    with Station(device, timeout=read_seconds("--timeout", timeout)) as station:
-        RunDisplay().device_opened(device, station.description)
-        opened = station.description
-        selections = within_reach(selections, opened.target, warn, emulated=opened.identity.emulated)
-        checks = Check(selections, station, seed)
+    with DeviceRunner(device, timeout=read_seconds("--timeout", timeout)) as runner:
+        RunDisplay().device_opened(device, runner.description)
+        opened = runner.description
+        selections = drop_unsupported(selections, opened.target, warn, emulated=opened.identity.emulated)
+        checks = Check(selections, runner, seed)
         with Meter(len(checks)) as meter:
             for result in checks:
                 outcome = "known fault" if result.known_fault else result.status
@@ -58,7 +58,7 @@ def check(
                     output().print(
                         f"{outcome}: {result.operator} {result.problem}", *lines, sep="\n", soft_wrap=True
                     )
-        findings = [] if operator else list(self_test(station, selections[0]))
+        findings = [] if operator else list(self_test(runner, selections[0]))
     if findings:
         output().print("Summary, for a bug report:")
     for finding in findings:

@@ -6,15 +6,15 @@ from dataclasses import asdict
 
 import typer
 
-from cktune.api.dry_run import forecast
+from cktune.api.dry_run import estimate_run
 from cktune.cli.console import output, warn
 from cktune.devices.targets import find_target
 from cktune.reporting.labels import count
 from cktune.tuning.settings import CPU_BUDGET, RunSettings
 from cktune.workers.pool import parse_devices
-from cktune.workers.runner import Station
+from cktune.workers.runner import DeviceRunner
 from cktune.workloads.selection import Selection
-from cktune.workloads.support import within_reach
+from cktune.workloads.support import drop_unsupported
 
 
 def dry_run(selections: Sequence[Selection], settings: RunSettings, arch: str | None, as_json: bool) -> None:
@@ -22,20 +22,20 @@ def dry_run(selections: Sequence[Selection], settings: RunSettings, arch: str | 
     if arch:
         target, emulated = find_target(arch), False
     else:
-        with Station(parse_devices(settings.device)[0].replace(":all", ":0")) as station:
-            target, emulated = station.description.target, station.description.identity.emulated
-    selections = within_reach(selections, target, warn, emulated=emulated)
-    found = forecast(selections, target, settings.cache, emulated=emulated)
-    total = sum(prospect.configs for prospect in found.prospects)
+        with DeviceRunner(parse_devices(settings.device)[0].replace(":all", ":0")) as runner:
+            target, emulated = runner.description.target, runner.description.identity.emulated
+    selections = drop_unsupported(selections, target, warn, emulated=emulated)
+    found = estimate_run(selections, target, settings.cache, emulated=emulated)
+    total = sum(estimate.configs for estimate in found.problems)
     if as_json:
-        sizes = [asdict(prospect) for prospect in found.prospects]
+        sizes = [asdict(estimate) for estimate in found.problems]
         counts = {"measured": 0, "reused": 0, "failed": 0, "total": total}
         typer.echo(json.dumps({**counts, "target": target.arch, "seconds": found.seconds, "sizes": sizes}))
         return
     place = f"the cpu device, emulating {target.arch}" if emulated else target.arch
-    lines = [f"{prospect.label}: {count(prospect.configs, 'config')}" for prospect in found.prospects]
+    lines = [f"{estimate.label}: {count(estimate.configs, 'config')}" for estimate in found.problems]
     lines.append(
-        f"{count(total, 'config')} at {count(len(found.prospects), 'size')} on {place}; "
+        f"{count(total, 'config')} at {count(len(found.problems), 'size')} on {place}; "
         f"{count(found.kernels, 'kernel')} to compile."
     )
     lines.append(f"Expected time: about {_spell(found.seconds)}, less where trials are logged already.")

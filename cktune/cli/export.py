@@ -32,14 +32,14 @@ def export(
     from cktune.api.report import read_ranking, results_folder
     from cktune.build.bundle import write_bundle
     from cktune.exporters.ck_header.select import cpp_header, cpp_provider
-    from cktune.reporting.filter import Selection
+    from cktune.reporting.filter import ResultFilter
     from cktune.reporting.labels import count, one_line
     from cktune.store.best import dump_best
 
     form = form or ("cpp" if file and file.suffix.lower() in (".h", ".hpp") else "json")
     if bundle and form != "json":
         raise InputError("A bundle holds its export as JSON. Write the header with another command.")
-    ranking = read_ranking(results_folder(results, reference), Selection(operator))
+    ranking = read_ranking(results_folder(results, reference), ResultFilter(operator))
     warn_of(ranking.notes)
     exported = export_best(ranking, cpp_provider(ranking, provider) if form == "cpp" else provider, cover)
     warn_of(exported.warnings)

@@ -32,7 +32,7 @@ def list_(
 ) -> None:
     """Show the operators; for one, its options, configs and resources."""
     from cktune.devices.targets import find_target
-    from cktune.workloads.support import within_reach
+    from cktune.workloads.support import drop_unsupported
 
     selections = options.read_selections(operator, sizes, dtype, option, param, sweep, max_configs)
     selections = options.with_provider(selections, provider, named=bool(operator))
@@ -40,7 +40,7 @@ def list_(
     if operator is None:
         _print_pairs((s.operator.name, _introduce(s.operator)) for s in selections)
     else:
-        _print_operator(within_reach(selections, chip, warn)[0], chip)
+        _print_operator(drop_unsupported(selections, chip, warn)[0], chip)
 
 
 def _introduce(operator: "Operator") -> str:
@@ -103,7 +103,7 @@ def _print_pairs(pairs: Iterable[tuple[str, str]]) -> None:
 
 
 def _print_configs(built: Sequence["Built"]) -> None:
-    from cktune.reporting.formats.config_list import Entry, print_catalogue
+    from cktune.reporting.formats.config_list import ConfigRow, print_config_list
 
-    entries = [Entry(b.candidate.config, b.candidate.plan.details, b.resources, b.error) for b in built]
-    print_catalogue(entries, output())
+    entries = [ConfigRow(b.candidate.config, b.candidate.plan.details, b.resources, b.error) for b in built]
+    print_config_list(entries, output())

@@ -9,7 +9,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from cktune.cli.console import messages, say, warn
 from cktune.core.records import Trial
-from cktune.devices.device import Description
+from cktune.devices.device import DeviceInfo
 from cktune.reporting.labels import one_line
 from cktune.tuning.job import Job
 from cktune.tuning.observer import Observer
@@ -64,7 +64,7 @@ class RunDisplay(Observer):
     def warn(self, text: str) -> None:
         warn(one_line(text))
 
-    def device_opened(self, asked: str, device: Description) -> None:
+    def device_opened(self, asked: str, device: DeviceInfo) -> None:
         identity = device.identity
         if not identity.emulated:
             self.note(

@@ -53,7 +53,7 @@ def report(
 ) -> None:
     """Rank the configs that have been tried."""
     from cktune.api.report import read_ranking, results_folder
-    from cktune.reporting.filter import Selection
+    from cktune.reporting.filter import ResultFilter
     from cktune.reporting.formats import FORMATS
     from cktune.reporting.formats.overview import print_explanations, print_overview
     from cktune.reporting.formats.terminal import print_ranking
@@ -64,7 +64,7 @@ def report(
         raise InputError("--all and --top each say how many configs to show. Give one of them.")
     if explain and kind not in ("table", "html"):
         raise InputError(f"--explain has no {kind} form. Use --format table or html.")
-    folder, selection = results_folder(results, reference), Selection(operator, sizes or (), dtype, device)
+    folder, selection = results_folder(results, reference), ResultFilter(operator, sizes or (), dtype, device)
     shown = None if everything else top or _DEFAULT_TOP
     with collector_paused():
         ranking = read_ranking(folder, selection)
@@ -75,7 +75,7 @@ def report(
             with console_for(file) as console:
                 if explain:
                     print_explanations(ranking, console)
-                elif everything or top or len(ranking.contests) <= _MOST_TABLES:
+                elif everything or top or len(ranking.groups) <= _MOST_TABLES:
                     print_ranking(ranking, console, shown)
                 else:
                     print_overview(ranking, console)

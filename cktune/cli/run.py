@@ -12,7 +12,7 @@ from cktune.cli.console import output, say
 from cktune.core.errors import InputError
 
 if TYPE_CHECKING:
-    from cktune.tuning.summary import Outcome
+    from cktune.tuning.summary import RunSummary
 
 _TOP = 5
 _MOST_TABLES = 12
@@ -72,7 +72,7 @@ def run(
     from cktune.api.durations import read_seconds
     from cktune.cli.dry_run import dry_run
     from cktune.cli.progress import RunDisplay
-    from cktune.store.files import at_home
+    from cktune.store.files import expand_user
     from cktune.tuning import run as api
     from cktune.tuning.settings import RunSettings
     from cktune.workloads.from_export import select_from_export
@@ -93,7 +93,7 @@ def run(
         selections = select_from_export(export, selections[0].operator if operator else None, provider)
     settings = RunSettings(
         device=device,
-        results=at_home(results),
+        results=expand_user(results),
         budget=None if budget is None else read_seconds("--budget", budget),
         seed=seed,
         fresh=fresh or export is not None,
@@ -116,27 +116,27 @@ def run(
     (_print_json if as_json else _print_tables)(outcome)
     _summarise(outcome, results, limited=max_configs is not None)
     # An entry may have been exported with its provider's known fault, which is then no news.
-    faults = (row.trial for contest in outcome.ranking.contests for row in (*contest.edge, *contest.failed))
+    faults = (row.trial for group in outcome.ranking.groups for row in (*group.edge, *group.failed))
     if outcome.unsolved or (export and not all(trial.known_fault for trial in faults)):
         raise typer.Exit(1)
 
 
-def _print_json(outcome: "Outcome") -> None:
+def _print_json(outcome: "RunSummary") -> None:
     counts = {name: getattr(outcome, name) for name in ("measured", "reused", "failed", "total", "unsolved")}
     typer.echo(json.dumps({**counts, "log": str(outcome.log), "tables": list(map(str, outcome.tables))}))
 
 
-def _print_tables(outcome: "Outcome") -> None:
+def _print_tables(outcome: "RunSummary") -> None:
     from cktune.reporting.formats.overview import print_overview
     from cktune.reporting.formats.terminal import print_ranking
 
-    if len(outcome.ranking.contests) > _MOST_TABLES:
+    if len(outcome.ranking.groups) > _MOST_TABLES:
         print_overview(outcome.ranking, output())
     else:
         print_ranking(outcome.ranking, output(), _TOP)
 
 
-def _summarise(outcome: "Outcome", results: Path, *, limited: bool) -> None:
+def _summarise(outcome: "RunSummary", results: Path, *, limited: bool) -> None:
     say(
         f"Measured {outcome.measured}, reused {outcome.reused}, failed {outcome.failed}. "
         f"Tables are in {results}."
@@ -148,7 +148,7 @@ def _summarise(outcome: "Outcome", results: Path, *, limited: bool) -> None:
             else "Run it again to go on, or give a larger --budget"
         )
         say(f"Tried {tried:,} of {outcome.total:,} configs ({tried / outcome.total:.0%}). {cure}.")
-    failures = (row.trial for contest in outcome.ranking.contests for row in contest.failed)
+    failures = (row.trial for group in outcome.ranking.groups for row in group.failed)
     if broken := next((trial for trial in failures if trial.status == "compile_error"), None):
         # A table has room for one line of it.
         say(f"{broken.config} did not compile:\n{broken.reason}")

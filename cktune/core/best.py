@@ -11,7 +11,7 @@ BEST_VERSION = 1
 
 
 @dataclass(frozen=True, slots=True)
-class Search:
+class SearchStats:
     """How thoroughly the config was chosen."""
 
     tried: int
@@ -43,7 +43,7 @@ class Entry:
     disturbed: bool = False
     resources: Resources | None = None
     timing: Timing
-    search: Search
+    search: SearchStats
     build: Build
     objects: tuple[str, ...] = ()
     """The digests of the code objects that were timed. A bundle holds them under these names."""

@@ -31,7 +31,7 @@ def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     return InputError(f"Unknown {what} {name!r}.{hint} Choose from: {', '.join(choices) or 'none'}.")
 
 
-class Failure(CktuneError):
+class TrialError(CktuneError):
     """A config could not be built or run. It becomes that config's row."""
 
     def __init__(self, status: Status, reason: str, from_outside: bool = False) -> None:

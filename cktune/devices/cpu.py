@@ -11,7 +11,7 @@ from typing import Any
 
 from cktune.core.records import DeviceId
 from cktune.core.target import MAX_THREADS
-from cktune.devices.device import Call, Description, Device, LaunchError
+from cktune.devices.device import Call, Device, DeviceInfo, LaunchError
 from cktune.devices.targets import find_target
 
 # Few enough that a persistent grid has to loop even over a small problem.
@@ -38,7 +38,7 @@ class Cpu(Device):
 
     def __init__(self, arch: str) -> None:
         target = replace(find_target(arch), compute_units=_COMPUTE_UNITS, peak_tflops=None)
-        self.description = Description(
+        self.description = DeviceInfo(
             identity=DeviceId(
                 "cpu", target.arch, _COMPUTE_UNITS, "0000:0000", f"CPU emulating {target.arch}"
             ),

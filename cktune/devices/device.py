@@ -25,7 +25,7 @@ class DeviceFault(DeviceError):
 
 
 @dataclass(frozen=True)
-class Description:
+class DeviceInfo:
     identity: DeviceId
     target: Target
     driver: str
@@ -55,7 +55,7 @@ class Call:
 
 
 class Device(ABC):
-    description: Description
+    description: DeviceInfo
 
     wave_orders: tuple[bool, ...] = (False,)
     """The values of `reverse` that a check should try."""

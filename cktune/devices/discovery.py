@@ -13,7 +13,7 @@ from cktune.devices.targets import DEFAULT_ARCH
 
 DRIVERS: dict[str, Callable[[], Driver]] = {"hip": HipDriver, "cuda": CudaDriver}
 
-WAY_ROUND = "To go on without a GPU, use `--device cpu`."
+USE_CPU_HINT = "To go on without a GPU, use `--device cpu`."
 
 
 def open_device(name: str, *, check_busy: bool = False) -> Device:
@@ -30,7 +30,7 @@ def open_device(name: str, *, check_busy: bool = False) -> Device:
     try:
         return Gpu(DRIVERS[kind](), int(detail or 0), check_busy=check_busy)
     except DeviceError as error:
-        raise DeviceError(f"{error} {WAY_ROUND}") from error
+        raise DeviceError(f"{error} {USE_CPU_HINT}") from error
 
 
 def _first_usable(check_busy: bool) -> Device:
@@ -44,5 +44,5 @@ def _first_usable(check_busy: bool) -> Device:
             failures.append(error)
     # Whoever installed a runtime expects a GPU, and must not get a night of CPU times instead.
     if failures:
-        raise DeviceError(f"{failures[0]} {WAY_ROUND}") from failures[0]
+        raise DeviceError(f"{failures[0]} {USE_CPU_HINT}") from failures[0]
     return Cpu(DEFAULT_ARCH)

@@ -31,7 +31,7 @@ class Framework(ABC):
 
     @staticmethod
     @abstractmethod
-    def glance(tensor: Any) -> tuple[int, Hashable]:
+    def address_and_key(tensor: Any) -> tuple[int, Hashable]:
         """The address, and a key that is equal only where the views are. It runs on every call."""
 
     @abstractmethod
@@ -58,7 +58,7 @@ class NumPy(Framework):
     name = "NumPy"
 
     @staticmethod
-    def glance(tensor: Any) -> tuple[int, Hashable]:
+    def address_and_key(tensor: Any) -> tuple[int, Hashable]:
         return tensor.ctypes.data, (tensor.shape, tensor.strides, tensor.dtype, tensor.flags.writeable)
 
     def view(self, tensor: Any) -> View:
@@ -75,7 +75,7 @@ class PyTorch(Framework):
         self._torch = sys.modules["torch"]
 
     @staticmethod
-    def glance(tensor: Any) -> tuple[int, Hashable]:
+    def address_and_key(tensor: Any) -> tuple[int, Hashable]:
         return tensor.data_ptr(), (tensor.shape, tensor.stride(), tensor.dtype, tensor.device)
 
     def view(self, tensor: Any) -> View:
@@ -105,7 +105,7 @@ class CuPy(Framework):
         self._cupy = sys.modules["cupy"]
 
     @staticmethod
-    def glance(tensor: Any) -> tuple[int, Hashable]:
+    def address_and_key(tensor: Any) -> tuple[int, Hashable]:
         data = tensor.data
         return data.ptr, (tensor.shape, tensor.strides, tensor.dtype, data.device_id)
 

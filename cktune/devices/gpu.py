@@ -7,7 +7,7 @@ from typing import Any
 
 from cktune.core.errors import DeviceError
 from cktune.core.records import DeviceId
-from cktune.devices.device import Call, Description, Device
+from cktune.devices.device import Call, Device, DeviceInfo
 from cktune.devices.driver import Card, Driver
 from cktune.devices.targets import find_target, fit_to_device
 
@@ -26,7 +26,7 @@ class Gpu(Device):
         driver.select(index)
         self.driver = driver
         self.stream = driver.create_stream()
-        self.description = Description(
+        self.description = DeviceInfo(
             identity=DeviceId(driver.kind, target.arch, card.compute_units, card.pci_id, card.name),
             target=target,
             driver=card.driver,

@@ -18,7 +18,7 @@ class Buffer:
     def __init__(self, framework: Framework, device: str, size: int) -> None:
         self.size = size
         self._tensor = framework.allocate(size + _ALIGNMENT, device)
-        self._start = _padded(framework.glance(self._tensor)[0])
+        self._start = _padded(framework.address_and_key(self._tensor)[0])
 
     def divide(self, sizes: Mapping[str, int]) -> dict[str, int]:
         """An address for each part."""

@@ -16,10 +16,10 @@ Run = Callable[[list[int]], None]
 # More than the token counts of a server. Beyond that they are found again.
 _MOST_SIGNATURES = 1 << 16
 
-_GLANCES: dict[type, Callable[[Any], tuple[int, Hashable]]] = {}
+_KEY_FUNCTIONS: dict[type, Callable[[Any], tuple[int, Hashable]]] = {}
 
 
-class Dispatcher(threading.local):
+class CallCache(threading.local):
     """Each thread has its own runs, since a run writes into its launches' arguments."""
 
     def __init__(self) -> None:
@@ -30,7 +30,7 @@ class Dispatcher(threading.local):
     ) -> None:
         addresses, signature = [], [name, *keywords]
         for value in keywords.values():
-            address, look = (_GLANCES.get(type(value)) or _learn(value))(value)
+            address, look = (_KEY_FUNCTIONS.get(type(value)) or _learn(value))(value)
             addresses.append(address)
             signature.append(look)
         key = tuple(signature)
@@ -51,7 +51,7 @@ def bind_launches(
 ) -> Run:
     """`names` says what the addresses of a run are; `fixed` has those that never change."""
     known = defaultdict(int, fixed)
-    calls = [session.program.bind(launch, known) for launch in launches]
+    calls = [session.kernels.bind(launch, known) for launch in launches]
     fields = [
         (session.device.words(call.arguments), slot, names.index(value))
         for launch, call in zip(launches, calls, strict=True)
@@ -81,9 +81,9 @@ def misaligned(name: str, address: int, step: int) -> InputError:
 
 def _learn(value: object) -> Callable[[Any], tuple[int, Hashable]]:
     kind, framework = type(value), framework_of(value)
-    _GLANCES[kind] = framework.glance if framework else _glance_at_option
-    return _GLANCES[kind]
+    _KEY_FUNCTIONS[kind] = framework.address_and_key if framework else _option_key
+    return _KEY_FUNCTIONS[kind]
 
 
-def _glance_at_option(value: object) -> tuple[int, Hashable]:
+def _option_key(value: object) -> tuple[int, Hashable]:
     return 0, str(value)

@@ -9,7 +9,7 @@ from cktune.core.errors import InputError, unknown
 from cktune.core.params import Config, spell
 from cktune.core.records import DeviceId
 from cktune.devices.targets import find_target, fit_to_device
-from cktune.dispatch.nearest import Family
+from cktune.dispatch.nearest import TunedConfigs
 from cktune.operators.from_entry import implementation_of
 from cktune.operators.registry import BUILT_IN, find_operator
 from cktune.operators.user_file import is_operator_file
@@ -17,7 +17,7 @@ from cktune.spec.operator import Operator
 from cktune.store.best import read_best
 
 
-class Export:
+class ExportIndex:
     def __init__(self, path: Path, device: str | DeviceId | None, provider: str | None) -> None:
         self.path = export_file(path)
         best = read_best(self.path)
@@ -62,11 +62,11 @@ class Export:
                 self._operators[operator.name] = operator
         return self._operators[name]
 
-    def family(self, operator: Operator, device: DeviceId) -> Family:
+    def configs(self, operator: Operator, device: DeviceId) -> TunedConfigs:
         provider, entries = self._entries(operator.name, device)
         implementation = implementation_of(operator, provider or operator.implementations[0].provider)
         target = fit_to_device(find_target(device.arch), device.compute_units, 0)
-        return Family(operator, implementation, target, entries)
+        return TunedConfigs(operator, implementation, target, entries)
 
     def exact_config(self, name: str, device: DeviceId, given: Mapping[str, object]) -> Config | None:
         """Without an operator's rules, only a size that was itself tuned has an answer."""

@@ -12,7 +12,14 @@ from cktune.core.target import Target
 from cktune.devices.frameworks import View
 from cktune.spec.operator import Operator
 from cktune.spec.problem import make_problem, read_dtype
-from cktune.spec.shape_probe import STRIDE, Clue, find_clues, sample_tensors, telling_switches, values_of
+from cktune.spec.shape_probe import (
+    STRIDE,
+    AxisSource,
+    find_axis_sources,
+    sample_tensors,
+    shape_options,
+    values_of,
+)
 from cktune.spec.tensor import Tensor
 
 Values = dict[str, object]
@@ -21,7 +28,7 @@ _WIDEST_ACCESS = 16
 
 
 @dataclass(frozen=True)
-class Reading:
+class InferredProblem:
     problem: Problem
     stated: frozenset[str]
     """The values that the caller gave or the tensors show. The others are defaults."""
@@ -34,7 +41,7 @@ def read_tensors(
     views: Mapping[str, View],
     given: Mapping[str, object],
     complete: Callable[[Values], Values] | None = None,
-) -> Reading:
+) -> InferredProblem:
     """With `complete`, tensors may be absent, and it supplies the dimensions that they would have shown."""
     wrong_dtypes: list[list[str]] = []
     misfits: list[list[str]] = []
@@ -52,9 +59,9 @@ def read_tensors(
         if faults:
             wrong_dtypes.append(faults)
             continue
-        clues = find_clues(operator, switches, target)
+        sources = find_axis_sources(operator, switches, target)
         try:
-            values = {**_measure(operator, clues, declared, views, given), **switches}
+            values = {**_measure(operator, sources, declared, views, given), **switches}
             problem = _problem(operator, complete(values) if complete else values, declared, views)
         except InputError as error:
             misfits.append([str(error)])
@@ -62,7 +69,9 @@ def read_tensors(
         tensors = operator.tensors(problem, target)
         faults = list(_misfits(tensors, views, partial=complete is not None))
         if not faults:
-            return Reading(problem, frozenset([*values, *(clue.name for clue in clues)]), tensors)
+            return InferredProblem(
+                problem, frozenset([*values, *(source.name for source in sources)]), tensors
+            )
         misfits.append(faults)
     # The variant that came closest is the one that the caller meant.
     raise InputError(f"{operator.name}: {min(misfits or wrong_dtypes, key=len)[0]}")
@@ -70,8 +79,12 @@ def read_tensors(
 
 def has_no_rows(operator: Operator, target: Target, views: Mapping[str, View]) -> bool:
     """An empty batch, which is no problem at all and leaves nothing to do."""
-    clues = (clue for clue in find_clues(operator, Params(), target) if clue.name == operator.dimensions[0])
-    return {views[clue.tensor].shape[:1] for clue in clues if clue.tensor in views} == {(0,)}
+    sources = (
+        source
+        for source in find_axis_sources(operator, Params(), target)
+        if source.name == operator.dimensions[0]
+    )
+    return {views[source.tensor].shape[:1] for source in sources if source.tensor in views} == {(0,)}
 
 
 def alignment(tensor: Tensor) -> int:
@@ -85,7 +98,7 @@ def alignment(tensor: Tensor) -> int:
 def _variants(operator: Operator, target: Target, given: Mapping[str, object]) -> Iterator[Params]:
     dtypes = [read_dtype(operator, given["dtype"])] if "dtype" in given else operator.dtypes
     choices: dict[str, Sequence[Value]] = {"dtype": dtypes}
-    for option in telling_switches(operator, target):
+    for option in shape_options(operator, target):
         choices[option.name] = (
             [option.read(given[option.name])] if option.name in given else values_of(option)
         )
@@ -109,31 +122,31 @@ def _require_dense_rows(name: str, view: View) -> None:
 
 def _measure(
     operator: Operator,
-    clues: list[Clue],
+    sources: list[AxisSource],
     declared: Mapping[str, Tensor],
     views: Mapping[str, View],
     given: Mapping[str, object],
 ) -> Values:
     values = dict(given)
     flat = []
-    for clue in (clue for clue in clues if clue.tensor in views):
-        view, rank = views[clue.tensor], len(declared[clue.tensor].shape)
+    for source in (source for source in sources if source.tensor in views):
+        view, rank = views[source.tensor], len(declared[source.tensor].shape)
         if len(view.shape) != rank and not len(view.shape) == 2 < rank:
-            raise InputError(f"{clue.tensor} must have {rank} axes, and its shape is {view.shape}.")
-        if clue.axis == STRIDE:
+            raise InputError(f"{source.tensor} must have {rank} axes, and its shape is {view.shape}.")
+        if source.axis == STRIDE:
             # The stride of a single row means nothing, and libraries set it as they please.
-            if view.shape[0] > 1 and clue.name not in operator.dimensions:
-                values.setdefault(clue.name, int(view.strides[0] / clue.ratio))
-        elif clue.axis and len(view.shape) < rank:
-            flat.append(clue)
+            if view.shape[0] > 1 and source.name not in operator.dimensions:
+                values.setdefault(source.name, int(view.strides[0] / source.ratio))
+        elif source.axis and len(view.shape) < rank:
+            flat.append(source)
         else:
-            values.setdefault(clue.name, int(view.shape[clue.axis] / clue.ratio))
+            values.setdefault(source.name, int(view.shape[source.axis] / source.ratio))
     # Rows of several axes may come flat, as `split` leaves them, if all but one of those are known.
-    for clue in flat:
-        others = [other for other in flat if other.tensor == clue.tensor and other is not clue]
+    for source in flat:
+        others = [other for other in flat if other.tensor == source.tensor and other is not source]
         if all(other.name in values for other in others):
             known = math.prod(whole_number(o.name, values[o.name]) * o.ratio for o in others)
-            values.setdefault(clue.name, int(views[clue.tensor].shape[1] / known / clue.ratio))
+            values.setdefault(source.name, int(views[source.tensor].shape[1] / known / source.ratio))
     return values
 
 

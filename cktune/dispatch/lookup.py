@@ -11,8 +11,8 @@ from cktune.core.errors import CktuneError, InputError
 from cktune.core.params import Problem
 from cktune.core.plan import CodeObject, Kernel, Plan
 from cktune.core.records import CPU_CAVEAT, DeviceId
-from cktune.dispatch.export_index import Export
-from cktune.dispatch.nearest import Family, Pick, warn
+from cktune.dispatch.export_index import ExportIndex
+from cktune.dispatch.nearest import Match, TunedConfigs, warn
 from cktune.spec.fingerprint import Fingerprinter, plans_alike
 
 # The others run a compiler even to tell what their sources are.
@@ -22,99 +22,99 @@ _SELF_CONTAINED = "tile"
 class Lookup:
     """For one operator on one device."""
 
-    def __init__(self, export: Export, family: Family, device: DeviceId, *, strict: bool) -> None:
-        self.family = family
+    def __init__(self, export: ExportIndex, configs: TunedConfigs, device: DeviceId, *, strict: bool) -> None:
+        self.configs = configs
         self._bundle = export.bundle
-        entries = filter(None, (pick.entry for pick in family.picks))
-        self._current = [entry for entry in entries if plans_alike(entry.build, family.implementation)]
+        entries = filter(None, (match.entry for match in configs.matches))
+        self._current = [entry for entry in entries if plans_alike(entry.build, configs.implementation)]
         self._path = export.path
         self._unsolved = export.unsolved
         self._device = device
         self._strict = strict
-        self._toolchain = cache(partial(find_toolchain, target=family.target, host=device.emulated))
+        self._toolchain = cache(partial(find_toolchain, target=configs.target, host=device.emulated))
         self._source = cache(self._read_source)
         self._fingerprinter = Fingerprinter(self._toolchain)
         self._shipped = cache(self._read_shipped)
 
-    def pick(self, problem: Problem, fits: Callable[[Plan], bool] | None = None) -> Pick:
+    def match(self, problem: Problem, fits: Callable[[Plan], bool] | None = None) -> Match:
         """Among those whose plans `fits` accepts."""
-        family = self.family
+        configs = self.configs
 
-        def usable(pick: Pick) -> bool:
-            bundled = self.uses_bundle(pick)
+        def usable(match: Match) -> bool:
+            bundled = self.uses_bundle(match)
             if fits is None and not bundled:
                 return True
-            plan = self.plan(problem, pick)
+            plan = self.plan(problem, match)
             if fits and not fits(plan):
                 return False
-            return not bundled or all(self.bundled(kernel, pick) for kernel in plan.kernels)
+            return not bundled or all(self.bundled(kernel, match) for kernel in plan.kernels)
 
         if (
-            Unsolved(family.operator.name, family.implementation.provider, self._device, problem)
+            Unsolved(configs.operator.name, configs.implementation.provider, self._device, problem)
             in self._unsolved
         ):
             raise InputError(
-                f"No config passed for {family.label(problem)} when {self._path} was tuned. "
+                f"No config passed for {configs.label(problem)} when {self._path} was tuned. "
                 "See why with `cktune report --all`, then tune that size and export again."
             )
-        pick = family.choose(problem, usable)
-        if pick and pick.entry:
-            self._report_doubts(pick)
-            return pick
-        lack = f"{self._path} has no config for {family.label(problem)} on {self._device.label}"
-        if pick is None and self._bundle:
+        match = configs.choose(problem, usable)
+        if match and match.entry:
+            self._report_doubts(match)
+            return match
+        lack = f"{self._path} has no config for {configs.label(problem)} on {self._device.label}"
+        if match is None and self._bundle:
             raise InputError(f"{lack}, nor the baseline's code. Tune that size, and make the bundle again.")
-        if pick is None or self._strict:
+        if match is None or self._strict:
             raise InputError(f"{lack}. Tune that size, and export again.")
         warn(f"{lack}, so the baseline is used. Tune that size, and export again.")
-        return pick
+        return match
 
-    def plan(self, problem: Problem, pick: Pick) -> Plan:
-        return self.family.implementation.plan(problem, pick.config, self.family.target)
+    def plan(self, problem: Problem, match: Match) -> Plan:
+        return self.configs.implementation.plan(problem, match.config, self.configs.target)
 
-    def uses_bundle(self, pick: Pick) -> bool:
-        """Returns whether the kernels of `pick` must come from the bundle, rather than be built."""
+    def uses_bundle(self, match: Match) -> bool:
+        """Returns whether the kernels of `match` must come from the bundle, rather than be built."""
         if self._bundle is None:
             return False
-        if pick.entry:
-            return plans_alike(pick.entry.build, self.family.implementation)
+        if match.entry:
+            return plans_alike(match.entry.build, self.configs.implementation)
         # The baseline is built wherever the tuned configs have to be.
-        return len(self._current) == len(self.family.picks)
+        return len(self._current) == len(self.configs.matches)
 
-    def bundled(self, kernel: Kernel, pick: Pick) -> CodeObject | None:
+    def bundled(self, kernel: Kernel, match: Match) -> CodeObject | None:
         """The object that was timed with this entry, else any in the bundle or the package that will do."""
         assert self._bundle
-        entries = filter(None, (pick.entry, *self._current))
+        entries = filter(None, (match.entry, *self._current))
         code = self._bundle.find(kernel, dict.fromkeys(name for entry in entries for name in entry.objects))
         if code is None and kernel.toolchain == _SELF_CONTAINED:
             return next((code for code in self._shipped(kernel.source) if kernel.symbol in code.usage), None)
         return code
 
-    def _report_doubts(self, pick: Pick) -> None:
-        assert pick.entry
-        family = self.family
-        for warning in pick.entry.warnings:
+    def _report_doubts(self, match: Match) -> None:
+        assert match.entry
+        configs = self.configs
+        for warning in match.entry.warnings:
             # Whoever gets this entry asked for the cpu device.
             if warning != CPU_CAVEAT:
-                warn(f"{family.label(pick.problem)}: {warning}")
-        if self._bundle and not self.uses_bundle(pick):
+                warn(f"{configs.label(match.problem)}: {warning}")
+        if self._bundle and not self.uses_bundle(match):
             warn(
-                f"The code of {family.operator.name} in {self._path.parent} was made for another revision of "
-                "it, so its configs are built from today's source, unchecked. Check and time them again with "
+                f"The code of {configs.operator.name} in {self._path.parent} is for another revision of it, "
+                "so its configs are built from today's source, unchecked. Check and time them again with "
                 f"`cktune run --from {self._path}`, then make the bundle again."
             )
-        elif self._source(pick.problem) not in (None, pick.entry.build.source):
+        elif self._source(match.problem) not in (None, match.entry.build.source):
             warn(
-                f"The source of {family.operator.name} has changed since {self._path} was tuned. "
+                f"The source of {configs.operator.name} has changed since {self._path} was tuned. "
                 f"Check and time it again with `cktune run --from {self._path}`, then export."
             )
 
     def _read_source(self, problem: Problem) -> str | None:
         """Today's hash, as a run would log it; None if this machine cannot tell."""
         operator, implementation, target = (
-            self.family.operator,
-            self.family.implementation,
-            self.family.target,
+            self.configs.operator,
+            self.configs.implementation,
+            self.configs.target,
         )
         plan = implementation.plan(problem, implementation.baseline(problem, target), target)
         if self._bundle and any(kernel.toolchain != _SELF_CONTAINED for kernel in plan.kernels):

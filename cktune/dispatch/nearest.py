@@ -30,7 +30,7 @@ def warn(message: str) -> None:
 
 
 @dataclass(frozen=True)
-class Pick:
+class Match:
     problem: Problem
     """The one that the config was chosen for."""
     config: Config
@@ -38,17 +38,19 @@ class Pick:
     """None for the baseline."""
 
 
-class Family:
+class TunedConfigs:
     def __init__(
         self, operator: Operator, implementation: Implementation, target: Target, entries: Sequence[Entry]
     ) -> None:
         self.operator = operator
         self.implementation = implementation
         self.target = target
-        self.picks: list[Pick] = []
+        self.matches: list[Match] = []
         for entry in entries:
             try:
-                self.picks.append(Pick(problem_of(operator, entry), config_of(implementation, entry), entry))
+                self.matches.append(
+                    Match(problem_of(operator, entry), config_of(implementation, entry), entry)
+                )
             except InputError as error:
                 warn(f"{error} It is left out.")
         self._hints = [option.name for option in operator.options if _is_hint(option)]
@@ -60,27 +62,27 @@ class Family:
         """A caller who leaves an option out means what was tuned, and must not get something else."""
         for option in (Setting("dtype", self.operator.dtypes[0]), *self._decisive):
             name = option.name
-            if name in stated or not self.picks:
+            if name in stated or not self.matches:
                 continue
-            if all(pick.problem[name] != option.default_for(pick.problem) for pick in self.picks):
-                held = " or ".join(dict.fromkeys(spell(pick.problem[name]) for pick in self.picks))
+            if all(match.problem[name] != option.default_for(match.problem) for match in self.matches):
+                held = " or ".join(dict.fromkeys(spell(match.problem[name]) for match in self.matches))
                 raise InputError(
                     f"The export has {self.operator.name} only with {name}={held}, which is not the default. "
                     f"Say which you mean with {name}=."
                 )
 
-    def alike(self, problem: Problem) -> list[Pick]:
+    def alike(self, problem: Problem) -> list[Match]:
         """Those that compute the same thing, the nearest first."""
-        same = (p for p in self.picks if all(p.problem[name] == problem[name] for name in self._switches))
-        return sorted(same, key=lambda pick: self._order(pick, problem))
+        same = (p for p in self.matches if all(p.problem[name] == problem[name] for name in self._switches))
+        return sorted(same, key=lambda match: self._order(match, problem))
 
-    def choose(self, problem: Problem, usable: Callable[[Pick], bool]) -> Pick | None:
+    def choose(self, problem: Problem, usable: Callable[[Match], bool]) -> Match | None:
         """The nearest that is valid for `problem`; failing those the baseline."""
         if reason := self.implementation.unsupported(problem, self.target):
             raise InputError(f"Cannot run {self.label(problem)}: {reason}.")
-        for pick in self._candidates(problem):
-            if not self.implementation.invalid(problem, pick.config, self.target) and usable(pick):
-                return pick
+        for match in self._candidates(problem):
+            if not self.implementation.invalid(problem, match.config, self.target) and usable(match):
+                return match
         return None
 
     def width_distance(self, tuned: Problem, problem: Problem) -> float:
@@ -89,17 +91,17 @@ class Family:
     def label(self, problem: Problem) -> str:
         return f"{self.operator.name} {describe(self.operator, problem)}"
 
-    def _candidates(self, problem: Problem) -> Iterator[Pick]:
+    def _candidates(self, problem: Problem) -> Iterator[Match]:
         yield from self.alike(problem)
-        yield Pick(problem, self.implementation.baseline(problem, self.target), None)
+        yield Match(problem, self.implementation.baseline(problem, self.target), None)
 
-    def _order(self, pick: Pick, problem: Problem) -> tuple[float, ...]:
-        assert pick.entry
-        tuned, rows = pick.problem, self.operator.dimensions[0]
+    def _order(self, match: Match, problem: Problem) -> tuple[float, ...]:
+        assert match.entry
+        tuned, rows = match.problem, self.operator.dimensions[0]
         distance = _apart(tuned[rows], problem[rows]) + _WIDTH_WEIGHT * self.width_distance(tuned, problem)
         hints = sum(tuned[name] != problem[name] for name in self._hints)
         # Half way between two sizes, the larger one's config has the less to lose.
-        return round(distance, 9), hints, -tuned[rows], pick.entry.status != "ok", pick.entry.time_us
+        return round(distance, 9), hints, -tuned[rows], match.entry.status != "ok", match.entry.time_us
 
 
 def is_stride(name: str) -> bool:

@@ -14,10 +14,10 @@ from cktune.core.plan import Launch, Plan
 from cktune.core.size_syntax import whole_number
 from cktune.dispatch.arguments import Arguments, read_arguments
 from cktune.dispatch.buffers import Buffer, total_bytes
-from cktune.dispatch.call_cache import Dispatcher, Run, bind_launches, misaligned
+from cktune.dispatch.call_cache import CallCache, Run, bind_launches, misaligned
 from cktune.dispatch.infer_problem import Values, alignment, has_no_rows, read_tensors
 from cktune.dispatch.lookup import Lookup
-from cktune.dispatch.nearest import Family, Pick, is_stride
+from cktune.dispatch.nearest import Match, TunedConfigs, is_stride
 from cktune.dispatch.session import Session
 
 
@@ -33,28 +33,30 @@ class Prepared:
         weights: Mapping[str, Any],
         most_rows: int,
     ) -> None:
-        family = lookup.family
+        configs = lookup.configs
         self._lookup, self._session, self._lock, self._arguments = lookup, session, lock, arguments
-        self._rows = family.operator.dimensions[0]
-        self._dispatcher = Dispatcher()
+        self._rows = configs.operator.dimensions[0]
+        self._call_cache = CallCache()
         given = {**arguments.given, self._rows: most_rows}
-        reading = read_tensors(
-            family.operator, family.target, arguments.views, given, partial(complete_from_export, family)
+        inferred = read_tensors(
+            configs.operator, configs.target, arguments.views, given, partial(complete_from_export, configs)
         )
-        family.require_stated(reading.stated)
-        self._largest = reading.problem
-        self._fixed = {name: arguments.framework.glance(tensor)[0] for name, tensor in weights.items()}
+        configs.require_stated(inferred.stated)
+        self._largest = inferred.problem
+        self._fixed = {
+            name: arguments.framework.address_and_key(tensor)[0] for name, tensor in weights.items()
+        }
         for name, address in self._fixed.items():
-            if address % (step := alignment(reading.tensors[name])):
+            if address % (step := alignment(inferred.tensors[name])):
                 raise misaligned(name, address, step)
 
-        self._layout = best_layout(family, self._largest)
+        self._layout = best_layout(configs, self._largest)
         plans = []
-        for rows in telling_rows(family, self._largest):
+        for rows in boundary_row_counts(configs, self._largest):
             problem = self._largest.replace(**{self._rows: rows})
-            pick = lookup.pick(problem, self._has_layout)
-            plans.append(lookup.plan(problem, pick))
-            session.load(plans[-1], pick, lookup)
+            match = lookup.match(problem, self._has_layout)
+            plans.append(lookup.plan(problem, match))
+            session.load(plans[-1], match, lookup)
         framework, device = arguments.framework, arguments.device
         self._workspace = Buffer(framework, device, max(total_bytes(plan.workspaces) for plan in plans))
         self._kept: list[object] = list(weights.values())
@@ -76,11 +78,11 @@ class Prepared:
 
     def call(self, **tensors: Any) -> None:
         """Runs on the tensors that `prepare` was not given. It neither allocates nor compiles."""
-        self._dispatcher.call(None, tensors, self._bind)
+        self._call_cache.call(None, tensors, self._bind)
 
     def _bind(self, _: None, keywords: Mapping[str, Any]) -> Run:
-        family, weights = self._lookup.family, self._arguments
-        arguments = read_arguments(family.operator, keywords)
+        configs, weights = self._lookup.configs, self._arguments
+        arguments = read_arguments(configs.operator, keywords)
         if again := [*arguments.given, *(name for name in arguments.views if name in weights.views)]:
             raise InputError(f"{again[0]} is for `prepare` to fix. Leave it out of the call.")
         if (arguments.device, arguments.framework.name) != (weights.device, weights.framework.name):
@@ -88,29 +90,29 @@ class Prepared:
                 f"{next(iter(arguments.views))} is {arguments.framework.name}'s on {arguments.device}, "
                 f"and the weights are {weights.framework.name}'s on {weights.device}. Move it there."
             )
-        if has_no_rows(family.operator, family.target, arguments.views):
+        if has_no_rows(configs.operator, configs.target, arguments.views):
             return lambda addresses: None
         free = {self._rows, *filter(is_stride, self._largest)}
         given = {name: value for name, value in self._largest.items() if name not in free}
         with self._lock, self._session.current():
-            reading = read_tensors(
-                family.operator, family.target, {**weights.views, **arguments.views}, given
+            inferred = read_tensors(
+                configs.operator, configs.target, {**weights.views, **arguments.views}, given
             )
-            pick = self._pick(reading.problem)
-            plan = self._lookup.plan(reading.problem, pick)
-            self._session.load(plan, pick, self._lookup)
-            alignments = {name: alignment(tensor) for name, tensor in reading.tensors.items()}
+            match = self._pick(inferred.problem)
+            plan = self._lookup.plan(inferred.problem, match)
+            self._session.load(plan, match, self._lookup)
+            alignments = {name: alignment(tensor) for name, tensor in inferred.tensors.items()}
             fixed = self._fixed | self._workspace.divide(plan.workspaces)
             return bind_launches(self._session, plan.launches, list(keywords), alignments, fixed)
 
-    def _pick(self, problem: Problem) -> Pick:
+    def _pick(self, problem: Problem) -> Match:
         rows = self._rows
         if problem[rows] > self._largest[rows]:
             raise InputError(
                 f"{rows}={problem[rows]} is over max_{rows}={self._largest[rows]}. Prepare with a larger one."
             )
         room = self._workspace.size
-        return self._lookup.pick(
+        return self._lookup.match(
             problem, lambda plan: self._has_layout(plan) and total_bytes(plan.workspaces) <= room
         )
 
@@ -122,39 +124,43 @@ def _names(launches: Sequence[Launch]) -> set[object]:
     return {value for launch in launches for value in launch.arguments.values()}
 
 
-def complete_from_export(family: Family, known: Values) -> Values:
+def complete_from_export(configs: TunedConfigs, known: Values) -> Values:
     """A dimension that the weights do not show, such as topk, if the export has one value for them."""
-    widths = family.operator.dimensions[1:]
+    widths = configs.operator.dimensions[1:]
     shown = [name for name in widths if name in known]
-    alike = [p.problem for p in family.picks if all(p.problem[name] == known[name] for name in shown)]
+    alike = [p.problem for p in configs.matches if all(p.problem[name] == known[name] for name in shown)]
     held = {name: {problem[name] for problem in alike} for name in widths}
     return {name: values.pop() for name, values in held.items() if len(values) == 1} | known
 
 
-def best_layout(family: Family, largest: Problem) -> str | None:
+def best_layout(configs: TunedConfigs, largest: Problem) -> str | None:
     """The one that was tuned at the most sizes up to `largest`, and among those the fastest."""
-    rows, implementation, target = family.operator.dimensions[0], family.implementation, family.target
-    picks = [
-        pick
-        for pick in family.alike(largest)
-        if not implementation.invalid(largest.replace(**{rows: pick.problem[rows]}), pick.config, target)
+    rows, implementation, target = configs.operator.dimensions[0], configs.implementation, configs.target
+    matches = [
+        match
+        for match in configs.alike(largest)
+        if not implementation.invalid(largest.replace(**{rows: match.problem[rows]}), match.config, target)
     ]
-    if not picks:
+    if not matches:
         layout = implementation.plan(largest, implementation.baseline(largest, target), target).layout
         return layout.name if layout else None
-    nearest = picks[0].problem
+    nearest = matches[0].problem
     limit = max(largest[rows], nearest[rows])
     log_times: dict[str | None, list[float]] = defaultdict(list)
-    for pick in picks:
-        if pick.entry and pick.problem[rows] <= limit and not family.width_distance(pick.problem, nearest):
-            log_times[pick.entry.layout].append(math.log(pick.entry.time_us))
+    for match in matches:
+        if (
+            match.entry
+            and match.problem[rows] <= limit
+            and not configs.width_distance(match.problem, nearest)
+        ):
+            log_times[match.entry.layout].append(math.log(match.entry.time_us))
     return min(log_times, key=lambda layout: (-len(log_times[layout]), sum(log_times[layout])))
 
 
-def telling_rows(family: Family, largest: Problem) -> list[int]:
+def boundary_row_counts(configs: TunedConfigs, largest: Problem) -> list[int]:
     """Row counts up to the largest, among them both ends of the range that each tuned config serves."""
-    rows = family.operator.dimensions[0]
-    tuned = sorted({pick.problem[rows] for pick in family.alike(largest)})
+    rows = configs.operator.dimensions[0]
+    tuned = sorted({match.problem[rows] for match in configs.alike(largest)})
     middles = [
         math.isqrt(low * high) + step for low, high in itertools.pairwise(tuned) for step in (-1, 0, 1)
     ]

@@ -11,15 +11,15 @@ from cktune.devices.device import Call
 from cktune.devices.discovery import open_device
 from cktune.devices.frameworks import Framework
 from cktune.devices.gpu import Gpu
+from cktune.devices.loaded_kernels import LoadedKernels
 from cktune.devices.loaded_runtime import sharing_loaded_runtime
-from cktune.devices.program import Program
 from cktune.dispatch.lookup import Lookup
-from cktune.dispatch.nearest import Pick
+from cktune.dispatch.nearest import Match
 
 Issue = Callable[[Sequence[Call]], None]
 
 # A host build keeps its lanes in static memory, and libraries are shared by the whole process.
-_HOST_TURN = threading.Lock()
+_HOST_LOCK = threading.Lock()
 
 
 class Session:
@@ -34,7 +34,7 @@ class Session:
                 self.device = open_device(name)
         description = self.device.description
         self.identity = description.identity
-        self.program = Program(self.device)
+        self.kernels = LoadedKernels(self.device)
         self._builder = Builder(description.target, host=self.identity.emulated)
         self.issue = self._issuer()
 
@@ -55,16 +55,16 @@ class Session:
         with self._framework.on(self._index):
             return self._framework.capturing()
 
-    def load(self, plan: Plan, pick: Pick, lookup: Lookup) -> None:
-        for kernel, code in self._code(plan.kernels, pick, lookup).items():
-            self.program.load(kernel, code)
+    def load(self, plan: Plan, match: Match, lookup: Lookup) -> None:
+        for kernel, code in self._code(plan.kernels, match, lookup).items():
+            self.kernels.load(kernel, code)
 
-    def _code(self, kernels: Sequence[Kernel], pick: Pick, lookup: Lookup) -> dict[Kernel, CodeObject]:
-        if lookup.uses_bundle(pick):
-            return {kernel: code for kernel in kernels if (code := lookup.bundled(kernel, pick))}
+    def _code(self, kernels: Sequence[Kernel], match: Match, lookup: Lookup) -> dict[Kernel, CodeObject]:
+        if lookup.uses_bundle(match):
+            return {kernel: code for kernel in kernels if (code := lookup.bundled(kernel, match))}
         if self.capturing() and not all(map(self._builder.find, kernels)):
             raise DeviceError(
-                f"A kernel of {lookup.family.operator.name} is not compiled yet, and a graph is being "
+                f"A kernel of {lookup.configs.operator.name} is not compiled yet, and a graph is being "
                 "captured. Make this call once before the capture, or load a bundle."
             )
         self._builder.request(kernels)
@@ -75,7 +75,7 @@ class Session:
         if index is None or not isinstance(device, Gpu):
 
             def on_host(calls: Sequence[Call]) -> None:
-                with _HOST_TURN:
+                with _HOST_LOCK:
                     device.launch(calls)
 
             return on_host

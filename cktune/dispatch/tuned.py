@@ -12,8 +12,8 @@ from cktune.core.records import DeviceId
 from cktune.core.size_syntax import whole_number
 from cktune.dispatch.arguments import Arguments, read_arguments
 from cktune.dispatch.buffers import Buffer, total_bytes
-from cktune.dispatch.call_cache import Dispatcher, Run, bind_launches
-from cktune.dispatch.export_index import Export
+from cktune.dispatch.call_cache import CallCache, Run, bind_launches
+from cktune.dispatch.export_index import ExportIndex
 from cktune.dispatch.infer_problem import alignment, has_no_rows, read_tensors
 from cktune.dispatch.lookup import Lookup
 from cktune.dispatch.nearest import warn
@@ -31,17 +31,17 @@ def load(
     `device` and `provider` choose where the file has several. With `strict`, a problem that no tuned
     config can serve is an error; otherwise it gets the baseline and a warning.
     """
-    return Tuned(Export(Path(path), _identify(device), provider), strict)
+    return Tuned(ExportIndex(Path(path), _identify(device), provider), strict)
 
 
 class Tuned:
     """An operator is named by its name, or a user's by the path of its Python file."""
 
-    def __init__(self, export: Export, strict: bool) -> None:
+    def __init__(self, export: ExportIndex, strict: bool) -> None:
         self._export = export
         self._strict = strict
         self._lock = threading.RLock()
-        self._dispatcher = Dispatcher()
+        self._call_cache = CallCache()
         self._lookups: dict[tuple[Operator, DeviceId], Lookup] = {}
         self._sessions: dict[tuple[str, str], Session] = {}
 
@@ -53,20 +53,20 @@ class Tuned:
             return config
         with self._lock:
             lookup = self._lookup(export.operator(name), device)
-            family = lookup.family
-            dimensions = family.operator.dimensions
+            configs = lookup.configs
+            dimensions = configs.operator.dimensions
             if missing := [name for name in dimensions if name not in problem]:
                 raise InputError(
-                    f"{family.operator.name} needs {', '.join(missing)}. Give each as a keyword."
+                    f"{configs.operator.name} needs {', '.join(missing)}. Give each as a keyword."
                 )
             options = {name: value for name, value in problem.items() if name not in (*dimensions, "dtype")}
-            whole = make_problem(family.operator, problem, problem.get("dtype"), options)
-            family.require_stated(problem)
-            return lookup.pick(whole).config
+            whole = make_problem(configs.operator, problem, problem.get("dtype"), options)
+            configs.require_stated(problem)
+            return lookup.match(whole).config
 
     def call(self, operator: str | Path, /, **tensors: Any) -> None:
         """Queues the tuned kernel on the tensors' current stream. Further keywords are options."""
-        self._dispatcher.call(operator, tensors, self._bind)
+        self._call_cache.call(operator, tensors, self._bind)
 
     def prepare(self, operator: str | Path, /, **weights: Any) -> Prepared:
         """Fixes the weights and options for many calls, of at most `max_tokens` tokens each."""
@@ -89,21 +89,21 @@ class Tuned:
             operator = self._export.operator(str(name))
             arguments = read_arguments(operator, keywords)
             session, lookup = self._open(operator, arguments)
-            if has_no_rows(operator, lookup.family.target, arguments.views):
+            if has_no_rows(operator, lookup.configs.target, arguments.views):
                 return lambda addresses: None
-            reading = read_tensors(operator, lookup.family.target, arguments.views, arguments.given)
-            lookup.family.require_stated(reading.stated)
+            inferred = read_tensors(operator, lookup.configs.target, arguments.views, arguments.given)
+            lookup.configs.require_stated(inferred.stated)
             # Plain weights spare the call a rearrangement, wherever the export offers them.
-            plain = any(pick.entry and not pick.entry.layout for pick in lookup.family.picks)
-            pick = lookup.pick(reading.problem, lambda plan: not (plain and plan.layout))
-            plan = lookup.plan(reading.problem, pick)
+            plain = any(match.entry and not match.entry.layout for match in lookup.configs.matches)
+            match = lookup.match(inferred.problem, lambda plan: not (plain and plan.layout))
+            plan = lookup.plan(inferred.problem, match)
             launches, scratch = plan.launches, plan.workspaces
             if plan.layout:
                 warn(f"{operator.name} lays out its weights on every call. Call what `prepare` returns.")
                 launches, scratch = (*plan.layout.launches, *launches), {**scratch, **plan.layout.buffers}
-            alignments = {name: alignment(tensor) for name, tensor in reading.tensors.items()}
+            alignments = {name: alignment(tensor) for name, tensor in inferred.tensors.items()}
             with session.current():
-                session.load(plan, pick, lookup)
+                session.load(plan, match, lookup)
                 run = bind_launches(session, launches, [*keywords, *scratch], alignments, {})
 
         def run_with_scratch(addresses: list[int]) -> None:
@@ -141,8 +141,8 @@ class Tuned:
 
     def _lookup(self, operator: Operator, device: DeviceId) -> Lookup:
         if (operator, device) not in self._lookups:
-            family = self._export.family(operator, device)
-            self._lookups[operator, device] = Lookup(self._export, family, device, strict=self._strict)
+            configs = self._export.configs(operator, device)
+            self._lookups[operator, device] = Lookup(self._export, configs, device, strict=self._strict)
         return self._lookups[operator, device]
 
 
@@ -151,7 +151,7 @@ def _identify(device: str | None) -> str | DeviceId | None:
     if device is None or not re.fullmatch(r"\w+:\d+", str(device)):
         return device and str(device)
     # In a process of its own, which leaves the caller's current device as it is.
-    from cktune.workers.runner import Station
+    from cktune.workers.runner import DeviceRunner
 
-    with Station(str(device)) as station:
-        return station.description.identity
+    with DeviceRunner(str(device)) as runner:
+        return runner.description.identity

@@ -10,22 +10,22 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 
 from cktune.core.best import Entry
 from cktune.core.errors import InputError
-from cktune.exporters.winners import Choice
+from cktune.exporters.winners import ExportableRows
 from cktune.reporting.labels import count
 
 # Set cover is NP-hard, so beyond this it is greedy. A time limit would make an export depend on the load.
 _MOST_SIZES_SOLVED = 24
 
 
-def covering_entries(choices: Sequence[Choice], limit: int) -> list[Entry]:
+def covering_entries(choices: Sequence[ExportableRows], limit: int) -> list[Entry]:
     """An entry for each choice, using at most `limit` configs in each family."""
-    families: dict[tuple[object, ...], list[Choice]] = defaultdict(list)
+    families: dict[tuple[object, ...], list[ExportableRows]] = defaultdict(list)
     for choice in choices:
         families[choice.family].append(choice)
     return [entry for family in families.values() for entry in _cover_family(family, limit)]
 
 
-def _cover_family(choices: Sequence[Choice], limit: int) -> list[Entry]:
+def _cover_family(choices: Sequence[ExportableRows], limit: int) -> list[Entry]:
     configs = dict.fromkeys(row.trial.config for choice in choices for row in choice.rows)
     column_of = {config: column for column, config in enumerate(configs)}
     # A config serves only the sizes at which it was checked and timed.
@@ -37,7 +37,7 @@ def _cover_family(choices: Sequence[Choice], limit: int) -> list[Entry]:
     if needed > limit:
         raise InputError(
             f"{count(limit, 'config')} cannot cover every size of {choices[0].winner.study.operator} on "
-            f"{choices[0].contest.device.label}: too few were valid and tried at all of them. "
+            f"{choices[0].group.device.label}: too few were valid and tried at all of them. "
             f"Use --cover {needed} or more, or try more configs."
         )
     if len({choice.winner.trial.config for choice in choices}) <= limit:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from cktune.core.best import Entry, Unsolved
-from cktune.reporting.group import Contest
+from cktune.reporting.group import RankingGroup
 from cktune.reporting.labels import count, problem_label
 
 
@@ -14,17 +14,17 @@ def entry_warnings(entries: Iterable[Entry]) -> list[str]:
 
 
 def unexported(
-    contests: Iterable[Contest], entries: Iterable[Entry], provider: str | None
+    groups: Iterable[RankingGroup], entries: Iterable[Entry], provider: str | None
 ) -> dict[Unsolved, str]:
     """The problems that have no entry, each with the line that says so."""
     exported = {Unsolved(entry.operator, entry.provider, entry.device, entry.problem) for entry in entries}
     lines = {
-        Unsolved(study.operator, study.provider, contest.device, study.problem): (
-            f"Left out {study.operator} {problem_label(study)} ({study.provider}) on {contest.device.label}: "
+        Unsolved(study.operator, study.provider, group.device, study.problem): (
+            f"Left out {study.operator} {problem_label(study)} ({study.provider}) on {group.device.label}: "
             "no config passed its checks. See `cktune report --all`."
         )
-        for contest in contests
-        for study in contest.studies
+        for group in groups
+        for study in group.studies
         if provider in (None, study.provider)
     }
     return {problem: line for problem, line in lines.items() if problem not in exported}

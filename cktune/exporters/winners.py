@@ -4,15 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from cktune.core.best import Entry, Search
+from cktune.core.best import Entry, SearchStats
 from cktune.core.records import CPU_CAVEAT
-from cktune.reporting.group import Contest
+from cktune.reporting.group import RankingGroup
 from cktune.reporting.rows import Row, fastest_first
 
 
 @dataclass(frozen=True)
-class Choice:
-    contest: Contest
+class ExportableRows:
+    group: RankingGroup
     rows: list[Row]
     """Those that may be exported, the winner first."""
 
@@ -24,7 +24,7 @@ class Choice:
     def family(self) -> tuple[object, ...]:
         """Within a family, one config can serve many problems."""
         study = self.winner.study
-        return study.operator, study.provider, self.contest.device, self.winner.trial.layout
+        return study.operator, study.provider, self.group.device, self.winner.trial.layout
 
     def slowdown(self, row: Row) -> float:
         return row.slowdown_against(self.winner)
@@ -36,7 +36,7 @@ class Choice:
             operator=study.operator,
             provider=study.provider,
             status="ok" if trial.status == "ok" else "edge",
-            device=self.contest.device,
+            device=self.group.device,
             problem=study.problem,
             dimensions=study.dimensions,
             config=trial.config,
@@ -49,14 +49,14 @@ class Choice:
             disturbed=row.disturbed,
             resources=trial.resources,
             timing=study.timing,
-            search=Search(*self.contest.searched(study), raced=row.stage == "raced"),
+            search=SearchStats(*self.group.searched(study), raced=row.stage == "raced"),
             build=study.build,
             objects=trial.objects,
             warnings=tuple(self._warnings(row)),
         )
 
     def _warnings(self, row: Row) -> Iterator[str]:
-        if self.contest.device.emulated:
+        if self.group.device.emulated:
             yield CPU_CAVEAT
         if row.trial.status == "edge":
             yield f"The {row.study.provider} provider has a known fault: {row.trial.reason}"
@@ -66,33 +66,31 @@ class Choice:
             yield "Chosen on screening samples alone. Run again to finish the race."
 
 
-def choices_in(contests: Sequence[Contest], provider: str | None = None) -> list[Choice]:
+def choices_in(groups: Sequence[RankingGroup], provider: str | None = None) -> list[ExportableRows]:
     """Where a problem was timed in several ways, a cold cache counts before a warm one, then the newest.
 
     Only the newest build counts: what passed in an older one may be wrong in it.
     """
-    studies = sorted(
-        ((c.device, study) for c in contests for study in c.studies), key=lambda pair: pair[1].at
-    )
+    studies = sorted(((c.device, study) for c in groups for study in c.studies), key=lambda pair: pair[1].at)
     newest = {(device, s.operator, s.provider, s.problem): s.build for device, s in studies}
-    timings: dict[tuple[object, ...], list[Choice]] = defaultdict(list)
-    for contest in contests:
-        for choice in _choices_of(contest):
+    timings: dict[tuple[object, ...], list[ExportableRows]] = defaultdict(list)
+    for group in groups:
+        for choice in _choices_of(group):
             study = choice.winner.study
-            current = study.build == newest[contest.device, study.operator, study.provider, study.problem]
+            current = study.build == newest[group.device, study.operator, study.provider, study.problem]
             if current and provider in (None, study.provider):
-                timings[choice.family, contest.study.problem].append(choice)
+                timings[choice.family, group.study.problem].append(choice)
     return [max(choices, key=_preference) for choices in timings.values()]
 
 
-def _choices_of(contest: Contest) -> Iterator[Choice]:
+def _choices_of(group: RankingGroup) -> Iterator[ExportableRows]:
     groups: dict[tuple[str, str | None], list[Row]] = defaultdict(list)
-    for row in contest.ranked + [row for row in contest.edge if row.trial.known_fault]:
+    for row in group.ranked + [row for row in group.edge if row.trial.known_fault]:
         groups[row.study.provider, row.trial.layout].append(row)
     for rows in groups.values():
         # Ordered again, since the race's winner may have another layout.
-        yield Choice(contest, fastest_first([row for row in rows if row.rank] or rows))
+        yield ExportableRows(group, fastest_first([row for row in rows if row.rank] or rows))
 
 
-def _preference(choice: Choice) -> tuple[bool, float]:
+def _preference(choice: ExportableRows) -> tuple[bool, float]:
     return choice.winner.study.timing.cache == "cold", choice.winner.study.at

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 
-from cktune.build.toolchains import out_of_reach
+from cktune.build.toolchains import unsupported_toolchain
 from cktune.core.params import Problem
 from cktune.core.target import Target
 from cktune.spec.operator import Implementation
@@ -22,7 +22,7 @@ class CkImplementation(Implementation):
     baseline_is_shipped = True
 
     def unsupported(self, problem: Problem, target: Target) -> str | None:
-        if reason := out_of_reach(TOOLCHAIN, target):
+        if reason := unsupported_toolchain(TOOLCHAIN, target):
             return reason
         if target.matrix is None:
             return f"CK Tile does not support {target.arch}"

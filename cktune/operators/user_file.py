@@ -17,7 +17,7 @@ from cktune.core.errors import CktuneError, InputError
 from cktune.core.params import Config
 from cktune.core.plan import Plan
 from cktune.spec.operator import Implementation, Operator, Work
-from cktune.store.files import at_home
+from cktune.store.files import expand_user
 
 MAX_FILE_BYTES = 1 << 20
 
@@ -38,13 +38,13 @@ def is_operator_file(name: str) -> bool:
 
 def load_operator_file(path: Path, reserved: Collection[str] = ()) -> Operator:
     try:
-        with at_home(path).open("rb") as file:
+        with expand_user(path).open("rb") as file:
             source = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Name the operator's Python file.") from error
     if len(source) > MAX_FILE_BYTES:
         raise InputError(f"{path} is over 1 MiB, the limit for an operator's file.")
-    operator = _from_source(str(at_home(path).resolve()), source)
+    operator = _from_source(str(expand_user(path).resolve()), source)
     if operator.name in reserved:
         raise InputError(f"{path}: {operator.name!r} is a built-in operator. Give yours another name.")
     return operator
@@ -56,7 +56,7 @@ def _from_source(path: str, source: bytes) -> Operator:
     module.__file__ = path
     # `inspect` and `dataclasses` find a class's file through here.
     sys.modules[module.__name__] = module
-    with _blaming(path):
+    with _naming_the_line(path):
         exec(compile(source, path, "exec"), vars(module))
     operator = _complete_operator(path, getattr(module, "OPERATOR", None))
     parts: list[Operator | Implementation] = [operator, *operator.implementations]
@@ -110,7 +110,7 @@ def _guarded(path: str, part: object, name: str) -> Callable[..., Any]:
     method, expected = getattr(part, name), _RETURNS[name]
 
     def call(*arguments: object) -> object:
-        with _blaming(path):
+        with _naming_the_line(path):
             result = method(*arguments)
         if not isinstance(result, expected):
             wanted = " or ".join(kind.__name__ for kind in expected).replace("NoneType", "None")
@@ -121,7 +121,7 @@ def _guarded(path: str, part: object, name: str) -> Callable[..., Any]:
 
 
 @contextmanager
-def _blaming(path: str) -> Iterator[None]:
+def _naming_the_line(path: str) -> Iterator[None]:
     """Turns a fault in the user's code into a message that names its line."""
     try:
         yield

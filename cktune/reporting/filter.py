@@ -13,7 +13,7 @@ _SIZES_NAMED = 8
 
 
 @dataclass(frozen=True)
-class Selection:
+class ResultFilter:
     operator: str | None = None
     sizes: Sequence[str] = ()
     """As `run` takes them, except that a range matches all within it and a named size may omit dimensions."""

@@ -6,7 +6,7 @@ from typing import Any, Final
 import pandas as pd
 
 from cktune.core.records import CPU_CAVEAT
-from cktune.reporting.group import Contest
+from cktune.reporting.group import RankingGroup
 from cktune.reporting.rows import Row
 
 _COLUMNS: Final[dict[str, Any]] = {
@@ -38,11 +38,11 @@ _COLUMNS: Final[dict[str, Any]] = {
 }
 
 
-def to_frame(contests: Iterable[Contest], top: int | None = None) -> pd.DataFrame:
+def to_frame(groups: Iterable[RankingGroup], top: int | None = None) -> pd.DataFrame:
     records: list[tuple[object, ...]] = []
-    for contest in contests:
-        device, note = contest.device.label, CPU_CAVEAT if contest.device.emulated else ""
-        records += (_record(row, device, note) for row in contest.shown(top))
+    for group in groups:
+        device, note = group.device.label, CPU_CAVEAT if group.device.emulated else ""
+        records += (_record(row, device, note) for row in group.shown(top))
     return pd.DataFrame(records, columns=list(_COLUMNS), dtype=object).astype(_COLUMNS)
 
 

@@ -9,7 +9,7 @@ from cktune.store.history import History
 
 
 @dataclass(frozen=True)
-class Contest:
+class RankingGroup:
     device: DeviceId
     studies: tuple[Study, ...]
     """One for each provider."""
@@ -48,13 +48,13 @@ class Contest:
         return tried, max(tried, study.total)
 
 
-def section_of(contest: Contest) -> tuple[str, str, str, str]:
+def section_of(group: RankingGroup) -> tuple[str, str, str, str]:
     """Contests that differ only in their problem are shown together."""
-    study = contest.study
-    return study.operator, contest.device.label, study.timing.cache, study.timing.timer
+    study = group.study
+    return study.operator, group.device.label, study.timing.cache, study.timing.timer
 
 
-def hold_contest(histories: Sequence[History]) -> Contest:
+def rank_group(histories: Sequence[History]) -> RankingGroup:
     """Ranks `histories`, one for each provider."""
     rows = [row for history in histories for row in rows_of(history)]
     _assign_baselines(rows, histories)
@@ -63,7 +63,7 @@ def hold_contest(histories: Sequence[History]) -> Contest:
         row.rank = place
         if place > 1 and row.measurement and ranked[0].measurement:
             row.tied = overlap(row.measurement, ranked[0].measurement)
-    return Contest(
+    return RankingGroup(
         device=histories[0].device,
         studies=tuple(history.study for history in histories),
         ranked=ranked,

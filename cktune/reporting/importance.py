@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from cktune.core.params import Value
 from cktune.reporting import labels
-from cktune.reporting.group import Contest
+from cktune.reporting.group import RankingGroup
 from cktune.reporting.rows import Row
 
 Limit = Literal["bandwidth", "compute", "launch", "spills", "occupancy", "unknown"]
@@ -46,16 +46,16 @@ class Explanation:
     hints: list[str]
 
 
-def explain(contest: Contest) -> Explanation | None:
+def explain(group: RankingGroup) -> Explanation | None:
     """None where no config is valid."""
-    if (winner := contest.winner) is None:
+    if (winner := group.winner) is None:
         return None
     # Providers have different parameters, so only the winner's own are compared.
-    rows = [row for row in contest.ranked if row.study is winner.study]
+    rows = [row for row in group.ranked if row.study is winner.study]
     effects = _effects(rows)
-    tried = [row for row in contest.rows if row.study is winner.study]
+    tried = [row for row in group.rows if row.study is winner.study]
     hints = [hint for effect in effects if (hint := _edge_hint(effect, tried))]
-    limit, evidence = _limit(winner, emulated=contest.device.emulated)
+    limit, evidence = _limit(winner, emulated=group.device.emulated)
     return Explanation(effects, limit, evidence, hints)
 
 

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from cktune.reporting.group import Contest, hold_contest, section_of
+from cktune.reporting.group import RankingGroup, rank_group, section_of
 from cktune.reporting.labels import count, problem_order
 from cktune.store.history import History
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class Ranking:
-    contests: list[Contest]
+    groups: list[RankingGroup]
     notes: list[str]
     """What was left out, and why."""
 
@@ -25,7 +25,7 @@ class Ranking:
         """One row a config, failures included. docs/reports.md describes the columns."""
         from cktune.reporting.frame import to_frame
 
-        return to_frame(self.contests)
+        return to_frame(self.groups)
 
 
 def rank(histories: Iterable[History]) -> Ranking:
@@ -41,12 +41,12 @@ def rank(histories: Iterable[History]) -> Ranking:
         if kept is not history:
             subject = f"{study.operator} ({study.provider}) on {history.device.label}"
             superseded[subject, _build_changes(history, kept)] += len(history.trials)
-    contests = [hold_contest([held[name] for name in sorted(held)]) for held in newest.values()]
+    groups = [rank_group([held[name] for name in sorted(held)]) for held in newest.values()]
     notes = [
         f"Left out {count(trials, 'trial')} of {subject} from an older build (another {changes})."
         for (subject, changes), trials in sorted(superseded.items())
     ]
-    return Ranking(sorted(contests, key=lambda c: (section_of(c), problem_order(c.study))), notes)
+    return Ranking(sorted(groups, key=lambda c: (section_of(c), problem_order(c.study))), notes)
 
 
 def _share_faults(histories: Iterable[History]) -> list[History]:

@@ -33,7 +33,7 @@ _SHORTLIST = 150
 _BLAS = ThreadpoolController()
 
 
-class Surrogate:
+class BayesianSearch:
     def __init__(self, table: ConfigTable, seed: int) -> None:
         self._table = table
         self._features = Features(table)

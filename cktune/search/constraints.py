@@ -22,7 +22,7 @@ Rule = Callable[[Config], int]
 _FEW = 2000
 
 
-def verdicts(values: Values, rule: Rule) -> NDArray[np.int32]:
+def evaluate_constraint(values: Values, rule: Rule) -> NDArray[np.int32]:
     """`rule` of each combination, in an array with an axis for each parameter."""
     shape = [len(listed) for listed in values.values()]
     if math.prod(shape) > _FEW:

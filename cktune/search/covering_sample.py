@@ -8,7 +8,7 @@ from cktune.core.params import Config
 _POOL = 2000
 
 
-def varied_sample(configs: Sequence[Config], count: int, seed: int) -> list[Config]:
+def covering_sample(configs: Sequence[Config], count: int, seed: int) -> list[Config]:
     """The first of `configs`, then each time the one with the most values not yet used."""
     if count >= len(configs):
         return list(configs)

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 from cktune.build.builder import JOBS
 from cktune.core.params import Config
 from cktune.search.config_table import ConfigTable
-from cktune.search.strategies import InOrder, Policy, Shuffled, round_configs
+from cktune.search.strategies import InOrder, SearchOptions, Shuffled, round_configs
 
 if TYPE_CHECKING:
-    from cktune.search.bayesian import Surrogate
+    from cktune.search.bayesian import BayesianSearch
 
 # Configs that are being compiled while others are measured.
 _LOOKAHEAD = 24 * JOBS
@@ -28,7 +28,7 @@ class Search:
     """`configs` starts with the baseline. `known` has each tried config's time, or None if it failed."""
 
     def __init__(
-        self, configs: Sequence[Config], policy: Policy, known: Mapping[Config, float | None]
+        self, configs: Sequence[Config], policy: SearchOptions, known: Mapping[Config, float | None]
     ) -> None:
         self._configs = configs
         self._policy = policy
@@ -40,8 +40,8 @@ class Search:
             InOrder(configs) if policy.strategy == "exhaustive" else Shuffled(configs[1:], policy.seed)
         )
         self._started_round = False
-        self._surrogate: Surrogate | None = None
-        self.thinking: Future[list[Config]] | None = None
+        self._surrogate: BayesianSearch | None = None
+        self.pending_batch: Future[list[Config]] | None = None
         """The batch that the model is working on."""
         self._capped = (policy.max_configs or math.inf) < len(configs)
         allowed = min(policy.max_configs or len(configs), len(configs))
@@ -67,19 +67,19 @@ class Search:
 
     def advance(
         self,
-        thinker: ThreadPoolExecutor,
+        model_executor: ThreadPoolExecutor,
         affordable: float | None = math.inf,
         devices: int = 1,
         wake: Callable[[], None] = lambda: None,
     ) -> list[Config]:
-        """The configs to start compiling now. It never waits: the model runs on `thinker`, then calls `wake`.
+        """The configs to start compiling now. It never waits for the model.
 
         `affordable` is how many more trials there is time for, or None while that cannot be told.
         """
-        if self.thinking:
-            if not self.thinking.done():
+        if self.pending_batch:
+            if not self.pending_batch.done():
                 return []
-            proposed, self.thinking = self.thinking.result(), None
+            proposed, self.pending_batch = self.pending_batch.result(), None
             return self._accept(proposed)
         if not self.left:
             return []
@@ -101,10 +101,10 @@ class Search:
         if len(set(self._times.values())) < 2:
             # There is nothing to learn from yet.
             return self._next_in_order(batch)
-        self.thinking = thinker.submit(
+        self.pending_batch = model_executor.submit(
             self._think, dict(self._times), list(self._pending), min(batch, self.left)
         )
-        self.thinking.add_done_callback(lambda _: wake())
+        self.pending_batch.add_done_callback(lambda _: wake())
         return []
 
     def _needs_model(self, affordable: float | None) -> bool:
@@ -140,7 +140,7 @@ class Search:
     def _think(self, times: Mapping[Config, float | None], pending: list[Config], count: int) -> list[Config]:
         if self._surrogate is None:
             # scikit-learn takes a second to import, which an exhaustive run must not pay.
-            from cktune.search.bayesian import Surrogate
+            from cktune.search.bayesian import BayesianSearch
 
-            self._surrogate = Surrogate(ConfigTable.of(self._configs), self._policy.seed)
+            self._surrogate = BayesianSearch(ConfigTable.of(self._configs), self._policy.seed)
         return self._surrogate.propose(times, pending, count)

@@ -13,7 +13,7 @@ from cktune.core.errors import InputError
 from cktune.core.params import Config, Problem, Value
 from cktune.core.target import Target
 from cktune.search.config_table import ConfigTable
-from cktune.search.constraints import verdicts
+from cktune.search.constraints import evaluate_constraint
 from cktune.search.sweep_file import Product, Sweep, read_values
 from cktune.spec.operator import Implementation
 
@@ -23,7 +23,7 @@ _REPEATED = -1
 
 
 @dataclass(frozen=True)
-class Choice:
+class ValidConfigs:
     """The configs to try on one problem."""
 
     configs: Sequence[Config]
@@ -64,7 +64,7 @@ class Space:
                         seen.add(values)
                         yield Config(dict(zip(product.values, values, strict=True)))
 
-    def choose(self, problem: Problem, target: Target) -> Choice:
+    def choose(self, problem: Problem, target: Target) -> ValidConfigs:
         implementation = self.implementation
         baseline = implementation.baseline(problem, target)
         numbers: dict[tuple[bool, str], int] = {(True, ""): 0}
@@ -76,7 +76,7 @@ class Space:
             return numbers.setdefault((not broken, reason or ""), len(numbers))
 
         products = [product for product in self.products if product.applies_to(target.arch)]
-        grids = [verdicts(product.values, judge) for product in products]
+        grids = [evaluate_constraint(product.values, judge) for product in products]
         counts = np.zeros(len(numbers), int)
         for index, grid in enumerate(grids):
             for earlier in products[:index]:
@@ -89,7 +89,7 @@ class Space:
             if number not in wanted:
                 dropped[reason] += int(counts[number])
         masks = [np.isin(grid, wanted) for grid in grids]
-        return Choice(_tabulate(baseline, products, masks), dropped, not counts[wanted].any())
+        return ValidConfigs(_tabulate(baseline, products, masks), dropped, not counts[wanted].any())
 
 
 def _overlap(product: Product, other: Mapping[str, Sequence[Value]]) -> tuple[NDArray[np.intp], ...]:

@@ -13,7 +13,7 @@ STRATEGIES = ("auto", "exhaustive", "random", "model")
 
 
 @dataclass(frozen=True)
-class Policy:
+class SearchOptions:
     seed: int = 0
     max_configs: int | None = None
     fresh: bool = False

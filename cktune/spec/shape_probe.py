@@ -22,7 +22,7 @@ _PROBE = 2**10 * 3**2 * 5 * 7
 
 
 @dataclass(frozen=True)
-class Clue:
+class AxisSource:
     """An axis that is `ratio` times the value called `name`, whatever the others are."""
 
     name: str
@@ -43,7 +43,7 @@ def sample_tensors(operator: Operator, switches: Params, target: Target) -> Mapp
 
 
 @cache
-def telling_switches(operator: Operator, target: Target) -> list[Setting]:
+def shape_options(operator: Operator, target: Target) -> list[Setting]:
     """The options with few values that change a tensor's shape or dtype."""
     usual = sample_tensors(operator, Params(), target)
     return [
@@ -54,7 +54,7 @@ def telling_switches(operator: Operator, target: Target) -> list[Setting]:
 
 
 @cache
-def find_clues(operator: Operator, switches: Params, target: Target) -> list[Clue]:
+def find_axis_sources(operator: Operator, switches: Params, target: Target) -> list[AxisSource]:
     """`switches` has the dtype and the telling switches."""
     problem = _sample(operator, switches)
     before = _extents(operator.tensors(problem, target))
@@ -62,12 +62,12 @@ def find_clues(operator: Operator, switches: Params, target: Target) -> list[Clu
         name: _extents(operator.tensors(problem.replace(**{name: 2 * problem[name]}), target))
         for name in _numbers(operator)
     }
-    clues = []
+    sources = []
     for place, extent in before.items():
         causes = [name for name, after in doubled.items() if after.get(place) != extent]
         if len(causes) == 1 and doubled[name := causes[0]].get(place) == 2 * extent:
-            clues.append(Clue(name, *place, Fraction(extent, problem[name])))
-    return sorted(clues, key=lambda clue: (clue.axis == STRIDE, clue.ratio != 1))
+            sources.append(AxisSource(name, *place, Fraction(extent, problem[name])))
+    return sorted(sources, key=lambda source: (source.axis == STRIDE, source.ratio != 1))
 
 
 def _numbers(operator: Operator) -> list[str]:

@@ -15,7 +15,7 @@ SWEEPS = _DATA / "sweeps"
 REFERENCE = _DATA / "results" / "reference"
 
 
-def at_home(path: str | Path) -> Path:
+def expand_user(path: str | Path) -> Path:
     """Expands the `~` that no shell has, as in `--results=~/runs`. An unknown `~name` is a plain name."""
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises on such a name)
 
@@ -23,7 +23,7 @@ def at_home(path: str | Path) -> Path:
 def read_text(path: Path, what: str, limit_mib: int) -> str:
     """A file that the user named. `what` says what it should be."""
     try:
-        with at_home(path).open(encoding="utf-8-sig") as file:
+        with expand_user(path).open(encoding="utf-8-sig") as file:
             text = file.read((limit_mib << 20) + 1)
     except OSError as error:
         raise InputError(f"Cannot read the {what} {path}: {error.strerror}. Check the path.") from error
@@ -37,7 +37,7 @@ def read_text(path: Path, what: str, limit_mib: int) -> str:
 def write_atomically(path: Path, content: str | bytes) -> None:
     """Replace `path` with `content`, or leave it as it was."""
     data = content.encode() if isinstance(content, str) else content
-    path = at_home(path)
+    path = expand_user(path)
     try:
         if path.exists() and not path.is_file():
             # Pipes and devices such as /dev/stdout are written to, never replaced.

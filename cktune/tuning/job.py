@@ -12,9 +12,9 @@ from cktune.spec.candidate import Candidate
 from cktune.store.history import History
 from cktune.tuning.health import Control
 from cktune.tuning.race import USUAL_ROUNDS
-from cktune.tuning.study import Track
+from cktune.tuning.study import StudyState
 from cktune.tuning.trial import SCREENING_SAMPLES
-from cktune.workers.code_provider import Workshop
+from cktune.workers.code_provider import CodeProvider
 
 # The race may claim this much of a problem's time.
 _RACE_SHARE = 0.3
@@ -29,17 +29,17 @@ class Job:
     def __init__(
         self,
         setup: Setup,
-        tracks: Sequence[Track],
-        workshop: Workshop,
+        tracks: Sequence[StudyState],
+        code_provider: CodeProvider,
         label: str,
         histories: Collection[History] = (),
     ) -> None:
         self.setup = setup
         self.tracks = tracks
         """One for each provider."""
-        self.workshop = workshop
+        self.code_provider = code_provider
         self.label = label
-        self.control = Control(workshop, setup)
+        self.control = Control(code_provider, setup)
         self.in_flight = 0
         self.turns = 0
         """How many times it has been given a share of the run's time."""
@@ -47,7 +47,7 @@ class Job:
         self._histories = histories
         self._share = math.inf
         self._quickest_trial = math.inf
-        self._finished: dict[Track, list[float]] = {}
+        self._finished: dict[StudyState, list[float]] = {}
         for track in tracks:
             for config in (track.baseline.config, *track.reused):
                 if (trial := track.reused.get(config)) and trial.measurement:
@@ -65,27 +65,27 @@ class Job:
             if track.search.left:
                 track.search.start_from(neighbouring_winners(track.history, self._histories, track.configs))
 
-    def open_tracks(self) -> list[Track]:
+    def open_tracks(self) -> list[StudyState]:
         """Those that still have trials to hand out. Providers take turns, so the one behind comes first."""
         in_time = time.monotonic() < self._screening_ends()
         # A run whose time goes on set-up still has to get somewhere, or running again would never end.
         tracks = [t for t in self.tracks if t.remaining and (in_time or t.awaits_baseline or not t.measured)]
         return sorted(tracks, key=lambda track: len(track.measured))
 
-    def supply(self, thinker: ThreadPoolExecutor, devices: int, wake: Callable[[], None]) -> None:
+    def supply(self, model_executor: ThreadPoolExecutor, devices: int, wake: Callable[[], None]) -> None:
         """Keeps the compilers and the model busy."""
         for track in self.open_tracks():
-            while configs := track.search.advance(thinker, self._affordable(track), devices, wake):
-                track.enqueue(configs, self.workshop, wake)
+            while configs := track.search.advance(model_executor, self._affordable(track), devices, wake):
+                track.enqueue(configs, self.code_provider, wake)
 
-    def prefetch(self, thinker: ThreadPoolExecutor, wake: Callable[[], None], *, timed: bool) -> None:
+    def prefetch(self, model_executor: ThreadPoolExecutor, wake: Callable[[], None], *, timed: bool) -> None:
         """Compiles ahead of its turn, unless its few configs should wait for its neighbours' winners."""
         for track in self.tracks:
             if track.search.blind:
-                while configs := track.search.advance(thinker, None if timed else math.inf):
-                    track.enqueue(configs, self.workshop, wake)
+                while configs := track.search.advance(model_executor, None if timed else math.inf):
+                    track.enqueue(configs, self.code_provider, wake)
 
-    def take(self) -> tuple[Track, Candidate] | None:
+    def take(self) -> tuple[StudyState, Candidate] | None:
         # Until there is a control, configs go one at a time, so that every device watches the same one.
         if self.in_flight and not self.control.witnesses:
             return None
@@ -94,7 +94,7 @@ class Job:
                 return track, candidate
         return None
 
-    def record(self, track: Track, record: Trial | Race, seconds: float = math.inf) -> None:
+    def record(self, track: StudyState, record: Trial | Race, seconds: float = math.inf) -> None:
         track.record(record)
         if isinstance(record, Trial):
             self._finished[track].append(time.monotonic())
@@ -111,7 +111,7 @@ class Job:
         entrants = min(sum(len(track.history.trials) for track in self.tracks), _USUAL_FINALISTS)
         return self.deadline - min(sample * entrants * USUAL_ROUNDS, _RACE_SHARE * self._share)
 
-    def _affordable(self, track: Track) -> float | None:
+    def _affordable(self, track: StudyState) -> float | None:
         if self.deadline == math.inf:
             return math.inf
         finished, now = self._finished.get(track, []), time.monotonic()

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from cktune.spec.candidate import Candidate
 from cktune.tuning.job import Job
 from cktune.tuning.observer import Observer
-from cktune.tuning.study import Track
-from cktune.workers.runner import Station
+from cktune.tuning.study import StudyState
+from cktune.workers.runner import DeviceRunner
 
 # With less of the budget left than this, going back to a problem would buy little more than its set-up.
 _WORTH_A_SECOND_TURN = 0.15
@@ -20,15 +20,15 @@ _WORTH_A_SECOND_TURN = 0.15
 @dataclass(frozen=True)
 class Task:
     job: Job
-    trial: tuple[Track, Candidate] | None
+    trial: tuple[StudyState, Candidate] | None
     """None for the job's race."""
 
 
-class Agenda:
+class JobQueue:
     """Each GPU keeps to a problem of its own while there are enough, since changing costs a set-up."""
 
-    def __init__(self, stations: Sequence[Station], jobs: Sequence[Job], deadline: float) -> None:
-        self.places: dict[Station, Job | None] = dict.fromkeys(stations)
+    def __init__(self, runners: Sequence[DeviceRunner], jobs: Sequence[Job], deadline: float) -> None:
+        self.places: dict[DeviceRunner, Job | None] = dict.fromkeys(runners)
         """The job that each working station was last on."""
         self._waiting = deque(jobs)
         self._active: list[Job] = []
@@ -38,24 +38,28 @@ class Agenda:
         self._budget = deadline - time.monotonic()
         # Every problem gets its baseline, which must not wait behind the compiling of all else.
         for job in jobs:
-            job.workshop.request(track.baseline for track in job.tracks if track.remaining)
+            job.code_provider.request(track.baseline for track in job.tracks if track.remaining)
 
     @property
     def done(self) -> bool:
         return not (self._waiting or self._active)
 
     def next_task(
-        self, station: Station, observer: Observer, thinker: ThreadPoolExecutor, wake: Callable[[], None]
+        self,
+        runner: DeviceRunner,
+        observer: Observer,
+        model_executor: ThreadPoolExecutor,
+        wake: Callable[[], None],
     ) -> Task | None:
         """None if there is nothing to do just now."""
-        own = self.places[station]
+        own = self.places[runner]
         if own is None or own not in self._active or (own.in_flight and not own.open_tracks()):
-            own = self.places[station] = self._new_place(observer)
+            own = self.places[runner] = self._new_place(observer)
         if own is None or own in self._racing:
             return None
-        own.supply(thinker, self._crew(own), wake)
+        own.supply(model_executor, self._device_count(own), wake)
         if self._waiting and not any(track.search.left for track in own.tracks):
-            self._waiting[0].prefetch(thinker, wake, timed=self._deadline < math.inf)
+            self._waiting[0].prefetch(model_executor, wake, timed=self._deadline < math.inf)
         if trial := own.take():
             own.in_flight += 1
             return Task(own, trial)
@@ -79,7 +83,7 @@ class Agenda:
 
     def _new_place(self, observer: Observer) -> Job | None:
         # A job whose device was lost comes first, since its time is running.
-        if orphan := next((job for job in self._active if not self._crew(job)), None):
+        if orphan := next((job for job in self._active if not self._device_count(job)), None):
             return orphan
         if self._waiting:
             job = self._waiting.popleft()
@@ -91,7 +95,7 @@ class Agenda:
                 observer.job_started(job)
             return job
         needy = (job for job in self._active if job not in self._racing and job.open_tracks())
-        return max(needy, key=lambda job: job.remaining / self._crew(job), default=None)
+        return max(needy, key=lambda job: job.remaining / self._device_count(job), default=None)
 
-    def _crew(self, job: Job) -> int:
+    def _device_count(self, job: Job) -> int:
         return sum(place is job for place in self.places.values())

@@ -4,7 +4,7 @@ from cktune.bench.rotation import plan_rotation
 from cktune.core.errors import InputError
 from cktune.core.params import Problem
 from cktune.core.records import Timing
-from cktune.devices.device import Description
+from cktune.devices.device import DeviceInfo
 from cktune.spec.operator import Operator
 from cktune.spec.problem import chosen_options, describe, make_problem
 
@@ -15,9 +15,7 @@ MAX_EMULATED_FLOPS = 4 * 10**9
 _USABLE = 0.9
 
 
-def require_capacity(
-    operator: Operator, problem: Problem, device: Description, timing: Timing | None
-) -> None:
+def require_capacity(operator: Operator, problem: Problem, device: DeviceInfo, timing: Timing | None) -> None:
     reason = _excess(operator, problem, device, timing)
     if reason is None:
         return
@@ -30,7 +28,7 @@ def require_capacity(
     raise InputError(f"{describe(operator, problem)} {reason}. {cure}.")
 
 
-def _excess(operator: Operator, problem: Problem, device: Description, timing: Timing | None) -> str | None:
+def _excess(operator: Operator, problem: Problem, device: DeviceInfo, timing: Timing | None) -> str | None:
     work, target = operator.work(problem), device.target
     sizes = [tensor.span_bytes for tensor in operator.tensors(problem, target).values()]
     if device.identity.emulated and (
@@ -49,7 +47,7 @@ def _excess(operator: Operator, problem: Problem, device: Description, timing: T
 
 
 def _shrink(
-    operator: Operator, problem: Problem, device: Description, timing: Timing | None
+    operator: Operator, problem: Problem, device: DeviceInfo, timing: Timing | None
 ) -> Problem | None:
     """Lowers the first dimension, which counts rows or tokens, and only then the model's own widths."""
     options = chosen_options(operator, problem)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from cktune.core.errors import CktuneWarning
 from cktune.core.records import Trial
-from cktune.devices.device import Description
+from cktune.devices.device import DeviceInfo
 
 if TYPE_CHECKING:
     from cktune.tuning.job import Job
@@ -20,7 +20,7 @@ class Observer:
     def warn(self, text: str) -> None:
         warnings.warn(text, CktuneWarning, stacklevel=2)
 
-    def device_opened(self, asked: str, device: Description) -> None: ...
+    def device_opened(self, asked: str, device: DeviceInfo) -> None: ...
 
     def run_started(self, jobs: Sequence["Job"], deadline: float) -> None: ...
 

@@ -13,8 +13,8 @@ from cktune.core.errors import DeviceLost
 from cktune.core.params import Problem
 from cktune.core.records import Header, Study, Timing
 from cktune.core.version import __version__
-from cktune.search.space import Choice, Space
-from cktune.search.strategies import Policy
+from cktune.search.space import Space, ValidConfigs
+from cktune.search.strategies import SearchOptions
 from cktune.spec.fingerprint import Fingerprinter
 from cktune.spec.operator import Operator
 from cktune.spec.problem import describe, option_defaults
@@ -22,22 +22,27 @@ from cktune.store.history import History, StudyKey
 from cktune.store.reader import read_results
 from cktune.store.writer import LogWriter
 from cktune.tuning.job import Job
-from cktune.tuning.study import Track
-from cktune.workers.code_provider import Workshop
-from cktune.workers.runner import Station
+from cktune.tuning.study import StudyState
+from cktune.workers.code_provider import CodeProvider
+from cktune.workers.runner import DeviceRunner
 
 
-class Ledger:
+class RunLog:
     def __init__(
-        self, results: Path, stations: Sequence[Station], workshop: Workshop, timing: Timing, seed: int
+        self,
+        results: Path,
+        runners: Sequence[DeviceRunner],
+        code_provider: CodeProvider,
+        timing: Timing,
+        seed: int,
     ) -> None:
-        self._stations = stations
-        self._device = stations[0].description
-        self._workshop = workshop
+        self._stations = runners
+        self._device = runners[0].description
+        self._workshop = code_provider
         self._timing = timing
         self.jobs: list[Job] = []
         self._ids = itertools.count()
-        self._fingerprinter = Fingerprinter(workshop.builder.toolchain)
+        self._fingerprinter = Fingerprinter(code_provider.builder.toolchain)
         self._known = read_results(results)
         self._known_timings = {key.timing for key in self._known.histories}
         self.notes = self._known.notes
@@ -48,13 +53,17 @@ class Ledger:
             device=self._device.identity,
             driver=self._device.driver,
             runtime=self._device.runtime,
-            compiler=workshop.builder.toolchain("tile").compiler,
+            compiler=code_provider.builder.toolchain("tile").compiler,
             seed=seed,
         )
         self.log = LogWriter(results, self._header)
 
     def open_job(
-        self, operator: Operator, problem: Problem, choices: Mapping[Space, Choice], policy: Policy
+        self,
+        operator: Operator,
+        problem: Problem,
+        choices: Mapping[Space, ValidConfigs],
+        policy: SearchOptions,
     ) -> Job:
         tracks = []
         for space, choice in choices.items():
@@ -63,7 +72,9 @@ class Ledger:
             history = self._known.history(study, self._header)
             history.study = study
             history.share_faults_of(self._under_any_timing(study))
-            tracks.append(Track(space.implementation, choice, self._device.target, history, self.log, policy))
+            tracks.append(
+                StudyState(space.implementation, choice, self._device.target, history, self.log, policy)
+            )
         setup = Setup(operator, problem, policy.seed, self._timing)
         label = f"{operator.name} {describe(operator, problem)}"
         self.jobs.append(Job(setup, tracks, self._workshop, label, self._known.histories.values()))
@@ -84,10 +95,10 @@ class Ledger:
 
     @cached_property
     def _copy_gbps(self) -> float:
-        for station in self._stations[:-1]:
+        for runner in self._stations[:-1]:
             # The scheduler will find it lost too, and say so.
             with suppress(DeviceLost):
-                return station.copy_gbps(self._workshop, self._timing.timer)
+                return runner.copy_gbps(self._workshop, self._timing.timer)
         return self._stations[-1].copy_gbps(self._workshop, self._timing.timer)
 
     def _under_any_timing(self, study: Study) -> list[History]:
@@ -95,7 +106,7 @@ class Ledger:
         keys = (key._replace(timing=timing) for timing in self._known_timings)
         return [known[key] for key in keys if key in known]
 
-    def _study(self, operator: Operator, problem: Problem, space: Space, choice: Choice) -> Study:
+    def _study(self, operator: Operator, problem: Problem, space: Space, choice: ValidConfigs) -> Study:
         implementation, device = space.implementation, self._device
         plan = implementation.plan(problem, choice.configs[0], device.target)
         work = operator.work(problem)

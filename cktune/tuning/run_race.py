@@ -4,81 +4,81 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from cktune.core.errors import Failure
+from cktune.core.errors import TrialError
 from cktune.core.records import Entrant, Measurement, Race, Trial
 from cktune.spec.candidate import Candidate
 from cktune.tuning.health import Control, blame, check_again, take_samples
 from cktune.tuning.race import finalists, race
-from cktune.tuning.study import Track
+from cktune.tuning.study import StudyState
 from cktune.tuning.trial import failed
-from cktune.workers.runner import Station
+from cktune.workers.runner import DeviceRunner
 
 # The control config reads this much slower now and then by noise alone.
 _CONTROL_NOISE = 1.02
 
 
 def run_final(
-    station: Station, control: Control, tracks: Sequence[Track], deadline: float
-) -> list[tuple[Track, Race | Trial]]:
+    runner: DeviceRunner, control: Control, tracks: Sequence[StudyState], deadline: float
+) -> list[tuple[StudyState, Race | Trial]]:
     """A race for each provider; or the trial of an entrant that failed, after which it has to be run anew.
 
     Gives nothing if a race in the logs already settles the matter.
     """
-    owners = {runner: track for track in tracks for runner in _runners(track)}
+    owners = {entrant: track for track in tracks for entrant in _entrants(track)}
     if all(_settled(track, [r for r in owners if owners[r] is track]) for track in tracks):
         return []
-    workshop, setup, runners = control.workshop, control.setup, list(owners)
-    workshop.request(runners)
-    current = runners[0]
-    shared = station.shared()
+    code_provider, setup, entrants = control.code_provider, control.setup, list(owners)
+    code_provider.request(entrants)
+    current = entrants[0]
+    shared = runner.shared()
 
-    def sample(runner: Candidate) -> float:
+    def sample(entrant: Candidate) -> float:
         nonlocal current
-        current = runner
-        return take_samples(station, workshop, setup, runner, 1)[0]
+        current = entrant
+        return take_samples(runner, code_provider, setup, entrant, 1)[0]
 
-    def hold() -> dict[Candidate, Measurement] | Failure:
+    def hold() -> dict[Candidate, Measurement] | TrialError:
         nonlocal current
         try:
-            times = race(runners, sample, lambda: time.monotonic() > deadline, setup.seed)
+            times = race(entrants, sample, lambda: time.monotonic() > deadline, setup.seed)
             # A kernel with a race of its own may have passed once by luck, or on another card.
-            for current in runners:
-                check_again(station, control, current)
-        except Failure as failure:
+            for current in entrants:
+                check_again(runner, control, current)
+        except TrialError as failure:
             if failure.from_outside:
                 raise
             return failure
         return times
 
     # A worker that is killed from outside costs the race a new start, and no entrant its place.
-    outcome = station.persist(hold)
-    if isinstance(outcome, Failure):
-        culprit, failure = blame(station, control, runners, current, outcome)
+    outcome = runner.retry_on_new_worker(hold)
+    if isinstance(outcome, TrialError):
+        culprit, failure = blame(runner, control, entrants, current, outcome)
         track = owners[culprit]
         trial = replace(track.history.trials[culprit.config], study=track.study.id, at=time.time())
         kept = trial.measurement if failure.status == "edge" else None
         return [(track, replace(failed(trial, failure), measurement=kept))]
-    control_us = station.persist(lambda: control.time(station, runners[0]))
-    disturbed = shared or station.shared() or station.description.busy
-    entrants = {t: tuple(Entrant(r.config, m) for r, m in outcome.items() if owners[r] is t) for t in tracks}
+    control_us = runner.retry_on_new_worker(lambda: control.time(runner, entrants[0]))
+    disturbed = shared or runner.shared() or runner.description.busy
+    entered = {t: tuple(Entrant(r.config, m) for r, m in outcome.items() if owners[r] is t) for t in tracks}
     return [
         (track, Race(study=track.study.id, at=0, entrants=own, control_us=control_us, disturbed=disturbed))
-        for track, own in entrants.items()
+        for track, own in entered.items()
         if own
     ]
 
 
-def _runners(track: Track) -> list[Candidate]:
+def _entrants(track: StudyState) -> list[Candidate]:
     screened, trials = track.screened(), track.history.trials
     # The report ranks all that the logs hold, and the export keeps a winner for each weight layout.
     fields = [{c: m for c, m in screened.items() if track.selects(c.config)}]
     for layout in dict.fromkeys(trials[candidate.config].layout for candidate in screened):
         fields.append({c: m for c, m in screened.items() if trials[c.config].layout == layout})
-    runners = []
+    entrants = []
     for field in fields:
-        runners += finalists(field)
-        runners += finalists(_at_full_speed(field, {c: trials[c.config].control_us for c in field}))
-    return list(dict.fromkeys(runners + [track.baseline] * (track.baseline in screened)))
+        entrants += finalists(field)
+        entrants += finalists(_at_full_speed(field, {c: trials[c.config].control_us for c in field}))
+    return list(dict.fromkeys(entrants + [track.baseline] * (track.baseline in screened)))
 
 
 def _at_full_speed(
@@ -95,7 +95,7 @@ def _at_full_speed(
     return corrected
 
 
-def _settled(track: Track, runners: Sequence[Candidate]) -> bool:
+def _settled(track: StudyState, entrants: Sequence[Candidate]) -> bool:
     last = next(reversed(track.history.current_races()), None)
     entered = {entrant.config for entrant in last.entrants} if last and not last.disturbed else set()
-    return all(runner.config in entered for runner in runners)
+    return all(entrant.config in entered for entrant in entrants)

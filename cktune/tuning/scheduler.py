@@ -11,30 +11,30 @@ from cktune.core.errors import DeviceLost
 from cktune.core.records import Race, Trial
 from cktune.spec.candidate import Candidate
 from cktune.tuning.job import Job
-from cktune.tuning.job_queue import Agenda, Task
+from cktune.tuning.job_queue import JobQueue, Task
 from cktune.tuning.observer import Observer
 from cktune.tuning.run_race import run_final
-from cktune.tuning.study import Track
+from cktune.tuning.study import StudyState
 from cktune.tuning.trial import LostAfterFailure, run_trial
-from cktune.workers.runner import Station
+from cktune.workers.runner import DeviceRunner
 
 _POLL_SECONDS = 0.1
 # A config that has had this many devices die under it gets no further one.
 _MOST_LOSSES = 2
 
-Team = tuple[Sequence[Station], Sequence[Job]]
+Team = tuple[Sequence[DeviceRunner], Sequence[Job]]
 """GPUs that are alike, and the jobs whose results are theirs."""
 
 
 def run_jobs(teams: Sequence[Team], deadline: float, observer: Observer) -> None:
     """`deadline` is on the monotonic clock. Every problem gets its baseline even when time has run out."""
     with ExitStack() as stack:
-        thinker = stack.enter_context(ThreadPoolExecutor(1, thread_name_prefix="model"))
-        scheduler = _Scheduler(observer, thinker)
+        model_executor = stack.enter_context(ThreadPoolExecutor(1, thread_name_prefix="model"))
+        scheduler = _Scheduler(observer, model_executor)
         posts = [
-            (agenda, station)
-            for agenda in (Agenda(stations, jobs, deadline) for stations, jobs in teams)
-            for station in agenda.places
+            (queue, runner)
+            for queue in (JobQueue(runners, jobs, deadline) for runners, jobs in teams)
+            for runner in queue.places
         ]
         pool = stack.enter_context(ThreadPoolExecutor(len(posts), thread_name_prefix="device"))
         try:
@@ -47,91 +47,91 @@ def run_jobs(teams: Sequence[Team], deadline: float, observer: Observer) -> None
         except BaseException:
             # First, so that what the killing does to the trials in flight is never logged as their failure.
             scheduler.stopped = True
-            for _, station in posts:
-                station.abort()
-            for workshop in {job.workshop for _, jobs in teams for job in jobs}:
-                workshop.close()
+            for _, runner in posts:
+                runner.abort()
+            for code_provider in {job.code_provider for _, jobs in teams for job in jobs}:
+                code_provider.close()
             raise
     if scheduler.fatal:
         raise scheduler.fatal
 
 
 class _Scheduler:
-    def __init__(self, observer: Observer, thinker: ThreadPoolExecutor) -> None:
+    def __init__(self, observer: Observer, model_executor: ThreadPoolExecutor) -> None:
         self.stopped = False
         self.fatal: DeviceLost | None = None
         """The loss of the last GPU of a kind. Those of other kinds finish first."""
         self._observer = observer
-        self._thinker = thinker
+        self._thinker = model_executor
         # It covers the agendas, the logs and the observer, and is never held while a device works.
         self._lock = threading.Lock()
         self._news = threading.Event()
         self._losses: Counter[Candidate] = Counter()
-        self._said_shared: set[Station] = set()
+        self._said_shared: set[DeviceRunner] = set()
 
-    def serve(self, agenda: Agenda, station: Station) -> None:
-        while task := self._await_task(agenda, station):
+    def serve(self, queue: JobQueue, runner: DeviceRunner) -> None:
+        while task := self._await_task(queue, runner):
             started = time.monotonic()
             try:
-                records = self._perform(task, station)
+                records = self._perform(task, runner)
             except DeviceLost as loss:
                 with self._lock:
-                    self._retire(agenda, station, task, loss)
-                station.close()
+                    self._retire(queue, runner, task, loss)
+                runner.close()
                 return
             with self._lock:
                 if not self.stopped:
-                    self._record(agenda, station, task, records, time.monotonic() - started)
+                    self._record(queue, runner, task, records, time.monotonic() - started)
             self._news.set()
 
-    def _await_task(self, agenda: Agenda, station: Station) -> Task | None:
+    def _await_task(self, queue: JobQueue, runner: DeviceRunner) -> Task | None:
         while not self.stopped:
             with self._lock:
-                if agenda.done:
+                if queue.done:
                     break
                 self._news.clear()
-                if task := agenda.next_task(station, self._observer, self._thinker, self._news.set):
+                if task := queue.next_task(runner, self._observer, self._thinker, self._news.set):
                     return task
             self._news.wait(_POLL_SECONDS)
         return None
 
-    def _perform(self, task: Task, station: Station) -> Sequence[tuple[Track, Trial | Race]]:
+    def _perform(self, task: Task, runner: DeviceRunner) -> Sequence[tuple[StudyState, Trial | Race]]:
         job = task.job
         if task.trial is None:
-            return run_final(station, job.control, job.tracks, job.deadline)
+            return run_final(runner, job.control, job.tracks, job.deadline)
         track, candidate = task.trial
-        return [(track, run_trial(station, job.control, track.study.id, candidate))]
+        return [(track, run_trial(runner, job.control, track.study.id, candidate))]
 
     def _record(
         self,
-        agenda: Agenda,
-        station: Station,
+        queue: JobQueue,
+        runner: DeviceRunner,
         task: Task,
-        records: Sequence[tuple[Track, Trial | Race]],
+        records: Sequence[tuple[StudyState, Trial | Race]],
         seconds: float,
     ) -> None:
-        agenda.settle(task)
+        queue.settle(task)
         for track, record in records:
             task.job.record(track, record, seconds)
-            if record.disturbed and station not in self._said_shared and not station.description.busy:
-                self._said_shared.add(station)
+            if record.disturbed and runner not in self._said_shared and not runner.description.busy:
+                self._said_shared.add(runner)
                 self._observer.warn(
-                    f"Another cktune run is using {station.label}, so trials taken meanwhile will not be "
+                    f"Another cktune run is using {runner.label}, so trials taken meanwhile will not be "
                     "reused. Give each run its own --device."
                 )
             if task.trial and isinstance(record, Trial):
                 self._observer.trial_finished(task.job, record)
         # After an entrant's failure the job stays, and its race starts again.
         if task.trial is None and all(isinstance(record, Race) for _, record in records):
-            agenda.finish(task.job)
+            queue.finish(task.job)
             self._observer.job_finished(task.job)
 
-    def _retire(self, agenda: Agenda, station: Station, task: Task, loss: DeviceLost) -> None:
-        agenda.settle(task)
-        del agenda.places[station]
+    def _retire(self, queue: JobQueue, runner: DeviceRunner, task: Task, loss: DeviceLost) -> None:
+        queue.settle(task)
+        del queue.places[runner]
         if self.stopped:
             return
-        if not agenda.places:
+        if not queue.places:
             self.fatal = loss
             return
         self._observer.warn(f"{loss} Its work goes to another device.")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cktune.core.errors import InputError, unknown
 from cktune.core.records import Timing
-from cktune.devices.device import Description
+from cktune.devices.device import DeviceInfo
 from cktune.search.strategies import STRATEGIES
 from cktune.store.files import REFERENCE
 from cktune.workers.runner import DEFAULT_TIMEOUT
@@ -41,7 +41,7 @@ class RunSettings:
         if self.results.resolve().is_relative_to(REFERENCE):
             raise InputError(f"{self.results} holds the shipped reference results. Choose another folder.")
 
-    def timing(self, device: Description) -> Timing:
+    def timing(self, device: DeviceInfo) -> Timing:
         if device.identity.emulated:
             return Timing("host", "warm")
         return Timing(self.timer or device.timers[0], self.cache)

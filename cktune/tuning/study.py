@@ -10,24 +10,24 @@ from cktune.core.params import Config
 from cktune.core.records import Measurement, Race, Trial
 from cktune.core.target import Target
 from cktune.search.search import Search
-from cktune.search.space import Choice
-from cktune.search.strategies import Policy
+from cktune.search.space import ValidConfigs
+from cktune.search.strategies import SearchOptions
 from cktune.spec.candidate import Candidate
 from cktune.spec.operator import Implementation
 from cktune.store.history import History, mark_drift
 from cktune.store.writer import LogWriter
-from cktune.workers.code_provider import Workshop
+from cktune.workers.code_provider import CodeProvider
 
 
-class Track:
+class StudyState:
     def __init__(
         self,
         implementation: Implementation,
-        choice: Choice,
+        choice: ValidConfigs,
         target: Target,
         history: History,
         log: LogWriter,
-        policy: Policy,
+        policy: SearchOptions,
     ) -> None:
         self.implementation = implementation
         self.history = history
@@ -51,16 +51,18 @@ class Track:
     def candidate(self, config: Config) -> Candidate:
         return Candidate(self.implementation, self.study.problem, config, self._target)
 
-    def enqueue(self, configs: Iterable[Config], workshop: Workshop, wake: Callable[[], None]) -> None:
+    def enqueue(
+        self, configs: Iterable[Config], code_provider: CodeProvider, wake: Callable[[], None]
+    ) -> None:
         def arrive(candidate: Candidate) -> None:
             (self._built.appendleft if candidate == self.baseline else self._built.append)(candidate)
             wake()
 
         candidates = list(map(self.candidate, configs))
         self._queued += len(candidates)
-        workshop.request(candidates)
+        code_provider.request(candidates)
         for candidate in candidates:
-            workshop.when_built(candidate, partial(arrive, candidate))
+            code_provider.when_built(candidate, partial(arrive, candidate))
 
     def take(self) -> Candidate | None:
         """The baseline, then whichever is built first, so that a slow compile holds up no other."""

@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cktune.reporting.formats.ranked_csv import write_ranked_csvs
-from cktune.reporting.group import Contest
+from cktune.reporting.group import RankingGroup
 from cktune.reporting.ranking import Ranking, rank
 from cktune.reporting.rows import Row
 from cktune.tuning.observer import Observer
-from cktune.tuning.run_log import Ledger
+from cktune.tuning.run_log import RunLog
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RunSummary:
     measured: int
     reused: int
     failed: int
@@ -28,7 +28,7 @@ class Outcome:
     tables: Sequence[Path]
 
 
-def conclude(ledgers: Sequence[Ledger], results: Path, observer: Observer) -> Outcome:
+def summarise_run(ledgers: Sequence[RunLog], results: Path, observer: Observer) -> RunSummary:
     jobs = [job for ledger in ledgers for job in ledger.jobs]
     tracks = [track for job in jobs for track in job.tracks]
     if drifted := sum(track.drifted() for track in tracks):
@@ -44,18 +44,18 @@ def conclude(ledgers: Sequence[Ledger], results: Path, observer: Observer) -> Ou
         track = by_study.get(id(row.study))
         return track is not None and track.selects(row.trial.config)
 
-    def narrowed(contest: Contest) -> Contest:
-        ranked = [row for row in contest.ranked if row.rank == 1 or is_selected(row)]
-        edge, failed = (list(filter(is_selected, rows)) for rows in (contest.edge, contest.failed))
-        return replace(contest, ranked=ranked, edge=edge, failed=failed)
+    def narrowed(group: RankingGroup) -> RankingGroup:
+        ranked = [row for row in group.ranked if row.rank == 1 or is_selected(row)]
+        edge, failed = (list(filter(is_selected, rows)) for rows in (group.edge, group.failed))
+        return replace(group, ranked=ranked, edge=edge, failed=failed)
 
     trials = [trial for track in tracks for trial in track.standing()]
-    return Outcome(
+    return RunSummary(
         measured=sum(len({trial.config for trial in track.measured}) for track in tracks),
         reused=sum(len(track.reused) for track in tracks),
         failed=sum(trial.status != "ok" for trial in trials),
         total=sum(track.study.total for track in tracks),
-        ranking=Ranking([narrowed(contest) for contest in ranking.contests], []),
+        ranking=Ranking([narrowed(group) for group in ranking.groups], []),
         unsolved=[job.label for job in jobs if not any(track.solved() for track in job.tracks)],
         log=ledgers[0].log.path,
         tables=tables,

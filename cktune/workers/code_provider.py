@@ -6,25 +6,25 @@ from contextlib import ExitStack
 from cktune.build.builder import Builder
 from cktune.build.resources import plan_resources
 from cktune.build.toolchain import CompileError
-from cktune.core.errors import DeviceError, Failure
+from cktune.core.errors import DeviceError, TrialError
 from cktune.core.plan import CodeObject, Kernel
 from cktune.core.records import Resources
 from cktune.core.target import Target
 from cktune.spec.candidate import Candidate
 
 
-class Workshop(ExitStack):
+class CodeProvider(ExitStack):
     """Builds what a device runs and, for the cpu device, the real objects that its resource columns show."""
 
     def __init__(
-        self, target: Target, *, emulated: bool, resources: bool = True, patience: float = 1.0
+        self, target: Target, *, emulated: bool, resources: bool = True, timeout_scale: float = 1.0
     ) -> None:
         super().__init__()
-        self.builder = self.enter_context(Builder(target, host=emulated, patience=patience))
+        self.builder = self.enter_context(Builder(target, host=emulated, timeout_scale=timeout_scale))
         self._real: Builder | None = self.builder
         if emulated:
             wanted = resources and _can_build(target)
-            self._real = self.enter_context(Builder(target, patience=patience)) if wanted else None
+            self._real = self.enter_context(Builder(target, timeout_scale=timeout_scale)) if wanted else None
 
     def request(self, candidates: Iterable[Candidate]) -> None:
         kernels = [kernel for candidate in candidates for kernel in candidate.plan.kernels]
@@ -49,13 +49,13 @@ class Workshop(ExitStack):
         try:
             return {kernel: self.builder.get(kernel) for kernel in kernels}
         except CompileError as error:
-            raise Failure("compile_error", str(error)) from error
+            raise TrialError("compile_error", str(error)) from error
 
     def resources(self, candidate: Candidate) -> Resources | None:
         try:
             return plan_resources(candidate.plan, candidate.target, self._real.get) if self._real else None
         except CompileError as error:
-            raise Failure("compile_error", str(error)) from error
+            raise TrialError("compile_error", str(error)) from error
 
     def _builders(self) -> list[Builder]:
         return [builder for builder in dict.fromkeys((self.builder, self._real)) if builder]

@@ -9,11 +9,11 @@ from functools import partial
 
 from cktune.core.errors import DeviceError, InputError
 from cktune.core.records import DeviceId
-from cktune.workers.runner import Station
+from cktune.workers.runner import DeviceRunner
 
 _GPU_KINDS = ("hip", "cuda")
 
-Opener = Callable[[], Station]
+Opener = Callable[[], DeviceRunner]
 
 
 def parse_devices(text: str) -> list[str]:
@@ -33,74 +33,74 @@ def parse_devices(text: str) -> list[str]:
     return names
 
 
-class Fleet(ExitStack):
+class DevicePool(ExitStack):
     def __init__(self, timeout: float, warn: Callable[[str], None]) -> None:
         super().__init__()
         self._timeout = timeout
         self._warn = warn
 
-    def open(self, device: str, ray: str | None, meanwhile: Callable[[], object]) -> list[list[Station]]:
+    def open(self, device: str, ray: str | None, meanwhile: Callable[[], object]) -> list[list[DeviceRunner]]:
         """One list for each model of GPU. `meanwhile` is run while the workers open their devices."""
         names = parse_devices(device)
         kind, _, detail = names[0].partition(":")
-        named = partial(Station, timeout=self._timeout)
+        named = partial(DeviceRunner, timeout=self._timeout)
         if ray:
             from cktune.workers.ray import cluster_openers
 
             openers = self.enter_context(cluster_openers(ray, device, self._timeout))
-            stations = self._open_all(openers, meanwhile, required=False)
+            runners = self._open_all(openers, meanwhile, required=False)
         elif kind in _GPU_KINDS and detail == "all":
-            stations = self._open_all([partial(named, f"{kind}:0")], meanwhile, required=True)
-            others = [partial(named, f"{kind}:{n}") for n in range(1, stations[0].description.count)]
-            stations += self._open_all(others, lambda: None, required=False)
+            runners = self._open_all([partial(named, f"{kind}:0")], meanwhile, required=True)
+            others = [partial(named, f"{kind}:{n}") for n in range(1, runners[0].description.count)]
+            runners += self._open_all(others, lambda: None, required=False)
         else:
-            stations = self._open_all([partial(named, name) for name in names], meanwhile, required=True)
-        if not stations:
+            runners = self._open_all([partial(named, name) for name in names], meanwhile, required=True)
+        if not runners:
             raise DeviceError("No device of the cluster could be opened. The warnings above say why.")
-        teams: dict[DeviceId, list[Station]] = defaultdict(list)
-        for station in stations:
-            teams[station.description.identity].append(station)
+        teams: dict[DeviceId, list[DeviceRunner]] = defaultdict(list)
+        for runner in runners:
+            teams[runner.description.identity].append(runner)
         return [self._of_one_build(team) for team in teams.values()]
 
     def _open_all(
         self, openers: Sequence[Opener], meanwhile: Callable[[], object], *, required: bool
-    ) -> list[Station]:
+    ) -> list[DeviceRunner]:
         futures = list(map(_in_background, openers))
         for future in futures:
             # However the run ends, a station is closed, even one that opens only afterwards.
             self.callback(future.add_done_callback, _close)
         meanwhile()
-        stations = []
+        runners = []
         for future in futures:
             try:
-                stations.append(future.result())
+                runners.append(future.result())
             except DeviceError as error:
                 if required:
                     raise
                 self._warn(f"A device is left out. {error}")
-        return stations
+        return runners
 
-    def _of_one_build(self, team: list[Station]) -> list[Station]:
+    def _of_one_build(self, team: list[DeviceRunner]) -> list[DeviceRunner]:
         """A report ranks one build, so what a GPU with another driver measured would be thrown away."""
-        builds = {station: (station.description.driver, station.description.runtime) for station in team}
+        builds = {runner: (runner.description.driver, runner.description.runtime) for runner in team}
         usual = Counter(builds.values()).most_common(1)[0][0]
-        for station in (station for station in team if builds[station] != usual):
+        for runner in (runner for runner in team if builds[runner] != usual):
             self._warn(
-                f"{station.label} is left out: it has {', '.join(builds[station])}, and the others like it "
+                f"{runner.label} is left out: it has {', '.join(builds[runner])}, and the others like it "
                 f"have {', '.join(usual)}. Give every node the same driver and runtime."
             )
-            station.close()
-        return [station for station in team if builds[station] == usual]
+            runner.close()
+        return [runner for runner in team if builds[runner] == usual]
 
 
-def _close(opened: Future[Station]) -> None:
+def _close(opened: Future[DeviceRunner]) -> None:
     if not opened.exception():
         opened.result().close()
 
 
-def _in_background(opener: Opener) -> Future[Station]:
+def _in_background(opener: Opener) -> Future[DeviceRunner]:
     """On a thread that Ctrl-C does not wait for, as it would for a pool's: a sick GPU can hang in opening."""
-    future: Future[Station] = Future()
+    future: Future[DeviceRunner] = Future()
 
     def run() -> None:
         try:

@@ -13,7 +13,7 @@ from multiprocessing import Pipe
 from typing import Any, Protocol
 
 from cktune.build.process import spawn
-from cktune.core.errors import CktuneError, DeviceError, Failure
+from cktune.core.errors import CktuneError, DeviceError, TrialError
 from cktune.workers import gpu_lock
 
 _EXIT_SECONDS = 30
@@ -22,11 +22,11 @@ _OUTPUT_TAIL = 2000
 _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 
 
-class Link(Protocol):
+class Worker(Protocol):
     """A worker, on this machine or another."""
 
     def call(self, method: str, *arguments: object, timeout: float) -> Any:
-        """Calls a method of its `Bench`. Raises what that raised, or Failure once the process is gone."""
+        """Calls a method of its `BenchServer`. Raises what that raised, or TrialError if it died."""
 
     def alive(self) -> bool: ...
 
@@ -39,7 +39,7 @@ class Link(Protocol):
     def close(self) -> None: ...
 
 
-class Worker:
+class LocalWorker:
     def __init__(self) -> None:
         self._claimed: str | None = None
         try:
@@ -64,10 +64,10 @@ class Worker:
             self._connection.send((method, arguments))
             if not self._connection.poll(timeout):
                 self.kill()
-                raise Failure("timeout", f"no answer within {timeout:g} s")
+                raise TrialError("timeout", f"no answer within {timeout:g} s")
             reply = self._connection.recv()
         except (EOFError, OSError):
-            raise self._post_mortem() from None
+            raise self._exit_error() from None
         if isinstance(reply, CktuneError):
             raise reply
         return reply
@@ -96,27 +96,27 @@ class Worker:
             return self._process.wait(_EXIT_SECONDS)
         return None
 
-    def _post_mortem(self) -> Failure:
+    def _exit_error(self) -> TrialError:
         code = self._reap()
         if code is None:
-            return Failure("crashed", "the worker hung as it exited")
+            return TrialError("crashed", "the worker hung as it exited")
         cause = f"died of {signal.strsignal(-code)}" if code < 0 else f"exited with status {code}"
         self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - _OUTPUT_TAIL))
         lines = self._output.read().decode(errors="replace").strip().splitlines()
         reason = f"the worker {cause}" + "".join(f": {line}" for line in lines[-1:])
-        return Failure("crashed", reason, -code in _FROM_OUTSIDE)
+        return TrialError("crashed", reason, -code in _FROM_OUTSIDE)
 
 
-_spares: list[Worker] = []
+_spares: list[LocalWorker] = []
 
 
 def start_spare() -> None:
     """Starts the next worker now, so that its imports run beside the caller's."""
     if not _spares:
-        _spares.append(Worker())
+        _spares.append(LocalWorker())
 
 
-def take_worker() -> Worker:
+def take_worker() -> LocalWorker:
     with suppress(IndexError):
         return _spares.pop()
-    return Worker()
+    return LocalWorker()

@@ -13,19 +13,19 @@ from urllib.parse import urlsplit
 
 from cktune.core.errors import CktuneError, DeviceError, DeviceLost, InputError
 from cktune.core.version import __version__
-from cktune.workers.process import Worker
-from cktune.workers.runner import Station
+from cktune.workers.process import LocalWorker
+from cktune.workers.runner import DeviceRunner
 
 _CONNECT_SECONDS = 10
 # What Ray may take to start an actor, or on top of a call's own timeout.
 _GRACE_SECONDS = 90
 
 
-class Host:
+class RayActor:
     """The actor. Kernels run in a child of it, so that a crash costs one row, and not the GPU's place."""
 
     def __init__(self) -> None:
-        self._worker: Worker | None = None
+        self._worker: LocalWorker | None = None
 
     def introduce(self) -> tuple[str, str]:
         return __version__, f"{socket.gethostname()} (pid {os.getpid()})"
@@ -33,7 +33,7 @@ class Host:
     def relay(self, request: bytes) -> bytes:
         """Our own pickling at both ends keeps errors and users' operators just as a local worker has them."""
         try:
-            self._worker = self._worker or Worker()
+            self._worker = self._worker or LocalWorker()
             method, arguments, options = pickle.loads(request)
             reply = getattr(self._worker, method)(*arguments, **options)
             if method == "close":
@@ -81,7 +81,7 @@ class RemoteWorker:
 
 
 @contextmanager
-def cluster_openers(address: str, device: str, timeout: float) -> Iterator[list[Callable[[], Station]]]:
+def cluster_openers(address: str, device: str, timeout: float) -> Iterator[list[Callable[[], DeviceRunner]]]:
     """One for each GPU of the cluster, or with the cpu device, for each node."""
     device = device.strip().lower()
     kind, _, detail = device.partition(":")
@@ -95,7 +95,7 @@ def cluster_openers(address: str, device: str, timeout: float) -> Iterator[list[
 
         gpus = int(kind != "cpu")
         actors = [
-            ray.remote(Host)
+            ray.remote(RayActor)
             .options(
                 num_cpus=0,
                 num_gpus=gpus,
@@ -119,7 +119,7 @@ def cluster_openers(address: str, device: str, timeout: float) -> Iterator[list[
                 ray.kill(actor)
 
 
-def _open(ray: Any, actor: Any, device: str, timeout: float) -> Station:
+def _open(ray: Any, actor: Any, device: str, timeout: float) -> DeviceRunner:
     try:
         version, name = ray.get(actor.introduce.remote(), timeout=_GRACE_SECONDS)
     except ray.exceptions.GetTimeoutError as error:
@@ -133,11 +133,11 @@ def _open(ray: Any, actor: Any, device: str, timeout: float) -> Station:
     if version != __version__:
         raise DeviceError(f"{name} has cktune {version}. Install {__version__} on every node.")
     start = partial(RemoteWorker, ray, actor, name)
-    station = Station(device, timeout=timeout, start=start, place=f" on {name}")
-    if device == "auto" and station.description.identity.emulated:
-        station.close()
+    runner = DeviceRunner(device, timeout=timeout, start=start, place=f" on {name}")
+    if device == "auto" and runner.description.identity.emulated:
+        runner.close()
         raise DeviceError(f"{name} has no GPU runtime. Install ROCm or CUDA there.")
-    return station
+    return runner
 
 
 @contextmanager

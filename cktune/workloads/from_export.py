@@ -14,7 +14,7 @@ from cktune.core.params import Problem
 from cktune.core.target import Target
 from cktune.operators.from_entry import config_of, implementation_of, problem_of
 from cktune.operators.registry import ALL, BUILT_IN, find_operator
-from cktune.search.space import Choice, Space
+from cktune.search.space import Space, ValidConfigs
 from cktune.search.sweep_file import load_sweep
 from cktune.spec.operator import Operator
 from cktune.spec.problem import describe
@@ -23,7 +23,7 @@ from cktune.workloads.selection import Selection
 
 
 @dataclass(frozen=True, kw_only=True)
-class Replay(Selection):
+class ExportSelection(Selection):
     """Each problem has its exported configs and the baseline, to compare them with."""
 
     entries: Sequence[Entry]
@@ -36,19 +36,21 @@ class Replay(Selection):
         implementations = (implementation_of(self.operator, provider) for provider in providers)
         return [Space(implementation, load_sweep(implementation)) for implementation in implementations]
 
-    def choices(self, problems: Sequence[Problem], target: Target) -> dict[Problem, dict[Space, Choice]]:
+    def choices(
+        self, problems: Sequence[Problem], target: Target
+    ) -> dict[Problem, dict[Space, ValidConfigs]]:
         if target.arch not in self.architectures:
             raise InputError(
                 f"The export is for {', '.join(self.architectures)}, not {target.arch}. "
                 "Choose such a device with --device, or tune for this one."
             )
         spaces = {space.implementation.provider: space for space in self.spaces}
-        chosen: dict[Problem, dict[Space, Choice]] = defaultdict(dict)
+        chosen: dict[Problem, dict[Space, ValidConfigs]] = defaultdict(dict)
         for entry in (entry for entry in self.entries if entry.device.arch == target.arch):
             problem, space = problem_of(self.operator, entry), spaces[entry.provider]
             implementation = space.implementation
             config = config_of(implementation, entry)
-            if reason := self.refusals(problem, target)[space]:
+            if reason := self.unsupported_reasons(problem, target)[space]:
                 raise InputError(
                     f"Cannot run the {entry.provider} entries: {reason}. Choose with --provider."
                 )
@@ -59,7 +61,7 @@ class Replay(Selection):
                 )
             earlier = chosen[problem].get(space)
             configs = earlier.configs if earlier else [implementation.baseline(problem, target)]
-            chosen[problem][space] = Choice(list(dict.fromkeys([*configs, config])), Counter(), False)
+            chosen[problem][space] = ValidConfigs(list(dict.fromkeys([*configs, config])), Counter(), False)
         return dict(chosen)
 
 
@@ -84,7 +86,7 @@ def select_from_export(
         raise InputError(f"{path} has no entry for {wanted}{source}. It has: {', '.join(by_name) or 'none'}.")
     architectures = sorted({entry.device.arch for one in operators for entry in by_name[one.name]})
     return [
-        Replay(
+        ExportSelection(
             one,
             given=tuple(dict.fromkeys(problem_of(one, entry) for entry in by_name[one.name])),
             entries=by_name[one.name],

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from cktune.build.toolchains import out_of_reach
+from cktune.build.toolchains import unsupported_toolchain
 from cktune.core.errors import InputError, unknown
 from cktune.core.params import Problem
 from cktune.core.target import Target
@@ -31,14 +31,16 @@ def make_spaces(
     ]
 
 
-def refusal(
+def unsupported_reason(
     implementation: Implementation, problem: Problem, target: Target, *, emulated: bool
 ) -> str | None:
     """Why `implementation` cannot run `problem` on this device."""
     if reason := implementation.unsupported(problem, target):
         return reason
     kernels = implementation.plan(problem, implementation.baseline(problem, target), target).kernels
-    return next(filter(None, (out_of_reach(k.toolchain, target, host=emulated) for k in kernels)), None)
+    return next(
+        filter(None, (unsupported_toolchain(k.toolchain, target, host=emulated) for k in kernels)), None
+    )
 
 
 def _sweeps(implementations: Sequence[Implementation], name: str | Path | None) -> list[Sweep]:

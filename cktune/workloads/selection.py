@@ -9,12 +9,12 @@ from cktune.core.errors import InputError
 from cktune.core.params import Problem
 from cktune.core.target import Target
 from cktune.operators.registry import select_implementations
-from cktune.search.space import Choice, Space
+from cktune.search.space import Space, ValidConfigs
 from cktune.search.sweep_file import load_sweep
 from cktune.spec.operator import Operator
 from cktune.spec.problem import describe, make_problem
 from cktune.spec.sizes import parse_sizes
-from cktune.workloads.providers import make_spaces, refusal
+from cktune.workloads.providers import make_spaces, unsupported_reason
 from cktune.workloads.tables.read import is_size_table, read_size_table
 
 
@@ -57,7 +57,9 @@ class Selection:
             problems += read_size_table(operator, Path(table), self.dtype, self.options)
         return list(dict.fromkeys(problems))
 
-    def choices(self, problems: Sequence[Problem], target: Target) -> dict[Problem, dict[Space, Choice]]:
+    def choices(
+        self, problems: Sequence[Problem], target: Target
+    ) -> dict[Problem, dict[Space, ValidConfigs]]:
         """The configs for each problem. A sweep that has none for any of them is an error."""
         chosen = {problem: self._choose(problem, target) for problem in problems}
         every = [choice for by_space in chosen.values() for choice in by_space.values()]
@@ -69,15 +71,18 @@ class Selection:
             )
         return chosen
 
-    def _choose(self, problem: Problem, target: Target) -> dict[Space, Choice]:
+    def _choose(self, problem: Problem, target: Target) -> dict[Space, ValidConfigs]:
         return {space: space.choose(problem, target) for space in self.require_support(problem, target)}
 
-    def refusals(self, problem: Problem, target: Target) -> dict[Space, str | None]:
-        return {s: refusal(s.implementation, problem, target, emulated=self.emulated) for s in self.spaces}
+    def unsupported_reasons(self, problem: Problem, target: Target) -> dict[Space, str | None]:
+        return {
+            s: unsupported_reason(s.implementation, problem, target, emulated=self.emulated)
+            for s in self.spaces
+        }
 
     def require_support(self, problem: Problem, target: Target) -> list[Space]:
         """The spaces of the providers that can run `problem`: at least one."""
-        reasons = self.refusals(problem, target)
+        reasons = self.unsupported_reasons(problem, target)
         if all(reasons.values()):
             raise InputError(f"Cannot run {describe(self.operator, problem)}: {reasons[self.spaces[0]]}.")
         return [space for space, reason in reasons.items() if not reason]

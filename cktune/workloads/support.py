@@ -10,7 +10,7 @@ from cktune.spec.problem import describe
 from cktune.workloads.selection import Selection
 
 
-def within_reach(
+def drop_unsupported(
     selections: Sequence[Selection], target: Target, warn: Callable[[str], None], *, emulated: bool = False
 ) -> list[Selection]:
     """Drops those that no provider can run at all. If that is every one they stay, to be refused in full."""
@@ -41,7 +41,7 @@ def _lost(selection: Selection, target: Target) -> dict[tuple[str, str], list[Pr
         return {}
     lost: dict[tuple[str, str], list[Problem]] = {}
     for problem in problems:
-        for space, reason in selection.refusals(problem, target).items():
+        for space, reason in selection.unsupported_reasons(problem, target).items():
             if reason:
                 lost.setdefault((space.implementation.provider, reason), []).append(problem)
     return lost

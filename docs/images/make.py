@@ -12,7 +12,7 @@ from playwright.sync_api import sync_playwright
 from rich.console import Console
 
 from cktune.api.report import read_ranking
-from cktune.reporting.filter import Selection
+from cktune.reporting.filter import ResultFilter
 from cktune.reporting.formats import FORMATS
 from cktune.reporting.formats.terminal import print_ranking
 from cktune.store.files import REFERENCE
@@ -23,7 +23,7 @@ OPERATOR, SIZE = "smoothquant", "4096x8192"
 
 def terminal_svg() -> str:
     console = Console(file=io.StringIO(), record=True, width=80)
-    print_ranking(read_ranking(REFERENCE, Selection(OPERATOR, [SIZE])), console, top=5)
+    print_ranking(read_ranking(REFERENCE, ResultFilter(OPERATOR, [SIZE])), console, top=5)
     return console.export_svg(title=f"cktune report --reference {OPERATOR} --sizes {SIZE}")
 
 
@@ -37,7 +37,7 @@ def main() -> None:
 
         report = Path(scratch, "report.html")
         report.write_text(
-            FORMATS["html"](read_ranking(REFERENCE, Selection(OPERATOR)), None), encoding="utf-8"
+            FORMATS["html"](read_ranking(REFERENCE, ResultFilter(OPERATOR)), None), encoding="utf-8"
         )
         page.goto(report.as_uri())
         page.wait_for_selector("html[data-drawn]")

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from cktune.build.toolchains import find_toolchain
-from cktune.core.best import Best, Entry, Search
+from cktune.core.best import Best, Entry, SearchStats
 from cktune.core.records import DeviceId, Timing
 from cktune.devices.targets import find_target
 from cktune.operators.registry import find_operator
@@ -38,7 +38,7 @@ def entry(name, size, config=None, *, device=CPU, dtype=None, time_us=10.0, **op
         time_us=time_us,
         ci_us=(time_us, time_us),
         timing=Timing("stream", "cold"),
-        search=Search(1, 1, raced=True),
+        search=SearchStats(1, 1, raced=True),
         build=Fingerprinter(lambda _: toolchain).build(operator, native, plan, "", ""),
     )
 

@@ -11,7 +11,7 @@ from cktune.core.best import Best, Unsolved
 from cktune.devices.targets import find_target
 from cktune.operators.from_entry import implementation_of
 from cktune.operators.registry import BUILT_IN, find_operator
-from cktune.search.covering_sample import varied_sample
+from cktune.search.covering_sample import covering_sample
 from cktune.spec.problem import make_problem
 from cktune.store.best import dump_best
 from cktune.workloads.selection import Selection
@@ -154,7 +154,7 @@ def varied(tmp_path_factory):
         for seed, size in enumerate(operator.check_sizes[:5]):
             selection = Selection(operator, [size])
             configs = selection.spaces[0].choose(selection.problems()[0], find_target("gfx942")).configs
-            entries.append(entry(name, size, varied_sample(configs, 3, seed)[-1], device=MI300X))
+            entries.append(entry(name, size, covering_sample(configs, 3, seed)[-1], device=MI300X))
     return entries, cktune.load(write(tmp_path_factory.mktemp("varied") / "best.json", *entries))
 
 

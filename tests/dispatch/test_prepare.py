@@ -9,7 +9,7 @@ from cktune import CktuneWarning, InputError
 from cktune.build.builder import Builder
 from cktune.devices.frameworks import NumPy
 from cktune.devices.targets import find_target
-from cktune.dispatch.nearest import Family
+from cktune.dispatch.nearest import TunedConfigs
 from cktune.dispatch.prepared import best_layout
 from cktune.operators.registry import find_operator
 from tests.dispatch.exports import entry
@@ -116,7 +116,7 @@ def test_the_layout_is_the_fastest_over_the_sizes_that_will_come(most, layout):
     times = {(2, "a"): 10, (2, "b"): 12, (64, "a"): 90, (64, "b"): 30, (64, "partly tuned"): 1}
     entries = [replace(moe(tokens), layout=name, time_us=time) for (tokens, name), time in times.items()]
     operator = find_operator("fused_moe")
-    family = Family(operator, operator.implementations[0], find_target("gfx942"), entries)
+    family = TunedConfigs(operator, operator.implementations[0], find_target("gfx942"), entries)
     assert best_layout(family, moe(most).problem) == layout
 
 

@@ -16,7 +16,7 @@ from functools import cache
 from pathlib import Path
 
 from cktune.build.amd_metadata import read_kernels
-from cktune.build.cache import Shelf
+from cktune.build.cache import CacheDirectory
 from cktune.build.clang import HostClang
 from cktune.devices.cpu import Cpu
 from cktune.devices.device import Call, LaunchError
@@ -197,7 +197,7 @@ class Runtime:
 
     @cache  # noqa: B019
     def host_function(self, name):
-        code = next(filter(None, (shelf.find(name) for shelf in self.shelves())), None)
+        code = next(filter(None, (directory.find(name) for directory in self.directories())), None)
         require(code, UNKNOWN)
         return self.cpu.function(self.host_module(code.image), name, 0)
 
@@ -206,12 +206,14 @@ class Runtime:
         return self.cpu.load(image)
 
     @cache  # noqa: B019
-    def shelves(self):
+    def directories(self):
         toolchain = HostClang(self.cpu.description.target)
-        shelves = [Shelf(toolchain, Path(source)) for source in setting("SOURCES").split(os.pathsep)]
-        for shelf in shelves:
-            shelf.refresh()
-        return shelves
+        directories = [
+            CacheDirectory(toolchain, Path(source)) for source in setting("SOURCES").split(os.pathsep)
+        ]
+        for directory in directories:
+            directory.refresh()
+        return directories
 
 
 CALLS = sorted(name for name in vars(Runtime) if name.startswith("hip"))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from cktune.build.builder import Builder
 from cktune.core.params import Problem
 from cktune.devices.discovery import open_device
-from cktune.devices.program import Program
+from cktune.devices.loaded_kernels import LoadedKernels
 from cktune.operators.fused_moe.definition import OPERATOR
 from cktune.operators.fused_moe.sort_and_shuffle import (
     most_tiles,
@@ -23,7 +23,7 @@ from cktune.operators.fused_moe.sort_and_shuffle import (
 @cache
 def opened(name):
     chip = open_device(name)
-    return chip, Program(chip)
+    return chip, LoadedKernels(chip)
 
 
 def run(device, launches, arrays):

@@ -9,7 +9,7 @@ from tests.reporting.synthetic import CPU, RESOURCES, history, save, swept, time
 
 
 def explained(made):
-    return explain(rank([made]).contests[0])
+    return explain(rank([made]).groups[0])
 
 
 def test_parameters_are_ordered_by_their_planted_effect():

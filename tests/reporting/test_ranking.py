@@ -76,8 +76,8 @@ def test_a_newer_build_without_trials_hides_nothing():
         ({"provider": "ck", "device": replace(GPU, name="the same chip")}, 1),
     ],
 )
-def test_only_like_is_ranked_with_like(other, contests):
-    assert len(rank([timed({1: 1.0}), timed({1: 2.0}, **other)]).contests) == contests
+def test_only_like_is_ranked_with_like(other, groups):
+    assert len(rank([timed({1: 1.0}), timed({1: 2.0}, **other)]).groups) == groups
 
 
 def test_providers_share_the_shipped_baseline():
@@ -89,13 +89,13 @@ def test_providers_share_the_shipped_baseline():
 
 def test_wrong_under_one_timing_is_wrong_under_all():
     warm = history(trial(2, status="wrong", at=9.0), timing=Timing("stream", "warm"))
-    cold, _ = rank([timed({1: 9.0, 2: 1.0}), warm]).contests
+    cold, _ = rank([timed({1: 9.0, 2: 1.0}), warm]).groups
     assert cold.winner.trial.config == config(1)
 
 
 def test_an_edge_failure_under_one_timing_never_wins_under_another_nor_lends_its_time():
     edges = trial(2, 0.1, "edge", reason="a zero row"), trial(3, 0.1, "edge")
-    cold, _ = rank([timed({1: 9.0, 2: 1.0}), history(*edges, timing=Timing("stream", "warm"))]).contests
+    cold, _ = rank([timed({1: 9.0, 2: 1.0}), history(*edges, timing=Timing("stream", "warm"))]).groups
     assert cold.winner.trial.config == config(1)
     assert [(row.time_us, row.trial.reason) for row in cold.edge] == [(1.0, "a zero row")]
 

@@ -13,9 +13,9 @@ import pytest
 from cktune.core.params import Config
 from cktune.devices.targets import find_target
 from cktune.operators.registry import find_operator
-from cktune.search.constraints import verdicts
+from cktune.search.constraints import evaluate_constraint
 from cktune.search.search import Search
-from cktune.search.strategies import Policy
+from cktune.search.strategies import SearchOptions
 from cktune.workloads.selection import Selection
 
 VALUES = {"threads": (32, 64, 96, 128, 256, 512), "repeat": (1, 2, 3, 4, 6, 8), "unroll": (0, 1, 2, 4, 8)}
@@ -31,13 +31,13 @@ def time_of(config):
 
 
 def tried(configs=SPACE, time_of=time_of, known=None, **policy):
-    search, queue, order = Search(configs, Policy(**policy), known or {}), deque(), []
-    with ThreadPoolExecutor(1) as thinker:
+    search, queue, order = Search(configs, SearchOptions(**policy), known or {}), deque(), []
+    with ThreadPoolExecutor(1) as model_executor:
         while search.left or queue:
-            while (proposed := search.advance(thinker)) or search.thinking:
+            while (proposed := search.advance(model_executor)) or search.pending_batch:
                 queue += proposed
-                if search.thinking:
-                    search.thinking.result()
+                if search.pending_batch:
+                    search.pending_batch.result()
             order.append(queue.popleft())
             search.observe(order[-1], time_of(order[-1]))
     return order
@@ -69,18 +69,18 @@ def test_the_seed_decides_the_order():
 
 
 def test_the_model_thinks_while_trials_are_still_queued_and_is_never_waited_for():
-    search, free = Search(SPACE, Policy(strategy="model"), {}), threading.Event()
-    with ThreadPoolExecutor(1) as thinker:
-        thinker.submit(free.wait)
+    search, free = Search(SPACE, SearchOptions(strategy="model"), {}), threading.Event()
+    with ThreadPoolExecutor(1) as model_executor:
+        model_executor.submit(free.wait)
         try:
-            queue = [config for _ in range(3) for config in search.advance(thinker)]
-            while not search.thinking:
+            queue = [config for _ in range(3) for config in search.advance(model_executor)]
+            while not search.pending_batch:
                 search.observe(queue[-1], time_of(queue.pop()))
-                assert search.advance(thinker) == []
+                assert search.advance(model_executor) == []
             assert len(queue) == 4
         finally:
             free.set()
-    assert len(search.advance(thinker)) == 4
+    assert len(search.advance(model_executor)) == 4
 
 
 @pytest.mark.parametrize(
@@ -94,7 +94,7 @@ def test_the_model_thinks_while_trials_are_still_queued_and_is_never_waited_for(
 )
 def test_judging_by_blocks_equals_judging_each_config(rule, most_calls):
     calls = itertools.count()
-    found = verdicts(VALUES, lambda config: (next(calls), rule(config))[1])
+    found = evaluate_constraint(VALUES, lambda config: (next(calls), rule(config))[1])
     assert found.ravel().tolist() == list(map(rule, SPACE))
     assert next(calls) <= most_calls
 

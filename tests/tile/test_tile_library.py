@@ -8,7 +8,7 @@ import pytest
 from cktune.build.builder import Builder
 from cktune.core.plan import Launch, ceil_div
 from cktune.devices.discovery import open_device
-from cktune.devices.program import Program
+from cktune.devices.loaded_kernels import LoadedKernels
 from cktune.spec.tensor import DTYPES
 
 PROBES = Path(__file__).with_name("probes.hip")
@@ -30,7 +30,7 @@ def probe(chip, function, constants, threads, blocks, given, out_dtype, out_size
         (blocks,),
         {"in": "in", "out": "out", "rows": rows, "cols": cols},
     )
-    program = Program(chip)
+    program = LoadedKernels(chip)
     with Builder(chip.description.target, host=chip.description.identity.emulated) as builder:
         program.load(launch.kernel, builder.get(launch.kernel))
     size = out_size * np.dtype(out_dtype).itemsize

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from cktune.workers.runner import Station
+from cktune.workers.runner import DeviceRunner
 from tests.tuning.driving import FAULTY, Watcher, records, tune
 
 
@@ -15,7 +15,9 @@ def tags(watcher):
 
 
 def time_by_tag(monkeypatch, microseconds):
-    monkeypatch.setattr(Station, "sample", lambda s, w, u, c, count: [microseconds(c.config.tag)] * count)
+    monkeypatch.setattr(
+        DeviceRunner, "sample", lambda s, w, u, c, count: [microseconds(c.config.tag)] * count
+    )
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import pytest
 
 from cktune.core.errors import DeviceLost, InputError
 from cktune.workers.pool import parse_devices
-from cktune.workers.runner import Station
+from cktune.workers.runner import DeviceRunner
 from tests.tuning.driving import FAULTY, Watcher, records, tune, until
 
 
@@ -30,21 +30,21 @@ def gpus(hip_stand_in, monkeypatch):
 @pytest.fixture
 def sampled(monkeypatch):
     """The station, the size and the count of each call for samples."""
-    sample, seen = Station.sample, []
+    sample, seen = DeviceRunner.sample, []
 
-    def spy(station, workshop, setup, candidate, count):
-        seen.append((station, candidate.problem.n, count))
-        return sample(station, workshop, setup, candidate, count)
+    def spy(runner, code_provider, setup, candidate, count):
+        seen.append((runner, candidate.problem.n, count))
+        return sample(runner, code_provider, setup, candidate, count)
 
-    monkeypatch.setattr(Station, "sample", spy)
+    monkeypatch.setattr(DeviceRunner, "sample", spy)
     return seen
 
 
 def slow_down(monkeypatch, factor):
     """Multiplies each GPU time by `factor(station, candidate)`."""
-    sample = Station.sample
+    sample = DeviceRunner.sample
     monkeypatch.setattr(
-        Station, "sample", lambda s, w, u, c, n: [time * factor(s, c) for time in sample(s, w, u, c, n)]
+        DeviceRunner, "sample", lambda s, w, u, c, n: [time * factor(s, c) for time in sample(s, w, u, c, n)]
     )
 
 
@@ -61,22 +61,22 @@ def test_two_devices_share_one_problem_and_one_of_them_holds_its_race(sampled, m
     Path("sweep.toml").write_text('[[space]]\nfault = ["waits"]\n[[space]]\ntag = [1, 2, 3]\n')
     meanwhile(lambda: until(lambda: len(records("trial")) == 4) and Path("go").touch())
     assert tune({}, sweep="sweep.toml", device="cpu,cpu").measured == 5
-    assert len({station for station, _, count in sampled if count > 1}) == 2
-    assert len({station for station, _, count in sampled if count == 1}) == 1
+    assert len({runner for runner, _, count in sampled if count > 1}) == 2
+    assert len({runner for runner, _, count in sampled if count == 1}) == 1
     assert (len(records("trial")), len(records("race"))) == (5, 1)
 
 
 def test_a_lost_device_leaves_its_work_to_another(monkeypatch):
-    check, lost = Station.check, []
+    check, lost = DeviceRunner.check, []
 
-    def lose_the_first(station, workshop, setup, candidate):
+    def lose_the_first(runner, code_provider, setup, candidate):
         if candidate.config.tag == 1 and not lost:
-            lost.append(station)
+            lost.append(runner)
             raise DeviceLost("It fell off the bus.")
-        assert station not in lost
-        return check(station, workshop, setup, candidate)
+        assert runner not in lost
+        return check(runner, code_provider, setup, candidate)
 
-    monkeypatch.setattr(Station, "check", lose_the_first)
+    monkeypatch.setattr(DeviceRunner, "check", lose_the_first)
     watcher = Watcher()
     outcome = tune({"tag": [1, 2]}, sizes=["16", "32"], device="cpu,cpu", watcher=watcher)
     assert (outcome.measured, outcome.failed, len(records("race"))) == (6, 0, 2)
@@ -100,7 +100,9 @@ def test_all_is_every_visible_gpu_and_unlike_ones_are_ranked_apart(gpus, cli):
 
 def test_runs_that_share_a_gpu_say_so_and_reuse_nothing_from_that_time(gpus):
     gpus("gfx942")
-    hold = "from cktune.workers.runner import *; s = Station('hip'); print(s.shared(), flush=True); input()"
+    hold = (
+        "from cktune.workers.runner import *; s = DeviceRunner('hip'); print(s.shared(), flush=True); input()"
+    )
     rivals = []
 
     def start_a_rival(trial):
@@ -122,9 +124,9 @@ def test_runs_that_share_a_gpu_say_so_and_reuse_nothing_from_that_time(gpus):
 
 
 def test_trials_on_a_busy_gpu_are_not_reused(monkeypatch):
-    watcher, opened = Watcher(), Station._open
+    watcher, opened = Watcher(), DeviceRunner._open
     with monkeypatch.context() as patch:
-        patch.setattr(Station, "_open", lambda *a, **k: replace(opened(*a, **k), busy=True))
+        patch.setattr(DeviceRunner, "_open", lambda *a, **k: replace(opened(*a, **k), busy=True))
         tune({"tag": [1]}, watcher=watcher)
     (warning,) = watcher.warnings
     assert "is busy" in warning
@@ -140,7 +142,7 @@ def test_drift_is_named_and_cannot_hide_the_best_config(gpus, monkeypatch):
     outcome = tune({"tag": range(6)}, device="hip", watcher=watcher)
     (warning,) = watcher.warnings
     assert "slowed down during 1 trials" in warning
-    assert outcome.ranking.contests[0].winner.trial.config.tag == 3
+    assert outcome.ranking.groups[0].winner.trial.config.tag == 3
     again = Watcher()
     tune({"tag": range(6)}, device="hip", watcher=again)
     assert ([trial.config.tag for trial in again.trials], again.warnings) == ([3], [])

@@ -8,7 +8,7 @@ import pytest
 
 from cktune.build.clang import AmdClang, HostClang
 from cktune.core.errors import DeviceError
-from cktune.workers.runner import Station
+from cktune.workers.runner import DeviceRunner
 from tests.tuning.driving import Watcher, faults, gone, records, tune, until, waiting_worker
 
 EXPECTED = {
@@ -37,7 +37,7 @@ def test_each_fault_is_one_row_with_its_reason_and_the_next_config_passes():
         status, reason = EXPECTED.get(trial["config"]["fault"], ("ok", ""))
         assert trial["status"] == status
         assert reason in trial["reason"]
-    assert outcome.ranking.contests[0].winner.trial.config.fault == "none"
+    assert outcome.ranking.groups[0].winner.trial.config.fault == "none"
 
     again = tune({}, sweep=sweep_of(*EXPECTED))
     assert (again.measured, again.reused, again.failed) == (0, len(trials), len(EXPECTED))
@@ -45,16 +45,16 @@ def test_each_fault_is_one_row_with_its_reason_and_the_next_config_passes():
 
 
 def test_an_endless_kernel_times_out(monkeypatch):
-    check = Station.check
+    check = DeviceRunner.check
 
-    def impatient(station, workshop, setup, candidate):
+    def impatient(runner, code_provider, setup, candidate):
         # The short limit is for the endless kernel alone, or a loaded machine could fail a good one.
         with monkeypatch.context() as patch:
             if candidate.config.fault == "endless":
-                patch.setattr(station, "_timeout", 0.5)
-            return check(station, workshop, setup, candidate)
+                patch.setattr(runner, "_timeout", 0.5)
+            return check(runner, code_provider, setup, candidate)
 
-    monkeypatch.setattr(Station, "check", impatient)
+    monkeypatch.setattr(DeviceRunner, "check", impatient)
     tune({}, sweep=sweep_of("endless"))
     assert faults() == [("none", "ok"), ("endless", "timeout"), ("none", "ok")]
     assert records("trial")[1]["reason"] == "no answer within 0.5 s"
@@ -115,14 +115,14 @@ def test_a_device_that_stays_dead_ends_the_run_and_fails_no_config(fault, marker
 
 
 def test_a_device_that_comes_back_is_used_again(monkeypatch):
-    close, closes = Station.close, []
+    close, closes = DeviceRunner.close, []
 
-    def reset_slowly(station):
-        closes.append(close(station))
+    def reset_slowly(runner):
+        closes.append(close(runner))
         if len(closes) == 2:
             Path("dead").unlink()
 
-    monkeypatch.setattr(Station, "close", reset_slowly)
+    monkeypatch.setattr(DeviceRunner, "close", reset_slowly)
     tune({}, sweep=sweep_of("kills_device"))
     assert faults() == [("none", "ok"), ("kills_device", "crashed"), ("none", "ok")]
 
@@ -133,7 +133,7 @@ def test_a_finalist_that_fails_later_does_not_win(fault, status):
     assert faults() == [(fault, "ok"), ("none", "ok"), (fault, status)]
     (race,) = records("race")
     assert [entrant["config"]["fault"] for entrant in race["entrants"]] == ["none"]
-    assert [row.trial.config.fault for row in outcome.ranking.contests[0].ranked] == ["none"]
+    assert [row.trial.config.fault for row in outcome.ranking.groups[0].ranked] == ["none"]
 
 
 def test_a_worker_killed_in_the_race_costs_no_finalist_its_place(meanwhile):

@@ -13,14 +13,14 @@ from tests.tuning.driving import records, tune
 def test_a_run_never_crowns_a_config_that_failed_under_another_timing(status):
     first = tune({"tag": [1]})
     [header], [study] = records("header"), records("study")
-    winner = dict(first.ranking.contests[0].winner.trial.config)
+    winner = dict(first.ranking.groups[0].winner.trial.config)
     passed = next(trial for trial in records("trial") if trial["config"] == winner)
     failed = passed | {"status": status, "at": records("race")[0]["at"] + 1e-3}
     other = header, study | {"timing": {"timer": "graph", "cache": "warm"}}, failed
     Path("results/other.jsonl").write_text("".join(json.dumps(record) + "\n" for record in other))
 
-    [ran] = tune({"tag": [1]}).ranking.contests
-    [reported] = (c for c in read_ranking(Path("results")).contests if c.study.timing.timer == "host")
-    for contest in (ran, reported):
-        [row] = contest.ranked
+    [ran] = tune({"tag": [1]}).ranking.groups
+    [reported] = (c for c in read_ranking(Path("results")).groups if c.study.timing.timer == "host")
+    for group in (ran, reported):
+        [row] = group.ranked
         assert dict(row.trial.config) != winner and row.stage == "raced"

@@ -9,7 +9,7 @@ from cktune.reporting.ranking import Ranking
 
 def cpp_provider(ranking: Ranking, provider: str | None) -> str:
     """The provider to export: the one asked for, or else the one whose configs are C++ types."""
-    studies = (study for contest in ranking.contests for study in contest.studies)
+    studies = (study for group in ranking.groups for study in group.studies)
     able = [study.provider for study in studies if study.cpp and provider in (None, study.provider)]
     if not able:
         raise InputError(
@@ -21,8 +21,8 @@ def cpp_provider(ranking: Ranking, provider: str | None) -> str:
 
 def cpp_header(ranking: Ranking, best: Best) -> str:
     studies = {
-        (choice.contest.device, study.operator, study.provider, study.problem): study
-        for choice in choices_in(ranking.contests)
+        (choice.group.device, study.operator, study.provider, study.problem): study
+        for choice in choices_in(ranking.groups)
         for study in [choice.winner.study]
     }
     winners = []

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from cktune.core.records import Measurement
-from cktune.reporting.compare.inputs import Outcome, Tuned
+from cktune.reporting.compare.inputs import ConfigResult, SizeResult
 from cktune.reporting.compare.pairing import pair_up
 
 Verdict = Literal["faster", "slower", "same", "unclear", "fails", "fixed", "missing", "new"]
@@ -16,8 +16,8 @@ _HEALTH = {"ok": 2, "edge": 1}
 
 @dataclass(frozen=True)
 class Change:
-    old: Outcome | None
-    new: Outcome | None
+    old: ConfigResult | None
+    new: ConfigResult | None
     verdict: Verdict
 
     @property
@@ -30,14 +30,14 @@ class Change:
 
 @dataclass(frozen=True)
 class SizeChange:
-    old: Tuned | None
-    new: Tuned | None
+    old: SizeResult | None
+    new: SizeResult | None
     winners: Change
     configs: list[Change]
     """Those that both sides tried; unless compared per config, only those that now fail."""
 
     @property
-    def either(self) -> Tuned:
+    def either(self) -> SizeResult:
         tuned = self.old or self.new
         assert tuned
         return tuned
@@ -54,7 +54,9 @@ class Comparison:
         return any(change.verdict in _BAD for size in self.sizes for change in (size.winners, *size.configs))
 
 
-def compare(old: Sequence[Tuned], new: Sequence[Tuned], threshold: float, per_config: bool) -> Comparison:
+def compare(
+    old: Sequence[SizeResult], new: Sequence[SizeResult], threshold: float, per_config: bool
+) -> Comparison:
     sizes = []
     for before, after in pair_up(old, new):
         configs = [c for c in _config_changes(before, after, threshold) if per_config or c.verdict == "fails"]
@@ -62,7 +64,7 @@ def compare(old: Sequence[Tuned], new: Sequence[Tuned], threshold: float, per_co
     return Comparison(sizes, threshold, per_config)
 
 
-def _winner_change(old: Tuned | None, new: Tuned | None, threshold: float) -> Change:
+def _winner_change(old: SizeResult | None, new: SizeResult | None, threshold: float) -> Change:
     before, after = old.winner if old else None, new.winner if new else None
     if old is None or new is None:
         return Change(before, after, "new" if new else "missing")
@@ -71,14 +73,14 @@ def _winner_change(old: Tuned | None, new: Tuned | None, threshold: float) -> Ch
     return _change(before, after, threshold, old.timing.cache == new.timing.cache)
 
 
-def _config_changes(old: Tuned | None, new: Tuned | None, threshold: float) -> Iterator[Change]:
+def _config_changes(old: SizeResult | None, new: SizeResult | None, threshold: float) -> Iterator[Change]:
     if old and new:
         for config, before in old.outcomes.items():
             if after := new.outcomes.get(config):
                 yield _change(before, after, threshold, old.timing.cache == new.timing.cache)
 
 
-def _change(old: Outcome, new: Outcome, threshold: float, same_cache: bool) -> Change:
+def _change(old: ConfigResult, new: ConfigResult, threshold: float, same_cache: bool) -> Change:
     was, now = _HEALTH.get(old.status, 0), _HEALTH.get(new.status, 0)
     if was != now:
         return Change(old, new, "fails" if now < was else "fixed")

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from cktune.core.best import Entry
 from cktune.core.params import Config, Problem
 from cktune.core.records import Build, DeviceId, Measurement, Resources, Study, Timing
-from cktune.reporting.group import Contest
+from cktune.reporting.group import RankingGroup
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class ConfigResult:
     config: Config
     status: str
     reason: str
@@ -21,7 +21,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Tuned:
+class SizeResult:
     """One provider's results for one problem."""
 
     operator: str
@@ -31,47 +31,49 @@ class Tuned:
     dimensions: tuple[str, ...]
     timing: Timing
     build: Build
-    winner: Outcome | None
-    outcomes: dict[Config, Outcome]
+    winner: ConfigResult | None
+    outcomes: dict[Config, ConfigResult]
 
 
-def side_of_contests(contests: Iterable[Contest]) -> list[Tuned]:
+def side_of_groups(groups: Iterable[RankingGroup]) -> list[SizeResult]:
     side = []
-    for contest in contests:
-        for study in contest.studies:
-            rows = [row for row in contest.rows if row.study is study]
+    for group in groups:
+        for study in group.studies:
+            rows = [row for row in group.rows if row.study is study]
             outcomes = {
-                t.config: Outcome(t.config, t.status, t.reason, row.measurement, t.resources, row.disturbed)
+                t.config: ConfigResult(
+                    t.config, t.status, t.reason, row.measurement, t.resources, row.disturbed
+                )
                 for row in rows
                 for t in [row.trial]
             }
             # The config that an export would hold.
             fit = (row for row in rows if row.rank or (row.measurement and row.trial.known_fault))
             winner = next((outcomes[row.trial.config] for row in fit), None)
-            side.append(_tuned(study, contest.device, winner, outcomes))
+            side.append(_tuned(study, group.device, winner, outcomes))
     return side
 
 
-def side_of_entries(entries: Iterable[Entry]) -> list[Tuned]:
+def side_of_entries(entries: Iterable[Entry]) -> list[SizeResult]:
     layouts: dict[tuple[object, ...], list[Entry]] = defaultdict(list)
     for entry in entries:
         layouts[entry.operator, entry.provider, entry.device, entry.problem, entry.timing].append(entry)
     side = []
-    for group in layouts.values():
-        best = min(group, key=lambda entry: (entry.status != "ok", entry.time_us))
+    for alike in layouts.values():
+        best = min(alike, key=lambda entry: (entry.status != "ok", entry.time_us))
         outcomes = {
-            e.config: Outcome(
+            e.config: ConfigResult(
                 e.config, e.status, "", Measurement(e.time_us, e.ci_us, ()), e.resources, e.disturbed
             )
-            for e in group
+            for e in alike
         }
         side.append(_tuned(best, best.device, outcomes[best.config], outcomes))
     return side
 
 
 def _tuned(
-    of: Study | Entry, device: DeviceId, winner: Outcome | None, outcomes: dict[Config, Outcome]
-) -> Tuned:
-    return Tuned(
+    of: Study | Entry, device: DeviceId, winner: ConfigResult | None, outcomes: dict[Config, ConfigResult]
+) -> SizeResult:
+    return SizeResult(
         of.operator, of.provider, device, of.problem, of.dimensions, of.timing, of.build, winner, outcomes
     )

@@ -6,12 +6,12 @@ from itertools import product
 
 from cktune.core.errors import InputError
 from cktune.core.records import CPU_CAVEAT, DeviceId
-from cktune.reporting.compare.inputs import Tuned
+from cktune.reporting.compare.inputs import SizeResult
 
-Pair = tuple[Tuned | None, Tuned | None]
+Pair = tuple[SizeResult | None, SizeResult | None]
 
 
-def pair_up(old: Sequence[Tuned], new: Sequence[Tuned]) -> Iterator[Pair]:
+def pair_up(old: Sequence[SizeResult], new: Sequence[SizeResult]) -> Iterator[Pair]:
     """Every result of either side, with its counterpart or None."""
     before, after = _by_device(old), _by_device(new)
     for old_device, new_device in _pair_devices(list(before), list(after)):
@@ -21,8 +21,10 @@ def pair_up(old: Sequence[Tuned], new: Sequence[Tuned]) -> Iterator[Pair]:
             yield from _pair_timings(olds.get(subject, []), news.get(subject, []))
 
 
-def _by_device(side: Sequence[Tuned]) -> dict[DeviceId, dict[tuple[object, ...], list[Tuned]]]:
-    devices: dict[DeviceId, dict[tuple[object, ...], list[Tuned]]] = defaultdict(lambda: defaultdict(list))
+def _by_device(side: Sequence[SizeResult]) -> dict[DeviceId, dict[tuple[object, ...], list[SizeResult]]]:
+    devices: dict[DeviceId, dict[tuple[object, ...], list[SizeResult]]] = defaultdict(
+        lambda: defaultdict(list)
+    )
     for tuned in side:
         devices[tuned.device][tuned.operator, tuned.provider, tuned.problem].append(tuned)
     return devices
@@ -44,7 +46,7 @@ def _pair_devices(old: list[DeviceId], new: list[DeviceId]) -> list[tuple[Device
     return pairs
 
 
-def _pair_timings(olds: list[Tuned], news: list[Tuned]) -> list[Pair]:
+def _pair_timings(olds: list[SizeResult], news: list[SizeResult]) -> list[Pair]:
     """Those timed alike, or else the closest pair: hip and cuda have different timers by default."""
     if not olds or not news:
         return [*((tuned, None) for tuned in olds), *((None, tuned) for tuned in news)]

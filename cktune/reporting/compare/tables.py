@@ -8,7 +8,7 @@ from cktune.core.params import Params, spell
 from cktune.core.records import CPU_CAVEAT, Resources
 from cktune.reporting import labels
 from cktune.reporting.compare.changes import Change, Comparison, SizeChange
-from cktune.reporting.compare.inputs import Outcome, Tuned
+from cktune.reporting.compare.inputs import ConfigResult, SizeResult
 from cktune.reporting.formats.columns import Column
 
 _FAILURES_NAMED = 5
@@ -16,7 +16,7 @@ _LONGEST_REASON = 200
 
 
 @dataclass(frozen=True)
-class Sheet:
+class Table:
     title: str
     context: list[str]
     key: list[Column]
@@ -26,17 +26,17 @@ class Sheet:
     remarks: list[str]
 
 
-def sheets_of(comparison: Comparison) -> Iterator[Sheet]:
+def tables_of(comparison: Comparison) -> Iterator[Table]:
     groups: dict[tuple[str, ...], list[SizeChange]] = defaultdict(list)
     for size in comparison.sizes:
         groups[f"{size.either.operator} ({size.either.provider})", *_setting(size)].append(size)
     for (title, *setting), sizes in groups.items():
         names = _size_names([size.either for size in sizes])
-        yield _winners_sheet(title, setting, sizes, names)
+        yield _winners_table(title, setting, sizes, names)
         if comparison.per_config:
             for size, name in zip(sizes, names, strict=True):
                 if size.configs:
-                    yield _configs_sheet(f"{title} {name}", size)
+                    yield _configs_table(f"{title} {name}", size)
 
 
 def summary_of(comparison: Comparison) -> str:
@@ -49,7 +49,7 @@ def summary_of(comparison: Comparison) -> str:
     return f"{outcome} at a threshold of {comparison.threshold * 100:g}%. {' '.join(parts)}"
 
 
-def _winners_sheet(title: str, setting: list[str], sizes: list[SizeChange], names: list[Params]) -> Sheet:
+def _winners_table(title: str, setting: list[str], sizes: list[SizeChange], names: list[Params]) -> Table:
     changes = [size.winners for size in sizes]
     moves = [_winner_move(change) for change in changes]
     remarks = []
@@ -63,12 +63,12 @@ def _winners_sheet(title: str, setting: list[str], sizes: list[SizeChange], name
         remarks += _failures(name, [c.new for c in size.configs if c.verdict == "fails" and c.new])
     key = _spread(names)
     columns = [*_time_columns(changes), Column("winner", moves, wordy=True)]
-    return Sheet(
+    return Table(
         title, [*setting, *_build_changes(sizes)], key, columns, [c.verdict for c in changes], remarks
     )
 
 
-def _configs_sheet(title: str, size: SizeChange) -> Sheet:
+def _configs_table(title: str, size: SizeChange) -> Table:
     changes = sorted(size.configs, key=lambda c: (c.verdict != "fails", -(c.ratio or 1)))
     pairs = [(change.old, change.new) for change in changes if change.old and change.new]
     configs = [old.config for old, _ in pairs]
@@ -85,7 +85,7 @@ def _configs_sheet(title: str, size: SizeChange) -> Sheet:
     if alone := len(size.old.outcomes.keys() ^ size.new.outcomes.keys()):
         remarks.append(f"Left out {labels.count(alone, 'config')} that only one side tried.")
     context = [CPU_CAVEAT] if size.either.device.emulated else []
-    return Sheet(title, context, varying, columns, [change.verdict for change in changes], remarks)
+    return Table(title, context, varying, columns, [change.verdict for change in changes], remarks)
 
 
 def _setting(size: SizeChange) -> list[str]:
@@ -105,7 +105,7 @@ def _build_changes(sizes: list[SizeChange]) -> list[str]:
     return [f"Build: {_differences(Params(asdict(a)), Params(asdict(b)))}" for a, b in builds if a != b]
 
 
-def _size_names(sizes: Sequence[Tuned]) -> list[Params]:
+def _size_names(sizes: Sequence[SizeResult]) -> list[Params]:
     """The dimensions, the dtype, and the options that it takes to tell these problems apart."""
     kept = dict.fromkeys(name for size in sizes for name in (*(size.dimensions or size.problem), "dtype"))
     for option in dict.fromkeys(name for size in sizes for name in size.problem):
@@ -147,7 +147,7 @@ def _differences(old: Params, new: Params) -> str:
     return ", ".join(f"{name} {spell(was)} to {spell(now)}" for name, was, now in moves if was != now)
 
 
-def _failures(size: Params, failed: Sequence[Outcome]) -> Iterator[str]:
+def _failures(size: Params, failed: Sequence[ConfigResult]) -> Iterator[str]:
     for outcome in failed[:_FAILURES_NAMED]:
         reason = labels.one_line(outcome.reason, _LONGEST_REASON)
         yield f"Now fails at {size}: {outcome.config} ({outcome.status}) {reason}"

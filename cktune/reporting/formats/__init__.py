@@ -11,14 +11,14 @@ def _csv(ranking: Ranking, top: int | None) -> str:
     from cktune.reporting.formats.json_csv import to_csv
     from cktune.reporting.frame import to_frame
 
-    return to_csv(to_frame(ranking.contests, top))
+    return to_csv(to_frame(ranking.groups, top))
 
 
 def _json(ranking: Ranking, top: int | None) -> str:
     from cktune.reporting.formats.json_csv import to_json
     from cktune.reporting.frame import to_frame
 
-    return to_json(to_frame(ranking.contests, top))
+    return to_json(to_frame(ranking.groups, top))
 
 
 def _html(ranking: Ranking, _top: int | None) -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from cktune.core.params import Params, Value, spell
 from cktune.reporting import labels
-from cktune.reporting.group import Contest
+from cktune.reporting.group import RankingGroup
 from cktune.reporting.rows import Row
 
 Item = TypeVar("Item")
@@ -45,11 +45,13 @@ def marks_of(row: Row) -> str:
     return "".join(mark for mark, held in zip(MARKS, holds, strict=True) if held)
 
 
-def split_parameters(contest: Contest, rows: Sequence[Row]) -> tuple[dict[str, list[Value | None]], Params]:
+def split_parameters(
+    group: RankingGroup, rows: Sequence[Row]
+) -> tuple[dict[str, list[Value | None]], Params]:
     """The parameters that differ among `rows`, with each row's value, and those that all share."""
     names = dict.fromkeys(name for row in rows for name in row.trial.config)
     values = {name: [row.trial.config.get(name) for row in rows] for name in names}
-    if len(contest.studies) > 1:
+    if len(group.studies) > 1:
         values = {"provider": [row.study.provider for row in rows], **values}
     varying = {name: column for name, column in values.items() if len(set(column)) > 1}
     return varying, Params({k: v[0] for k, v in values.items() if k not in varying and v[0] is not None})
@@ -108,25 +110,25 @@ def resource_columns(rows: Sequence[Row]) -> list[Column]:
     )
 
 
-def tally(contest: Contest) -> str:
+def tally(group: RankingGroup) -> str:
     """How much of the space was tried, and what became of it."""
     parts = []
-    for study in contest.studies:
-        tried, total = contest.searched(study)
-        provider = f"{study.provider} " if len(contest.studies) > 1 else ""
+    for study in group.studies:
+        tried, total = group.searched(study)
+        provider = f"{study.provider} " if len(group.studies) > 1 else ""
         parts.append(f"{tried} of {labels.count(total, provider + 'config')}")
     text = f"Tried {' and '.join(parts)}"
-    if ties := sum(row.tied for row in contest.ranked):
+    if ties := sum(row.tied for row in group.ranked):
         text += f"; {ties} tied with the winner"
-    if contest.edge:
-        text += f"; {len(contest.edge)} wrong on edge inputs"
-    statuses = Counter(row.trial.status for row in contest.failed)
-    text += f"; {len(contest.failed) or 'none'} failed"
+    if group.edge:
+        text += f"; {len(group.edge)} wrong on edge inputs"
+    statuses = Counter(row.trial.status for row in group.failed)
+    text += f"; {len(group.failed) or 'none'} failed"
     if statuses:
         text += f" ({', '.join(f'{number} {status}' for status, number in statuses.items())})"
-    if not contest.winner:
+    if not group.winner:
         return f"{text}. No config is valid."
-    if any((row.time_us or 0) < (contest.winner.time_us or 0) for row in contest.ranked):
+    if any((row.time_us or 0) < (group.winner.time_us or 0) for row in group.ranked):
         return f"{text}. Some screening times are below the winner's, but the race decides."
     return f"{text}."
 

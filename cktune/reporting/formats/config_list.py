@@ -16,14 +16,14 @@ _WIDEST_DETAIL = 12
 
 
 @dataclass(frozen=True)
-class Entry:
+class ConfigRow:
     config: Config
     details: Params | None
     resources: Resources | None
     error: str
 
 
-def print_catalogue(entries: Sequence[Entry], console: Console) -> None:
+def print_config_list(entries: Sequence[ConfigRow], console: Console) -> None:
     """The first entry is the baseline. Parameters that all entries share are listed once, below."""
     entries = [entries[0], *sorted(entries[1:], key=lambda entry: tuple(entry.config.values()))]
     facts = [{**entry.config, **(entry.details or {})} for entry in entries]
@@ -54,7 +54,7 @@ def print_catalogue(entries: Sequence[Entry], console: Console) -> None:
         print_line(console, f"{len(errors)} did not compile: {errors[0]}")
 
 
-def _resources(entry: Entry) -> list[str]:
+def _resources(entry: ConfigRow) -> list[str]:
     used = entry.resources
     if used is None:
         return ["-"] * len(_RESOURCES)

@@ -8,7 +8,7 @@ from cktune.core.records import CPU_CAVEAT
 from cktune.reporting import labels
 from cktune.reporting.formats import columns
 from cktune.reporting.formats.columns import Column
-from cktune.reporting.group import Contest
+from cktune.reporting.group import RankingGroup
 from cktune.reporting.ranking import Ranking
 from cktune.reporting.rows import Row
 
@@ -18,7 +18,7 @@ _PLAIN = re.compile(r"(?!.*(://|www\.))([^\W_]|(?<=[^\W_])_(?=[^\W_])|[ =,.:;()/
 
 
 def ranking_markdown(ranking: Ranking, top: int | None) -> str:
-    parts = [part for contest in ranking.contests for part in _contest(contest, contest.shown(top))]
+    parts = [part for group in ranking.groups for part in _group(group, group.shown(top))]
     parts.append(text("; ".join(f"{head}: {meaning}" for head, meaning in columns.HEADS.items()) + "."))
     return paragraphs([*parts, *(f"Note: {text(note)}" for note in ranking.notes)])
 
@@ -45,9 +45,9 @@ def paragraphs(parts: Iterable[str]) -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _contest(contest: Contest, rows: list[Row]) -> list[str]:
-    study = contest.study
-    varying, shared = columns.split_parameters(contest, rows)
+def _group(group: RankingGroup, rows: list[Row]) -> list[str]:
+    study = group.study
+    varying, shared = columns.split_parameters(group, rows)
     parts = [
         Column("rank", columns.row_names(rows)),
         *(Column(name, ["-" if v is None else spell(v) for v in values]) for name, values in varying.items()),
@@ -57,11 +57,11 @@ def _contest(contest: Contest, rows: list[Row]) -> list[str]:
     ]
     return [
         f"### {text(study.operator)} {text(labels.problem_label(study))}",
-        f"On {text(labels.device_label(contest.device))}; {text(labels.timing_label(study.timing))}.",
-        f"**{CPU_CAVEAT}**" if contest.device.emulated else "",
+        f"On {text(labels.device_label(group.device))}; {text(labels.timing_label(study.timing))}.",
+        f"**{CPU_CAVEAT}**" if group.device.emulated else "",
         table(parts) if rows else "",
         f"In every row: {text(str(shared))}" if shared else "",
-        text(columns.tally(contest)),
+        text(columns.tally(group)),
     ]
 
 

@@ -11,7 +11,7 @@ from cktune.reporting import labels
 from cktune.reporting.formats import columns
 from cktune.reporting.formats.columns import Column
 from cktune.reporting.formats.terminal import print_columns, print_legend, print_line, print_title
-from cktune.reporting.group import Contest, section_of
+from cktune.reporting.group import RankingGroup, section_of
 from cktune.reporting.ranking import Ranking
 
 _EFFECTS_SHOWN = 8
@@ -19,12 +19,12 @@ _EFFECTS_SHOWN = 8
 
 def print_overview(ranking: Ranking, console: Console) -> None:
     """A line for each size: its winner."""
-    for _, group in groupby(ranking.contests, key=lambda c: (section_of(c), labels.variant_of(c.study))):
-        contests = list(group)
-        study, won = contests[0].study, [contest for contest in contests if contest.winner]
-        winners = [contest.ranked[0] for contest in won]
-        print_title(contests[0], console, f"{study.operator} {labels.variant_of(study)}")
-        varying, shared = columns.split_parameters(contests[0], winners)
+    for _, alike in groupby(ranking.groups, key=lambda c: (section_of(c), labels.variant_of(c.study))):
+        groups = list(alike)
+        study, won = groups[0].study, [group for group in groups if group.winner]
+        winners = [group.ranked[0] for group in won]
+        print_title(groups[0], console, f"{study.operator} {labels.variant_of(study)}")
+        varying, shared = columns.split_parameters(groups[0], winners)
         heads = columns.short_heads(varying)
         key = [
             Column(name, [spell(c.study.problem.get(name, "-")) for c in won]) for name in study.dimensions
@@ -34,33 +34,33 @@ def print_overview(ranking: Ranking, console: Console) -> None:
         used = print_columns(console, key, blocks, [None] * len(won))
         if shared:
             print_line(console, f"In every row: {shared}")
-        for contest in contests:
-            if not contest.winner:
-                print_line(console, f"{labels.size_of(contest.study)}: {columns.tally(contest)}", "red")
-        tried = sum(len(contest.rows) for contest in contests)
-        total = sum(contest.searched(study)[1] for contest in contests for study in contest.studies)
-        failed = sum(len(contest.edge) + len(contest.failed) for contest in contests)
+        for group in groups:
+            if not group.winner:
+                print_line(console, f"{labels.size_of(group.study)}: {columns.tally(group)}", "red")
+        tried = sum(len(group.rows) for group in groups)
+        total = sum(group.searched(study)[1] for group in groups for study in group.studies)
+        failed = sum(len(group.edge) + len(group.failed) for group in groups)
         print_line(
             console, f"Tried {tried} of {total} configs; {failed or 'none'} failed or wrong on edge inputs."
         )
         print_legend(console, heads, used)
-    print_line(console, f"Only the winners of {len(ranking.contests)} sizes. For more: cktune report --top 5")
+    print_line(console, f"Only the winners of {len(ranking.groups)} sizes. For more: cktune report --top 5")
 
 
 def print_explanations(ranking: Ranking, console: Console) -> None:
-    for contest in ranking.contests:
-        print_title(contest, console)
-        _print_explanation(contest, console)
-        print_line(console, columns.tally(contest))
+    for group in ranking.groups:
+        print_title(group, console)
+        _print_explanation(group, console)
+        print_line(console, columns.tally(group))
         console.print()
     print_line(console, "explains: the share of the variance in log time, beyond the rows above.", "dim")
     print_line(console, "next best, costs: the fastest config with another value, against the winner.", "dim")
 
 
-def _print_explanation(contest: Contest, console: Console) -> None:
+def _print_explanation(group: RankingGroup, console: Console) -> None:
     from cktune.reporting.importance import explain
 
-    winner, why = contest.winner, explain(contest)
+    winner, why = group.winner, explain(group)
     if winner is None or why is None:
         return
     gain = f", {labels.times(winner.speedup)} the baseline's speed" if winner.speedup else ""

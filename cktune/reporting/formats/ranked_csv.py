@@ -18,10 +18,10 @@ _LONGEST_NAME = 100
 def write_ranked_csvs(ranking: Ranking, results: Path) -> list[Path]:
     """Writes `results/<operator>/<device>/<problem>.csv` for each contest, failures included."""
     paths = []
-    for contest in ranking.contests:
-        folder = results / _folder_name(contest.study.operator) / _folder_name(contest.device.label)
-        paths.append(folder / _file_name(contest.study))
-        write_atomically(paths[-1], to_csv(to_frame([contest])))
+    for group in ranking.groups:
+        folder = results / _folder_name(group.study.operator) / _folder_name(group.device.label)
+        paths.append(folder / _file_name(group.study))
+        write_atomically(paths[-1], to_csv(to_frame([group])))
     return paths
 
 

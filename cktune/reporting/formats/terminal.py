@@ -12,7 +12,7 @@ from cktune.core.records import CPU_CAVEAT
 from cktune.reporting import labels
 from cktune.reporting.formats import columns
 from cktune.reporting.formats.columns import Column
-from cktune.reporting.group import Contest
+from cktune.reporting.group import RankingGroup
 from cktune.reporting.ranking import Ranking
 from cktune.reporting.rows import Row
 
@@ -21,16 +21,16 @@ _LONGEST_REASON = 300
 
 def print_ranking(ranking: Ranking, console: Console, top: int | None) -> None:
     """The best `top` configs of each contest, or every config. The caller shows `ranking.notes`."""
-    for _, group in groupby(ranking.contests, key=lambda contest: contest.study.operator):
-        contests = list(group)
+    for _, alike in groupby(ranking.groups, key=lambda group: group.study.operator):
+        groups = list(alike)
         # The heads are chosen once an operator, so that one legend serves all of its tables.
-        names = (name for contest in contests for study in contest.studies for name in study.baseline)
-        shown = [contest.shown(top) for contest in contests]
+        names = (name for group in groups for study in group.studies for name in study.baseline)
+        shown = [group.shown(top) for group in groups]
         others = (name for rows in shown for row in rows for name in row.trial.config)
         heads = columns.short_heads(dict.fromkeys(["provider", *names, *others]))
         used: set[str] = set()
-        for contest, rows in zip(contests, shown, strict=True):
-            used |= _print_contest(contest, rows, heads, console)
+        for group, rows in zip(groups, shown, strict=True):
+            used |= _print_group(group, rows, heads, console)
         print_legend(console, heads, used)
 
 
@@ -40,11 +40,11 @@ def print_legend(console: Console, heads: dict[str, str], used: set[str]) -> Non
     console.print()
 
 
-def print_title(contest: Contest, console: Console, title: str = "") -> None:
-    study = contest.study
+def print_title(group: RankingGroup, console: Console, title: str = "") -> None:
+    study = group.study
     print_line(console, title or f"{study.operator} {labels.problem_label(study)}", style="bold cyan")
-    print_list(console, [labels.device_label(contest.device), labels.timing_label(study.timing)], style="dim")
-    if contest.device.emulated:
+    print_list(console, [labels.device_label(group.device), labels.timing_label(study.timing)], style="dim")
+    if group.device.emulated:
         print_line(console, CPU_CAVEAT, style="yellow")
 
 
@@ -81,14 +81,14 @@ def print_columns(
     return marks | {column.head for block in blocks for column in block}
 
 
-def _print_contest(contest: Contest, rows: list[Row], heads: dict[str, str], console: Console) -> set[str]:
-    varying, shared = columns.split_parameters(contest, rows)
+def _print_group(group: RankingGroup, rows: list[Row], heads: dict[str, str], console: Console) -> set[str]:
+    varying, shared = columns.split_parameters(group, rows)
     names = columns.row_names(rows)
     key = [Column("#", names), Column("", [columns.marks_of(row) for row in rows], wordy=True)]
     blocks = columns.parameter_columns(varying, heads)
     blocks += [columns.speed_columns(rows), columns.resource_columns(rows)]
     styles = ["bold green" if row.rank == 1 else "yellow" if row.rank is None else None for row in rows]
-    print_title(contest, console)
+    print_title(group, console)
     used = print_columns(console, key, blocks, styles)
     if shared:
         print_line(console, f"In every row: {shared}")
@@ -98,7 +98,7 @@ def _print_contest(contest: Contest, rows: list[Row], heads: dict[str, str], con
             print_line(
                 console, f"{name} {row.trial.status}: {reason}", "yellow" if row.measurement else "red"
             )
-    print_line(console, columns.tally(contest))
+    print_line(console, columns.tally(group))
     console.print()
     return used
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
-class Family:
+class Architecture:
     name: str = ""
     known: bool = True
     style: str | None = "half"
@@ -21,14 +21,14 @@ class Family:
 
 
 _DENSE = ("llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3_text", "phi3", "gpt_neox")
-_FAMILIES = {
-    **dict.fromkeys(_DENSE, Family()),
-    "phi": Family(rotary_share=0.5),
-    "gptj": Family(style="interleaved"),
-    "mixtral": Family(sparse=True, renormalize=True),
-    "qwen2_moe": Family(sparse=True),
-    "qwen3_moe": Family(sparse=True),
-    "deepseek_v3": Family(
+_ARCHITECTURES = {
+    **dict.fromkeys(_DENSE, Architecture()),
+    "phi": Architecture(rotary_share=0.5),
+    "gptj": Architecture(style="interleaved"),
+    "mixtral": Architecture(sparse=True, renormalize=True),
+    "qwen2_moe": Architecture(sparse=True),
+    "qwen3_moe": Architecture(sparse=True),
+    "deepseek_v3": Architecture(
         style="interleaved",
         sparse=True,
         dense_layers=3,
@@ -42,7 +42,7 @@ _FAMILIES = {
         },
     ),
     # Softmax over the top k is softmax over all, renormalised.
-    "gpt_oss": Family(
+    "gpt_oss": Architecture(
         sparse=True,
         renormalize=True,
         differences={
@@ -53,7 +53,9 @@ _FAMILIES = {
 }
 
 
-def find_family(model_type: str, *, has_rotary: bool) -> Family:
+def find_architecture(model_type: str, *, has_rotary: bool) -> Architecture:
     """One that we do not know is taken to be like Llama."""
     name = model_type.strip().lower()
-    return replace(_FAMILIES.get(name, Family(known=False, style="half" if has_rotary else None)), name=name)
+    return replace(
+        _ARCHITECTURES.get(name, Architecture(known=False, style="half" if has_rotary else None)), name=name
+    )

@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from cktune.core.errors import InputError
 from cktune.core.size_syntax import whole_number
-from cktune.store.files import at_home, read_text
-from cktune.workloads.models.architectures import Family, find_family
+from cktune.store.files import expand_user, read_text
+from cktune.workloads.models.architectures import Architecture, find_architecture
 
 MAX_FILE_MIB = 16
 
@@ -39,7 +39,7 @@ class Rotary:
 class Model:
     """Sizes are those before tensor parallelism."""
 
-    family: Family
+    architecture: Architecture
     dtype: str | None
     hidden: int
     heads: int
@@ -57,7 +57,7 @@ class Model:
 
 
 def read_model(path: Path) -> Model:
-    file = path / "config.json" if at_home(path).is_dir() else path
+    file = path / "config.json" if expand_user(path).is_dir() else path
     text = read_text(file, "model config", MAX_FILE_MIB)
     try:
         document = json.loads(text)
@@ -76,7 +76,7 @@ def read_model(path: Path) -> Model:
 
 
 def _model(keys: Keys) -> Model:
-    family = find_family(
+    architecture = find_architecture(
         str(keys.get("model_type", "")), has_rotary=any("rope" in k or "rotary" in k for k in keys)
     )
     hidden = _number(keys, "hidden_size", "n_embd")
@@ -85,12 +85,12 @@ def _model(keys: Keys) -> Model:
     intermediate = _number(
         keys, "intermediate_size", "n_inner", default=4 * hidden if "n_embd" in keys else None
     )
-    experts = _experts(keys, family, intermediate)
-    some_dense = keys.get("first_k_dense_replace", family.dense_layers) or keys.get("mlp_only_layers")
+    experts = _experts(keys, architecture, intermediate)
+    some_dense = keys.get("first_k_dense_replace", architecture.dense_layers) or keys.get("mlp_only_layers")
     some_dense = some_dense or keys.get("decoder_sparse_step", 1) != 1
     quantisation = _section(keys, "quantization_config")
     return Model(
-        family=family,
+        architecture=architecture,
         dtype=str(dtype) if (dtype := keys.get("dtype", keys.get("torch_dtype"))) else None,
         hidden=hidden,
         heads=heads,
@@ -98,33 +98,33 @@ def _model(keys: Keys) -> Model:
         latent_widths=tuple(_number(keys, key) for key in ("q_lora_rank", "kv_lora_rank") if keys.get(key)),
         intermediate=intermediate if some_dense or not experts else 0,
         activation=str(keys.get("hidden_act", keys.get("hidden_activation", "silu"))),
-        rotary=_rotary(keys, family, heads, head_dim) if family.style else None,
+        rotary=_rotary(keys, architecture, heads, head_dim) if architecture.style else None,
         experts=experts,
         quantised=bool(quantisation),
         activations=next(_eight_bit_activations(quantisation), None),
     )
 
 
-def _rotary(keys: Keys, family: Family, heads: int, head_dim: int) -> Rotary:
+def _rotary(keys: Keys, architecture: Architecture, heads: int, head_dim: int) -> Rotary:
     if "qk_rope_head_dim" in keys:
         # Latent attention keeps the columns that rotate apart, and all of K shares one such head.
         width = _number(keys, "qk_rope_head_dim")
         return Rotary(heads, 1, width, width)
     nested = _section(keys, "rope_parameters").get("partial_rotary_factor")
-    share = nested or keys.get("partial_rotary_factor", keys.get("rotary_pct", family.rotary_share))
+    share = nested or keys.get("partial_rotary_factor", keys.get("rotary_pct", architecture.rotary_share))
     if not isinstance(share, int | float) or not 0 < share <= 1:
         raise InputError(f"partial_rotary_factor must be a number above 0 and up to 1, not {share!r}.")
     rotary_dim = _number(keys, "rotary_dim", default=int(head_dim * share))
     return Rotary(heads, _number(keys, "num_key_value_heads", default=heads), head_dim, rotary_dim)
 
 
-def _experts(keys: Keys, family: Family, intermediate: int) -> Experts | None:
+def _experts(keys: Keys, architecture: Architecture, intermediate: int) -> Experts | None:
     counts = ("num_local_experts", "num_experts", "n_routed_experts")
-    if not family.sparse and not any(keys.get(key) for key in counts):
+    if not architecture.sparse and not any(keys.get(key) for key in counts):
         return None
     width = _number(keys, "moe_intermediate_size", default=intermediate)
     shared = width * _number(keys, "n_shared_experts", default=0, minimum=0)
-    renormalize = keys.get("norm_topk_prob", family.renormalize)
+    renormalize = keys.get("norm_topk_prob", architecture.renormalize)
     if not isinstance(renormalize, bool):
         raise InputError(f"norm_topk_prob must be true or false, not {renormalize!r}.")
     return Experts(
@@ -132,7 +132,7 @@ def _experts(keys: Keys, family: Family, intermediate: int) -> Experts | None:
         topk=_number(keys, "num_experts_per_tok", "experts_per_token"),
         intermediate=width,
         shared_intermediate=_number(keys, "shared_expert_intermediate_size", default=shared, minimum=0),
-        scoring=str(keys.get("scoring_func", family.scoring)),
+        scoring=str(keys.get("scoring_func", architecture.scoring)),
         renormalize=renormalize,
     )
 

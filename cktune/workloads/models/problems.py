@@ -18,7 +18,7 @@ _ACTIVATIONS = {
 
 
 @dataclass(frozen=True)
-class Use:
+class OperatorCall:
     """One place in a model where an operator runs."""
 
     widths: tuple[int, ...]
@@ -41,7 +41,7 @@ def dtype_of(model: Model) -> str | None:
     return _DTYPES.get((model.dtype or "").removeprefix("torch."))
 
 
-def uses_of(model: Model, operator: str, ranks: int) -> list[Use]:
+def uses_of(model: Model, operator: str, ranks: int) -> list[OperatorCall]:
     """On one of `ranks` GPUs that share the model by tensor parallelism."""
     if operator not in _USES:
         raise InputError(f"A model's config gives no sizes for {operator}. Use --sizes.")
@@ -53,12 +53,15 @@ def uses_of(model: Model, operator: str, ranks: int) -> list[Use]:
 
 def remarks(model: Model, operators: Sequence[str]) -> Iterator[str]:
     """How what is tuned differs from what the model runs."""
-    family = model.family
-    if not family.known:
-        yield f"The model_type {family.name!r} is unknown, so it is read as a Llama. Check the options above."
+    architecture = model.architecture
+    if not architecture.known:
+        name = architecture.name
+        yield f"The model_type {name!r} is unknown, so it is read as a Llama. Check the options above."
     if model.dtype and not dtype_of(model):
         yield f"The model's dtype is {model.dtype}, which no operator takes. --dtype chooses bf16 or fp16."
-    yield from (f"{name}: {family.differences[name]}." for name in operators if name in family.differences)
+    yield from (
+        f"{name}: {architecture.differences[name]}." for name in operators if name in architecture.differences
+    )
     if "smoothquant" in operators and model.activations:
         yield "smoothquant: ours finds a scale for each token; the model's may be fixed, or for each block."
     if "fused_moe" in operators and model.experts:
@@ -81,34 +84,34 @@ def unused_remarks(model: Model, ranks: int) -> list[str]:
     return [f"smoothquant is left out, since the model is not W8A8. Name it to tune n={widths}."]
 
 
-def _smoothquant(model: Model, ranks: int) -> Iterator[Use]:
+def _smoothquant(model: Model, ranks: int) -> Iterator[OperatorCall]:
     """It runs on the input of every linear layer. Only those of the output projections are split."""
     options = {"out": model.activations, "rounding": "nearest"} if model.activations else {}
     widths = [model.hidden, *model.latent_widths, _share("heads", model.heads, ranks) * model.value_dim]
     for width in (model.intermediate, model.experts.shared_intermediate if model.experts else 0):
         widths += [_share("intermediate size", width, ranks)] if width else []
-    yield from (Use((width,), options) for width in dict.fromkeys(widths))
+    yield from (OperatorCall((width,), options) for width in dict.fromkeys(widths))
     if experts := model.experts:
-        yield Use((_share("expert width", experts.intermediate, ranks),), options, experts.topk)
+        yield OperatorCall((_share("expert width", experts.intermediate, ranks),), options, experts.topk)
 
 
-def _topk(model: Model, ranks: int) -> Iterator[Use]:
+def _topk(model: Model, ranks: int) -> Iterator[OperatorCall]:
     if experts := model.experts:
-        yield Use(
+        yield OperatorCall(
             (experts.count, experts.topk), {"activation": experts.scoring, "renormalize": experts.renormalize}
         )
 
 
-def _rotary(model: Model, ranks: int) -> Iterator[Use]:
-    if (rotary := model.rotary) and model.family.style:
+def _rotary(model: Model, ranks: int) -> Iterator[OperatorCall]:
+    if (rotary := model.rotary) and model.architecture.style:
         heads = _share("heads", rotary.heads, ranks)
         # With more GPUs than KV heads, each GPU keeps a copy of one.
         kv_heads = 1 if ranks % rotary.kv_heads == 0 else _share("KV heads", rotary.kv_heads, ranks)
-        options: dict[str, Value] = {"style": model.family.style, "rotary_dim": rotary.rotary_dim}
-        yield Use((heads, rotary.head_dim), {**options, "kv_heads": kv_heads})
+        options: dict[str, Value] = {"style": model.architecture.style, "rotary_dim": rotary.rotary_dim}
+        yield OperatorCall((heads, rotary.head_dim), {**options, "kv_heads": kv_heads})
 
 
-def _fused_moe(model: Model, ranks: int) -> Iterator[Use]:
+def _fused_moe(model: Model, ranks: int) -> Iterator[OperatorCall]:
     if experts := model.experts:
         widths = (
             model.hidden,
@@ -116,7 +119,9 @@ def _fused_moe(model: Model, ranks: int) -> Iterator[Use]:
             experts.count,
             experts.topk,
         )
-        yield Use(widths, {"gating": "gate_up", "activation": _ACTIVATIONS.get(model.activation, "silu")})
+        yield OperatorCall(
+            widths, {"gating": "gate_up", "activation": _ACTIVATIONS.get(model.activation, "silu")}
+        )
 
 
 def _share(what: str, whole: int, ranks: int) -> int:
@@ -125,7 +130,7 @@ def _share(what: str, whole: int, ranks: int) -> int:
     return whole // ranks
 
 
-_USES: dict[str, Callable[[Model, int], Iterator[Use]]] = {
+_USES: dict[str, Callable[[Model, int], Iterator[OperatorCall]]] = {
     "smoothquant": _smoothquant,
     "topk": _topk,
     "rotary": _rotary,

@@ -9,7 +9,14 @@ from cktune.core.params import Problem
 from cktune.spec.problem import UnsupportedError, make_problem
 from cktune.spec.sizes import parse_sizes
 from cktune.workloads.models.hf_config import read_model
-from cktune.workloads.models.problems import Use, dtype_of, operators_of, remarks, unused_remarks, uses_of
+from cktune.workloads.models.problems import (
+    OperatorCall,
+    dtype_of,
+    operators_of,
+    remarks,
+    unused_remarks,
+    uses_of,
+)
 from cktune.workloads.selection import Selection
 
 DEFAULT_TOKENS = "1..4096"
@@ -29,7 +36,9 @@ def select_for_model(
     model = read_model(path)
     counts = [size["tokens"] for size in parse_sizes(tokens or [DEFAULT_TOKENS], ["tokens"])]
     chosen, left_out = [], []
-    lines = [f"{path}: {model.family.name or 'a model'}, tp={ranks}, tokens={','.join(map(str, counts))}"]
+    lines = [
+        f"{path}: {model.architecture.name or 'a model'}, tp={ranks}, tokens={','.join(map(str, counts))}"
+    ]
     for selection in selections:
         name = selection.operator.name
         if not named and name not in operators_of(model):
@@ -52,13 +61,13 @@ def select_for_model(
     return ModelSizes(chosen, [*lines, *left_out, *remarks(model, [s.operator.name for s in chosen])])
 
 
-def _problem(selection: Selection, use: Use, tokens: int) -> Problem:
+def _problem(selection: Selection, use: OperatorCall, tokens: int) -> Problem:
     operator = selection.operator
     size = dict(zip(operator.dimensions, (tokens * use.rows_a_token, *use.widths), strict=True))
     return make_problem(operator, size, selection.dtype, {**use.options, **selection.options})
 
 
-def _spell(selection: Selection, use: Use) -> str:
+def _spell(selection: Selection, use: OperatorCall) -> str:
     problem, (rows, *widths) = _problem(selection, use, 1), selection.operator.dimensions
     shown = Problem({name: problem[name] for name in (*widths, "dtype", *use.options, *selection.options)})
     factor = f"{use.rows_a_token}*" if use.rows_a_token > 1 else ""

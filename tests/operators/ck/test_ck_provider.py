@@ -9,7 +9,7 @@ from cktune.core.errors import InputError
 from cktune.devices.targets import PRECOMPILED, find_target
 from cktune.operators.registry import BUILT_IN, find_operator
 from cktune.workloads.selection import Selection
-from cktune.workloads.support import within_reach
+from cktune.workloads.support import drop_unsupported
 
 GFX942 = find_target("gfx942")
 SOFTMAX = {"activation": "softmax"}
@@ -116,10 +116,10 @@ def test_under_all_a_parameter_or_sweep_goes_to_the_providers_that_have_it(tmp_p
 def test_what_ck_cannot_run_is_left_out_of_a_larger_request_with_a_warning():
     warnings = []
     both = Selection(find_operator("topk"), ["8x128x2", "8x256x2"], options=SOFTMAX, provider="all")
-    (kept,) = within_reach([both], GFX942, warnings.append)
+    (kept,) = drop_unsupported([both], GFX942, warnings.append)
     assert [len(spaces) for spaces in kept.choices(kept.problems(), GFX942).values()] == [2, 1]
     every = [Selection(find_operator(name), provider="ck") for name in ("rotary", "fused_moe")]
-    assert within_reach(every, find_target("gfx1100"), warnings.append) == every[:1]
+    assert drop_unsupported(every, find_target("gfx1100"), warnings.append) == every[:1]
     assert len(warnings) == 2
     assert "cols=256" in warnings[0]
     assert "at most 192" in warnings[0]

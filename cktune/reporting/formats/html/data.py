@@ -8,7 +8,7 @@ from cktune.core.params import Config
 from cktune.core.records import Resources
 from cktune.reporting import labels
 from cktune.reporting.formats import columns
-from cktune.reporting.group import Contest
+from cktune.reporting.group import RankingGroup
 from cktune.reporting.importance import explain
 from cktune.reporting.rows import Row
 
@@ -66,20 +66,20 @@ class _Packer:
         return reason
 
 
-def page_data(sections: Sequence[Sequence[Contest]]) -> dict[str, Any]:
+def page_data(sections: Sequence[Sequence[RankingGroup]]) -> dict[str, Any]:
     packer = _Packer()
-    packed = [_section(contests, packer) for contests in sections]
+    packed = [_section(groups, packer) for groups in sections]
     return {"sections": packed, "marks": columns.MARKS, **packer.pools()}
 
 
-def _section(contests: Sequence[Contest], packer: _Packer) -> list[dict[str, Any]]:
-    several = len({labels.variant_of(contest.study) for contest in contests}) > 1
-    return [_contest(contest, packer, with_variant=several) for contest in contests]
+def _section(groups: Sequence[RankingGroup], packer: _Packer) -> list[dict[str, Any]]:
+    several = len({labels.variant_of(group.study) for group in groups}) > 1
+    return [_group(group, packer, with_variant=several) for group in groups]
 
 
-def _contest(contest: Contest, packer: _Packer, with_variant: bool) -> dict[str, Any]:
-    winner, why = contest.winner, explain(contest)
-    study = winner.study if winner else contest.study
+def _group(group: RankingGroup, packer: _Packer, with_variant: bool) -> dict[str, Any]:
+    winner, why = group.winner, explain(group)
+    study = winner.study if winner else group.study
     return {
         "label": labels.problem_label(study),
         "tick": labels.short_size(study) + (f" {labels.variant_of(study)}" if with_variant else ""),
@@ -87,8 +87,8 @@ def _contest(contest: Contest, packer: _Packer, with_variant: bool) -> dict[str,
         "flops": study.flops,
         "copyGbps": study.copy_gbps,
         "peakTflops": study.peak_tflops,
-        "baselineUs": {row.study.provider: row.baseline_us for row in contest.rows},
-        "tally": columns.tally(contest),
+        "baselineUs": {row.study.provider: row.baseline_us for row in group.rows},
+        "tally": columns.tally(group),
         "why": why
         and {
             "limit": why.limit,
@@ -96,5 +96,5 @@ def _contest(contest: Contest, packer: _Packer, with_variant: bool) -> dict[str,
             "hints": why.hints,
             "effects": [[effect.parameter, round(effect.share, 3)] for effect in why.effects],
         },
-        "rows": [packer.row(row) for row in contest.rows],
+        "rows": [packer.row(row) for row in group.rows],
     }

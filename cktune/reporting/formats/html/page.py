@@ -24,7 +24,7 @@ def render_page(ranking: Ranking) -> str:
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    sections = [list(contests) for _, contests in groupby(ranking.contests, key=section_of)]
+    sections = [list(groups) for _, groups in groupby(ranking.groups, key=section_of)]
     return environment.get_template("page.html").render(
         sections=sections,
         notes=ranking.notes,

@@ -11,18 +11,18 @@ _FORMATS = {"void*": "Q", "long long": "q", "double": "d"}
 _MAX_GRID = (2**31 - 1, 65535, 65535)
 
 
-class Program:
+class LoadedKernels:
     def __init__(self, device: Device) -> None:
         self._device = device
         self._modules: dict[str, Any] = {}
-        self._homes: dict[Kernel, str] = {}
+        self._object_of: dict[Kernel, str] = {}
         self._functions: dict[tuple[str, str, int], Any] = {}
 
     def load(self, kernel: Kernel, code: CodeObject) -> None:
         """Takes `kernel` from `code`. It may be in other objects too, where it was compiled differently."""
         if code.digest not in self._modules:
             self._modules[code.digest] = self._device.load(code.image)
-        self._homes[kernel] = code.digest
+        self._object_of[kernel] = code.digest
 
     def bind(self, launch: Launch, addresses: Mapping[str, int]) -> Call:
         return self.bind_each(launch, [addresses])[0]
@@ -32,7 +32,7 @@ class Program:
         x, y, z = (*launch.grid, 1, 1)[:3]
         if not all(0 < extent <= most for extent, most in zip((x, y, z), _MAX_GRID, strict=True)):
             raise LaunchError(f"a grid of {launch.grid} is outside what a GPU can launch")
-        digest = self._homes[kernel]
+        digest = self._object_of[kernel]
         key = (digest, kernel.symbol, launch.dynamic_lds)
         if key not in self._functions:
             self._functions[key] = self._device.function(self._modules[digest], *key[1:])
