@@ -28,8 +28,7 @@ import pandas as pd
 
 from cktune.core.params import Config
 from cktune.search.config_table import ConfigTable
-from cktune.search.search import Search
-from cktune.search.strategies import SearchOptions
+from cktune.search.search import Search, SearchOptions
 
 RIVALS = {"pso": "pso", "genetic_algorithm": "genetic_algorithm", "hybrid_vndx": "gen_hybrid_vndx"}
 
@@ -52,12 +51,13 @@ def replay_cktune(recording: Recording, strategy: str, budget: int, seed: int) -
     table = recording.table
     baseline = random.Random(seed).randrange(len(table))
     configs = ConfigTable(table.values, np.roll(table.codes, -baseline, axis=0))
-    search = Search(configs, SearchOptions(seed=seed, max_configs=budget, strategy=strategy), {})
+    options = SearchOptions(seed=seed, max_configs=budget, strategy=strategy)
     queue: deque[Config] = deque()
     times = []
     with ThreadPoolExecutor(1) as model_executor:
+        search = Search(configs, options, {}, model_executor)
         while search.left or queue:
-            while (proposed := search.advance(model_executor)) or search.pending_batch:
+            while (proposed := search.advance()) or search.pending_batch:
                 queue += proposed
                 if search.pending_batch:
                     search.pending_batch.result()

@@ -24,7 +24,6 @@ from cktune.build.nvrtc import Nvrtc
 from cktune.build.sources import INCLUDE
 from cktune.core.params import Problem
 from cktune.operators.registry import find_operator
-from cktune.reporting import filter as report
 from cktune.reporting.rows import Row
 from cktune.spec.candidate import Candidate
 from cktune.store.files import KERNELS
@@ -74,7 +73,7 @@ def run_cktune(scratch: Path, name: str, *flags: str) -> dict[Problem, list[Row]
     ]
     seconds, printed = timed(["-m", "cktune", *words, "--sweep", SPACE, *flags], scratch / "cktune")
     print_cost(f"cktune, {name}", seconds, json.loads(printed)["measured"])
-    return {c.study.problem: c.ranked for c in read_ranking(scratch / name, report.Selection()).groups}
+    return {c.study.problem: c.ranked for c in read_ranking(scratch / name).groups}
 
 
 def run_rival(scratch: Path, name: str) -> list[dict]:

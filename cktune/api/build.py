@@ -30,20 +30,26 @@ class Built:
 
 
 def candidates_of(selection: Selection, target: Target) -> list[Candidate]:
-    """Under `max_configs`, those that a run with the default seed starts on."""
+    """Returns the selection's candidates; under `max_configs`, those that a run with seed 0 starts on."""
     return [
         Candidate(space.implementation, problem, config, target)
         for problem, choices in selection.choices(selection.problems(), target).items()
         for space, choice in choices.items()
         for config in (
             choice.configs[0],
-            *Shuffled(choice.configs[1:], 0).propose((selection.max_configs or len(choice.configs)) - 1),
+            *Shuffled(choice.configs, 0).propose((selection.max_configs or len(choice.configs)) - 1),
         )
     ]
 
 
-def build(candidates: Sequence[Candidate], target: Target, *, with_harness: bool = False) -> Iterator[Built]:
-    with CodeProvider(target, emulated=False) as code_provider:
+def build(
+    candidates: Sequence[Candidate],
+    target: Target,
+    ck_include: Path | None = None,
+    *,
+    with_harness: bool = False,
+) -> Iterator[Built]:
+    with CodeProvider(target, emulated=False, ck_include=ck_include) as code_provider:
         code_provider.request(candidates)
         for candidate in candidates:
             try:
@@ -57,7 +63,7 @@ def build(candidates: Sequence[Candidate], target: Target, *, with_harness: bool
 
 
 def shipped_kernels(operator: Operator, target: Target) -> list[Kernel]:
-    """What the `[precompiled]` table of the operator's sweep file asks for."""
+    """Returns the kernels that the `[precompiled]` table of the operator's sweep file asks for."""
     wanted = Selection(operator).spaces[0].sweep.precompiled
     if wanted is None:
         return []

@@ -1,4 +1,4 @@
-"""Checks configs against NumPy, without timing them."""
+"""`cktune check`: checks configs against NumPy, and tries a device's timers."""
 
 import platform
 import statistics
@@ -17,7 +17,6 @@ from cktune.search.covering_sample import covering_sample
 from cktune.spec.candidate import Candidate
 from cktune.spec.problem import describe, make_problem
 from cktune.spec.sizes import parse_sizes
-from cktune.tuning.health import take_samples
 from cktune.tuning.memory_check import require_capacity
 from cktune.workers.code_provider import CodeProvider
 from cktune.workers.runner import DeviceRunner
@@ -45,11 +44,12 @@ class Checked:
 
 
 class Check:
-    """Iterating runs the checks."""
+    """The checks of some selections on one device. Iterating runs them."""
 
     def __init__(self, selections: Sequence[Selection], runner: DeviceRunner, seed: int) -> None:
         self.device: DeviceInfo = runner.description
-        self._station = runner
+        self._runner = runner
+        self._ck_include = selections[0].ck_include
         self._work: list[tuple[Setup, list[Candidate]]] = []
         target = replace(self.device.target, compute_units=_COMPUTE_UNITS)
         for selection in selections:
@@ -61,19 +61,24 @@ class Check:
 
     def __iter__(self) -> Iterator[Checked]:
         with CodeProvider(
-            self.device.target, emulated=self.device.identity.emulated, resources=False
+            self.device.target,
+            emulated=self.device.identity.emulated,
+            resources=False,
+            ck_include=self._ck_include,
         ) as code_provider:
+            self._runner.code_provider = code_provider
             code_provider.builder.request(harness.all_kernels())
             code_provider.request(candidate for _, candidates in self._work for candidate in candidates)
             for setup, candidates in self._work:
+                self._runner.setup = setup
                 label = describe(setup.operator, setup.problem)
                 for candidate in candidates:
                     try:
-                        verdict = self._station.check(code_provider, setup, candidate)
+                        result = self._runner.check(candidate)
                         outcome = (
-                            verdict.status,
-                            verdict.reason,
-                            verdict.is_known_fault_of(candidate.implementation),
+                            result.status,
+                            result.reason,
+                            result.is_known_fault_of(candidate.implementation),
                         )
                     except TrialError as failure:
                         outcome = failure.status, failure.reason, False
@@ -90,7 +95,7 @@ def _candidates(
     selection: Selection, device: DeviceInfo, target: Target, seed: int
 ) -> dict[Problem, list[Candidate]]:
     automatic = bool(selection.operator.check_sizes) and not selection.sizes
-    problems = _awkward_problems(selection, target) if automatic else selection.problems()
+    problems = _problems_to_check(selection, target) if automatic else selection.problems()
     for problem in problems:
         require_capacity(selection.operator, problem, device, None)
     chosen = selection.choices(problems, target)
@@ -105,16 +110,16 @@ def _candidates(
             covered = {config for listed in configs.values() for config in listed}
             for config in (config for config in space.configs(target) if config not in covered):
                 suitable = (p for p in reversed(configs) if not implementation.invalid(p, config, target))
-                if (home := next(suitable, None)) is not None:
-                    configs[home].append(config)
+                if (first := next(suitable, None)) is not None:
+                    configs[first].append(config)
         for problem, listed in configs.items():
             sample = covering_sample(listed, selection.max_configs or len(listed), seed)
             candidates[problem] += [Candidate(implementation, problem, config, target) for config in sample]
     return candidates
 
 
-def _awkward_problems(selection: Selection, target: Target) -> list[Problem]:
-    """The operator's check sizes, less those that the chosen options or provider rule out."""
+def _problems_to_check(selection: Selection, target: Target) -> list[Problem]:
+    """Returns the operator's check sizes, less those that the chosen options or provider rule out."""
     operator, problems, refusals = selection.operator, [], []
     added = (size for space in selection.spaces for size in space.implementation.check_sizes)
     for size in parse_sizes([*added, *operator.check_sizes], operator.dimensions):
@@ -137,10 +142,13 @@ class Finding:
 
 
 def self_test(runner: DeviceRunner, selection: Selection) -> Iterator[Finding]:
-    """The versions in play, then the selection's baseline launched and timed under each of the timers."""
+    """Yields the versions in use, then the result of timing the baseline under each timer."""
     device, operator = runner.description, selection.operator
     identity = device.identity
-    with CodeProvider(device.target, emulated=identity.emulated, resources=False) as code_provider:
+    with CodeProvider(
+        device.target, emulated=identity.emulated, resources=False, ck_include=selection.ck_include
+    ) as code_provider:
+        runner.code_provider = code_provider
         yield Finding("cktune", f"{__version__}, Python {platform.python_version()}, {platform.platform()}")
         yield Finding("device", f"{identity.name} ({identity.label}), wave{device.target.wave_size}")
         yield Finding(
@@ -153,11 +161,11 @@ def self_test(runner: DeviceRunner, selection: Selection) -> Iterator[Finding]:
             implementation, problem, implementation.baseline(problem, device.target), device.target
         )
         for timer in device.timers:
-            setup = Setup(operator, problem, 0, Timing(timer, "warm"))
+            runner.setup = Setup(operator, problem, 0, Timing(timer, "warm"))
             try:
-                time_us = statistics.median(take_samples(runner, code_provider, setup, baseline, _SAMPLES))
-                verdict = runner.check(code_provider, setup, baseline)
+                time_us = statistics.median(runner.sample(baseline, _SAMPLES))
+                result = runner.check(baseline)
                 timed = f"{time_us:,.2f} µs a launch of {operator.name} {describe(operator, problem)}"
-                yield Finding(f"{timer} timer", verdict.reason or timed, verdict.status == "ok")
+                yield Finding(f"{timer} timer", result.reason or timed, result.status == "ok")
             except CktuneError as error:
                 yield Finding(f"{timer} timer", str(error), passed=False)

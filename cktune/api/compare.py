@@ -1,4 +1,4 @@
-"""Reports, exports and comparisons. They read the logs alone, so they need no device, kernel or compiler."""
+"""`cktune compare`: reads two sets of results, and compares them."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from cktune.store.files import expand_user
 
 
 def compare_results(old: Path, new: Path, threshold: float, per_config: bool) -> tuple[Comparison, list[str]]:
-    """Each side is a results folder or an export. Also returns what was left out of either."""
+    """Compares two results folders or exports. It also returns notes on what was left out of either."""
     (before, old_notes), (after, new_notes) = _read_side(expand_user(old)), _read_side(expand_user(new))
     notes = [*(f"OLD: {note}" for note in old_notes), *(f"NEW: {note}" for note in new_notes)]
     return compare(before, after, threshold, per_config), notes

@@ -9,7 +9,7 @@ from cktune.workers.runner import DeviceRunner
 
 
 def survey() -> Iterator[tuple[str, DeviceInfo | str]]:
-    """Each device by name, with its description or the reason why it cannot be used."""
+    """Yields each device's name, with its description or the reason why it cannot be used."""
     for kind in (*DRIVERS, "cpu"):
         first = _describe(kind)
         yield (kind if isinstance(first, str) else first.name), first

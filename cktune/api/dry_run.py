@@ -13,7 +13,7 @@ from cktune.spec.operator import Work
 from cktune.spec.problem import describe
 from cktune.workloads.selection import Selection
 
-# Coarse on purpose: the point is to tell a minute from an hour.
+# These figures are coarse. They only have to tell a minute from an hour.
 _START_SECONDS = 3.0
 _SET_UP_SECONDS = 0.3
 _TRIAL_SECONDS = 0.004
@@ -42,19 +42,19 @@ class ProblemEstimate:
 class RunEstimate:
     problems: list[ProblemEstimate]
     kernels: int
-    """Those that are neither shipped nor in the cache."""
+    """How many kernels are neither shipped nor in the cache."""
     compile_seconds: float
 
     @property
     def seconds(self) -> float:
-        """Compiling goes on beside measuring."""
+        """Returns the run's length. Compiling and measuring overlap, so the longer one counts."""
         return _START_SECONDS + max(self.compile_seconds, sum(p.seconds for p in self.problems))
 
 
 def estimate_run(
     selections: Sequence[Selection], target: Target, cache: str, *, emulated: bool
 ) -> RunEstimate:
-    """As if no trial were logged yet. It compiles nothing and writes no result."""
+    """Estimates a run as if no trial were logged yet. It compiles nothing and writes no result."""
     problems = []
     kernels: dict[Kernel, None] = {}
     for selection in selections:
@@ -84,7 +84,7 @@ def _is_built(builder: Builder, kernel: Kernel) -> bool:
 
 
 def _seconds_of(work: Work, target: Target, cache: str, emulated: bool) -> tuple[float, float]:
-    """One launch, and one sample."""
+    """Returns the seconds of one launch, and of one sample."""
     if emulated:
         launch = 1e-3 + max(work.bytes / _EMULATED_BYTES_A_SECOND, work.flops / _EMULATED_FLOPS)
         return launch, launch

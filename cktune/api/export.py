@@ -1,4 +1,4 @@
-"""Reports, exports and comparisons. They read the logs alone, so they need no device, kernel or compiler."""
+"""`cktune export`: chooses the winners from a ranking."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ class ExportResult:
     best: Best
     warnings: list[str]
     costs: list[str]
-    """Under `cover`, what using few configs costs."""
+    """Under `cover`, a line for each operator on how much slower its few configs are."""
 
 
 def export_best(ranking: Ranking, provider: str | None = None, cover: int | None = None) -> ExportResult:

@@ -1,4 +1,4 @@
-"""Reports, exports and comparisons. They read the logs alone, so they need no device, kernel or compiler."""
+"""`cktune report`. It reads only the logs, so it needs no device, kernel or compiler."""
 
 from pathlib import Path
 

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from cktune.api.durations import read_seconds
-from cktune.build.ck_headers import using_ck_headers
+from cktune.api.select import Request, select_for_run
+from cktune.core.size_syntax import whole_number
 from cktune.operators.registry import find_operator
 from cktune.store.files import expand_user
 from cktune.tuning.observer import Observer
 from cktune.tuning.run import run
 from cktune.tuning.settings import RunSettings
-from cktune.workloads.selection import Selection
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,10 +20,14 @@ _Size = str | Path | Mapping[str, int]
 
 
 def tune(
-    operator: str | Path,
+    operator: str | Path | None = None,
     /,
     *,
     sizes: _Size | Iterable[_Size | Iterable[int]] = (),
+    model: str | Path | None = None,
+    tokens: str | int | Iterable[int] | None = None,
+    tp: int | None = None,
+    from_export: str | Path | None = None,
     dtype: str | None = None,
     params: Mapping[str, object] | None = None,
     sweep: str | Path | None = None,
@@ -45,25 +49,37 @@ def tune(
 ) -> "pd.DataFrame":
     """Does what `cktune run` does, and returns a row for each config.
 
-    The keywords are that command's flags, `params` is `-P`, and any further keyword is an option of the
-    operator. A size may also be a tuple or a mapping.
+    The keywords are that command's flags: `params` is `-P`, and `from_export` is `--from`. Any further
+    keyword is an option of the operator. A size may also be a tuple or a mapping.
     """
-    selection = Selection(
-        find_operator(str(operator)),
+    name = None if operator is None else str(operator)
+    flags: dict[str, Any] = {"model": model, "tokens": tokens, "tp": tp, "from_export": from_export}
+    flags = {flag: value for flag, value in flags.items() if value is not None}
+    # These keywords are newer than users' operators, which may have options of the same names.
+    for option in find_operator(name).options if name else ():
+        if option.name in flags:
+            options[option.name] = flags.pop(option.name)
+    request = Request(
+        name,
         [_word(size) for size in ([sizes] if isinstance(sizes, Mapping) else _values(sizes))],
         dtype,
         options,
-        {name: _values(given) for name, given in (params or {}).items()},
+        {parameter: _values(given) for parameter, given in (params or {}).items()},
         sweep,
         max_configs,
-        provider=provider,
+        provider,
+        ck_include,
+        model=Path(flags["model"]) if "model" in flags else None,
+        tokens=list(map(str, _values(flags.get("tokens", ())))),
+        ranks=whole_number("tp", flags["tp"]) if "tp" in flags else None,
+        export=Path(flags["from_export"]) if "from_export" in flags else None,
     )
     settings = RunSettings(
         device=device,
         results=expand_user(results),
         budget=None if budget is None else read_seconds("budget", budget),
         seed=seed,
-        fresh=fresh,
+        fresh=fresh or request.export is not None,
         retry_failed=retry_failed,
         timeout=read_seconds("timeout", timeout),
         strategy=strategy,
@@ -71,8 +87,8 @@ def tune(
         timer=timer,
         cache=cache,
     )
-    with using_ck_headers(ck_include):
-        return run([selection], settings, Observer()).ranking.table
+    observer = Observer()
+    return run(select_for_run(request, observer.note), settings, observer).ranking.table
 
 
 def _word(size: object) -> str:

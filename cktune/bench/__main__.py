@@ -13,7 +13,7 @@ _SPIN_SECONDS = 0.002
 
 
 def _spin_until_ready(connection: Connection) -> None:
-    """The next call is usually a moment away, and waking from sleep would cost a tenth of a sample."""
+    """Polls briefly for the next call. Waking from sleep would cost a tenth of a sample."""
     end = time.perf_counter() + _SPIN_SECONDS
     while not connection.poll() and time.perf_counter() < end:
         os.sched_yield()
@@ -24,14 +24,14 @@ def serve(connection: Connection) -> None:
     while True:
         try:
             _spin_until_ready(connection)
-            method, arguments = connection.recv()
-            connection.send(getattr(bench, method)(*arguments))
+            method, arguments, keywords = connection.recv()
+            connection.send(getattr(bench, method)(*arguments, **keywords))
         except (EOFError, ConnectionError):
             return
         except CktuneError as error:
             connection.send(error)
         except Exception as error:
-            # Most likely an operator's own inputs or reference, so say where.
+            # This is most likely in an operator's inputs or reference, so the parent is told the line.
             place = traceback.extract_tb(error.__traceback__)[-1]
             connection.send(InputError(f"{type(error).__name__} at {place.filename}:{place.lineno}: {error}"))
 

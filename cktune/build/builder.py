@@ -27,10 +27,18 @@ _ROOM_BYTES = 4 << 20
 class Builder:
     """Builds for `target`, or with `host` for the cpu device that stands in for it. Safe across threads."""
 
-    def __init__(self, target: Target, *, host: bool = False, timeout_scale: float = 1.0) -> None:
+    def __init__(
+        self,
+        target: Target,
+        *,
+        host: bool = False,
+        timeout_scale: float = 1.0,
+        ck_include: Path | None = None,
+    ) -> None:
         """`timeout_scale` multiplies each compiler's time limit."""
         self.target = target
         self._host = host
+        self._ck_include = ck_include
         self._lock = threading.RLock()
         self._timeout_scale = max(timeout_scale, LEAST_TIMEOUT_SCALE)
         self._closed = False
@@ -43,12 +51,14 @@ class Builder:
     def toolchain(self, name: str) -> Toolchain:
         with self._lock:
             if name not in self._toolchains:
-                self._toolchains[name] = find_toolchain(name, self.target, host=self._host)
+                self._toolchains[name] = find_toolchain(
+                    name, self.target, host=self._host, ck_include=self._ck_include
+                )
                 self._toolchains[name].timeout *= self._timeout_scale
             return self._toolchains[name]
 
     def request(self, kernels: Iterable[Kernel]) -> None:
-        """Starts on those that are not built yet, roughly in order."""
+        """Starts compiling the kernels that are not built yet, roughly in order."""
         with self._lock:
             if self._closed:
                 raise CancelledError
@@ -62,7 +72,7 @@ class Builder:
                     futures[kernel].set_result(code)
                 else:
                     missing[kernel.toolchain, kernel.source].append(kernel)
-            # Only now, since an error above would have left them waiting for ever.
+            # They are registered last, since after an error above nothing would ever complete them.
             self._futures |= futures
             for (name, _), group in missing.items():
                 size = min(self.toolchain(name).batch_size, ceil_div(len(group), JOBS))
@@ -70,7 +80,7 @@ class Builder:
                     self._pools[name].submit(self._build, group[start : start + size])
 
     def find(self, kernel: Kernel) -> CodeObject | None:
-        """The object that holds `kernel`, if that takes no compiling."""
+        """Returns the object that holds `kernel`, or None if it would have to be compiled."""
         with self._lock:
             return self._directory(kernel).find(kernel.symbol)
 
@@ -125,20 +135,21 @@ class Builder:
                     if not self._futures[kernel].done() and (code := directory.find(kernel.symbol)):
                         self._futures[kernel].set_result(code)
         except Exception as error:
-            self._fail(batch, (isinstance(error, CompileError) and _lack_of_room()) or error)
+            # It is raised again to whoever waits for these kernels.
+            self._fail(batch, (isinstance(error, CompileError) and _full_disk_error()) or error)
 
     def _fail(self, batch: Sequence[Kernel], error: Exception) -> None:
         with self._lock:
             for kernel in (kernel for kernel in batch if not self._futures[kernel].done()):
                 if isinstance(error, CompileError) and len(batch) > 1:
-                    # One bad kernel must not cost its neighbours their rows.
+                    # Compile each alone, so that one bad kernel does not fail the rest of its batch.
                     self._pools[kernel.toolchain].submit(self._build, [kernel])
                 else:
                     self._futures[kernel].set_exception(error)
 
 
-def _lack_of_room() -> DeviceError | None:
-    """A compiler fails on a full disk just as it does on a bad kernel, and only the latter may be logged."""
+def _full_disk_error() -> DeviceError | None:
+    """Returns an error if the disk is full. That fails a compiler too, but is no config's fault."""
     try:
         with tempfile.TemporaryFile() as file:
             file.write(os.urandom(_ROOM_BYTES))

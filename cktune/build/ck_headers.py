@@ -3,7 +3,6 @@
 import importlib.util
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from cktune.build.rocm import rocm_root
@@ -14,8 +13,10 @@ _AITER_PACKAGES = ("aiter_meta", "aiter")
 _IN_AITER = "3rdparty/composable_kernel"
 
 
-def find_ck_headers() -> Path:
-    """The folder that holds `ck_tile/`. One that the user names never falls back on another."""
+def find_ck_headers(ck_include: str | Path | None = None) -> Path:
+    """Returns the folder that holds `ck_tile/`. One that the user names never falls back on another."""
+    if ck_include is not None:
+        return _named("--ck-include", ck_include)
     if named := os.environ.get(_VARIABLE):
         return _named(_VARIABLE, named)
     if found := next(filter(None, map(_include_folder, _installed())), None):
@@ -25,23 +26,6 @@ def find_ck_headers() -> Path:
         "`git clone --depth 1 https://github.com/ROCm/composable_kernel`, "
         "and give that folder to --ck-include or CK_PATH."
     )
-
-
-@contextmanager
-def using_ck_headers(folder: str | Path | None) -> Iterator[None]:
-    """Puts `folder` before `CK_PATH`. The environment carries it, so that child processes agree."""
-    if folder is None:
-        yield
-        return
-    before = os.environ.get(_VARIABLE)
-    os.environ[_VARIABLE] = str(_named("--ck-include", folder))
-    try:
-        yield
-    finally:
-        if before is None:
-            del os.environ[_VARIABLE]
-        else:
-            os.environ[_VARIABLE] = before
 
 
 def _named(setting: str, folder: str | Path) -> Path:

@@ -15,7 +15,7 @@ _MAIN = Path(__file__).with_name("nvrtc_main.py")
 
 @cache
 def _library() -> tuple[str, str]:
-    """NVRTC's path and version."""
+    """Returns NVRTC's path and version."""
     try:
         from cuda.bindings import nvrtc
         from cuda.pathfinder import load_nvidia_dynamic_lib
@@ -70,15 +70,14 @@ class Nvrtc(Toolchain):
 
 
 def _read_usage(log: str) -> dict[str, Usage]:
-    def number(pattern: str, text: str) -> int:
-        found = re.search(pattern, text)
-        return int(found[1]) if found else 0
-
-    return {
-        report.partition("'")[0]: Usage(
-            registers=number(r"Used (\d+) registers", report),
-            lds_bytes=number(r"(\d+) bytes smem", report),
-            spill_bytes=number(r"(\d+) bytes stack frame", report),
-        )
-        for report in log.split("Compiling entry function '")[1:]
-    }
+    """Reads ptxas's report. A kernel whose report is not understood is left out, and shows no resources."""
+    usage = {}
+    for report in log.split("Compiling entry function '")[1:]:
+        registers = re.search(r"Used (\d+) registers", report)
+        stack = re.search(r"(\d+) bytes stack frame", report)
+        # ptxas names shared memory only where a kernel has some.
+        lds = re.search(r"(\d+) bytes smem", report)
+        if registers and stack:
+            symbol = report.partition("'")[0]
+            usage[symbol] = Usage(int(registers[1]), int(lds[1]) if lds else 0, int(stack[1]))
+    return usage

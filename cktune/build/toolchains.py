@@ -1,4 +1,6 @@
-"""Which compiler builds what."""
+"""Chooses the compiler for a launch."""
+
+from pathlib import Path
 
 from cktune.build.ck_headers import find_ck_headers
 from cktune.build.clang import AmdClang, HostClang
@@ -11,12 +13,12 @@ from cktune.core.target import Target
 _AMD_ONLY = {"ck": "CK", "hip": "HIP"}
 
 
-def find_toolchain(name: str, target: Target, *, host: bool) -> Toolchain:
-    """The compiler for a launch's `toolchain`; with `host`, the one that builds for the cpu device."""
+def find_toolchain(name: str, target: Target, *, host: bool, ck_include: Path | None = None) -> Toolchain:
+    """Returns the compiler for a launch's `toolchain`; with `host`, the one for the cpu device."""
     if reason := unsupported_toolchain(name, target, host=host):
         raise DeviceError(f"{reason}.")
     if name in _AMD_ONLY:
-        return HipClang(target, find_ck_headers() if name == "ck" else None)
+        return HipClang(target, find_ck_headers(ck_include) if name == "ck" else None)
     if name != "tile":
         raise unknown("toolchain", name, ["tile", *_AMD_ONLY])
     if host:
@@ -25,7 +27,7 @@ def find_toolchain(name: str, target: Target, *, host: bool) -> Toolchain:
 
 
 def unsupported_toolchain(name: str, target: Target, *, host: bool = False) -> str | None:
-    """Why the toolchain `name` cannot build for this device."""
+    """Returns why the toolchain `name` cannot build for this device, or None if it can."""
     if name in _AMD_ONLY and (host or target.vendor != "amd"):
         device = "the cpu device" if host else target.arch
         return (

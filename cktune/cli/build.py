@@ -1,12 +1,13 @@
 """`cktune build`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from cktune.cli import options
-from cktune.cli.console import say, warn
+from cktune.cli.console import note, say, warn
 from cktune.core.errors import InputError
 
 
@@ -33,16 +34,19 @@ def build(
 ) -> None:
     """Compile into the cache ahead of a run. Needs no GPU."""
     from cktune.api import build as api
+    from cktune.api.select import select
     from cktune.build.cache import cache_folder
     from cktune.cli.progress import Meter
     from cktune.devices.targets import DEFAULT_ARCH, PRECOMPILED, find_target
     from cktune.workloads.support import drop_unsupported
 
-    selections = options.read_selections(operator, sizes, dtype, option, param, sweep, max_configs)
-    selections = options.with_provider(selections, provider, named=bool(operator))
-    selections = options.apply_model(selections, operator, model, tokens, ranks)
+    request = options.read_request(
+        operator, sizes, dtype, option, param, sweep, max_configs, provider, ck_include
+    )
+    request = replace(request, model=model, tokens=tokens or (), ranks=ranks)
+    selections = select(request, note)
     targets = [find_target(arch) for arch in target or (PRECOMPILED if into else [DEFAULT_ARCH])]
-    if into and (model or sizes or dtype or option or param or sweep or max_configs):
+    if into and request.narrows:
         raise InputError(
             "--into builds what each sweep file's [precompiled] table lists. Leave out the selection."
         )
@@ -58,7 +62,7 @@ def build(
         candidates = [candidate for selection in reached for candidate in api.candidates_of(selection, chip)]
         ready = 0
         with Meter(len(candidates)) as meter:
-            for built in api.build(candidates, chip, with_harness=True):
+            for built in api.build(candidates, chip, selections[0].ck_include, with_harness=True):
                 meter.advance(chip.arch)
                 ready += not built.error
                 errors += [f"{built.candidate.config}\n{built.error}"] if built.error else []

@@ -5,7 +5,7 @@ from collections import Counter
 import typer
 
 from cktune.cli import options
-from cktune.cli.console import output, warn
+from cktune.cli.console import note, output, warn
 
 _FAILURES_SHOWN = 20
 
@@ -30,13 +30,16 @@ def check(
     """
     from cktune.api.check import Check, self_test
     from cktune.api.durations import read_seconds
+    from cktune.api.select import select
     from cktune.cli.progress import Meter, RunDisplay
     from cktune.reporting.labels import one_line
     from cktune.workers.runner import DeviceRunner
     from cktune.workloads.support import drop_unsupported
 
-    selections = options.read_selections(operator, sizes, dtype, option, param, sweep, max_configs)
-    selections = options.with_provider(selections, provider, named=bool(operator))
+    request = options.read_request(
+        operator, sizes, dtype, option, param, sweep, max_configs, provider, ck_include
+    )
+    selections = select(request, note)
     tally: dict[str, Counter[str]] = {}
     shown = failed = 0
     with DeviceRunner(device, timeout=read_seconds("--timeout", timeout)) as runner:

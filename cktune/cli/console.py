@@ -28,5 +28,12 @@ def say(text: str, style: str | None = None) -> None:
     messages().print(printable(text), style=style, soft_wrap=True)
 
 
+def note(text: str) -> None:
+    """Says `text` on one line."""
+    from cktune.reporting.labels import one_line
+
+    say(one_line(text))
+
+
 def warn(text: str) -> None:
     say(f"warning: {text}", style="yellow")

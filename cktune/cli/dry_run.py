@@ -18,7 +18,7 @@ from cktune.workloads.support import drop_unsupported
 
 
 def dry_run(selections: Sequence[Selection], settings: RunSettings, arch: str | None, as_json: bool) -> None:
-    """For a GPU of the architecture `arch`, or else for the run's device."""
+    """Prints the estimate for a GPU of the architecture `arch`, or else for the run's device."""
     if arch:
         target, emulated = find_target(arch), False
     else:

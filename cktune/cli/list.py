@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cktune.cli import options
-from cktune.cli.console import output, warn
+from cktune.cli.console import note, output, warn
 from cktune.core.params import spell
 
 if TYPE_CHECKING:
@@ -31,19 +31,22 @@ def list_(
     target: Annotated[str, typer.Option(metavar="ARCH", help="The chip to show resources for.")] = "gfx942",
 ) -> None:
     """Show the operators; for one, its options, configs and resources."""
+    from cktune.api.select import select
     from cktune.devices.targets import find_target
     from cktune.workloads.support import drop_unsupported
 
-    selections = options.read_selections(operator, sizes, dtype, option, param, sweep, max_configs)
-    selections = options.with_provider(selections, provider, named=bool(operator))
+    request = options.read_request(
+        operator, sizes, dtype, option, param, sweep, max_configs, provider, ck_include
+    )
+    selections = select(request, note)
     chip = find_target(target)
     if operator is None:
-        _print_pairs((s.operator.name, _introduce(s.operator)) for s in selections)
+        _print_pairs((s.operator.name, _description(s.operator)) for s in selections)
     else:
         _print_operator(drop_unsupported(selections, chip, warn)[0], chip)
 
 
-def _introduce(operator: "Operator") -> str:
+def _description(operator: "Operator") -> str:
     summary = (inspect.getdoc(operator) or "").partition("\n")[0]
     return f"{summary}\nA size is {' x '.join(operator.dimensions)}; dtypes are {', '.join(operator.dtypes)}."
 
@@ -57,7 +60,7 @@ def _print_operator(selection: "Selection", target: "Target") -> None:
     # Without --sizes one size is enough to show what the configs are like.
     problems = selection.problems()[: None if selection.sizes else 1]
     choices = selection.choices(problems, target)
-    console.print(f"{operator.name}: {_introduce(operator)}")
+    console.print(f"{operator.name}: {_description(operator)}")
     _print_settings("Options (-O)", operator.options)
     for space in selection.spaces:
         _print_settings(
@@ -66,7 +69,7 @@ def _print_operator(selection: "Selection", target: "Target") -> None:
     candidates = [candidate for candidate in candidates_of(selection, target) if candidate.problem in choices]
     built = []
     with Meter(len(candidates)) as meter:
-        for item in build(candidates, target):
+        for item in build(candidates, target, selection.ck_include):
             meter.advance("compiling")
             built.append(item)
     for problem, by_space in choices.items():

@@ -1,26 +1,15 @@
-"""The flags that several commands share, and how SELECTION is read from them."""
+"""The flags that several commands share, and the request that they make."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cktune.cli.console import say
 from cktune.core.errors import InputError
 
 if TYPE_CHECKING:
-    from cktune.workloads.selection import Selection
-
-
-def _use_ck_headers(context: typer.Context, folder: str | None) -> str | None:
-    if folder is not None:
-        from cktune.build.ck_headers import using_ck_headers
-
-        context.with_resource(using_ck_headers(folder))
-    return folder
-
+    from cktune.api.select import Request
 
 AnyOperator = Annotated[
     str | None, typer.Argument(metavar="[OP]", help="An operator or its FILE.py; by default all.")
@@ -48,7 +37,6 @@ CkInclude = Annotated[
     str | None,
     typer.Option(
         metavar="DIR",
-        callback=_use_ck_headers,
         help="CK's headers.  [default: CK_PATH, else ROCm's, else AITER's]",
     ),
 ]
@@ -66,7 +54,7 @@ Ranks = Annotated[
 ]
 
 
-def read_selections(
+def read_request(
     operator: str | None,
     sizes: Sequence[str] | None,
     dtype: str | None,
@@ -74,13 +62,12 @@ def read_selections(
     params: Sequence[str] | None,
     sweep: str | None,
     max_configs: int | None,
-) -> list["Selection"]:
-    """The selection for `operator`, or with none, one for each built-in operator."""
-    from cktune.operators.registry import BUILT_IN, find_operator
-    from cktune.workloads.selection import Selection
+    provider: str | None,
+    ck_include: str | None,
+) -> "Request":
+    """Returns the request that the flags of SELECTION make."""
+    from cktune.api.select import Request
 
-    if operator is None and (sizes or options or params or sweep):
-        raise InputError(f"--sizes, -O, -P and --sweep need an operator before them: {', '.join(BUILT_IN)}.")
     chosen: dict[str, str] = {}
     for name, value in _pairs("-O", options):
         if chosen.setdefault(name, value) != value:
@@ -90,43 +77,7 @@ def read_selections(
     listed: dict[str, list[str]] = {}
     for name, values in _pairs("-P", params):
         listed.setdefault(name, []).extend(values.replace(",", " ").split())
-    return [
-        Selection(find_operator(name), sizes or (), dtype, chosen, listed, sweep, max_configs)
-        for name in (BUILT_IN if operator is None else [operator])
-    ]
-
-
-def with_provider(
-    selections: Sequence["Selection"], provider: str | None, *, named: bool
-) -> list["Selection"]:
-    """Where no operator was `named`, each gets options that the provider can run."""
-    chosen = [replace(selection, provider=provider) for selection in selections]
-    if named or provider is None:
-        return chosen
-    return [replace(s, options={**s.spaces[0].implementation.usual_options, **s.options}) for s in chosen]
-
-
-def apply_model(
-    selections: list["Selection"],
-    operator: str | None,
-    model: Path | None,
-    tokens: Sequence[str] | None,
-    ranks: int | None,
-) -> list["Selection"]:
-    """The selections at the sizes of `--model`, if there is one. It says what those are."""
-    if model is None:
-        if tokens or ranks:
-            raise InputError("--tokens and --tp describe a model. Name its config with --model.")
-        return selections
-    from cktune.reporting.labels import one_line
-    from cktune.workloads.models.select import select_for_model
-
-    if selections[0].sizes:
-        raise InputError("--model and --sizes each give the sizes. With --model, use --tokens.")
-    derived = select_for_model(selections, model, tokens or (), ranks or 1, named=operator is not None)
-    for line in derived.lines:
-        say(one_line(line))
-    return derived.selections
+    return Request(operator, sizes or (), dtype, chosen, listed, sweep, max_configs, provider, ck_include)
 
 
 def _pairs(flag: str, words: Sequence[str] | None) -> Iterator[tuple[str, str]]:

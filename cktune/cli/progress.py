@@ -7,7 +7,7 @@ from typing import Self
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
-from cktune.cli.console import messages, say, warn
+from cktune.cli.console import messages, note, say, warn
 from cktune.core.records import Trial
 from cktune.devices.device import DeviceInfo
 from cktune.reporting.labels import one_line
@@ -59,7 +59,7 @@ class RunDisplay(Observer):
         self._best_us: dict[str, float] = {}
 
     def note(self, text: str) -> None:
-        say(one_line(text))
+        note(text)
 
     def warn(self, text: str) -> None:
         warn(one_line(text))
@@ -77,10 +77,10 @@ class RunDisplay(Observer):
         self._meter = Meter(sum(job.remaining for job in jobs), deadline).__enter__()
 
     def job_started(self, job: Job) -> None:
-        reused = sum(len(track.reused) for track in job.tracks)
-        total = sum(track.study.total for track in job.tracks)
+        reused = sum(len(study.reused) for study in job.studies)
+        total = sum(study.record.total for study in job.studies)
         self.note(f"{job.label}: {total} configs" + (f", {reused} reused" if reused else ""))
-        times = [measurement.time_us for track in job.tracks for measurement in track.screened().values()]
+        times = [measurement.time_us for study in job.studies for measurement in study.screened().values()]
         self._best_us[job.label] = min(times, default=float("inf"))
 
     def trial_finished(self, job: Job, trial: Trial) -> None:

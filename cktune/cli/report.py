@@ -79,12 +79,12 @@ def report(
                     print_ranking(ranking, console, shown)
                 else:
                     print_overview(ranking, console)
-        # Freed now, or the collector's first act would be to walk it.
+        # Free it before the garbage collector is back on, which would otherwise walk all of it.
         del ranking
 
 
 def format_of(file: Path | None, formats: Container[str]) -> str:
-    """Where there is no --format, so that `-o report.html` does not hold a table for the terminal."""
+    """Returns the format that the file's suffix names, for a command that was given no --format."""
     suffix = file.suffix.lower().removeprefix(".") if file else ""
     return suffix if suffix in formats else "table"
 

@@ -2,13 +2,14 @@
 
 import json
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from cktune.cli import options
-from cktune.cli.console import output, say
+from cktune.cli.console import note, output, say
 from cktune.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -70,27 +71,20 @@ def run(
     if not (ray or dry):
         start_spare()
     from cktune.api.durations import read_seconds
+    from cktune.api.select import select_for_run
     from cktune.cli.dry_run import dry_run
     from cktune.cli.progress import RunDisplay
     from cktune.store.files import expand_user
-    from cktune.tuning import run as api
+    from cktune.tuning.run import run as run_tuning
     from cktune.tuning.settings import RunSettings
-    from cktune.workloads.from_export import select_from_export
 
-    if not (operator or model or export):
-        order = (
-            " The operator goes before --sizes, which takes every word up to the next flag." if sizes else ""
-        )
-        raise InputError(f"Say what to tune: an operator from `cktune list`, --model or --from.{order}")
-    if export and (model or sizes or dtype or option or param or sweep or max_configs):
-        raise InputError("--from takes its sizes and configs from the export. Leave out the selection.")
+    request = options.read_request(
+        operator, sizes, dtype, option, param, sweep, max_configs, provider, ck_include
+    )
+    request = replace(request, model=model, tokens=tokens or (), ranks=ranks, export=export)
+    selections = select_for_run(request, note)
     if target and not dry:
         raise InputError("--target is for --dry-run. A run takes --device, such as hip or cpu:gfx950.")
-    selections = options.read_selections(operator, sizes, dtype, option, param, sweep, max_configs)
-    selections = options.with_provider(selections, provider, named=True)
-    selections = options.apply_model(selections, operator, model, tokens, ranks)
-    if export:
-        selections = select_from_export(export, selections[0].operator if operator else None, provider)
     settings = RunSettings(
         device=device,
         results=expand_user(results),
@@ -109,48 +103,48 @@ def run(
         return
     try:
         with closing(RunDisplay()) as display:
-            outcome = api.run(selections, settings, display)
+            summary = run_tuning(selections, settings, display)
     except KeyboardInterrupt:
         say("Interrupted. Every finished trial is logged, and the same command goes on from there.")
         raise typer.Exit(130) from None
-    (_print_json if as_json else _print_tables)(outcome)
-    _summarise(outcome, results, limited=max_configs is not None)
-    # An entry may have been exported with its provider's known fault, which is then no news.
-    faults = (row.trial for group in outcome.ranking.groups for row in (*group.edge, *group.failed))
-    if outcome.unsolved or (export and not all(trial.known_fault for trial in faults)):
+    (_print_json if as_json else _print_tables)(summary)
+    _print_counts(summary, results, limited=max_configs is not None)
+    # An entry may have been exported with its provider's known fault, which is then no failure.
+    faults = (row.trial for group in summary.ranking.groups for row in (*group.edge, *group.failed))
+    if summary.unsolved or (export and not all(trial.known_fault for trial in faults)):
         raise typer.Exit(1)
 
 
-def _print_json(outcome: "RunSummary") -> None:
-    counts = {name: getattr(outcome, name) for name in ("measured", "reused", "failed", "total", "unsolved")}
-    typer.echo(json.dumps({**counts, "log": str(outcome.log), "tables": list(map(str, outcome.tables))}))
+def _print_json(summary: "RunSummary") -> None:
+    counts = {name: getattr(summary, name) for name in ("measured", "reused", "failed", "total", "unsolved")}
+    typer.echo(json.dumps({**counts, "log": str(summary.log), "tables": list(map(str, summary.tables))}))
 
 
-def _print_tables(outcome: "RunSummary") -> None:
+def _print_tables(summary: "RunSummary") -> None:
     from cktune.reporting.formats.overview import print_overview
     from cktune.reporting.formats.terminal import print_ranking
 
-    if len(outcome.ranking.groups) > _MOST_TABLES:
-        print_overview(outcome.ranking, output())
+    if len(summary.ranking.groups) > _MOST_TABLES:
+        print_overview(summary.ranking, output())
     else:
-        print_ranking(outcome.ranking, output(), _TOP)
+        print_ranking(summary.ranking, output(), _TOP)
 
 
-def _summarise(outcome: "RunSummary", results: Path, *, limited: bool) -> None:
+def _print_counts(summary: "RunSummary", results: Path, *, limited: bool) -> None:
     say(
-        f"Measured {outcome.measured}, reused {outcome.reused}, failed {outcome.failed}. "
+        f"Measured {summary.measured}, reused {summary.reused}, failed {summary.failed}. "
         f"Tables are in {results}."
     )
-    if (tried := outcome.measured + outcome.reused) < outcome.total:
+    if (tried := summary.measured + summary.reused) < summary.total:
         cure = (
             "Raise --max-configs to try more"
             if limited
             else "Run it again to go on, or give a larger --budget"
         )
-        say(f"Tried {tried:,} of {outcome.total:,} configs ({tried / outcome.total:.0%}). {cure}.")
-    failures = (row.trial for group in outcome.ranking.groups for row in group.failed)
+        say(f"Tried {tried:,} of {summary.total:,} configs ({tried / summary.total:.0%}). {cure}.")
+    failures = (row.trial for group in summary.ranking.groups for row in group.failed)
     if broken := next((trial for trial in failures if trial.status == "compile_error"), None):
-        # A table has room for one line of it.
+        # A table has room for only one line of the compiler's output.
         say(f"{broken.config} did not compile:\n{broken.reason}")
-    for label in outcome.unsolved:
+    for label in summary.unsolved:
         say(f"error: no config passed for {label}. `cktune report --all` gives each reason.", style="red")

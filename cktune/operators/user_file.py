@@ -1,13 +1,12 @@
 """Loads a user's operator from a Python file."""
 
-import copyreg
 import inspect
 import re
 import sys
 import traceback
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -66,26 +65,23 @@ def _from_source(path: str, source: bytes) -> Operator:
         # The class may come from a module of the user's that the file imports.
         defined_in = Path(inspect.getfile(type(part)))
         part.file_digest = digest([source, b"" if defined_in == Path(path) else defined_in.read_bytes()])
-        # A worker, which may be on another machine, gets the text and has no need of the file.
-        _ORIGINS[id(part)] = path, source, index
-        copyreg.pickle(type(part), _reduce)
+        # Pickle sends the file's text, which a worker runs again. Pickling the classes by value, as
+        # cloudpickle does, would fail on a file that holds a lock or a ctypes library.
+        vars(part)["__reduce_ex__"] = partial(_reduce, (path, source, index))
     return operator
 
 
-_ORIGINS: dict[int, tuple[str, bytes, int]] = {}
+def _reduce(origin: tuple[str, bytes, int], _protocol: int) -> tuple[object, ...]:
+    return _load_part, origin
 
 
-def _reduce(part: object) -> Any:
-    # The class may be a built-in one that the file only uses.
-    return (_part, _ORIGINS[id(part)]) if id(part) in _ORIGINS else part.__reduce_ex__(2)
-
-
-def _part(path: str, source: bytes, index: int) -> Operator | Implementation:
+def _load_part(path: str, source: bytes, index: int) -> Operator | Implementation:
     operator = _from_source(path, source)
     return operator.implementations[index - 1] if index else operator
 
 
 def _complete_operator(path: str, operator: object) -> Operator:
+    """Returns `operator`, or raises an error that says what it lacks."""
     if not isinstance(operator, Operator):
         raise InputError(f"{path} defines no operator. End it with `OPERATOR = YourOperator()`.")
     _require(path, operator, "name", "dimensions", "implementations")
@@ -107,6 +103,7 @@ def _require(path: str, part: object, *attributes: str) -> None:
 
 
 def _guarded(path: str, part: object, name: str) -> Callable[..., Any]:
+    """Wraps a user's method, so that an exception or a result of the wrong type gives a clear error."""
     method, expected = getattr(part, name), _RETURNS[name]
 
     def call(*arguments: object) -> object:

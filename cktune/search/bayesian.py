@@ -1,4 +1,4 @@
-"""The model-based strategy: a Gaussian process of rank, asked for the configs with the best upper bound."""
+"""Bayesian search: fits a Gaussian process to the configs' ranks, and proposes by upper confidence bound."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -48,7 +48,7 @@ class BayesianSearch:
     def propose(
         self, times: Mapping[Config, float | None], pending: Sequence[Config], count: int
     ) -> list[Config]:
-        """`times` has None for a failure. `pending` are proposed already, and have no result yet."""
+        """Returns the next batch. `times` has None for a failure, and `pending` have no result yet."""
         # The matrices are small, and the other cores belong to the compilers.
         with _BLAS.limit(limits=1):
             tried, waiting = self._rows_of(list(times)), self._rows_of(pending)
@@ -67,7 +67,7 @@ class BayesianSearch:
         refit = len(tried) >= _REFIT_GROWTH * self._fitted_at
         self._fitted_at = len(tried) if refit else self._fitted_at
         if len(tried) > _MOST_LEARNT:
-            # The fastest, and a new sample of the rest each time.
+            # Train on the fastest configs, and on a new sample of the rest each time.
             half = _MOST_LEARNT // 2
             kept = np.r_[:half, half + self._rng.choice(len(tried) - half, half, replace=False)]
             tried, scores = tried[kept], scores[kept]
@@ -78,7 +78,7 @@ class BayesianSearch:
         return model
 
     def _pool(self, tried: Rows, waiting: Rows, count: int) -> Rows:
-        """The leaders' neighbours, last time's shortlist, and a random sample of the untried."""
+        """Returns the rows to score: the leaders' neighbours, the last shortlist and a random sample."""
         taken = np.r_[tried, waiting]
         size = len(self._table)
         drawn = self._rng.choice(size, min(size, _RANDOM_CANDIDATES + count + len(taken)), replace=False)
@@ -86,7 +86,7 @@ class BayesianSearch:
         return np.setdiff1d(np.r_[self._table.neighbours(tried[:_LEADERS]), self._shortlist, untried], taken)
 
     def _batch(self, model: GaussianProcessRegressor, waiting: Rows, best: int, count: int) -> list[int]:
-        """Each pick, and each pending trial, takes away the doubt near it, so that a batch spreads out."""
+        """Picks a batch. Each pick and pending trial lowers the variance near it, so picks spread out."""
         rows = self._shortlist
         mean, covariance = model.predict(self._features.of(np.r_[rows, waiting]), return_cov=True)
         noise = self._kernel.k2.noise_level
@@ -121,7 +121,7 @@ class BayesianSearch:
 def _most_probable(
     prior: Floats, objective: Callable[[Floats], tuple[float, Floats]], start: Floats, bounds: Floats
 ) -> tuple[Floats, float]:
-    """Maximum likelihood alone would decide from a dozen trials that most parameters do not matter."""
+    """Fits the hyperparameters under a prior. Without one, a few trials switch most parameters off."""
 
     def penalised(theta: Floats) -> tuple[float, Floats]:
         value, gradient = objective(theta)

@@ -1,4 +1,4 @@
-"""A config of one implementation on one problem, and the code that runs it."""
+"""A config of one implementation on one problem."""
 
 from dataclasses import dataclass, field
 from functools import cached_property

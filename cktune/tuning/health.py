@@ -1,132 +1,116 @@
-"""A config that is known to be good, run again and again to tell a bad config from a bad device."""
+"""Tells a bad config from a bad device, by running a config that is known to be good: the control."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
-from cktune.bench.server import Setup
-from cktune.core.errors import Status, TrialError
+from cktune.core.errors import DeviceLost, Status, TrialError
 from cktune.spec.candidate import Candidate
 from cktune.store.history import DRIFT_LIMIT
 from cktune.tuning.race import USUAL_ROUNDS
-from cktune.workers.code_provider import CodeProvider
 from cktune.workers.runner import DeviceRunner
 
 _TIMING_ATTEMPTS = 3
-_WITNESSES = 2
-
-# Once could be the chance failure of a kernel that is only sometimes wrong.
+_KNOWN_GOOD_KEPT = 2
+# A config is blamed for another's failure only if that happens twice. Once could be chance.
 _REPRODUCTIONS = 2
 
 
-def take_samples(
-    runner: DeviceRunner, code_provider: CodeProvider, setup: Setup, candidate: Candidate, count: int
-) -> list[float]:
-    samples = runner.sample(code_provider, setup, candidate, count)
-    if not all(0 < sample < math.inf for sample in samples):
-        raise TrialError("launch_error", f"the timer read {samples} microseconds")
-    return samples
+class HealthCheck:
+    """One for each problem. The runners that it is given must be set up for that problem."""
 
+    def __init__(self) -> None:
+        self.known_good: list[tuple[Candidate, Status]] = []
+        """The control and its status; then a reserve, in case the control itself fails now and then."""
+        self._quiet_us: dict[DeviceRunner, float] = {}
 
-@dataclass
-class Control:
-    code_provider: CodeProvider
-    setup: Setup
-    witnesses: list[tuple[Candidate, Status]] = field(default_factory=list)
-    """The control and its verdict; then a reserve, in case the control itself fails now and then."""
-    _quiet_us: dict[DeviceRunner, float] = field(default_factory=dict)
+    def add_known_good(self, candidate: Candidate, status: Status) -> None:
+        if len(self.known_good) < _KNOWN_GOOD_KEPT and (candidate, status) not in self.known_good:
+            self.known_good = [*self.known_good, (candidate, status)]
 
-    def offer(self, candidate: Candidate, status: Status) -> None:
-        if len(self.witnesses) < _WITNESSES and (candidate, status) not in self.witnesses:
-            self.witnesses = [*self.witnesses, (candidate, status)]
+    def check_control(self, runner: DeviceRunner) -> None:
+        """Raises TrialError unless the control's results are what they were."""
+        for candidate, status in self.known_good[:1]:
+            result = runner.check(candidate)
+            if result.status != status:
+                raise TrialError("wrong", result.reason or "its verdict changed")
 
-    def dismiss(self, candidate: Candidate) -> None:
-        self.witnesses = [witness for witness in self.witnesses if witness[0] != candidate]
+    def time_control(self, runner: DeviceRunner, fallback: Candidate) -> float | None:
+        """Returns the control's time, or that of `fallback` until there is a control.
 
-    def check(self, runner: DeviceRunner) -> None:
-        """Raises Failure unless the control's results are what they were."""
-        for candidate, status in self.witnesses[:1]:
-            verdict = runner.check(self.code_provider, self.setup, candidate)
-            if verdict.status != status:
-                raise TrialError("wrong", verdict.reason or "its verdict changed")
-
-    def time(self, runner: DeviceRunner, stand_in: Candidate) -> float | None:
-        """`stand_in` serves until there is a control. A CPU, which the compilers share, is not watched."""
+        The cpu device gives None: it shares its cores with the compilers, so it would always seem to drift.
+        """
         if runner.description.identity.emulated:
             return None
-        candidate = next((candidate for candidate, _ in self.witnesses), stand_in)
+        candidate = next((candidate for candidate, _ in self.known_good), fallback)
         best, quiet = math.inf, self._quiet_us.get(runner, math.inf)
-        # One slow sample is noise; drift lasts.
+        # One slow sample may be noise, so it is taken again. Drift lasts.
         for _ in range(_TIMING_ATTEMPTS):
-            best = min(best, *take_samples(runner, self.code_provider, self.setup, candidate, 1))
+            best = min(best, *runner.sample(candidate, 1))
             if best < quiet * (1 + DRIFT_LIMIT) / 2:
                 break
         self._quiet_us[runner] = min(quiet, best)
         return round(best, 4)
 
-    def prove(self, runner: DeviceRunner) -> None:
-        """Returns once the device is shown to be healthy, on a new worker if need be. Else it is lost."""
-        if not self.witnesses:
-            assert self.setup.timing
-            runner.copy_gbps(self.code_provider, self.setup.timing.timer)
+    def require_healthy(self, runner: DeviceRunner) -> None:
+        """Returns once the control passes, on a new worker if need be. Raises DeviceLost if it never does."""
+        if not self.known_good:
+            assert runner.setup.timing
+            runner.copy_gbps(runner.setup.timing.timer)
             return
         failures = 0
 
-        def testify() -> None:
+        def check_once() -> None:
             nonlocal failures
             try:
-                self.check(runner)
-            except TrialError as failure:
+                self.check_control(runner)
+            except TrialError as error:
                 failures += 1
-                # Not at the first failure: controls that take turns would read as drift.
+                # Change to the reserve only after two failures. Each change of control reads as drift.
                 if failures > 1:
-                    self.witnesses = self.witnesses[::-1]
-                raise TrialError(
-                    failure.status, f"a config that had passed now fails ({failure})"
-                ) from failure
+                    self.known_good = self.known_good[::-1]
+                raise TrialError(error.status, f"a config that had passed now fails ({error})") from error
 
-        order = self.witnesses
+        order = self.known_good
         try:
-            runner.retry_on_new_worker(testify)
-        except Exception:
-            self.witnesses = order
+            runner.retry_on_new_worker(check_once)
+        except DeviceLost:
+            self.known_good = order
             raise
 
+    def find_faulty_config(
+        self, runner: DeviceRunner, entrants: Sequence[Candidate], suspect: Candidate, error: TrialError
+    ) -> tuple[Candidate, TrialError]:
+        """Returns which entrant made `suspect` fail in a race, where all share one worker, and how.
 
-def check_again(runner: DeviceRunner, control: Control, candidate: Candidate) -> None:
-    verdict = runner.check(control.code_provider, control.setup, candidate)
-    if verdict.status != "ok" and not verdict.is_known_fault_of(candidate.implementation):
-        raise TrialError(verdict.status, verdict.reason)
+        Raises DeviceLost if it was the device.
+        """
 
+        def fails_after(other: Candidate) -> bool:
+            runner.close()
+            try:
+                runner.sample(other, USUAL_ROUNDS)
+                recheck(runner, suspect)
+            except TrialError:
+                return True
+            return False
 
-def blame(
-    runner: DeviceRunner,
-    control: Control,
-    entrants: Sequence[Candidate],
-    suspect: Candidate,
-    failure: TrialError,
-) -> tuple[Candidate, TrialError]:
-    """The config to strike off, and why. If the device is at fault, it is lost instead."""
-
-    def fails_after(other: Candidate) -> bool:
+        # A kernel that writes far outside its tensors can pass its own check, and spoil another's.
+        if error.status in ("wrong", "edge") and not fails_after(suspect):
+            for other in entrants:
+                if other != suspect and all(fails_after(other) for _ in range(_REPRODUCTIONS)):
+                    suspect, error = (
+                        other,
+                        TrialError("crashed", f"it spoils other configs' results: {error}"),
+                    )
+                    break
+        self.known_good = [pair for pair in self.known_good if pair[0] != suspect]
         runner.close()
-        try:
-            take_samples(runner, control.code_provider, control.setup, other, USUAL_ROUNDS)
-            check_again(runner, control, suspect)
-        except TrialError:
-            return True
-        return False
+        self.require_healthy(runner)
+        return suspect, error
 
-    # A kernel that writes far outside its tensors can pass its own check, and spoil another's.
-    if failure.status in ("wrong", "edge") and not fails_after(suspect):
-        for other in entrants:
-            if other != suspect and all(fails_after(other) for _ in range(_REPRODUCTIONS)):
-                suspect, failure = (
-                    other,
-                    TrialError("crashed", f"it spoils other configs' results: {failure}"),
-                )
-                break
-    control.dismiss(suspect)
-    runner.close()
-    control.prove(runner)
-    return suspect, failure
+
+def recheck(runner: DeviceRunner, candidate: Candidate) -> None:
+    """Checks a config that has passed before, and raises TrialError if it fails now."""
+    result = runner.check(candidate)
+    if result.status != "ok" and not result.is_known_fault_of(candidate.implementation):
+        raise TrialError(result.status, result.reason)

@@ -1,120 +1,142 @@
 """One problem's share of a run: a trial for each candidate while there is time, then the race."""
 
 import math
-import time
-from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from cktune.bench.server import Setup
 from cktune.core.records import Race, Trial
-from cktune.search.warm_start import neighbouring_winners
 from cktune.spec.candidate import Candidate
-from cktune.store.history import History
-from cktune.tuning.health import Control
+from cktune.tuning.health import HealthCheck
 from cktune.tuning.race import USUAL_ROUNDS
+from cktune.tuning.settings import Clock
 from cktune.tuning.study import StudyState
 from cktune.tuning.trial import SCREENING_SAMPLES
-from cktune.workers.code_provider import CodeProvider
 
-# The race may claim this much of a problem's time.
+# The race may take this share of a problem's time.
 _RACE_SHARE = 0.3
 _USUAL_FINALISTS = 8
-# Fewer say little about the pace, since kernels come from the compilers in batches.
+# The pace is estimated after this many trials. Fewer say little, since kernels are compiled in batches.
 _TRIALS_FOR_PACE = 8
 
 
-class Job:
-    """Several devices may work on one. Its caller holds a lock."""
+@dataclass(frozen=True)
+class Task:
+    """What a device is given to do."""
 
-    def __init__(
-        self,
-        setup: Setup,
-        tracks: Sequence[StudyState],
-        code_provider: CodeProvider,
-        label: str,
-        histories: Collection[History] = (),
-    ) -> None:
+    job: "Job"
+    trial: tuple[StudyState, Candidate] | None
+    """The candidate to try, or None for the job's race."""
+
+
+class Job:
+    """Hands out one problem's tasks, to one device or several. Its caller holds a lock."""
+
+    def __init__(self, setup: Setup, studies: Sequence[StudyState], label: str, clock: Clock) -> None:
         self.setup = setup
-        self.tracks = tracks
-        """One for each provider."""
-        self.code_provider = code_provider
+        self.studies = studies
+        """A study for each provider."""
         self.label = label
-        self.control = Control(code_provider, setup)
-        self.in_flight = 0
+        self.health = HealthCheck()
         self.turns = 0
         """How many times it has been given a share of the run's time."""
-        self.deadline = math.inf
-        self._histories = histories
-        self._share = math.inf
+        self._clock = clock
+        self._in_flight = 0
+        self._racing = False
+        self._share = self._deadline = math.inf
         self._quickest_trial = math.inf
-        self._finished: dict[StudyState, list[float]] = {}
-        for track in tracks:
-            for config in (track.baseline.config, *track.reused):
-                if (trial := track.reused.get(config)) and trial.measurement:
-                    self.control.offer(track.candidate(config), trial.status)
+        self._finished_at: dict[StudyState, list[float]] = {}
+        for study in studies:
+            for config in (study.baseline.config, *study.reused):
+                if (trial := study.reused.get(config)) and trial.measurement:
+                    self.health.add_known_good(study.candidate(config), trial.status)
 
     @property
     def remaining(self) -> int:
-        return sum(track.remaining for track in self.tracks)
+        return sum(study.remaining for study in self.studies)
+
+    @property
+    def all_queued(self) -> bool:
+        return all(study.all_queued for study in self.studies)
+
+    @property
+    def has_trials(self) -> bool:
+        """Returns whether it has trials to hand out, now or once they are compiled."""
+        return not self._racing and bool(self._open_studies())
+
+    @property
+    def waits_for_others(self) -> bool:
+        """Returns whether all that is left before the race, or the race itself, is on other devices."""
+        return bool(self._in_flight) and not self._open_studies()
 
     def start(self, share: float) -> None:
+        """Begins a turn of `share` seconds."""
         self.turns += 1
-        self._share, self.deadline = share, time.monotonic() + share
-        self._finished = {track: [] for track in self.tracks}
-        for track in self.tracks:
-            if track.search.left:
-                track.search.start_from(neighbouring_winners(track.history, self._histories, track.configs))
+        self._share, self._deadline = share, self._clock() + share
+        self._finished_at = {study: [] for study in self.studies}
+        for study in self.studies:
+            study.warm_start()
 
-    def open_tracks(self) -> list[StudyState]:
-        """Those that still have trials to hand out. Providers take turns, so the one behind comes first."""
-        in_time = time.monotonic() < self._screening_ends()
-        # A run whose time goes on set-up still has to get somewhere, or running again would never end.
-        tracks = [t for t in self.tracks if t.remaining and (in_time or t.awaits_baseline or not t.measured)]
-        return sorted(tracks, key=lambda track: len(track.measured))
+    def out_of_time(self) -> bool:
+        return self._clock() > self._deadline
 
-    def supply(self, model_executor: ThreadPoolExecutor, devices: int, wake: Callable[[], None]) -> None:
-        """Keeps the compilers and the model busy."""
-        for track in self.open_tracks():
-            while configs := track.search.advance(model_executor, self._affordable(track), devices, wake):
-                track.enqueue(configs, self.code_provider, wake)
+    def queue_more(self, devices: int) -> None:
+        """Keeps the compilers and the search busy."""
+        for study in () if self._racing else self._open_studies():
+            study.queue_more(self._affordable(study), devices)
 
-    def prefetch(self, model_executor: ThreadPoolExecutor, wake: Callable[[], None], *, timed: bool) -> None:
-        """Compiles ahead of its turn, unless its few configs should wait for its neighbours' winners."""
-        for track in self.tracks:
-            if track.search.blind:
-                while configs := track.search.advance(model_executor, None if timed else math.inf):
-                    track.enqueue(configs, self.code_provider, wake)
-
-    def take(self) -> tuple[StudyState, Candidate] | None:
+    def next_task(self) -> Task | None:
+        """Returns a trial, the race once all trials are done, or None if there is nothing to do just now."""
         # Until there is a control, configs go one at a time, so that every device watches the same one.
-        if self.in_flight and not self.control.witnesses:
+        if self._racing or (self._in_flight and not self.health.known_good):
             return None
-        for track in self.open_tracks():
-            if candidate := track.take():
-                return track, candidate
-        return None
+        studies = self._open_studies()
+        for study in studies:
+            if candidate := study.take():
+                self._in_flight += 1
+                return Task(self, (study, candidate))
+        if self._in_flight or studies:
+            return None
+        self._in_flight, self._racing = 1, True
+        return Task(self, None)
 
-    def record(self, track: StudyState, record: Trial | Race, seconds: float = math.inf) -> None:
-        track.record(record)
+    def task_ended(self) -> None:
+        self._in_flight -= 1
+        self._racing = False
+
+    def add(self, study: StudyState, record: Trial | Race, seconds: float) -> None:
+        """Logs the result of a task that took `seconds`."""
+        study.add(record)
         if isinstance(record, Trial):
-            self._finished[track].append(time.monotonic())
-            # A config that was wrong in an earlier run stays so, and is no witness.
-            if (standing := track.history.trials[record.config]).measurement:
-                self.control.offer(track.candidate(record.config), standing.status)
+            self._finished_at[study].append(self._clock())
+            # A config that was wrong in an earlier run stays wrong, and cannot be the control.
+            if (counted := study.history.trials[record.config]).measurement:
+                self.health.add_known_good(study.candidate(record.config), counted.status)
                 self._quickest_trial = min(self._quickest_trial, seconds)
 
+    def _open_studies(self) -> list[StudyState]:
+        """Returns the studies that may hand out more trials, the one with the fewest done first."""
+        in_time = self._clock() < self._screening_ends()
+        # Each gets at least one trial, or a run whose time goes on set-up would never make progress.
+        studies = [
+            s for s in self.studies if s.remaining and (in_time or s.awaits_baseline or not s.measured)
+        ]
+        return sorted(studies, key=lambda study: len(study.measured))
+
     def _screening_ends(self) -> float:
+        """Returns the deadline, less the time that the race will need."""
         if self._quickest_trial == math.inf:
-            return self.deadline
+            return self._deadline
         # A check and the control take about as long as the samples.
         sample = self._quickest_trial / (2 * SCREENING_SAMPLES)
-        entrants = min(sum(len(track.history.trials) for track in self.tracks), _USUAL_FINALISTS)
-        return self.deadline - min(sample * entrants * USUAL_ROUNDS, _RACE_SHARE * self._share)
+        entrants = min(sum(len(study.history.trials) for study in self.studies), _USUAL_FINALISTS)
+        return self._deadline - min(sample * entrants * USUAL_ROUNDS, _RACE_SHARE * self._share)
 
-    def _affordable(self, track: StudyState) -> float | None:
-        if self.deadline == math.inf:
+    def _affordable(self, study: StudyState) -> float | None:
+        """Returns how many more trials there is time for, or None while the pace is unknown."""
+        if self._deadline == math.inf:
             return math.inf
-        finished, now = self._finished.get(track, []), time.monotonic()
+        finished, now = self._finished_at[study], self._clock()
         if len(finished) < _TRIALS_FOR_PACE:
             return None
         seconds_a_trial = max(now - finished[0], 1e-9) / (len(finished) - 1)

@@ -9,14 +9,14 @@ from cktune.spec.operator import Operator
 from cktune.spec.problem import chosen_options, describe, make_problem
 
 GIB = 1 << 30
-# Each is a few seconds a launch on one core.
+# Either limit takes a few seconds a launch on one core.
 MAX_EMULATED_BYTES = GIB // 4
 MAX_EMULATED_FLOPS = 4 * 10**9
 _USABLE = 0.9
 
 
 def require_capacity(operator: Operator, problem: Problem, device: DeviceInfo, timing: Timing | None) -> None:
-    reason = _excess(operator, problem, device, timing)
+    reason = _why_too_large(operator, problem, device, timing)
     if reason is None:
         return
     smaller = _shrink(operator, problem, device, timing)
@@ -28,7 +28,9 @@ def require_capacity(operator: Operator, problem: Problem, device: DeviceInfo, t
     raise InputError(f"{describe(operator, problem)} {reason}. {cure}.")
 
 
-def _excess(operator: Operator, problem: Problem, device: DeviceInfo, timing: Timing | None) -> str | None:
+def _why_too_large(
+    operator: Operator, problem: Problem, device: DeviceInfo, timing: Timing | None
+) -> str | None:
     work, target = operator.work(problem), device.target
     sizes = [tensor.span_bytes for tensor in operator.tensors(problem, target).values()]
     if device.identity.emulated and (
@@ -49,7 +51,7 @@ def _excess(operator: Operator, problem: Problem, device: DeviceInfo, timing: Ti
 def _shrink(
     operator: Operator, problem: Problem, device: DeviceInfo, timing: Timing | None
 ) -> Problem | None:
-    """Lowers the first dimension, which counts rows or tokens, and only then the model's own widths."""
+    """Returns a smaller problem that fits. It lowers the rows or tokens first, and only then the widths."""
     options = chosen_options(operator, problem)
     size = {name: problem[name] for name in operator.dimensions}
     first = operator.dimensions[0]
@@ -60,6 +62,6 @@ def _shrink(
             smaller = make_problem(operator, size, problem.dtype, options)
         except InputError:
             continue
-        if _excess(operator, smaller, device, timing) is None:
+        if _why_too_large(operator, smaller, device, timing) is None:
             return smaller
     return None

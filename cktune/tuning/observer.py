@@ -1,4 +1,4 @@
-"""How a run tells of its progress. Measuring itself never prints."""
+"""The hooks through which a run reports its progress. The run itself never prints."""
 
 import warnings
 from collections.abc import Sequence

@@ -18,11 +18,11 @@ _PRECISION = 0.005
 
 
 def finalists(screened: Mapping[Key, Measurement]) -> list[Key]:
-    """Those that are not clearly slower than the fastest, fastest first."""
+    """Returns the configs that are not clearly slower than the fastest, fastest first."""
     ordered = sorted(screened, key=lambda entrant: screened[entrant].time_us)
     if not ordered:
         return []
-    # Noise only ever adds time, so a config's quickest sample is its claim.
+    # Noise only ever adds time, so a config is judged by its quickest sample.
     limit = _CLOSE * screened[ordered[0]].time_us
     return [entrant for entrant in ordered if min(screened[entrant].samples_us) <= limit][:MAX_FINALISTS]
 
@@ -30,22 +30,22 @@ def finalists(screened: Mapping[Key, Measurement]) -> list[Key]:
 def race(
     entrants: Sequence[Key], sample: Callable[[Key], float], out_of_time: Callable[[], bool], seed: int
 ) -> dict[Key, Measurement]:
-    """Fresh samples only: the screening's would favour whoever was lucky there."""
+    """Times the entrants in rounds. Screening samples are not used: they favour whoever was lucky."""
     samples: dict[Key, list[float]] = {entrant: [] for entrant in entrants}
     running = list(entrants)
     shuffle = random.Random(seed).shuffle
     for rounds in range(1, _MOST_ROUNDS + 1):
-        # A new order each round, so that nobody always follows the same neighbour.
+        # The order changes each round, so that no entrant always follows the same one.
         shuffle(running)
         for entrant in running:
             samples[entrant].append(sample(entrant))
         if rounds >= _FEWEST_ROUNDS and out_of_time():
             break
         if rounds >= USUAL_ROUNDS and (rounds - USUAL_ROUNDS) % 4 == 0:
-            standing = {entrant: summarise(samples[entrant]) for entrant in running}
-            leader = min(standing.values(), key=lambda measurement: measurement.time_us)
-            running = [entrant for entrant in running if standing[entrant].ci_us[0] <= leader.ci_us[1]]
-            if all(_is_precise(standing[entrant]) for entrant in running):
+            so_far = {entrant: summarise(samples[entrant]) for entrant in running}
+            leader = min(so_far.values(), key=lambda measurement: measurement.time_us)
+            running = [entrant for entrant in running if so_far[entrant].ci_us[0] <= leader.ci_us[1]]
+            if all(_is_precise(so_far[entrant]) for entrant in running):
                 break
     return {entrant: summarise(taken) for entrant, taken in samples.items()}
 

@@ -1,90 +1,93 @@
 """Runs a problem's race: who enters it, and what happens when an entrant or the worker fails."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from cktune.core.errors import TrialError
 from cktune.core.records import Entrant, Measurement, Race, Trial
 from cktune.spec.candidate import Candidate
-from cktune.tuning.health import Control, blame, check_again, take_samples
+from cktune.tuning.health import HealthCheck, recheck
 from cktune.tuning.race import finalists, race
 from cktune.tuning.study import StudyState
-from cktune.tuning.trial import failed
+from cktune.tuning.trial import as_failed
 from cktune.workers.runner import DeviceRunner
 
 # The control config reads this much slower now and then by noise alone.
 _CONTROL_NOISE = 1.02
 
 
-def run_final(
-    runner: DeviceRunner, control: Control, tracks: Sequence[StudyState], deadline: float
+def run_race(
+    runner: DeviceRunner, health: HealthCheck, studies: Sequence[StudyState], out_of_time: Callable[[], bool]
 ) -> list[tuple[StudyState, Race | Trial]]:
-    """A race for each provider; or the trial of an entrant that failed, after which it has to be run anew.
+    """Returns a race for each provider, or nothing if a race in the logs already has these entrants.
 
-    Gives nothing if a race in the logs already settles the matter.
+    If an entrant fails, it returns that entrant's new trial instead, and the race has to be run again.
     """
-    owners = {entrant: track for track in tracks for entrant in _entrants(track)}
-    if all(_settled(track, [r for r in owners if owners[r] is track]) for track in tracks):
+    study_of = {entrant: study for study in studies for entrant in _entrants(study)}
+    if all(_already_raced(study, [e for e in study_of if study_of[e] is study]) for study in studies):
         return []
-    code_provider, setup, entrants = control.code_provider, control.setup, list(owners)
-    code_provider.request(entrants)
+    entrants = list(study_of)
+    runner.code_provider.request(entrants)
     current = entrants[0]
-    shared = runner.shared()
+    shared = runner.used_by_another_run()
 
     def sample(entrant: Candidate) -> float:
         nonlocal current
         current = entrant
-        return take_samples(runner, code_provider, setup, entrant, 1)[0]
+        return runner.sample(entrant, 1)[0]
 
-    def hold() -> dict[Candidate, Measurement] | TrialError:
+    def attempt() -> dict[Candidate, Measurement] | TrialError:
         nonlocal current
         try:
-            times = race(entrants, sample, lambda: time.monotonic() > deadline, setup.seed)
-            # A kernel with a race of its own may have passed once by luck, or on another card.
+            times = race(entrants, sample, out_of_time, runner.setup.seed)
+            # A kernel with a data race may have passed once by luck, or on another card.
             for current in entrants:
-                check_again(runner, control, current)
-        except TrialError as failure:
-            if failure.from_outside:
+                recheck(runner, current)
+        except TrialError as error:
+            if error.from_outside:
                 raise
-            return failure
+            return error
         return times
 
-    # A worker that is killed from outside costs the race a new start, and no entrant its place.
-    outcome = runner.retry_on_new_worker(hold)
+    # If the worker is killed externally, restart the race and fail no config.
+    outcome = runner.retry_on_new_worker(attempt)
     if isinstance(outcome, TrialError):
-        culprit, failure = blame(runner, control, entrants, current, outcome)
-        track = owners[culprit]
-        trial = replace(track.history.trials[culprit.config], study=track.study.id, at=time.time())
-        kept = trial.measurement if failure.status == "edge" else None
-        return [(track, replace(failed(trial, failure), measurement=kept))]
-    control_us = runner.retry_on_new_worker(lambda: control.time(runner, entrants[0]))
-    disturbed = shared or runner.shared() or runner.description.busy
-    entered = {t: tuple(Entrant(r.config, m) for r, m in outcome.items() if owners[r] is t) for t in tracks}
+        faulty, error = health.find_faulty_config(runner, entrants, current, outcome)
+        study = study_of[faulty]
+        trial = replace(study.history.trials[faulty.config], study=study.record.id, at=time.time())
+        kept = trial.measurement if error.status == "edge" else None
+        return [(study, replace(as_failed(trial, error), measurement=kept))]
+    control_us = runner.retry_on_new_worker(lambda: health.time_control(runner, entrants[0]))
+    disturbed = shared or runner.used_by_another_run() or runner.description.busy
+    results = {
+        s: tuple(Entrant(e.config, m) for e, m in outcome.items() if study_of[e] is s) for s in studies
+    }
     return [
-        (track, Race(study=track.study.id, at=0, entrants=own, control_us=control_us, disturbed=disturbed))
-        for track, own in entered.items()
+        (study, Race(study=study.record.id, at=0, entrants=own, control_us=control_us, disturbed=disturbed))
+        for study, own in results.items()
         if own
     ]
 
 
-def _entrants(track: StudyState) -> list[Candidate]:
-    screened, trials = track.screened(), track.history.trials
+def _entrants(study: StudyState) -> list[Candidate]:
+    """Returns the baseline, the finalists of this run's sweep, and those of each weight layout."""
+    screened, trials = study.screened(), study.history.trials
     # The report ranks all that the logs hold, and the export keeps a winner for each weight layout.
-    fields = [{c: m for c, m in screened.items() if track.selects(c.config)}]
+    subsets = [{c: m for c, m in screened.items() if study.selects(c.config)}]
     for layout in dict.fromkeys(trials[candidate.config].layout for candidate in screened):
-        fields.append({c: m for c, m in screened.items() if trials[c.config].layout == layout})
+        subsets.append({c: m for c, m in screened.items() if trials[c.config].layout == layout})
     entrants = []
-    for field in fields:
-        entrants += finalists(field)
-        entrants += finalists(_at_full_speed(field, {c: trials[c.config].control_us for c in field}))
-    return list(dict.fromkeys(entrants + [track.baseline] * (track.baseline in screened)))
+    for subset in subsets:
+        entrants += finalists(subset)
+        entrants += finalists(_corrected_for_drift(subset, {c: trials[c.config].control_us for c in subset}))
+    return list(dict.fromkeys(entrants + [study.baseline] * (study.baseline in screened)))
 
 
-def _at_full_speed(
+def _corrected_for_drift(
     screened: Mapping[Candidate, Measurement], controls: Mapping[Candidate, float | None]
 ) -> dict[Candidate, Measurement]:
-    """The best config may have been screened on the slowest of several cards, or in a slow minute."""
+    """Scales each time by its control's. The best config may have met a slow card, or a slow minute."""
     known = sorted(filter(None, controls.values()))
     corrected = dict(screened)
     for candidate, control_us in controls.items():
@@ -95,7 +98,7 @@ def _at_full_speed(
     return corrected
 
 
-def _settled(track: StudyState, entrants: Sequence[Candidate]) -> bool:
-    last = next(reversed(track.history.current_races()), None)
+def _already_raced(study: StudyState, entrants: Sequence[Candidate]) -> bool:
+    last = next(reversed(study.history.current_races()), None)
     entered = {entrant.config for entrant in last.entrants} if last and not last.disturbed else set()
     return all(entrant.config in entered for entrant in entrants)

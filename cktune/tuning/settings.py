@@ -1,5 +1,7 @@
-"""A tuning run, from a selection to ranked tables."""
+"""The settings of a run, apart from what it tunes."""
 
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +13,9 @@ from cktune.store.files import REFERENCE
 from cktune.workers.runner import DEFAULT_TIMEOUT
 
 CPU_BUDGET = 60.0
+
+Clock = Callable[[], float]
+"""Returns the time in seconds."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,8 @@ class RunSettings:
     strategy: str = "auto"
     ray: str | None = None
     """The address of a Ray cluster, whose GPUs are then used instead of this machine's."""
+    clock: Clock = time.monotonic
+    """What the budget is measured by."""
 
     def __post_init__(self) -> None:
         if self.timer not in (None, "graph", "stream"):

@@ -1,71 +1,94 @@
 """One implementation on one problem: what is known already, and what is still to be tried."""
 
+import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
 
 from cktune.core.params import Config
 from cktune.core.records import Measurement, Race, Trial
-from cktune.core.target import Target
-from cktune.search.search import Search
-from cktune.search.space import ValidConfigs
-from cktune.search.strategies import SearchOptions
+from cktune.search.search import Search, SearchOptions
+from cktune.search.warm_start import neighbouring_winners
 from cktune.spec.candidate import Candidate
 from cktune.spec.operator import Implementation
 from cktune.store.history import History, mark_drift
-from cktune.store.writer import LogWriter
+from cktune.tuning.run_log import RunLog
 from cktune.workers.code_provider import CodeProvider
 
 
 class StudyState:
+    """Takes configs from the search, has them compiled, hands them out, and logs their results."""
+
     def __init__(
         self,
         implementation: Implementation,
-        choice: ValidConfigs,
-        target: Target,
+        configs: Sequence[Config],
         history: History,
-        log: LogWriter,
-        policy: SearchOptions,
+        log: RunLog,
+        options: SearchOptions,
+        code_provider: CodeProvider,
+        model_executor: Executor,
+        wake: Callable[[], None],
     ) -> None:
         self.implementation = implementation
         self.history = history
-        self.study = history.study
-        self.configs = choice.configs
+        self.record = history.study
+        """The study's line in the log."""
         self.measured: list[Trial] = []
-        self._target = target
+        """This run's trials."""
+        self.reused = {c: t for c, t in history.trials.items() if c in configs and options.reuses(t)}
+        self._configs = configs
         self._log = log
-        self.baseline = self.candidate(choice.configs[0])
-        self.reused = {c: t for c, t in history.trials.items() if c in self.configs and policy.reuses(t)}
-        self.search = Search(choice.configs, policy, {c: _usable_time(t) for c, t in self.reused.items()})
+        self._code_provider = code_provider
+        self._wake = wake
+        self.baseline = self.candidate(configs[0])
         self.awaits_baseline = self.baseline.config not in self.reused
+        known = {config: _usable_time(trial) for config, trial in self.reused.items()}
+        self._search = Search(configs, options, known, model_executor, wake)
         self._queued = 0
         # Compilers' threads append to it, which a deque allows without a lock.
         self._built: deque[Candidate] = deque()
 
     @property
     def remaining(self) -> int:
-        return self._queued + self.search.left
+        """Returns how many trials it has yet to hand out."""
+        return self._queued + self._search.left
+
+    @property
+    def all_queued(self) -> bool:
+        """Returns whether the search has nothing more for the compilers."""
+        return not self._search.left
 
     def candidate(self, config: Config) -> Candidate:
-        return Candidate(self.implementation, self.study.problem, config, self._target)
+        return Candidate(self.implementation, self.record.problem, config, self._log.device.target)
 
-    def enqueue(
-        self, configs: Iterable[Config], code_provider: CodeProvider, wake: Callable[[], None]
-    ) -> None:
-        def arrive(candidate: Candidate) -> None:
-            (self._built.appendleft if candidate == self.baseline else self._built.append)(candidate)
-            wake()
+    def compile_baseline(self) -> None:
+        if self.remaining:
+            self._code_provider.request([self.baseline])
 
-        candidates = list(map(self.candidate, configs))
-        self._queued += len(candidates)
-        code_provider.request(candidates)
-        for candidate in candidates:
-            code_provider.when_built(candidate, partial(arrive, candidate))
+    def warm_start(self) -> None:
+        """Puts the winners of the nearest sizes first."""
+        if self._search.left:
+            self._search.start_from(neighbouring_winners(self.history, self._log.histories, self._configs))
+
+    def queue_more(self, affordable: float | None, devices: int = 1) -> None:
+        """Sends the search's next configs to the compilers. `affordable` is as for `Search.advance`."""
+        while candidates := list(map(self.candidate, self._search.advance(affordable, devices))):
+            self._queued += len(candidates)
+            self._code_provider.request(candidates)
+            for candidate in candidates:
+                self._code_provider.when_built(candidate, partial(self._on_built, candidate))
+
+    def compile_early(self, *, budgeted: bool) -> None:
+        """Compiles before the study's turn, unless the search will choose the configs from results."""
+        if self._search.ignores_results:
+            self.queue_more(None if budgeted else math.inf)
 
     def take(self) -> Candidate | None:
-        """The baseline, then whichever is built first, so that a slow compile holds up no other."""
+        """Returns the baseline, then whichever is built first, so that a slow compile holds up no other."""
         if not self._built or (self.awaits_baseline and self._built[0] != self.baseline):
             return None
         self._queued -= 1
@@ -73,12 +96,18 @@ class StudyState:
         return self._built.popleft()
 
     def give_back(self, candidate: Candidate) -> None:
+        """Queues a candidate again, after its device was lost."""
         self._queued += 1
         self._built.appendleft(candidate)
 
-    def record(self, record: Trial | Race) -> None:
+    def abandon(self, candidate: Candidate) -> None:
+        """Gives up a candidate that was handed out, and logs nothing of it."""
+        self._search.observe(candidate.config, None)
+
+    def add(self, record: Trial | Race) -> None:
+        """Logs a result, and tells the search."""
         trials = self.history.trials
-        # Newer than what it replaces, even if that came from a machine whose clock is ahead.
+        # It must be newer than what it replaces, even if that came from a machine whose clock is ahead.
         if isinstance(record, Race):
             records: list[Trial | Race] = [*trials.values(), *self.history.races]
             record = replace(record, at=max(time.time(), *(earlier.at + 1e-3 for earlier in records)))
@@ -88,37 +117,41 @@ class StudyState:
         self.history.add(record)
         if isinstance(record, Trial):
             self.measured.append(record)
-            if record.config in self.search:
-                self.search.observe(record.config, _usable_time(trials[record.config]))
+            if record.config in self._search:
+                self._search.observe(record.config, _usable_time(trials[record.config]))
 
     def screened(self) -> dict[Candidate, Measurement]:
-        """Every config that can still win, also those that earlier runs with other sweeps tried."""
+        """Returns every config that can still win, with those that earlier runs with other sweeps tried."""
         return {
             self.candidate(config): trial.measurement
             for config, trial in self.history.trials.items()
             if trial.measurement and _usable_time(trial)
         }
 
-    def standing(self) -> list[Trial]:
-        """The trial that counts for each selected config that has one."""
+    def selected_trials(self) -> list[Trial]:
+        """Returns the trial that counts for each of this run's configs that has one."""
         return [trial for config, trial in self.history.trials.items() if self.selects(config)]
 
     def selects(self, config: Config) -> bool:
+        """Returns whether `config` is in this run's sweep."""
         # The first test is the quicker, and settles it for nearly all.
-        return config in self.search or config in self.configs
+        return config in self._search or config in self._configs
 
     def solved(self) -> bool:
         return any(self.selects(candidate.config) for candidate in self.screened())
 
-    def drifted(self) -> int:
-        """Marks this run's trials as a reader of the log will, and counts those that drift spoilt."""
-        spoilt = [
-            now for now, was in zip(mark_drift(self.measured), self.measured, strict=True) if now != was
-        ]
-        for trial in spoilt:
+    def mark_drift(self) -> int:
+        """Marks this run's drifted trials as a reader of the log will, and returns their number."""
+        pairs = zip(mark_drift(self.measured), self.measured, strict=True)
+        drifted = [now for now, was in pairs if now != was]
+        for trial in drifted:
             if (held := self.history.trials[trial.config]).at == trial.at:
                 self.history.trials[trial.config] = replace(held, disturbed=True)
-        return len(spoilt)
+        return len(drifted)
+
+    def _on_built(self, candidate: Candidate) -> None:
+        (self._built.appendleft if candidate == self.baseline else self._built.append)(candidate)
+        self._wake()
 
 
 def _usable_time(trial: Trial) -> float | None:

@@ -1,7 +1,9 @@
-"""A config of one implementation on one problem, and the code that runs it."""
+"""Gets the code objects that a device runs."""
 
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
 
 from cktune.build.builder import Builder
 from cktune.build.resources import plan_resources
@@ -14,19 +16,26 @@ from cktune.spec.candidate import Candidate
 
 
 class CodeProvider(ExitStack):
-    """Builds what a device runs and, for the cpu device, the real objects that its resource columns show."""
+    """Builds a device's kernels. For the cpu device it also builds the GPU's, to report their resources."""
 
     def __init__(
-        self, target: Target, *, emulated: bool, resources: bool = True, timeout_scale: float = 1.0
+        self,
+        target: Target,
+        *,
+        emulated: bool,
+        resources: bool = True,
+        timeout_scale: float = 1.0,
+        ck_include: Path | None = None,
     ) -> None:
         super().__init__()
-        self.builder = self.enter_context(Builder(target, host=emulated, timeout_scale=timeout_scale))
+        make_builder = partial(Builder, target, timeout_scale=timeout_scale, ck_include=ck_include)
+        self.builder = self.enter_context(make_builder(host=emulated))
         self._real: Builder | None = self.builder
         if emulated:
-            wanted = resources and _can_build(target)
-            self._real = self.enter_context(Builder(target, timeout_scale=timeout_scale)) if wanted else None
+            self._real = self.enter_context(make_builder()) if resources and _can_build(target) else None
 
     def request(self, candidates: Iterable[Candidate]) -> None:
+        """Starts compiling in the background."""
         kernels = [kernel for candidate in candidates for kernel in candidate.plan.kernels]
         for builder in self._builders():
             builder.request(kernels)
@@ -46,6 +55,7 @@ class CodeProvider(ExitStack):
         proceed()
 
     def code(self, kernels: Iterable[Kernel]) -> dict[Kernel, CodeObject]:
+        """Waits for the object of each kernel."""
         try:
             return {kernel: self.builder.get(kernel) for kernel in kernels}
         except CompileError as error:

@@ -15,8 +15,8 @@ from functools import cache
 _FLOCK = struct.Struct("hhqqi4x")
 
 
-def claim(bus_id: str) -> bool:
-    """Says that this process uses the card, and returns whether another one does too."""
+def lock_gpu(bus_id: str) -> bool:
+    """Marks the card as in use by this process, and returns whether another one does too."""
     with suppress(OSError):
         _lock(fcntl.F_OFD_SETLK, fcntl.F_RDLCK, bus_id)
         return _lock(fcntl.F_OFD_GETLK, fcntl.F_WRLCK, bus_id) != fcntl.F_UNLCK
@@ -24,7 +24,7 @@ def claim(bus_id: str) -> bool:
     return False
 
 
-def release(bus_id: str) -> None:
+def unlock_gpu(bus_id: str) -> None:
     with suppress(OSError):
         _lock(fcntl.F_OFD_SETLK, fcntl.F_UNLCK, bus_id)
 
@@ -36,5 +36,5 @@ def _lock(command: int, kind: int, bus_id: str) -> int:
 
 @cache
 def _descriptor() -> int:
-    """One for the process, so that a run on several partitions of a card is not its own rival."""
+    """Returns the process's one descriptor, so that a run on several partitions does not see itself."""
     return os.open(os.devnull, os.O_RDONLY)

@@ -1,4 +1,4 @@
-"""From what `--device` and `--ray` say to open stations, grouped by the kind of GPU."""
+"""From what `--device` and `--ray` say to open runners, grouped by the model of GPU."""
 
 import threading
 from collections import Counter, defaultdict
@@ -17,7 +17,7 @@ Opener = Callable[[], DeviceRunner]
 
 
 def parse_devices(text: str) -> list[str]:
-    """`hip:0,2` is short for `hip:0,hip:2`. The runtime applies *_VISIBLE_DEVICES before it numbers them."""
+    """Splits a list such as `hip:0,2` into `hip:0` and `hip:2`. The numbers count visible devices only."""
     names: list[str] = []
     for word in (word.strip() for word in text.lower().split(",")):
         if word.isdecimal() and names:
@@ -34,13 +34,15 @@ def parse_devices(text: str) -> list[str]:
 
 
 class DevicePool(ExitStack):
+    """Opens a run's devices, and closes them when it ends."""
+
     def __init__(self, timeout: float, warn: Callable[[str], None]) -> None:
         super().__init__()
         self._timeout = timeout
         self._warn = warn
 
     def open(self, device: str, ray: str | None, meanwhile: Callable[[], object]) -> list[list[DeviceRunner]]:
-        """One list for each model of GPU. `meanwhile` is run while the workers open their devices."""
+        """Returns the runners of each model of GPU. `meanwhile` runs while their devices are opening."""
         names = parse_devices(device)
         kind, _, detail = names[0].partition(":")
         named = partial(DeviceRunner, timeout=self._timeout)
@@ -57,17 +59,17 @@ class DevicePool(ExitStack):
             runners = self._open_all([partial(named, name) for name in names], meanwhile, required=True)
         if not runners:
             raise DeviceError("No device of the cluster could be opened. The warnings above say why.")
-        teams: dict[DeviceId, list[DeviceRunner]] = defaultdict(list)
+        models: dict[DeviceId, list[DeviceRunner]] = defaultdict(list)
         for runner in runners:
-            teams[runner.description.identity].append(runner)
-        return [self._of_one_build(team) for team in teams.values()]
+            models[runner.description.identity].append(runner)
+        return [self._with_one_driver(alike) for alike in models.values()]
 
     def _open_all(
         self, openers: Sequence[Opener], meanwhile: Callable[[], object], *, required: bool
     ) -> list[DeviceRunner]:
         futures = list(map(_in_background, openers))
         for future in futures:
-            # However the run ends, a station is closed, even one that opens only afterwards.
+            # However the run ends, a runner is closed, even one that opens only afterwards.
             self.callback(future.add_done_callback, _close)
         meanwhile()
         runners = []
@@ -80,17 +82,17 @@ class DevicePool(ExitStack):
                 self._warn(f"A device is left out. {error}")
         return runners
 
-    def _of_one_build(self, team: list[DeviceRunner]) -> list[DeviceRunner]:
-        """A report ranks one build, so what a GPU with another driver measured would be thrown away."""
-        builds = {runner: (runner.description.driver, runner.description.runtime) for runner in team}
+    def _with_one_driver(self, alike: list[DeviceRunner]) -> list[DeviceRunner]:
+        """Keeps the runners that have the commonest driver and runtime, since a report ranks one build."""
+        builds = {runner: (runner.description.driver, runner.description.runtime) for runner in alike}
         usual = Counter(builds.values()).most_common(1)[0][0]
-        for runner in (runner for runner in team if builds[runner] != usual):
+        for runner in (runner for runner in alike if builds[runner] != usual):
             self._warn(
                 f"{runner.label} is left out: it has {', '.join(builds[runner])}, and the others like it "
                 f"have {', '.join(usual)}. Give every node the same driver and runtime."
             )
             runner.close()
-        return [runner for runner in team if builds[runner] == usual]
+        return [runner for runner in alike if builds[runner] == usual]
 
 
 def _close(opened: Future[DeviceRunner]) -> None:
@@ -99,7 +101,7 @@ def _close(opened: Future[DeviceRunner]) -> None:
 
 
 def _in_background(opener: Opener) -> Future[DeviceRunner]:
-    """On a thread that Ctrl-C does not wait for, as it would for a pool's: a sick GPU can hang in opening."""
+    """Runs `opener` on a daemon thread. A faulty GPU can hang in opening, and Ctrl-C must not wait."""
     future: Future[DeviceRunner] = Future()
 
     def run() -> None:

@@ -10,7 +10,7 @@ import sys
 import tempfile
 from contextlib import suppress
 from multiprocessing import Pipe
-from typing import Any, Protocol
+from typing import Protocol
 
 from cktune.build.process import spawn
 from cktune.core.errors import CktuneError, DeviceError, TrialError
@@ -18,33 +18,38 @@ from cktune.workers import gpu_lock
 
 _EXIT_SECONDS = 30
 _OUTPUT_TAIL = 2000
-# A kernel raises none of these: they come from a person, a batch system or the out-of-memory killer.
+# These signals come from a person, a batch system or the out-of-memory killer, never from a kernel.
 _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
+
+Request = tuple[str, tuple[object, ...], dict[str, object]]
+"""The name of a method of `BenchServer`, its arguments and its keywords."""
 
 
 class Worker(Protocol):
     """A worker, on this machine or another."""
 
-    def call(self, method: str, *arguments: object, timeout: float) -> Any:
+    def call(self, request: Request, timeout: float) -> object:
         """Calls a method of its `BenchServer`. Raises what that raised, or TrialError if it died."""
 
     def alive(self) -> bool: ...
 
-    def claim(self, bus_id: str) -> bool:
-        """Whether another run uses this card too."""
+    def lock_gpu(self, bus_id: str) -> bool:
+        """Marks the card as in use, and returns whether another run uses it too."""
 
     def kill(self) -> None:
-        """From any thread. It ends the call in progress."""
+        """Ends the process, and so the call in progress. Any thread may call it."""
 
     def close(self) -> None: ...
 
 
 class LocalWorker:
+    """A child process that runs `cktune.bench`."""
+
     def __init__(self) -> None:
-        self._claimed: str | None = None
+        self._locked: str | None = None
         try:
             self._connection, theirs = Pipe()
-            # Runtimes print their last words, such as the address of a fault, and those belong in the row.
+            # What a runtime prints as it dies, such as the address of a fault, goes into the config's row.
             self._output = tempfile.TemporaryFile()  # noqa: SIM115
             with theirs:
                 self._process = spawn(
@@ -59,9 +64,9 @@ class LocalWorker:
                 f"Cannot start a worker: {error}. Check for free memory, and that TMPDIR has room."
             ) from error
 
-    def call(self, method: str, *arguments: object, timeout: float) -> Any:
+    def call(self, request: Request, timeout: float) -> object:
         try:
-            self._connection.send((method, arguments))
+            self._connection.send(request)
             if not self._connection.poll(timeout):
                 self.kill()
                 raise TrialError("timeout", f"no answer within {timeout:g} s")
@@ -75,9 +80,9 @@ class LocalWorker:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def claim(self, bus_id: str) -> bool:
-        self._claimed = bus_id
-        return gpu_lock.claim(bus_id)
+    def lock_gpu(self, bus_id: str) -> bool:
+        self._locked = bus_id
+        return gpu_lock.lock_gpu(bus_id)
 
     def kill(self) -> None:
         self._process.kill()
@@ -86,12 +91,12 @@ class LocalWorker:
         self.kill()
         self._connection.close()
         self._output.close()
-        if self._claimed:
-            gpu_lock.release(self._claimed)
+        if self._locked:
+            gpu_lock.unlock_gpu(self._locked)
         self._reap()
 
     def _reap(self) -> int | None:
-        # A process stuck inside a dead GPU's driver cannot be reaped, and must not hold us too.
+        # A process stuck inside a dead GPU's driver cannot be reaped, so the wait has a limit.
         with suppress(subprocess.TimeoutExpired):
             return self._process.wait(_EXIT_SECONDS)
         return None

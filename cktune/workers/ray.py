@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 from cktune.core.errors import CktuneError, DeviceError, DeviceLost, InputError
 from cktune.core.version import __version__
-from cktune.workers.process import LocalWorker
+from cktune.workers.process import LocalWorker, Request
 from cktune.workers.runner import DeviceRunner
 
 _CONNECT_SECONDS = 10
@@ -22,7 +22,7 @@ _GRACE_SECONDS = 90
 
 
 class RayActor:
-    """The actor. Kernels run in a child of it, so that a crash costs one row, and not the GPU's place."""
+    """Holds one GPU of the cluster. Kernels run in its child, so that a crash does not end the actor."""
 
     def __init__(self) -> None:
         self._worker: LocalWorker | None = None
@@ -31,7 +31,7 @@ class RayActor:
         return __version__, f"{socket.gethostname()} (pid {os.getpid()})"
 
     def relay(self, request: bytes) -> bytes:
-        """Our own pickling at both ends keeps errors and users' operators just as a local worker has them."""
+        """Calls a method of the worker. It bypasses Ray's pickling, which would wrap our errors."""
         try:
             self._worker = self._worker or LocalWorker()
             method, arguments, options = pickle.loads(request)
@@ -44,17 +44,19 @@ class RayActor:
 
 
 class RemoteWorker:
+    """The `Worker` behind a Ray actor."""
+
     def __init__(self, ray: Any, actor: Any, name: str) -> None:
         self._ray, self._actor, self._name = ray, actor, name
 
-    def call(self, method: str, *arguments: object, timeout: float) -> Any:
-        return self._relay("call", method, *arguments, timeout=timeout)
+    def call(self, request: Request, timeout: float) -> object:
+        return self._relay("call", request, timeout=timeout)
 
     def alive(self) -> bool:
         return bool(self._relay("alive"))
 
-    def claim(self, bus_id: str) -> bool:
-        return bool(self._relay("claim", bus_id))
+    def lock_gpu(self, bus_id: str) -> bool:
+        return bool(self._relay("lock_gpu", bus_id))
 
     def kill(self) -> None:
         self._ray.kill(self._actor)
@@ -82,7 +84,7 @@ class RemoteWorker:
 
 @contextmanager
 def cluster_openers(address: str, device: str, timeout: float) -> Iterator[list[Callable[[], DeviceRunner]]]:
-    """One for each GPU of the cluster, or with the cpu device, for each node."""
+    """Yields a function that opens each GPU of the cluster, or with the cpu device, each node."""
     device = device.strip().lower()
     kind, _, detail = device.partition(":")
     if "," in device or (kind != "cpu" and detail not in ("", "all")):
@@ -145,7 +147,7 @@ def _connected(address: str) -> Iterator[Any]:
     # cktune only ever joins a cluster, and reports to nobody.
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     os.environ.setdefault("RAY_ENABLE_AUTO_CONNECT", "0")
-    if address != "auto" and _reach(address) in ("127.0.0.1", "::1"):
+    if address != "auto" and _probe_head(address) in ("127.0.0.1", "::1"):
         # Otherwise Ray looks for this machine's address by opening a socket towards a public DNS server.
         os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     try:
@@ -170,8 +172,8 @@ def _connected(address: str) -> Iterator[Any]:
         ray.shutdown()
 
 
-def _reach(address: str) -> str:
-    """The head's IP address. Ray itself would go on trying a wrong one for minutes."""
+def _probe_head(address: str) -> str:
+    """Connects to the head and returns its IP address. Ray would retry a wrong one for minutes."""
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")
         if not (parts.hostname and parts.port):

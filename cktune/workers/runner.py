@@ -1,12 +1,13 @@
-"""A device as the tuner sees it: a worker that is replaced, and brought up to date, whenever it dies."""
+"""A device as the tuner sees it. Its worker is replaced, and given its state again, whenever it dies."""
 
+import math
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any, Self, TypeVar
+from typing import Concatenate, ParamSpec, Self, TypeVar, cast
 
 from cktune.bench import harness
 from cktune.bench.checker import CheckResult
-from cktune.bench.server import Setup
+from cktune.bench.server import BenchServer, Setup
 from cktune.core.errors import DeviceError, DeviceLost, TrialError
 from cktune.core.plan import CodeObject, Kernel
 from cktune.devices.device import DeviceFault, DeviceInfo, LaunchError
@@ -15,18 +16,27 @@ from cktune.workers.code_provider import CodeProvider
 from cktune.workers.process import Worker, take_worker
 
 Result = TypeVar("Result")
+Arguments = ParamSpec("Arguments")
 
 DEFAULT_TIMEOUT = 60.0
 RECOVERY_PAUSES = (0.0, 0.0, 1.0, 4.0, 15.0)
-"""Seconds before each attempt. A driver takes a while to reset a GPU that has hung."""
+"""Seconds to wait before each attempt. A driver takes a while to reset a GPU that has hung."""
 _OPEN_SECONDS = 120.0
 _SET_UP_SECONDS = 600.0
-# Code is never unloaded, so a night's search would fill the device with it.
+# The worker is replaced after this many code objects. They are never unloaded, and would fill the device.
 _MOST_OBJECTS = 2048
 
 
 class DeviceRunner:
-    """What a config does wrong is raised as Failure; what is wrong with the device, as DeviceError."""
+    """Checks and times candidates on one device. Set `code_provider` and `setup` first.
+
+    A fault of a config is raised as TrialError, and a fault of the device as DeviceError.
+    """
+
+    code_provider: CodeProvider
+    """Builds the kernels. It depends on the device's target, so it is set once the device is open."""
+    setup: Setup
+    """The problem that `check` and `sample` run on."""
 
     def __init__(
         self,
@@ -42,7 +52,7 @@ class DeviceRunner:
         self._worker: Worker | None = None
         self._loaded: dict[Kernel, str] = {}
         self._sent: set[str] = set()
-        self._current: Setup | None = None
+        self._worker_setup: Setup | None = None
         try:
             self.description = self._open(device, check_busy=True)
         except BaseException as error:
@@ -52,36 +62,40 @@ class DeviceRunner:
             raise
         self.label = self.description.name + place
 
-    def copy_gbps(self, code_provider: CodeProvider, timer: str) -> float:
-        def measure() -> float:
-            self._prepare(code)
-            return float(self._call("copy_gbps", timer, timeout=_OPEN_SECONDS))
+    def copy_gbps(self, timer: str) -> float:
+        """Measures the device's copy bandwidth."""
 
-        code = self._harness(code_provider)
+        def measure() -> float:
+            self._ensure_worker(code)
+            return self._remote(BenchServer.copy_gbps, _OPEN_SECONDS)(timer)
+
+        code = self._harness_code()
         return self.retry_on_new_worker(measure)
 
-    def check(self, code_provider: CodeProvider, setup: Setup, candidate: Candidate) -> CheckResult:
-        # A worker that was killed while it stood idle is no fault of this config.
+    def check(self, candidate: Candidate) -> CheckResult:
+        # A worker that was killed while it was idle must not count against this config.
         if self._worker and (len(self._sent) > _MOST_OBJECTS or not self._worker.alive()):
             self.close()
-        self._stage(code_provider, setup, candidate)
+        self._prepare(candidate)
         coarser = candidate.implementation.coarser_reference
-        verdict: CheckResult = self._call("check", candidate.plan, coarser, timeout=self._timeout)
-        return verdict
+        return self._remote(BenchServer.check, self._timeout)(candidate.plan, coarser)
 
-    def sample(
-        self, code_provider: CodeProvider, setup: Setup, candidate: Candidate, count: int
-    ) -> list[float]:
-        self._stage(code_provider, setup, candidate)
+    def sample(self, candidate: Candidate, count: int) -> list[float]:
+        """Returns up to `count` times in microseconds, each positive and finite."""
+        self._prepare(candidate)
         key = (candidate.implementation.provider, candidate.config)
-        return list(self._call("sample", key, candidate.plan, count, timeout=self._timeout))
+        samples = self._remote(BenchServer.sample, self._timeout)(key, candidate.plan, count)
+        if not all(0 < sample < math.inf for sample in samples):
+            raise TrialError("launch_error", f"the timer read {samples} microseconds")
+        return samples
 
-    def shared(self) -> bool:
-        """Whether another run is using this GPU."""
-        return bool(self._worker and self.description.bus_id and self._worker.claim(self.description.bus_id))
+    def used_by_another_run(self) -> bool:
+        """Marks the GPU as in use by this run, and returns whether another run has marked it too."""
+        bus_id = self.description.bus_id
+        return bool(self._worker and bus_id and self._worker.lock_gpu(bus_id))
 
     def retry_on_new_worker(self, action: Callable[[], Result]) -> Result:
-        """Does what any healthy device can do, on one new worker after another, or gives the device up."""
+        """Runs `action`, which any healthy device can do. Raises DeviceLost if it keeps failing."""
         trouble: Exception | str = "the run has ended"
         for pause in RECOVERY_PAUSES:
             if self._aborted.wait(pause):
@@ -96,14 +110,15 @@ class DeviceRunner:
         raise DeviceLost(_not_working(self.label, trouble))
 
     def abort(self) -> None:
-        """From any thread: ends the call in progress, and starts no other worker."""
+        """Ends the call in progress, and starts no further worker. Any thread may call it."""
         self._aborted.set()
         if worker := self._worker:
             worker.kill()
 
     def close(self) -> None:
         """Ends the worker. The next call gets a new one."""
-        worker, self._worker, self._loaded, self._sent, self._current = self._worker, None, {}, set(), None
+        worker, self._worker = self._worker, None
+        self._loaded, self._sent, self._worker_setup = {}, set(), None
         if worker:
             worker.close()
 
@@ -117,20 +132,17 @@ class DeviceRunner:
         self._worker = self._start()
         if self._aborted.is_set():
             self._worker.kill()
-        description: DeviceInfo = self._call("open", device, check_busy, timeout=_OPEN_SECONDS)
-        return description
+        return self._remote(BenchServer.open, _OPEN_SECONDS)(device, check_busy)
 
-    def _harness(self, code_provider: CodeProvider) -> dict[Kernel, CodeObject]:
+    def _harness_code(self) -> dict[Kernel, CodeObject]:
         kernels = harness.all_kernels()
-        code_provider.builder.request(kernels)
+        self.code_provider.builder.request(kernels)
         try:
-            return code_provider.code(kernels)
-        except TrialError as failure:
-            raise DeviceError(
-                f"cktune's own kernels cannot be built for {self.label}: {failure}"
-            ) from failure
+            return self.code_provider.code(kernels)
+        except TrialError as error:
+            raise DeviceError(f"cktune's own kernels cannot be built for {self.label}: {error}") from error
 
-    def _prepare(self, harness_code: Mapping[Kernel, CodeObject]) -> None:
+    def _ensure_worker(self, harness_code: Mapping[Kernel, CodeObject]) -> None:
         if self._worker is None:
             was, now = self.description, self._open(self.description.name, check_busy=False)
             # When a GPU drops off the bus, the next one takes over its number.
@@ -139,39 +151,46 @@ class DeviceRunner:
         if not self._loaded:
             self._load(harness_code)
 
-    def _stage(self, code_provider: CodeProvider, setup: Setup, candidate: Candidate) -> None:
-        def set_up() -> None:
-            self._prepare(code)
-            self._call("set_up", setup, timeout=_SET_UP_SECONDS)
+    def _prepare(self, candidate: Candidate) -> None:
+        """Makes sure that a worker is running, with the current problem and the candidate's kernels."""
 
-        if setup is not self._current:
-            code = self._harness(code_provider)
+        def set_up() -> None:
+            self._ensure_worker(code)
+            self._remote(BenchServer.set_up, _SET_UP_SECONDS)(self.setup)
+
+        if self.setup is not self._worker_setup:
+            code = self._harness_code()
             self.retry_on_new_worker(set_up)
-            self._current = setup
-        self._load(
-            code_provider.code(kernel for kernel in candidate.plan.kernels if kernel not in self._loaded)
-        )
+            self._worker_setup = self.setup
+        self._load(self.code_provider.code(k for k in candidate.plan.kernels if k not in self._loaded))
 
     def _load(self, code: Mapping[Kernel, CodeObject]) -> None:
         if code:
             objects = {item.digest: item for item in code.values() if item.digest not in self._sent}
             object_of = {kernel: item.digest for kernel, item in code.items()}
             self._sent |= objects.keys()
-            self._call("load", list(objects.values()), object_of, timeout=_OPEN_SECONDS)
+            self._remote(BenchServer.load, _OPEN_SECONDS)(list(objects.values()), object_of)
             self._loaded |= object_of
 
-    def _call(self, method: str, *arguments: object, timeout: float) -> Any:
-        assert self._worker is not None
-        try:
-            return self._worker.call(method, *arguments, timeout=timeout)
-        except LaunchError as error:
-            raise TrialError("launch_error", str(error)) from error
-        except DeviceFault as error:
-            self.close()
-            raise TrialError("crashed", str(error)) from error
-        except TrialError:
-            self.close()
-            raise
+    def _remote(
+        self, method: Callable[Concatenate[BenchServer, Arguments], Result], timeout: float
+    ) -> Callable[Arguments, Result]:
+        """Returns a proxy, with the same signature, that calls `method` in the worker."""
+
+        def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+            assert self._worker is not None
+            try:
+                return cast(Result, self._worker.call((method.__name__, arguments, keywords), timeout))
+            except LaunchError as error:
+                raise TrialError("launch_error", str(error)) from error
+            except DeviceFault as error:
+                self.close()
+                raise TrialError("crashed", str(error)) from error
+            except TrialError:
+                self.close()
+                raise
+
+        return call
 
 
 def _not_working(label: str, trouble: object) -> str:

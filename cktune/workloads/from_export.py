@@ -24,11 +24,11 @@ from cktune.workloads.selection import Selection
 
 @dataclass(frozen=True, kw_only=True)
 class ExportSelection(Selection):
-    """Each problem has its exported configs and the baseline, to compare them with."""
+    """Selects an export's configs for each of its problems, and the baseline to compare them with."""
 
     entries: Sequence[Entry]
     architectures: Sequence[str]
-    """Those of the whole export."""
+    """The architectures that the export has entries for."""
 
     @cached_property
     def spaces(self) -> list[Space]:
@@ -68,7 +68,7 @@ class ExportSelection(Selection):
 def select_from_export(
     path: Path, operator: Operator | None = None, provider: str | None = None
 ) -> list[Selection]:
-    """For `operator`, or for all the built-in operators that the export has; by default every provider."""
+    """Returns the selection for `operator`, or one for each built-in operator that the export has."""
     by_name: dict[str, list[Entry]] = defaultdict(list)
     for entry in read_best(export_file(path)).entries:
         if provider in (None, ALL, entry.provider):

@@ -1,4 +1,4 @@
-"""SELECTION: which problems, and which configs on them."""
+"""Which problems of one operator to tune, and which configs to try on them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -28,11 +28,13 @@ class Selection:
     sweep: str | Path | None = None
     max_configs: int | None = None
     given: Sequence[Problem] = field(default=(), kw_only=True)
-    """Whole problems, from a model or an export. They stand in for `sizes`."""
+    """Complete problems, from a model or an export, which are used instead of `sizes`."""
     provider: str | None = field(default=None, kw_only=True)
     """A provider's name, or `all`. None is the operator's first."""
+    ck_include: Path | None = field(default=None, kw_only=True)
+    """The folder of CK's headers, where the user named one."""
     emulated: bool = field(default=False, kw_only=True)
-    """It is for the cpu device, which some providers cannot run on."""
+    """True on the cpu device, which some providers cannot run on."""
 
     def __post_init__(self) -> None:
         if self.max_configs is not None and self.max_configs < 1:
@@ -40,11 +42,11 @@ class Selection:
 
     @cached_property
     def spaces(self) -> list[Space]:
-        """One for each provider that takes part."""
+        """Returns the space of each provider that takes part."""
         return make_spaces(select_implementations(self.operator, self.provider), self.sweep, self.params)
 
     def problems(self, default_sizes: Sequence[str] = ()) -> list[Problem]:
-        """At `sizes`; failing those at `default_sizes`, the sweep file's, or the default sweep's."""
+        """Returns the problems at `sizes`, else `default_sizes`, the sweep's or the default sweep's."""
         if self.given:
             return list(self.given)
         space = self.spaces[0]
@@ -60,7 +62,7 @@ class Selection:
     def choices(
         self, problems: Sequence[Problem], target: Target
     ) -> dict[Problem, dict[Space, ValidConfigs]]:
-        """The configs for each problem. A sweep that has none for any of them is an error."""
+        """Returns the configs for each problem. A sweep that has none for any of them is an error."""
         chosen = {problem: self._choose(problem, target) for problem in problems}
         every = [choice for by_space in chosen.values() for choice in by_space.values()]
         if all(choice.baseline_only for choice in every):
@@ -81,7 +83,7 @@ class Selection:
         }
 
     def require_support(self, problem: Problem, target: Target) -> list[Space]:
-        """The spaces of the providers that can run `problem`: at least one."""
+        """Returns the spaces of the providers that can run `problem`. It is an error if none can."""
         reasons = self.unsupported_reasons(problem, target)
         if all(reasons.values()):
             raise InputError(f"Cannot run {describe(self.operator, problem)}: {reasons[self.spaces[0]]}.")

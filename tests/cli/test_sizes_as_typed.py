@@ -91,7 +91,7 @@ def test_durations(text, seconds):
     assert read_seconds("--budget", text) == seconds
 
 
-@pytest.mark.parametrize("text", ["", "0", "-5s", "soon", "1h30", "nan", "1,5h", "9999h"])
+@pytest.mark.parametrize("text", ["", "0", "-5s", "soon", "1h30", "1:30", "nan", "1,5h", "9999h"])
 def test_an_unclear_duration_is_refused(text):
     with pytest.raises(InputError, match="--budget"):
         read_seconds("--budget", text)

@@ -14,8 +14,7 @@ from cktune.core.params import Config
 from cktune.devices.targets import find_target
 from cktune.operators.registry import find_operator
 from cktune.search.constraints import evaluate_constraint
-from cktune.search.search import Search
-from cktune.search.strategies import SearchOptions
+from cktune.search.search import Search, SearchOptions
 from cktune.workloads.selection import Selection
 
 VALUES = {"threads": (32, 64, 96, 128, 256, 512), "repeat": (1, 2, 3, 4, 6, 8), "unroll": (0, 1, 2, 4, 8)}
@@ -30,11 +29,12 @@ def time_of(config):
     return 10 + misfit + 4 / config.vector + abs(config.unroll - 2) + 2 * (config.hint != "load") + config.pad
 
 
-def tried(configs=SPACE, time_of=time_of, known=None, **policy):
-    search, queue, order = Search(configs, SearchOptions(**policy), known or {}), deque(), []
+def tried(configs=SPACE, time_of=time_of, known=None, **options):
+    queue, order = deque(), []
     with ThreadPoolExecutor(1) as model_executor:
+        search = Search(configs, SearchOptions(**options), known or {}, model_executor)
         while search.left or queue:
-            while (proposed := search.advance(model_executor)) or search.pending_batch:
+            while (proposed := search.advance()) or search.pending_batch:
                 queue += proposed
                 if search.pending_batch:
                     search.pending_batch.result()
@@ -68,19 +68,24 @@ def test_the_seed_decides_the_order():
     assert first == again != other
 
 
-def test_the_model_thinks_while_trials_are_still_queued_and_is_never_waited_for():
-    search, free = Search(SPACE, SearchOptions(strategy="model"), {}), threading.Event()
+def test_the_model_works_while_trials_are_still_queued_and_is_never_waited_for():
+    free = threading.Event()
     with ThreadPoolExecutor(1) as model_executor:
+        search = Search(SPACE, SearchOptions(strategy="model"), {}, model_executor)
+        queue = search.advance() + search.advance()
+        search.pending_batch.result()
+        queue += search.advance()
+        assert len(queue) == 11
         model_executor.submit(free.wait)
         try:
-            queue = [config for _ in range(3) for config in search.advance(model_executor)]
             while not search.pending_batch:
                 search.observe(queue[-1], time_of(queue.pop()))
-                assert search.advance(model_executor) == []
+                assert search.advance() == []
             assert len(queue) == 4
+            assert search.advance() == []
         finally:
             free.set()
-    assert len(search.advance(model_executor)) == 4
+    assert len(search.advance()) == 4
 
 
 @pytest.mark.parametrize(

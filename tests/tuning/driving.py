@@ -19,6 +19,8 @@ PATIENCE = 300
 
 
 class Watcher(Observer):
+    clock = staticmethod(time.monotonic)
+
     def __init__(self, on_trial=None):
         self.warnings, self.trials, self.on_trial = [], [], on_trial
 
@@ -35,7 +37,8 @@ def tune(params, *, sizes=(), options=None, sweep=None, max_configs=None, watche
     """In this process, in the sweep's order unless told otherwise."""
     selection = Selection(find_operator(str(FAULTY)), sizes, None, options or {}, params, sweep, max_configs)
     settings = {"device": "cpu", "strategy": "exhaustive", "budget": 3600, **settings}
-    return run([selection], RunSettings(**settings), watcher or Watcher())
+    watcher = watcher or Watcher()
+    return run([selection], RunSettings(**settings, clock=watcher.clock), watcher)
 
 
 def records(kind, results="results"):

@@ -1,8 +1,6 @@
 """What a run tries when it cannot try all, and what the next run makes of it."""
 
-import time
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
@@ -15,18 +13,14 @@ def tags(watcher):
 
 
 def time_by_tag(monkeypatch, microseconds):
-    monkeypatch.setattr(
-        DeviceRunner, "sample", lambda s, w, u, c, count: [microseconds(c.config.tag)] * count
-    )
+    monkeypatch.setattr(DeviceRunner, "sample", lambda _, c, count: [microseconds(c.config.tag)] * count)
 
 
 @pytest.fixture
-def one_second_a_trial(monkeypatch):
+def one_second_a_trial():
     """A watcher under which the tuner's clock moves only when a trial ends."""
     watcher = Watcher()
-    clock = SimpleNamespace(monotonic=lambda: float(len(watcher.trials)), time=time.time)
-    for module in ("tuning.run", "tuning.job_queue", "tuning.job", "tuning.run_race", "tuning.scheduler"):
-        monkeypatch.setattr(f"cktune.{module}.time", clock)
+    watcher.clock = lambda: float(len(watcher.trials))
     return watcher
 
 

@@ -32,9 +32,9 @@ def sampled(monkeypatch):
     """The station, the size and the count of each call for samples."""
     sample, seen = DeviceRunner.sample, []
 
-    def spy(runner, code_provider, setup, candidate, count):
+    def spy(runner, candidate, count):
         seen.append((runner, candidate.problem.n, count))
-        return sample(runner, code_provider, setup, candidate, count)
+        return sample(runner, candidate, count)
 
     monkeypatch.setattr(DeviceRunner, "sample", spy)
     return seen
@@ -44,7 +44,7 @@ def slow_down(monkeypatch, factor):
     """Multiplies each GPU time by `factor(station, candidate)`."""
     sample = DeviceRunner.sample
     monkeypatch.setattr(
-        DeviceRunner, "sample", lambda s, w, u, c, n: [time * factor(s, c) for time in sample(s, w, u, c, n)]
+        DeviceRunner, "sample", lambda s, c, n: [time * factor(s, c) for time in sample(s, c, n)]
     )
 
 
@@ -69,12 +69,12 @@ def test_two_devices_share_one_problem_and_one_of_them_holds_its_race(sampled, m
 def test_a_lost_device_leaves_its_work_to_another(monkeypatch):
     check, lost = DeviceRunner.check, []
 
-    def lose_the_first(runner, code_provider, setup, candidate):
+    def lose_the_first(runner, candidate):
         if candidate.config.tag == 1 and not lost:
             lost.append(runner)
             raise DeviceLost("It fell off the bus.")
         assert runner not in lost
-        return check(runner, code_provider, setup, candidate)
+        return check(runner, candidate)
 
     monkeypatch.setattr(DeviceRunner, "check", lose_the_first)
     watcher = Watcher()
@@ -100,9 +100,8 @@ def test_all_is_every_visible_gpu_and_unlike_ones_are_ranked_apart(gpus, cli):
 
 def test_runs_that_share_a_gpu_say_so_and_reuse_nothing_from_that_time(gpus):
     gpus("gfx942")
-    hold = (
-        "from cktune.workers.runner import *; s = DeviceRunner('hip'); print(s.shared(), flush=True); input()"
-    )
+    hold = "from cktune.workers.runner import *; runner = DeviceRunner('hip')\n"
+    hold += "print(runner.used_by_another_run(), flush=True); input()"
     rivals = []
 
     def start_a_rival(trial):

@@ -47,12 +47,12 @@ def test_each_fault_is_one_row_with_its_reason_and_the_next_config_passes():
 def test_an_endless_kernel_times_out(monkeypatch):
     check = DeviceRunner.check
 
-    def impatient(runner, code_provider, setup, candidate):
+    def impatient(runner, candidate):
         # The short limit is for the endless kernel alone, or a loaded machine could fail a good one.
         with monkeypatch.context() as patch:
             if candidate.config.fault == "endless":
                 patch.setattr(runner, "_timeout", 0.5)
-            return check(runner, code_provider, setup, candidate)
+            return check(runner, candidate)
 
     monkeypatch.setattr(DeviceRunner, "check", impatient)
     tune({}, sweep=sweep_of("endless"))

@@ -7,7 +7,7 @@ import pytest
 
 from cktune.build.amd_metadata import read_kernels
 from cktune.build.builder import Builder
-from cktune.build.ck_headers import find_ck_headers, using_ck_headers
+from cktune.build.ck_headers import find_ck_headers
 from cktune.build.clang import zig, zig_version
 from cktune.build.hip_clang import STAND_IN, HipClang
 from cktune.build.toolchain import CompileError
@@ -33,8 +33,8 @@ def kernel_in(folder, include='#include "ck_tile/core.hpp"', body="*a.y = answer
     return Launch(folder / "kernel.hip", "kernel", {}, 64, (1,), {"y": "y"}, toolchain=toolchain).kernel
 
 
-def built(kernel):
-    with Builder(GFX942) as builder:
+def built(kernel, ck_include=None):
+    with Builder(GFX942, ck_include=ck_include) as builder:
         return builder.get(kernel)
 
 
@@ -56,8 +56,9 @@ def test_headers_are_looked_for_in_order(bare_machine, write_tree, tmp_path, mon
     assert write_tree(bare_machine, TINY_CK) / "include" == find_ck_headers()
     monkeypatch.setenv("CK_PATH", str(write_tree(tmp_path / "variable", TINY_CK)))
     for inside in ("", "include", "include/ck_tile"):
-        with using_ck_headers(write_tree(tmp_path / "flag", TINY_CK) / inside):
-            assert find_ck_headers() == tmp_path / "flag" / "include"
+        assert (
+            find_ck_headers(write_tree(tmp_path / "flag", TINY_CK) / inside) == tmp_path / "flag" / "include"
+        )
     assert find_ck_headers() == tmp_path / "variable" / "include"
 
 
@@ -76,20 +77,19 @@ def test_an_edit_to_any_included_header_is_a_new_build(bare_machine, write_tree,
     def fingerprint(folder):
         return HipClang(GFX942, folder / "include").fingerprint(kernel.source)
 
-    with using_ck_headers(ck):
-        before, code = fingerprint(ck), built(kernel)
-        write_tree(ck, {"include/ck_tile/unused.hpp": "// edited"})
-        assert fingerprint(shutil.copytree(ck, tmp_path / "moved")) == before
-        write_tree(ck, {"include/ck_tile/core/deep.hpp": "constexpr float answer = 2;"})
-        assert fingerprint(ck) != before
-        assert built(kernel).digest != code.digest
+    before, code = fingerprint(ck), built(kernel, ck)
+    write_tree(ck, {"include/ck_tile/unused.hpp": "// edited"})
+    assert fingerprint(shutil.copytree(ck, tmp_path / "moved")) == before
+    write_tree(ck, {"include/ck_tile/core/deep.hpp": "constexpr float answer = 2;"})
+    assert fingerprint(ck) != before
+    assert built(kernel, ck).digest != code.digest
 
 
 def test_headers_that_lack_an_operator_are_one_error(bare_machine, write_tree, tmp_path):
     kernel = kernel_in(tmp_path, '#include "ck_tile/ops/newer.hpp"')
     refusal = pytest.raises(InputError, match=r"newer\.hpp' file not found.*give a newer one")
-    with using_ck_headers(write_tree(tmp_path / "ck", TINY_CK)), refusal:
-        built(kernel)
+    with refusal:
+        built(kernel, write_tree(tmp_path / "ck", TINY_CK))
 
 
 def test_rocms_compiler_is_preferred_and_is_part_of_the_identity(bare_machine, tmp_path):

@@ -1,0 +1,103 @@
+"""Turns what the user asks for into selections: from sizes, a model or an export."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from cktune.build.ck_headers import find_ck_headers
+from cktune.core.errors import InputError
+from cktune.operators.registry import BUILT_IN, find_operator
+from cktune.workloads.from_export import select_from_export
+from cktune.workloads.models.select import select_for_model
+from cktune.workloads.selection import Selection
+
+
+@dataclass(frozen=True)
+class Request:
+    """The flags of SELECTION and MODEL, and `--from`, as docs/reference.md lists them."""
+
+    operator: str | None = None
+    """None is every built-in operator."""
+    sizes: Sequence[str] = ()
+    dtype: str | None = None
+    options: Mapping[str, object] = field(default_factory=dict)
+    params: Mapping[str, Sequence[object]] = field(default_factory=dict)
+    sweep: str | Path | None = None
+    max_configs: int | None = None
+    provider: str | None = None
+    ck_include: str | Path | None = None
+    model: Path | None = None
+    tokens: Sequence[str] = ()
+    ranks: int | None = None
+    export: Path | None = None
+
+    @property
+    def narrows(self) -> bool:
+        """Returns whether it says anything about sizes or configs."""
+        given = (self.model, self.sizes, self.dtype, self.options, self.params, self.sweep, self.max_configs)
+        return any(given)
+
+
+def select_for_run(request: Request, note: Callable[[str], None]) -> list[Selection]:
+    """Returns what a run tunes. `note` is told which sizes a model has."""
+    if not (request.operator or request.model or request.export):
+        order = " The operator goes before --sizes, which takes every word up to the next flag."
+        hint = order if request.sizes else ""
+        raise InputError(f"Say what to tune: an operator from `cktune list`, --model or --from.{hint}")
+    if request.export and request.narrows:
+        raise InputError("--from takes its sizes and configs from the export. Leave out the selection.")
+    selections = _apply_model(_select_operators(request), request, note)
+    if request.export is None:
+        return selections
+    operator = selections[0].operator if request.operator else None
+    exported = select_from_export(request.export, operator, request.provider)
+    return [replace(selection, ck_include=selections[0].ck_include) for selection in exported]
+
+
+def select(request: Request, note: Callable[[str], None]) -> list[Selection]:
+    """Returns what `check`, `list` and `build` cover.
+
+    Where no operator is named, each gets options that the provider can run.
+    """
+    selections = _select_operators(request)
+    if request.provider is not None and not request.operator:
+        selections = [
+            replace(s, options={**s.spaces[0].implementation.usual_options, **s.options}) for s in selections
+        ]
+    return _apply_model(selections, request, note)
+
+
+def _select_operators(request: Request) -> list[Selection]:
+    ck_include = None if request.ck_include is None else find_ck_headers(request.ck_include)
+    if request.operator is None and (request.sizes or request.options or request.params or request.sweep):
+        raise InputError(f"--sizes, -O, -P and --sweep need an operator before them: {', '.join(BUILT_IN)}.")
+    return [
+        Selection(
+            find_operator(name),
+            request.sizes,
+            request.dtype,
+            request.options,
+            request.params,
+            request.sweep,
+            request.max_configs,
+            provider=request.provider,
+            ck_include=ck_include,
+        )
+        for name in (BUILT_IN if request.operator is None else [request.operator])
+    ]
+
+
+def _apply_model(
+    selections: list[Selection], request: Request, note: Callable[[str], None]
+) -> list[Selection]:
+    if request.model is None:
+        if request.tokens or request.ranks:
+            raise InputError("--tokens and --tp describe a model. Name its config with --model.")
+        return selections
+    if request.sizes:
+        raise InputError("--model and --sizes each give the sizes. With --model, use --tokens.")
+    named = request.operator is not None
+    derived = select_for_model(selections, request.model, request.tokens, request.ranks or 1, named=named)
+    for line in derived.lines:
+        note(line)
+    return derived.selections

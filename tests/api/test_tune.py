@@ -1,0 +1,45 @@
+"""`cktune.tune` takes all that `cktune run` does."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import cktune
+from cktune.api.export import export_best
+from cktune.api.report import read_ranking
+from cktune.store.best import dump_best
+
+EXAMPLE = Path(__file__).parents[2] / "examples/rmsnorm"
+LLAMA = {"model_type": "llama", "hidden_size": 64, "num_attention_heads": 4, "intermediate_size": 128}
+
+
+def test_it_tunes_a_model_and_then_its_export(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(LLAMA))
+    common = {"device": "cpu", "results": tmp_path / "results"}
+    table = cktune.tune(model=tmp_path / "config.json", tokens=[1, 8], tp=2, max_configs=1, **common)
+    sizes = [("rotary", 1, 2, 16), ("rotary", 8, 2, 16)]
+    assert [(row.operator, *list(row.problem.values())[:3]) for row in table.itertuples()] == sizes
+    (tmp_path / "best.json").write_text(dump_best(export_best(read_ranking(common["results"])).best))
+    again = cktune.tune(from_export=tmp_path / "best.json", **common)
+    assert list(again.problem) == list(table.problem)
+    assert list(again.time_us) != list(table.time_us)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [({}, "Say what to tune"), ({"model": "config.json", "tp": 0}, "tp must be a whole number")],
+)
+def test_a_bad_request_is_refused(keywords, message):
+    with pytest.raises(cktune.InputError, match=message):
+        cktune.tune(**keywords)
+
+
+def test_an_operator_s_own_option_goes_before_a_keyword_of_the_same_name(tmp_path):
+    file = shutil.copytree(EXAMPLE, tmp_path / "mine") / "rmsnorm.py"
+    # The lock shows that a file need not be picklable to reach a worker.
+    more = "import threading\nOPERATOR.lock = threading.Lock()\nOPERATOR.options = (Setting('tp', 1),)\n"
+    file.write_text(file.read_text() + more)
+    table = cktune.tune(file, sizes="3x64", tp=4, max_configs=1, device="cpu", results=tmp_path / "results")
+    assert (table.problem[0].tp, table.status[0]) == (4, "ok")
