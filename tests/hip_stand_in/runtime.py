@@ -1,9 +1,9 @@
 """The stand-in's side of each HIP call.
 
 Settings, as HIP_STAND_IN_<NAME>: ARCHS (one for each GPU), DOMAIN (of their bus addresses), SOURCES,
-JOURNAL (a file that gets the name of
-every kernel launched), LAUNCH_DELAY (seconds that the host loses in each launch), BLOCKING (launches return
-only when they have ended) and TIME_SCALE (multiplies every kernel's made-up time).
+JOURNAL (a file that gets each launch's kernel, first argument and whether it was timed), LAUNCH_DELAY
+(seconds that the host loses in each launch), BLOCKING (launches return only when they have ended) and
+TIME_SCALE (multiplies every kernel's made-up time).
 """
 
 import ctypes
@@ -57,6 +57,10 @@ class Runtime:
         self.queue = []
         self.gate = None
         self.capture = None
+
+    @property
+    def timing(self):
+        return bool(self.gate) or self.capture is not None
 
     def handle(self, address, thing):
         self.handles.append(thing)
@@ -127,14 +131,14 @@ class Runtime:
         name = kernel[".name"]
         if journal := setting("JOURNAL"):
             with Path(journal).open("a") as file:
-                print(name, file=file)
+                print(name, struct.unpack_from("<Q", arguments)[0], "timed" * self.timing, file=file)
         if delay := setting("LAUNCH_DELAY"):
             time.sleep(float(delay))
         if name.startswith("gate_"):
             self.gate = (ctypes.c_uint32 * 2).from_address(struct.unpack_from("<Q", arguments)[0])
             self.gate[1] = bool(setting("BLOCKING"))
             return
-        if not self.gate and self.capture is None:
+        if not self.timing:
             # Nobody looks at what timed launches compute, so only the others are run.
             self.cpu.launch(
                 [Call(self.host_function(name), (x, y, z), threads, lds, self.cpu.pack(arguments))]
