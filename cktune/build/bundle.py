@@ -1,4 +1,4 @@
-"""A bundle: an export, and beside it the very code objects that were timed."""
+"""Writes and reads a bundle: a folder with an export and the exact code objects that were timed."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -17,13 +17,13 @@ OBJECTS = "code-objects"
 
 
 def export_file(path: Path) -> Path:
-    """The export that `path` names, be it a file or a bundle's folder."""
+    """Returns the export file for `path`, which is either that file or a bundle's folder."""
     path = expand_user(path)
     return path / EXPORT if path.is_dir() else path
 
 
 def write_bundle(best: Best, folder: Path) -> int:
-    """Returns the number of objects. Nothing is written unless every one is found."""
+    """Writes a bundle and returns the number of objects. Nothing is written unless all are found."""
     folder = expand_user(folder)
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Give --bundle a folder.")
@@ -31,7 +31,7 @@ def write_bundle(best: Best, folder: Path) -> int:
     for name, image in files.items():
         write_atomically(folder / OBJECTS / name, image)
     write_atomically(folder / EXPORT, dump_best(best))
-    # Only what an earlier bundle left here is named after its content.
+    # Delete an earlier bundle's objects. Only those files are named by the digest of their content.
     for path in (folder / OBJECTS).iterdir():
         if path.name not in files and path.is_file() and digest([path.read_bytes()]) == path.stem:
             path.unlink()
@@ -39,6 +39,7 @@ def write_bundle(best: Best, folder: Path) -> int:
 
 
 def _timed_objects(entries: Sequence[Entry]) -> dict[str, bytes]:
+    """Returns the entries' code objects by file name, from the cache or the precompiled ones."""
     wanted: dict[str, set[str]] = defaultdict(set)
     for entry in entries:
         wanted[entry.device.arch].update(entry.objects)
@@ -58,7 +59,7 @@ def _timed_objects(entries: Sequence[Entry]) -> dict[str, bytes]:
 
 
 class Bundle:
-    """Reads objects as they are needed, and writes nothing."""
+    """The code objects of a bundle. It reads them on demand, and writes nothing."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -67,11 +68,15 @@ class Bundle:
 
     @classmethod
     def beside(cls, export: Path) -> "Bundle | None":
+        """Returns the bundle that the export file belongs to, or None if it is not in one."""
         folder = export.resolve().with_name(OBJECTS)
         return cls(folder) if export.name == EXPORT and folder.is_dir() else None
 
     def find(self, kernel: Kernel, digests: Iterable[str]) -> CodeObject | None:
-        """The first of those objects that has `kernel`, whose symbol ends in a hash of all its constants."""
+        """Returns the first object of `digests` that holds `kernel`, or None.
+
+        Searching for the symbol is enough, since it ends in a hash of all the kernel's constants.
+        """
         symbol = kernel.symbol.encode()
         return next((code for code in map(self._object, digests) if symbol in code.image), None)
 

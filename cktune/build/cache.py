@@ -22,7 +22,7 @@ def cache_folder() -> Path:
 
 
 class CacheDirectory:
-    """The objects built from one source by one toolchain."""
+    """The cache's folder for the objects built from one source by one toolchain."""
 
     def __init__(self, toolchain: Toolchain, source: Path, precompiled: Iterable[CodeObject] = ()) -> None:
         self._suffix = toolchain.suffix
@@ -34,7 +34,7 @@ class CacheDirectory:
         self._seen: set[Path] = set()
 
     def refresh(self) -> None:
-        """Takes in what has been added since the last look, by this run or another."""
+        """Reads the index files added since the last refresh, by this run or another."""
         for path in sorted(set(self._folder.glob("*.json")) - self._seen):
             try:
                 usage = _INDEX.validate_json(path.read_bytes())
@@ -44,6 +44,7 @@ class CacheDirectory:
             self._indexed |= dict.fromkeys(usage, (path.stem, usage))
 
     def find(self, symbol: str) -> CodeObject | None:
+        """Returns an object that holds the kernel `symbol`, or None if no intact one is known."""
         if symbol not in self._objects and (entry := self._indexed.pop(symbol, None)):
             name, usage = entry
             try:
@@ -53,14 +54,14 @@ class CacheDirectory:
             if digest([image]) == name:
                 self._remember(CodeObject(name, image, usage))
             else:
-                # Without its index a damaged object is never picked over the one that replaces it.
+                # Delete the index, so that the damaged object is never picked over its replacement.
                 with suppress(OSError):
                     (self._folder / f"{name}.json").unlink()
         return self._objects.get(symbol)
 
     def add(self, code: CodeObject) -> None:
         try:
-            # The index goes last, so that whoever sees it finds the object too.
+            # Write the index last, so that any run that sees it also finds the object.
             write_atomically(self._folder / f"{code.digest}{self._suffix}", code.image)
             write_atomically(self._folder / f"{code.digest}.json", _INDEX.dump_json(dict(code.usage)))
         except InputError as error:

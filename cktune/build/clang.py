@@ -1,4 +1,4 @@
-"""The clang and lld that the ziglang package carries: for AMD GPUs, and for the host."""
+"""Compiles for AMD GPUs and for the host, with the clang and lld in the ziglang package."""
 
 import importlib.metadata
 import importlib.util
@@ -18,6 +18,7 @@ _COMMON = ["-std=c++20", "-fno-strict-aliasing", "-fno-color-diagnostics"]
 
 @cache
 def zig() -> Path:
+    """Returns the path of the `zig` program, which contains clang and lld."""
     spec = importlib.util.find_spec("ziglang")
     if spec is None or spec.origin is None:
         raise DeviceError(f"This kernel has to be compiled. Run `pip install ziglang=={_PINNED_VERSION}`.")
@@ -29,7 +30,7 @@ def zig_version() -> str:
     try:
         return f"ziglang {importlib.metadata.version('ziglang')}"
     except importlib.metadata.PackageNotFoundError:
-        # The precompiled objects serve without a compiler.
+        # Report the pinned version, so that the precompiled objects match with no compiler installed.
         return f"ziglang {_PINNED_VERSION}"
 
 
@@ -45,6 +46,8 @@ class _Clang(Toolchain):
 
 
 class AmdClang(_Clang):
+    """Compiles kernels for an AMD GPU, without ROCm."""
+
     suffix = ".hsaco"
 
     @property
@@ -63,7 +66,10 @@ class AmdClang(_Clang):
 
 
 class HostClang(_Clang):
-    """Links no library: the few C functions that a kernel calls are already in the Python process."""
+    """Compiles kernels for the cpu device.
+
+    It links no library: the few C functions that a kernel calls are already in the Python process.
+    """
 
     suffix = ".so"
 

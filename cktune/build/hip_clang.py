@@ -60,7 +60,7 @@ class HipClang(Toolchain):
         ]
 
     def command(self, includes: list[str]) -> list[str | Path]:
-        """The compiler with its flags and include folders; what to read and write is still to be added."""
+        """Returns the compiler with its flags and include folders. The caller adds the input and output."""
         program: list[str | Path] = [self._rocm_clang] if self._rocm_clang else [zig(), "clang"]
         # The stand-ins come first: CK's folder may be ROCm's, with HIP headers that need ROCm's compiler.
         hip = [] if self._real_hip else [f"-I{STAND_IN}"]
@@ -72,7 +72,7 @@ class HipClang(Toolchain):
         return [*program, *self.flags, *includes, *hip, *ck, *system]
 
     def sources(self, source: Path) -> dict[str, str]:
-        """Adds every header that the preprocessor reads, so that an edit anywhere in CK is a new build."""
+        """Returns the source hashes, plus one of every header read, so that any edit to CK is a new build."""
         if source not in self._sources:
             own = super().sources(source)
             contents = sorted(digest([path.name, path.read_bytes()]) for path in self._included(source))
@@ -92,16 +92,16 @@ class HipClang(Toolchain):
 
     def _unreadable(self, source: Path, complaint: str) -> str:
         if "ck_tile/" in complaint.rpartition("error:")[2]:
-            cure = (
+            hint = (
                 f"The CK in {self._ck_headers} lacks it: give a newer one to --ck-include."
                 if self._ck_headers
                 else 'A launch that includes CK needs toolchain="ck".'
             )
         elif self._rocm_clang:
-            cure = "ROCm's compiler needs its device library, and the C++ headers of the newest GCC here."
+            hint = "ROCm's compiler needs its device library, and the C++ headers of the newest GCC here."
         else:
-            cure = "Without ROCm there is only the core of HIP: install ROCm for the rest."
-        return f"{self.compiler} cannot read the headers of {source.name}: {complaint}. {cure}"
+            hint = "Without ROCm there is only the core of HIP: install ROCm for the rest."
+        return f"{self.compiler} cannot read the headers of {source.name}: {complaint}. {hint}"
 
     def _build(self, folder: Path, includes: list[str]) -> tuple[bytes, Mapping[str, Usage]]:
         command = self.command(includes)
@@ -115,7 +115,7 @@ class HipClang(Toolchain):
 
 
 def _bundled_libraries() -> list[Path]:
-    """The C++ and C headers that ziglang carries, so that nothing has to be installed on the system."""
+    """Returns ziglang's folders of C++ and C headers, so that the system needs none installed."""
     machine = platform.machine()
     libc = (
         f"{machine}-linux-musl",

@@ -1,4 +1,4 @@
-"""The code objects that ship beside their source, and the manifest that says what they were built from."""
+"""Loads and saves the code objects that ship beside their source, with a manifest of their inputs."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ KERNELS_PER_FILE = 64
 
 @dataclass(frozen=True)
 class ManifestEntry:
-    """One target's objects."""
+    """The precompiled objects of one target, and the compiler, flags and sources that built them."""
 
     compiler: str
     flags: str
@@ -32,7 +32,7 @@ _MANIFEST = TypeAdapter(dict[str, ManifestEntry])
 
 
 def load_precompiled(toolchain: Toolchain, source: Path) -> list[CodeObject]:
-    """The shipped objects of `source` that are whole, and that `toolchain` would build the same today."""
+    """Returns the shipped objects of `source` that are intact and match the compiler, flags and sources."""
     entry = _read_manifest(source.parent).get(toolchain.target.arch) if type(toolchain) is AmdClang else None
     if entry is None or entry != _manifest_entry(toolchain, source, entry.objects):
         return []

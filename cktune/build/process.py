@@ -1,4 +1,4 @@
-"""Child processes that cannot outlive us."""
+"""Starts child processes that cannot outlive this process."""
 
 import ctypes
 import os
@@ -26,7 +26,10 @@ def spawn(command: Sequence[str | Path], **options: Any) -> "subprocess.Popen[by
 
 @cache
 def _launcher(_process: int) -> ThreadPoolExecutor:
-    """The signal comes when the *thread* that started a child ends, so one lasting thread starts them all."""
+    """Returns the long-lived thread that starts all children.
+
+    The kernel kills a child when the *thread* that started it ends, not the process.
+    """
     return ThreadPoolExecutor(1, thread_name_prefix="launch")
 
 

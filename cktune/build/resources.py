@@ -11,6 +11,7 @@ _LDS_GRANULE = 512
 
 
 def plan_resources(plan: Plan, target: Target, code_of: Callable[[Kernel], CodeObject]) -> Resources | None:
+    """Returns the worst value of each resource over the plan's launches, or None for a host build."""
     used = [(launch, code_of(launch.kernel).usage[launch.kernel.symbol]) for launch in plan.launches]
     known = [(launch, usage) for launch, usage in used if usage]
     if not known:
@@ -24,6 +25,7 @@ def plan_resources(plan: Plan, target: Target, code_of: Callable[[Kernel], CodeO
 
 
 def occupancy(launch: Launch, usage: Usage, target: Target) -> float:
+    """Returns the launch's resident waves as a fraction of the most that the target holds."""
     registers = ceil_div(max(usage.registers, 1), target.register_granule) * target.register_granule
     waves = min(target.max_waves, max(1, target.register_file // registers))
     if target.vendor == "amd" and target.generation == 9 and usage.scalar_registers > 100:

@@ -1,4 +1,4 @@
-"""Finds the user's ROCm install, and what it has of a compiler."""
+"""Finds the user's ROCm install and its compiler."""
 
 import os
 import re
@@ -12,7 +12,7 @@ _CLANGS = ("llvm/bin/clang++", "lib/llvm/bin/clang++", "bin/amdclang++")
 
 
 def rocm_root() -> Path:
-    """Where ROCm is, if it is anywhere: `ROCM_PATH`, else around the `hipcc` in use, else /opt/rocm."""
+    """Returns ROCm's folder, which may not exist: `ROCM_PATH`, else that of `hipcc`, else /opt/rocm."""
     if named := os.environ.get("ROCM_PATH"):
         return Path(named).expanduser().absolute()
     if hipcc := shutil.which("hipcc"):
@@ -31,7 +31,7 @@ def has_hip_headers(root: Path) -> bool:
 
 
 def clang_version(clang: Path) -> str:
-    """Such as `AMD clang version 19.0.0git (roc-6.4.3 25224 d366fa8...)`."""
+    """Returns the version, such as `AMD clang version 19.0.0git (roc-6.4.3 25224 d366fa8...)`."""
     try:
         said = subprocess.run(
             [clang, "--version"], capture_output=True, text=True, errors="replace", timeout=60, check=True

@@ -14,6 +14,7 @@ _QUOTED_INCLUDE = re.compile(rb'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
 
 
 def digest(parts: Iterable[bytes | str]) -> str:
+    """Returns a hash of the parts, as 16 hex digits."""
     hasher = hashlib.sha256()
     for part in parts:
         data = part.encode() if isinstance(part, str) else part
@@ -22,9 +23,9 @@ def digest(parts: Iterable[bytes | str]) -> str:
 
 
 def source_hashes(source: Path, include_folders: Iterable[Path] = ()) -> dict[str, str]:
-    """The hash of `source` and of each file that it includes in quotes, under any `#if`.
+    """Returns the hash of `source` and of each file that it includes in quotes, under any `#if`.
 
-    Files go by the name that they are included under, so the result is the same wherever they are installed.
+    The keys are the names in the `#include` lines, so the result does not depend on the install folder.
     """
     folders = (source.parent, INCLUDE, *include_folders)
     hashes: dict[str, str] = {}

@@ -1,4 +1,4 @@
-"""What every compiler has in common."""
+"""The base class of all compilers."""
 
 import os
 import signal
@@ -19,20 +19,22 @@ from cktune.core.target import Target
 
 UNIT = "unit.hip"
 _ERROR_LINES = 12
-# Hashing what is generated for this makes a change to the generator a change of source.
+# The code generated for this kernel is hashed, so that a change to the generator changes the source hash.
 _SAMPLE_KERNEL = Kernel(Path("k"), "k", Params(T="fp32", n=1, b=True, f=1.0), 64, 1, (("x", "void*"),), "")
 
 
 class CompileError(CktuneError):
-    """Holds the compiler's own lines."""
+    """A compilation failed. The message holds the compiler's error lines."""
 
 
 class Toolchain(ABC):
+    """A compiler with its flags for one target."""
+
     suffix: str
     batch_size = 16
-    """Kernels that one run of the compiler takes, to share its start-up."""
+    """How many kernels one run of the compiler builds, to share its start-up cost."""
     timeout = 120.0
-    """Seconds for one run of the compiler."""
+    """The time limit for one run of the compiler, in seconds."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
@@ -42,25 +44,27 @@ class Toolchain(ABC):
     @property
     @abstractmethod
     def compiler(self) -> str:
-        """Name and version."""
+        """Returns the compiler's name and version."""
 
     @property
     @abstractmethod
     def flags(self) -> list[str]:
-        """Free of paths, since they are part of a build's identity."""
+        """Returns the compiler flags. They must hold no paths, since they are part of a build's identity."""
 
     @abstractmethod
     def _build(self, folder: Path, includes: list[str]) -> tuple[bytes, Mapping[str, Usage]]:
-        """Compiles the file UNIT in `folder`."""
+        """Compiles the file UNIT in `folder`. Returns the image and each kernel's usage."""
 
     def sources(self, source: Path) -> dict[str, str]:
+        """Returns the hashes of `source`, its headers and the generated entry point code, by name."""
         return source_hashes(source) | {UNIT: digest([translation_unit([_SAMPLE_KERNEL])])}
 
     def fingerprint(self, source: Path) -> str:
-        """Changes with anything that could change the code built from `source`."""
+        """Returns a hash of everything that could change the code built from `source`."""
         return digest([repr(self.sources(source)), self.compiler, *self.flags])
 
     def compile(self, kernels: Sequence[Kernel]) -> CodeObject:
+        """Compiles kernels of one source file into one code object."""
         try:
             with tempfile.TemporaryDirectory(prefix="cktune-") as folder:
                 Path(folder, UNIT).write_text(translation_unit(kernels))
@@ -70,7 +74,7 @@ class Toolchain(ABC):
         return CodeObject(digest([image]), image, {k.symbol: usage.get(k.symbol) for k in kernels})
 
     def stop(self) -> None:
-        """Kills the compilers that are running, and any that start."""
+        """Kills the compilers that are running, and any that start later."""
         self._stopped = True
         for process in list(self._running):
             _kill(process)
@@ -101,7 +105,7 @@ def _kill(process: "subprocess.Popen[bytes]") -> None:
 
 
 def target_macros(target: Target) -> list[str]:
-    """What kernels/include/tile/platform/select.hpp goes by."""
+    """Returns the `-D` flags that describe `target` to kernels/include/tile/platform/select.hpp."""
     return [
         f"-DTILE_{target.vendor.upper()}={target.generation}",
         f"-DTILE_FP8_OCP={int(target.fp8 == 'ocp')}",

@@ -1,4 +1,4 @@
-"""The translation unit that turns a kernel file's templates into named entry points."""
+"""Generates the translation unit that turns a kernel file's templates into named entry points."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,10 @@ from cktune.core.plan import Kernel
 
 
 def translation_unit(kernels: Sequence[Kernel]) -> str:
-    """All of `kernels` come from one file, whose folder must be on the include path."""
+    """Returns C++ source with an entry point for each kernel.
+
+    All of `kernels` must come from one file, whose folder must be on the include path.
+    """
     includes = f'#include "{kernels[0].source.name}"\n#include "tile/entry.hpp"\n'
     return includes + "".join(map(_entry, kernels))
 

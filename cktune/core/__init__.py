@@ -1,1 +1,1 @@
-"""The nouns of tuning: frozen, typed, and free of I/O."""
+"""The data types of tuning: frozen, typed, and free of I/O."""

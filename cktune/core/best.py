@@ -12,7 +12,7 @@ BEST_VERSION = 1
 
 @dataclass(frozen=True, slots=True)
 class SearchStats:
-    """How thoroughly the config was chosen."""
+    """How many configs were tried, out of how many, and whether the chosen one was raced."""
 
     tried: int
     total: int
@@ -39,7 +39,7 @@ class Entry:
     ci_us: tuple[float, float]
     baseline_us: float | None = None
     slowdown: float = 1.0
-    """This config's time over the winner's: above 1 only where few configs were chosen to cover all sizes."""
+    """This config's time divided by the winner's. It is above 1 only in an export made with `--cover`."""
     disturbed: bool = False
     resources: Resources | None = None
     timing: Timing
@@ -52,7 +52,7 @@ class Entry:
 
 @dataclass(frozen=True, slots=True)
 class Unsolved:
-    """A problem that was tuned, and on which no config passed. A neighbour's config must not serve it."""
+    """A tuned problem on which no config passed. Lookup must not give it a nearby size's config."""
 
     operator: str
     provider: str

@@ -1,4 +1,4 @@
-"""What a log must hold for a C++ header to be written from it. Part of the log format."""
+"""The data that a log needs for export as a C++ header. These classes are part of the log format."""
 
 from dataclasses import dataclass
 
@@ -7,22 +7,22 @@ from cktune.core.params import Params
 
 @dataclass(frozen=True, slots=True)
 class Default:
-    """One line of the choice that a library makes when nothing is tuned."""
+    """One rule by which a library picks its kernel for an untuned size."""
 
     when: str
-    """A C++ condition on the dimensions, by their names. The first line whose condition holds applies."""
+    """A C++ condition on the named dimensions. The first rule whose condition holds applies."""
     arguments: Params
-    """The template arguments that depend on the choice; the problem fixes the others."""
+    """The template arguments that this rule sets; the problem fixes the others."""
 
 
 @dataclass(frozen=True, slots=True)
 class CppRecipe:
-    """The same for all sizes of one operator, dtype and set of options."""
+    """The C++ includes, types and default kernels for all sizes of one operator, dtype and set of options."""
 
     includes: tuple[str, ...]
     aliases: Params
-    """C++ types by name, in order, in terms of each other and of the keys of a trial's `details`."""
+    """C++ type aliases, in order. Each may use earlier ones and the keys of a trial's `details`."""
     runs_when: str
-    """A C++ condition on the dimensions: the library has a kernel for this size."""
+    """A C++ condition on the dimensions that holds if the library has a kernel for the size."""
     defaults: tuple[Default, ...]
     notes: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""Errors that reach the user. Each message gives the cause and the cure in a line or two."""
+"""Errors that reach the user. Each message gives the cause and the fix in a line or two."""
 
 import difflib
 from collections.abc import Iterable
@@ -20,11 +20,11 @@ class DeviceError(CktuneError, RuntimeError):
 
 
 class CktuneWarning(UserWarning):
-    """A result stands, but deserves a second look."""
+    """A result is usable, but the user should check it."""
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
-    """The error for a name that is not among `known`, with the nearest one suggested."""
+    """Returns the error for a name that is not among `known`. It suggests the closest known name."""
     choices = list(known)
     near = difflib.get_close_matches(name.lower(), choices, n=1)
     hint = f" Did you mean {near[0]!r}?" if near else ""
@@ -32,7 +32,7 @@ def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
 
 
 class TrialError(CktuneError):
-    """A config could not be built or run. It becomes that config's row."""
+    """A config could not be built or run. The status and reason are recorded as that config's trial."""
 
     def __init__(self, status: Status, reason: str, from_outside: bool = False) -> None:
         super().__init__(status, reason, from_outside)
@@ -45,4 +45,4 @@ class TrialError(CktuneError):
 
 
 class DeviceLost(DeviceError):
-    """There is no getting this device back. Others may take over its work."""
+    """The device cannot be recovered. Other devices may take over its work."""

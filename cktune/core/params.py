@@ -7,7 +7,7 @@ Value = bool | int | float | str
 
 
 def spell(value: Value) -> str:
-    """A value as users type it, which is also how TOML, JSON and C++ write booleans."""
+    """Formats a value as users type it. Booleans are lower case, as in TOML, JSON and C++."""
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
@@ -43,7 +43,7 @@ class Params(Mapping[str, Value]):
         raise AttributeError(f"{type(self).__name__} is immutable; use replace()")
 
     def __reduce__(self) -> tuple[type[Self], tuple[dict[str, Value]]]:
-        # The cached hash must stay behind: string hashes differ between processes.
+        # The cached hash is not pickled: string hashes differ between processes.
         return type(self), (self.__dict__,)
 
     def __str__(self) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from cktune.core.params import Params, Value
 
 Argument = str | int | float
-"""A string names a tensor, a workspace or a layout's buffer, and is passed as its address."""
+"""A kernel argument. A string names a tensor, workspace or layout buffer, whose address is passed."""
 
 _C_TYPES = {str: "void*", int: "long long", bool: "long long", float: "double"}
 
@@ -29,7 +29,7 @@ class Kernel:
 
     @cached_property
     def symbol(self) -> str:
-        """The same on every target."""
+        """Returns the entry point's name: the function plus a hash. It is the same on every target."""
         recipe = repr((sorted(self.constants.items()), self.threads, self.min_blocks, self.fields))
         return f"{self.function}_{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
 
@@ -41,14 +41,14 @@ class Launch:
     source: Path
     function: str
     constants: Mapping[str, Value]
-    """The members of `C`, beside `threads`. A string is a C++ type; anything else is a constexpr value."""
+    """The members of `C` other than `threads`. A string is a C++ type; anything else is a constexpr."""
     threads: int
     grid: tuple[int, ...]
     arguments: Mapping[str, Argument]
-    """By field name. The fields are pointers, `i64` or `float`."""
+    """The value of each field of `Arguments`, by name. The fields are pointers, `i64` or `float`."""
     dynamic_lds: int = 0
     min_blocks: int = 1
-    """Has the compiler keep to few enough registers for this many blocks on a compute unit."""
+    """The compiler limits register use so that this many blocks fit on a compute unit."""
     toolchain: str = "tile"
 
     @cached_property
@@ -69,29 +69,32 @@ class Layout:
 
     name: str
     buffers: Mapping[str, int]
-    """Bytes, by name."""
+    """The size of each buffer in bytes, by name."""
     launches: tuple[Launch, ...]
 
 
 @dataclass(frozen=True)
 class Plan:
+    """The launches and memory that run an operator for one problem and config."""
+
     launches: tuple[Launch, ...]
-    """All that one call of the operator takes, in order."""
+    """The launches that make up one call of the operator, in order."""
     workspaces: Mapping[str, int] = field(default_factory=dict)
-    """Bytes, by name. They hold garbage at the start of every call."""
+    """The size of each scratch buffer in bytes, by name. They hold garbage at the start of every call."""
     layout: Layout | None = None
     details: Params | None = None
-    """Facts that follow from the config; `list` shows them and exports carry them."""
+    """Values derived from the config; `list` shows them and exports include them."""
 
     @property
     def kernels(self) -> tuple[Kernel, ...]:
+        """Returns the distinct kernels that the plan launches, including the layout's."""
         setup = self.layout.launches if self.layout else ()
         return tuple(dict.fromkeys(launch.kernel for launch in (*setup, *self.launches)))
 
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """What the compiler reports for one kernel."""
+    """The registers, LDS and spills that the compiler reports for one kernel."""
 
     registers: int
     lds_bytes: int
@@ -106,7 +109,7 @@ class CodeObject:
     digest: str
     image: bytes = field(repr=False)
     usage: Mapping[str, Usage | None] = field(repr=False)
-    """For each kernel's symbol. A host build has none to report."""
+    """Each kernel's resource usage, by symbol. The values are None for a host build."""
 
 
 def ceil_div(amount: int, step: int) -> int:

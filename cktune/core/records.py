@@ -1,4 +1,4 @@
-"""What a run finds out. These classes are the log format: see docs/formats.md before changing one."""
+"""The records that a run writes. They are the log format: see docs/formats.md before changing one."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -12,7 +12,7 @@ CPU_CAVEAT = "Times on the cpu device say nothing about a GPU."
 
 @dataclass(frozen=True, slots=True)
 class DeviceId:
-    """A model of device. One GPU goes by several marketing names, so `name` is only for display."""
+    """Identifies a device model. One GPU has several marketing names, so `name` is only for display."""
 
     kind: str
     arch: str
@@ -33,6 +33,8 @@ class DeviceId:
 
 @dataclass(frozen=True, slots=True)
 class Timing:
+    """How a time was measured: the timer and the state of the cache."""
+
     timer: str
     """`graph`, `stream`, or `host` on the cpu device."""
     cache: str
@@ -41,7 +43,7 @@ class Timing:
 
 @dataclass(frozen=True, slots=True)
 class Build:
-    """Everything apart from the device that, once changed, makes a measurement stale."""
+    """The code and software versions behind a measurement. A change to any of them makes it stale."""
 
     source: str
     """A hash of what ran: the kernels, their flags, the revisions and a user's Python file."""
@@ -51,14 +53,14 @@ class Build:
     method: str = ""
     """A hash of the code that checked and timed it."""
     revision: str = "1"
-    """The implementation's revision. A bundle's objects are launched only by this one."""
+    """The implementation's revision. Only this revision may launch a bundle's objects."""
     file: str = ""
     """The hash of the user's file that defines the implementation; empty for a built-in one."""
 
 
 @dataclass(frozen=True, slots=True)
 class Resources:
-    """What a compiled kernel takes; for several launches, the worst of each."""
+    """The resources that a compiled kernel uses; for several launches, the worst value of each."""
 
     registers: int
     lds_bytes: int
@@ -69,7 +71,7 @@ class Resources:
 
 @dataclass(frozen=True, slots=True)
 class Measurement:
-    """Microseconds a launch: the median, its 95% interval, and the samples behind them."""
+    """The time per launch in microseconds: the median, its 95% interval, and the samples."""
 
     time_us: float
     ci_us: tuple[float, float]
@@ -113,9 +115,9 @@ class Study:
     build: Build
     baseline: Config
     baseline_is_shipped: bool = False
-    """The baseline is the very kernel that users run untuned, so it serves for other providers too."""
+    """True if the baseline is the kernel that users run untuned. Other providers then use it as theirs."""
     total: int
-    """Valid configs in the sweep."""
+    """The number of valid configs in the sweep."""
     bytes: int
     flops: int
     copy_gbps: float | None = None
@@ -123,12 +125,12 @@ class Study:
     peak_tflops: float | None = None
     """The device's nominal 16-bit matrix rate."""
     cpp: CppRecipe | None = None
-    """How trials' `details` become C++ types, and the provider's own choice for other sizes."""
+    """How trials' `details` become C++ types, and the provider's default kernels for other sizes."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Trial:
-    """One config, checked and then given a few samples."""
+    """The result of checking one config and timing it with a few screening samples."""
 
     type: Literal["trial"] = "trial"
     study: int
@@ -137,22 +139,24 @@ class Trial:
     status: Status
     reason: str = ""
     known_fault: bool = False
-    """An `edge` failure that the whole provider is documented to have: exported, with a warning."""
+    """True for an `edge` failure documented for the whole provider. It is exported with a warning."""
     measurement: Measurement | None = None
     control_us: float | None = None
-    """The control config's time just after this trial."""
+    """The time of the control config, a fixed config timed again just after this trial to detect drift."""
     disturbed: bool = False
-    """Taken on a busy or drifting device: shown, but measured again by the next run."""
+    """True if timed on a busy or drifting device. Reports show it, and the next run measures it again."""
     resources: Resources | None = None
     layout: str | None = None
     details: Params | None = None
-    """Facts that follow from the config, such as a provider's template arguments."""
+    """Values derived from the config, such as a provider's template arguments."""
     objects: tuple[str, ...] = ()
-    """The digests of the code objects that ran. One kernel can compile differently among other neighbours."""
+    """The digests of the code objects that ran. A kernel can compile differently in another batch."""
 
 
 @dataclass(frozen=True, slots=True)
 class Entrant:
+    """One config in a race, with its measurement there."""
+
     config: Config
     measurement: Measurement
 

@@ -1,4 +1,4 @@
-"""How numbers and sizes are typed. Runs and reports share it, so it knows no operator."""
+"""Parses numbers and sizes as users type them. Runs and reports share it, so it depends on no operator."""
 
 import operator
 import re
@@ -7,12 +7,12 @@ from cktune.core.errors import InputError
 
 MAX_WHOLE_NUMBER = 2**31 - 1
 
-# Spreadsheets write 4096 as 4096.0. Three zeros could be a thousands separator, so they are not taken.
+# Spreadsheets write 4096 as 4096.0. Three zeros could be a thousands separator, so they are rejected.
 _WHOLE_NUMBER = re.compile(r"\+?(\d[\d_]{0,24})(?:\.00?)?\s*(k?)", re.IGNORECASE)
 
 
 def whole_number(name: str, given: object, minimum: int = 1) -> int:
-    """Reads 4096, `4096`, `4k` or `4096.0`."""
+    """Parses an int, or text such as `4096`, `4k` or `4096.0`, and checks its range."""
     if isinstance(given, bool) or not hasattr(given, "__index__"):
         match = _WHOLE_NUMBER.fullmatch(str(given).strip())
         number = int(match[1].replace("_", "")) * (1024 if match[2] else 1) if match else None
@@ -26,7 +26,7 @@ def whole_number(name: str, given: object, minimum: int = 1) -> int:
 
 
 def split_sizes(word: str) -> list[str]:
-    """Commas and spaces separate sizes, except that a word with `=` is one size."""
+    """Splits one argument into sizes at commas and spaces. An argument that contains `=` is one size."""
     if "=" in word:
         return [word]
     if re.search(r"(?<![\d.])\d{1,3},0\d\d(?!\d)", word):
@@ -36,10 +36,12 @@ def split_sizes(word: str) -> list[str]:
 
 
 def cells_in_order(size: str) -> list[str]:
+    """Splits a size such as `64x4096` into the text of each dimension."""
     return re.split("[xX×*]", size)
 
 
 def cells_by_name(size: str) -> dict[str, str]:
+    """Splits a size such as `m=64,n=4096` into the text of each dimension, by name."""
     cells: dict[str, str] = {}
     for part in re.sub(r"\s*=\s*", "=", size).replace(",", " ").split():
         name, equals, cell = part.lower().partition("=")
@@ -52,7 +54,7 @@ def cells_by_name(size: str) -> dict[str, str]:
 
 
 def read_ends(name: str, cell: str) -> tuple[int, int]:
-    """Of a range such as `1..4k`. A single number is both."""
+    """Returns the first and last value of a range such as `1..4k`. A single number is both."""
     first, is_range, last = cell.partition("..")
     start = whole_number(name, first)
     end = whole_number(name, last) if is_range else start

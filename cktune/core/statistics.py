@@ -1,4 +1,4 @@
-"""From samples to a median and its 95% interval."""
+"""Computes the median of timing samples and its 95% interval."""
 
 import math
 import statistics
@@ -12,7 +12,7 @@ _DIGITS = 4
 
 
 def summarise(samples_us: Sequence[float]) -> Measurement:
-    """Needs at least two samples."""
+    """Returns the median of the samples and its 95% interval. It needs at least two samples."""
     ordered = sorted(samples_us)
     median = statistics.median(ordered)
     if rank := _interval_rank(len(ordered)):
@@ -29,7 +29,10 @@ def summarise(samples_us: Sequence[float]) -> Measurement:
 
 @cache
 def _interval_rank(count: int) -> int:
-    """The k for which the k-th least and k-th greatest samples enclose the median, whatever the noise."""
+    """Returns k such that the k-th least and k-th greatest samples are a 95% interval of the median.
+
+    This holds for any distribution of noise. The result is 0 if there are too few samples.
+    """
     from scipy.special import bdtr
 
     return sum(1 for k in range(count // 2) if bdtr(k, count, 0.5) <= _TAIL)
@@ -37,7 +40,10 @@ def _interval_rank(count: int) -> int:
 
 @cache
 def _median_factor(count: int) -> float:
-    """Under six samples no pair of them gives 95%, so Student's t stands in, widened for a median."""
+    """Returns the half-width of the median's 95% interval, in standard deviations.
+
+    Under six samples no pair of them gives 95%, so this uses Student's t, widened for a median.
+    """
     from scipy.special import stdtrit
 
     return float(stdtrit(count - 1, 1 - _TAIL)) * math.sqrt(math.pi / 2 / count)

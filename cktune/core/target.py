@@ -8,6 +8,8 @@ MAX_THREADS = 1024
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
+    """The features and limits of one GPU architecture."""
+
     arch: str
     vendor: Literal["amd", "nvidia"]
     generation: int
@@ -20,20 +22,20 @@ class Target:
     fp8_in_hardware: bool
 
     lds_bytes: int
-    """The most that one block may have."""
+    """The most LDS that one block may use."""
     lds_pool_bytes: int
-    """What the blocks on four SIMDs share: a gfx9 CU, an RDNA WGP or an SM."""
+    """The LDS shared by the blocks on four SIMDs: a gfx9 CU, an RDNA WGP or an SM."""
     register_file: int
     """Registers for each lane of one SIMD."""
     register_granule: int
     max_registers: int
     max_waves: int
-    """For each SIMD."""
+    """The most resident waves on one SIMD."""
     max_blocks: int
-    """Blocks of several waves that four SIMDs can hold."""
+    """The most multi-wave blocks that four SIMDs can hold."""
 
     cache_bytes: int
-    """The last-level cache, which runtimes do not always report."""
+    """The size of the last-level cache, which runtimes do not always report."""
     bandwidth_gbps: float
     peak_tflops: float | None
-    """Dense fp16 on the matrix cores, where it is known."""
+    """The dense fp16 rate of the matrix cores, or None if it is unknown."""

@@ -1,1 +1,1 @@
-"""hip, cuda and cpu behind one small interface, and the table of targets."""
+"""One small interface to the hip, cuda and cpu devices, and the table of targets."""

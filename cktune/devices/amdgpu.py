@@ -1,4 +1,4 @@
-"""What the amdgpu kernel driver knows of a card and the HIP runtime does not tell."""
+"""Reads from the amdgpu kernel driver the facts about a card that the HIP runtime does not report."""
 
 import itertools
 import platform
@@ -21,7 +21,7 @@ _PHYSICAL_FUNCTION = {
 
 
 def pci_id(domain: int, bus: int, device: int) -> str:
-    """`vendor:device` of the card at that address, from the topology that the runtime itself reads."""
+    """Returns `vendor:device` of the card at a PCI address, from the KFD topology that HIP also reads."""
     for number in itertools.count():
         node = SYSFS / f"devices/virtual/kfd/kfd/topology/nodes/{number}"
         if _read(node / "gpu_id") is None and not node.exists():
@@ -36,11 +36,12 @@ def pci_id(domain: int, bus: int, device: int) -> str:
 
 
 def driver_version() -> str:
-    """Only the out-of-tree module has a version of its own."""
+    """Returns the amdgpu version, or else the kernel's: only the out-of-tree module has its own."""
     return f"amdgpu {_read(SYSFS / 'module/amdgpu/version') or platform.release()}"
 
 
 def utilisation(bus_id: str) -> int:
+    """Returns how busy the card is, in percent, or 0 if that cannot be read."""
     return int(_read(SYSFS / "bus/pci/devices" / bus_id / "gpu_busy_percent") or 0)
 
 

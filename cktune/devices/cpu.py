@@ -1,4 +1,4 @@
-"""Runs the host build of a kernel, one fiber a lane, with a target's wave size and lane layouts."""
+"""Runs the host build of a kernel, one fiber per lane, with a target's wave size and lane layouts."""
 
 import ctypes
 import mmap
@@ -14,14 +14,14 @@ from cktune.core.target import MAX_THREADS
 from cktune.devices.device import Call, Device, DeviceInfo, LaunchError
 from cktune.devices.targets import find_target
 
-# Few enough that a persistent grid has to loop even over a small problem.
+# Few enough compute units that a persistent grid has to loop even over a small problem.
 _COMPUTE_UNITS = 2
 # Not a multiple of the page, or the tops of all stacks would fall into one cache set.
 _STACK_BYTES = 256 * 1024 + 192
 
 
 class _Launch(ctypes.Structure):
-    """`tile::host::Launch`."""
+    """The ctypes mirror of `tile::host::Launch`."""
 
     _fields_ = (
         ("arguments", ctypes.POINTER(ctypes.c_uint64)),
@@ -34,6 +34,8 @@ class _Launch(ctypes.Structure):
 
 
 class Cpu(Device):
+    """A device that emulates a GPU target on the host."""
+
     wave_orders = (False, True)
 
     def __init__(self, arch: str) -> None:
@@ -51,7 +53,7 @@ class Cpu(Device):
         )
         self._maps: dict[int, mmap.mmap] = {}
         self._stacks = self.allocate(MAX_THREADS * _STACK_BYTES)
-        # The loader knows a library by its path, so every one that is loaded needs a path of its own.
+        # The loader identifies a library by its path, so this counter gives each one a new path.
         self._libraries = 0
 
     def allocate(self, size: int) -> int:
@@ -102,4 +104,4 @@ class Cpu(Device):
                 raise LaunchError(fault.decode())
 
     def synchronize(self) -> None:
-        """Launches have ended by the time they return."""
+        """Does nothing, since `launch` returns only when its kernels have ended."""

@@ -1,4 +1,4 @@
-"""CUDA, through cuda-bindings."""
+"""The CUDA driver calls, made through cuda-bindings."""
 
 import ctypes
 from typing import Any
@@ -13,6 +13,7 @@ _MAPPED = 0x2
 
 
 def _checked(result: tuple[Any, ...]) -> Any:
+    """Returns the value in a call's `(status, value)` result, or raises the error for its status."""
     status = result[0]
     if status:
         raise (DeviceFault if int(status) in _FAULTS else LaunchError)(status.name)
@@ -146,7 +147,7 @@ class CudaDriver(Driver):
         graph = _checked(self._cuda.cuStreamEndCapture(stream))
         executable = _checked(self._cuda.cuGraphInstantiate(graph, 0))
         _checked(self._cuda.cuGraphDestroy(graph))
-        # Otherwise the first launch would do this, between the events.
+        # Upload now, or the first launch would do it between the timing events.
         _checked(self._cuda.cuGraphUpload(executable, stream))
         return executable
 

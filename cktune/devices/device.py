@@ -17,30 +17,32 @@ class NoRuntimeError(DeviceError):
 
 
 class LaunchError(DeviceError):
-    """The device refused a call and is as healthy as before."""
+    """The device refused a call, and is still usable."""
 
 
 class DeviceFault(DeviceError):
-    """A kernel faulted. Nothing more that this process gets from the device can be trusted."""
+    """A kernel faulted. This process can no longer trust any result from the device."""
 
 
 @dataclass(frozen=True)
 class DeviceInfo:
+    """The identity, limits and state of an open device."""
+
     identity: DeviceId
     target: Target
     driver: str
     runtime: str
     timers: tuple[str, ...]
-    """The default comes first."""
+    """The timers that the device supports, the default first."""
     free_bytes: int
     name: str
-    """As `--device` takes it."""
+    """The name as `--device` takes it, such as `hip:0`."""
     count: int = 1
     """How many devices of this kind are visible."""
     bus_id: str = ""
-    """Tells two cards of one host apart. It is no part of a result's identity."""
+    """The PCI address, which tells two cards of one host apart. It is not part of a result's identity."""
     busy: bool = False
-    """Something else was running on it when it was opened."""
+    """True if something else was running on the device when it was opened."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +57,8 @@ class Call:
 
 
 class Device(ABC):
+    """An open device, which allocates memory, loads code objects and launches kernels."""
+
     description: DeviceInfo
 
     wave_orders: tuple[bool, ...] = (False,)
@@ -62,37 +66,37 @@ class Device(ABC):
 
     @abstractmethod
     def allocate(self, size: int) -> int:
-        """The address of `size` bytes, aligned to 256."""
+        """Allocates `size` bytes and returns their address, which is aligned to 256."""
 
     @abstractmethod
     def free(self, address: int) -> None: ...
 
     @abstractmethod
     def upload(self, address: int, data: bytes) -> None:
-        """Copies to the device, after all that was launched before."""
+        """Copies to the device, after all earlier launches have ended."""
 
     @abstractmethod
     def download(self, address: int, size: int) -> bytes:
-        """Copies from the device, after all that was launched before."""
+        """Copies from the device, after all earlier launches have ended."""
 
     @abstractmethod
     def load(self, image: bytes) -> Any:
-        """A handle on a code object."""
+        """Loads a code object and returns a module handle."""
 
     @abstractmethod
     def function(self, module: Any, symbol: str, dynamic_lds: int) -> Any: ...
 
     @abstractmethod
     def pack(self, arguments: bytes) -> Any:
-        """A kernel's one struct, in the form that `Call.arguments` takes."""
+        """Converts a kernel's argument struct to the form that `Call.arguments` takes."""
 
     @abstractmethod
     def words(self, packed: Any) -> Any:
-        """The 8-byte fields of what `pack` gave. Assigning to one changes it for later launches."""
+        """Returns the 8-byte fields of a result of `pack`. Assigning to one changes later launches."""
 
     @abstractmethod
     def launch(self, calls: Sequence[Call], *, reverse: bool = False) -> None:
-        """Queues `calls` in order. A device that chooses the order of waves turns it round for `reverse`."""
+        """Queues `calls` in order. With `reverse`, a device that orders waves itself runs them backwards."""
 
     @abstractmethod
     def synchronize(self) -> None: ...

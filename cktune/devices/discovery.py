@@ -1,4 +1,4 @@
-"""From what `--device` says to an open device."""
+"""Opens the device that `--device` names."""
 
 from collections.abc import Callable
 
@@ -42,7 +42,7 @@ def _first_usable(check_busy: bool) -> Device:
             continue
         except DeviceError as error:
             failures.append(error)
-    # Whoever installed a runtime expects a GPU, and must not get a night of CPU times instead.
+    # A user with a runtime installed expects a GPU, so fail rather than fall back on the cpu device.
     if failures:
         raise DeviceError(f"{failures[0]} {USE_CPU_HINT}") from failures[0]
     return Cpu(DEFAULT_ARCH)

@@ -1,4 +1,4 @@
-"""The calls in which HIP and CUDA differ. Everything built on them is shared."""
+"""The interface to the calls in which HIP and CUDA differ. All code above it is shared."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ Handle = Any
 
 @dataclass(frozen=True)
 class Card:
+    """The properties that a driver reports for one GPU."""
+
     name: str
     arch: str
     compute_units: int
@@ -22,7 +24,10 @@ class Card:
 
 
 class Driver(ABC):
-    """Raises NoRuntimeError or DeviceError on creation, and LaunchError or DeviceFault afterwards."""
+    """A vendor's GPU API.
+
+    The constructor raises NoRuntimeError or DeviceError. The methods raise LaunchError or DeviceFault.
+    """
 
     kind: str
     timers: tuple[str, ...]
@@ -32,7 +37,7 @@ class Driver(ABC):
     def card(self, index: int) -> Card: ...
     @abstractmethod
     def utilisation(self, card: Card) -> int:
-        """Percent of the recent past in which the card ran anything; 0 where that cannot be read."""
+        """Returns the percentage of recent time that the card was busy, or 0 if that cannot be read."""
 
     @abstractmethod
     def select(self, index: int) -> None: ...
@@ -44,7 +49,7 @@ class Driver(ABC):
     def free(self, address: int) -> None: ...
     @abstractmethod
     def allocate_mapped(self, size: int) -> tuple[int, int]:
-        """Host memory that a running kernel sees change: its host address and its device address."""
+        """Allocates host memory whose changes a running kernel sees. Returns (host, device) addresses."""
 
     @abstractmethod
     def upload(self, address: int, host: int, size: int) -> None: ...
@@ -62,7 +67,7 @@ class Driver(ABC):
     def launch(self, call: Call, stream: Handle) -> None: ...
     @abstractmethod
     def create_stream(self) -> Handle:
-        """A stream that synchronous copies wait for, and that waits for them."""
+        """Creates a blocking stream: synchronous copies wait for it, and it waits for them."""
 
     @abstractmethod
     def synchronize(self, stream: Handle) -> None: ...
@@ -76,7 +81,7 @@ class Driver(ABC):
     def begin_capture(self, stream: Handle) -> None: ...
     @abstractmethod
     def end_capture(self, stream: Handle) -> Handle:
-        """The captured graph, ready to launch."""
+        """Ends the capture and returns the graph, ready to launch."""
 
     @abstractmethod
     def launch_graph(self, graph: Handle, stream: Handle) -> None: ...

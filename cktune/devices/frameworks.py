@@ -1,4 +1,4 @@
-"""The array libraries whose tensors a tuned kernel runs on. None is imported: a tensor brings its own."""
+"""Adapters for PyTorch, CuPy and NumPy tensors. PyTorch and CuPy are used only if already imported."""
 
 import sys
 from abc import ABC, abstractmethod
@@ -12,45 +12,48 @@ import numpy as np
 
 @dataclass(frozen=True)
 class View:
-    """All about a tensor but its address."""
+    """The shape, strides, dtype and device of a tensor: everything but its address."""
 
     shape: tuple[int, ...]
     strides: tuple[float, ...]
-    """In elements."""
+    """The strides in elements, not bytes."""
     dtype: str
-    """As NumPy and ml_dtypes name it."""
+    """The dtype's name in NumPy and ml_dtypes."""
     device: str
     """`cpu`, `hip:N` or `cuda:N`."""
     writable: bool = True
 
 
 class Framework(ABC):
-    """What is not abstract here is right for host memory."""
+    """An adapter for one array library. The default methods suit tensors in host memory."""
 
     name: str
 
     @staticmethod
     @abstractmethod
     def address_and_key(tensor: Any) -> tuple[int, Hashable]:
-        """The address, and a key that is equal only where the views are. It runs on every call."""
+        """Returns the tensor's address and a cache key. Equal keys mean equal views.
+
+        This runs on every call of a tuned kernel.
+        """
 
     @abstractmethod
     def view(self, tensor: Any) -> View: ...
 
     @abstractmethod
     def allocate(self, size: int, device: str) -> Any:
-        """A tensor of `size` bytes, for use on the current stream."""
+        """Allocates a tensor of `size` bytes, for use on the current stream."""
 
     def on(self, index: int) -> AbstractContextManager[Any]:
-        """Makes a GPU the current one for a while."""
+        """Returns a context manager within which GPU `index` is the current one."""
         return nullcontext()
 
     def capturing(self) -> bool:
-        """Whether the current GPU's current stream is being captured into a graph."""
+        """Returns whether the current GPU's current stream is being captured into a graph."""
         return False
 
     def accessors(self) -> tuple[Callable[[], int], Callable[[int], int]]:
-        """The quickest ways to the current GPU's index, and to that GPU's current stream."""
+        """Returns two fast functions: one gets the current GPU's index, the other its current stream."""
         raise NotImplementedError
 
 
@@ -94,7 +97,7 @@ class PyTorch(Framework):
         return bool(self._torch.cuda.is_current_stream_capturing())
 
     def accessors(self) -> tuple[Callable[[], int], Callable[[int], int]]:
-        # What Triton and torch.compile use. The public `current_stream` costs as much as a launch.
+        # Triton and torch.compile use these too. The public `current_stream` costs as much as a launch.
         return self._torch._C._cuda_getDevice, self._torch._C._cuda_getCurrentRawStream
 
 
@@ -123,7 +126,7 @@ class CuPy(Framework):
 
     def capturing(self) -> bool:
         stream = self._cupy.cuda.get_current_stream()
-        # The null stream cannot be captured, and HIP refuses the question.
+        # The null stream cannot be captured, and HIP returns an error if asked about it.
         return bool(stream.ptr and stream.is_capturing())
 
     def accessors(self) -> tuple[Callable[[], int], Callable[[int], int]]:
@@ -139,7 +142,7 @@ _TENSOR_TYPES: tuple[tuple[str, str, type[Framework]], ...] = (
 
 
 def framework_of(value: object) -> Framework | None:
-    """None for a value that is no tensor."""
+    """Returns the adapter for the library that `value` is a tensor of, or None if it is not a tensor."""
     for module, name, framework in _TENSOR_TYPES:
         if isinstance(value, getattr(sys.modules.get(module), name, ())):
             return framework()

@@ -1,4 +1,4 @@
-"""A GPU of either vendor."""
+"""Implements `Device` for an AMD or NVIDIA GPU, on top of a `Driver`."""
 
 import ctypes
 import time
@@ -38,7 +38,7 @@ class Gpu(Device):
             bus_id=card.bus_id,
             busy=busy,
         )
-        # A runtime may go on reading an image after it has loaded it.
+        # Keeps the images alive: a runtime may go on reading one after it has loaded it.
         self._images: list[bytes] = []
 
     def allocate(self, size: int) -> int:

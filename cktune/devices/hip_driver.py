@@ -1,4 +1,4 @@
-"""HIP, through hip-python."""
+"""The HIP runtime calls, made through hip-python."""
 
 import ctypes
 from functools import cache
@@ -15,6 +15,7 @@ _MAPPED_AND_COHERENT = 0x2 | 0x40000000
 
 
 def _checked(result: tuple[Any, ...]) -> Any:
+    """Returns the value in a call's `(status, value)` result, or raises the error for its status."""
     status = result[0]
     if status:
         raise (DeviceFault if int(status) in _FAULTS else LaunchError)(status.name)
@@ -29,7 +30,7 @@ def _struct_of(words: int) -> type[ctypes.Structure]:
 
 class HipDriver(Driver):
     kind = "hip"
-    # Repeated graph timing has aborted processes on ROCm 7.1.
+    # `stream` is the default, since repeated graph timing has aborted processes on ROCm 7.1.
     timers = ("stream", "graph")
 
     def __init__(self) -> None:

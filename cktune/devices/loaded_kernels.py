@@ -1,4 +1,4 @@
-"""The code objects that a device has loaded, and launches bound to addresses."""
+"""Loads code objects on a device, and binds launches to addresses."""
 
 import struct
 from collections.abc import Iterable, Mapping
@@ -12,6 +12,8 @@ _MAX_GRID = (2**31 - 1, 65535, 65535)
 
 
 class LoadedKernels:
+    """The kernels that one device has loaded, and the code object that each came from."""
+
     def __init__(self, device: Device) -> None:
         self._device = device
         self._modules: dict[str, Any] = {}
@@ -19,15 +21,20 @@ class LoadedKernels:
         self._functions: dict[tuple[str, str, int], Any] = {}
 
     def load(self, kernel: Kernel, code: CodeObject) -> None:
-        """Takes `kernel` from `code`. It may be in other objects too, where it was compiled differently."""
+        """Loads `code` if needed, and uses its copy of `kernel` from now on.
+
+        Other objects may hold the same kernel, compiled differently.
+        """
         if code.digest not in self._modules:
             self._modules[code.digest] = self._device.load(code.image)
         self._object_of[kernel] = code.digest
 
     def bind(self, launch: Launch, addresses: Mapping[str, int]) -> Call:
+        """Returns the call for `launch`, with each buffer's name replaced by its address."""
         return self.bind_each(launch, [addresses])[0]
 
     def bind_each(self, launch: Launch, address_sets: Iterable[Mapping[str, int]]) -> list[Call]:
+        """Returns one call of `launch` for each set of addresses."""
         kernel = launch.kernel
         x, y, z = (*launch.grid, 1, 1)[:3]
         if not all(0 < extent <= most for extent, most in zip((x, y, z), _MAX_GRID, strict=True)):

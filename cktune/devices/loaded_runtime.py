@@ -1,4 +1,4 @@
-"""Keeps a process to one HIP runtime. Streams and addresses of one copy mean nothing to another."""
+"""Keeps a process to one copy of the HIP runtime. One copy's streams and addresses are invalid in another."""
 
 import os
 from collections.abc import Iterator

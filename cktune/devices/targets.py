@@ -51,12 +51,12 @@ _A100 = replace(
 
 _TABLE = {t.arch: t for t in (_MI250X_DIE, _MI300X, _MI355X, _RX7900XTX, _RX9070XT, _A100, _H100)}
 
-# Chips outside the table take the limits of a relative, and its cache, which is at least as large.
+# Chips outside the table take the limits of a similar chip, and its cache, which is at least as large.
 _BEFORE_GFX90A = replace(
     _MI250X_DIE, matrix=None, register_file=256, register_granule=4, max_registers=256, max_waves=10
 )
 _SMALL_SM = replace(_H100, lds_bytes=99 * KIB, lds_pool_bytes=100 * KIB, max_waves=12, max_blocks=16)
-_RELATIVES = {
+_SIMILAR_TARGETS = {
     "gfx90[024689c]": _BEFORE_GFX90A,
     "gfx11(0[123]|5[0123])": _RX7900XTX,
     "gfx1200": _RX9070XT,
@@ -67,19 +67,19 @@ _RELATIVES = {
 
 
 def find_target(arch: str) -> Target:
-    """The target for a name such as `gfx942`, `gfx942:sramecc+:xnack-` or `sm_90`."""
+    """Returns the target for a name such as `gfx942`, `gfx942:sramecc+:xnack-` or `sm_90`."""
     name = arch.partition(":")[0].strip().lower()
     if name in _TABLE:
         return _TABLE[name]
-    for pattern, relative in _RELATIVES.items():
+    for pattern, similar in _SIMILAR_TARGETS.items():
         if re.fullmatch(pattern, name):
-            generation = int(name[3:]) if relative.vendor == "nvidia" else relative.generation
-            return replace(relative, arch=name, generation=generation, peak_tflops=None)
+            generation = int(name[3:]) if similar.vendor == "nvidia" else similar.generation
+            return replace(similar, arch=name, generation=generation, peak_tflops=None)
     raise unknown("target", arch, _TABLE)
 
 
 def fit_to_device(target: Target, compute_units: int, reported_cache_bytes: int) -> Target:
-    """`target` as one particular card has it."""
+    """Returns `target` with the compute units, peak rate and cache size of one particular card."""
     peak = target.peak_tflops and round(target.peak_tflops * compute_units / target.compute_units, 1)
     # An MI300X reports 4 MB and has 256 MB behind it, so the report may only raise the table's figure.
     cache = max(target.cache_bytes, reported_cache_bytes)

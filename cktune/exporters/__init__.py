@@ -1,1 +1,1 @@
-"""Chooses the configs to hand over."""
+"""Chooses the configs to export, and writes them as a C++ header."""

@@ -1,4 +1,4 @@
-"""What someone who takes an export should be told about it."""
+"""Builds the warnings and notes that accompany an export."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -9,6 +9,7 @@ from cktune.reporting.labels import count, problem_label
 
 
 def entry_warnings(entries: Iterable[Entry]) -> list[str]:
+    """Returns a line for each operator and distinct warning, with the number of sizes that it affects."""
     seen = Counter((entry.operator, warning) for entry in entries for warning in entry.warnings)
     return [f"{operator}, {count(sizes, 'size')}: {warning}" for (operator, warning), sizes in seen.items()]
 
@@ -16,7 +17,7 @@ def entry_warnings(entries: Iterable[Entry]) -> list[str]:
 def unexported(
     groups: Iterable[RankingGroup], entries: Iterable[Entry], provider: str | None
 ) -> dict[Unsolved, str]:
-    """The problems that have no entry, each with the line that says so."""
+    """Returns the tuned problems that have no entry, each with a message for the user."""
     exported = {Unsolved(entry.operator, entry.provider, entry.device, entry.problem) for entry in entries}
     lines = {
         Unsolved(study.operator, study.provider, group.device, study.problem): (
@@ -31,6 +32,7 @@ def unexported(
 
 
 def cover_costs(entries: Sequence[Entry]) -> list[str]:
+    """Returns a line for each family of a `--cover` export, with its number of configs and worst slowdown."""
     families: dict[str, list[Entry]] = defaultdict(list)
     for entry in entries:
         kind = f"{entry.provider}, {entry.layout}" if entry.layout else entry.provider

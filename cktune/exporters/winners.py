@@ -1,4 +1,4 @@
-"""What an export may choose from, for each operator, provider, device, problem and weight layout."""
+"""Finds the exportable rows for each operator, provider, device, problem and weight layout."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -12,9 +12,11 @@ from cktune.reporting.rows import Row, fastest_first
 
 @dataclass(frozen=True)
 class ExportableRows:
+    """The candidates for one export entry: a ranking group's rows for one provider and weight layout."""
+
     group: RankingGroup
     rows: list[Row]
-    """Those that may be exported, the winner first."""
+    """The rows that may be exported, the winner first."""
 
     @property
     def winner(self) -> Row:
@@ -22,7 +24,7 @@ class ExportableRows:
 
     @property
     def family(self) -> tuple[object, ...]:
-        """Within a family, one config can serve many problems."""
+        """Returns the operator, provider, device and layout. Problems that share these can share a config."""
         study = self.winner.study
         return study.operator, study.provider, self.group.device, self.winner.trial.layout
 
@@ -30,6 +32,7 @@ class ExportableRows:
         return row.slowdown_against(self.winner)
 
     def entry(self, row: Row) -> Entry:
+        """Returns the export entry for `row`."""
         study, trial = row.study, row.trial
         assert row.measurement
         return Entry(
@@ -67,30 +70,33 @@ class ExportableRows:
 
 
 def choices_in(groups: Sequence[RankingGroup], provider: str | None = None) -> list[ExportableRows]:
-    """Where a problem was timed in several ways, a cold cache counts before a warm one, then the newest.
+    """Returns the exportable rows for each operator, provider, device, problem and weight layout.
 
-    Only the newest build counts: what passed in an older one may be wrong in it.
+    If a problem was timed in several ways, a cold cache is preferred to a warm one, then the newest study.
+    Only the newest build counts: a config that passed in an older one may be wrong in it.
     """
-    studies = sorted(((c.device, study) for c in groups for study in c.studies), key=lambda pair: pair[1].at)
+    studies = sorted(
+        ((group.device, study) for group in groups for study in group.studies), key=lambda pair: pair[1].at
+    )
     newest = {(device, s.operator, s.provider, s.problem): s.build for device, s in studies}
     timings: dict[tuple[object, ...], list[ExportableRows]] = defaultdict(list)
     for group in groups:
-        for choice in _choices_of(group):
-            study = choice.winner.study
+        for exportable in _exportables_of(group):
+            study = exportable.winner.study
             current = study.build == newest[group.device, study.operator, study.provider, study.problem]
             if current and provider in (None, study.provider):
-                timings[choice.family, group.study.problem].append(choice)
-    return [max(choices, key=_preference) for choices in timings.values()]
+                timings[exportable.family, group.study.problem].append(exportable)
+    return [max(exportables, key=_preference) for exportables in timings.values()]
 
 
-def _choices_of(group: RankingGroup) -> Iterator[ExportableRows]:
-    groups: dict[tuple[str, str | None], list[Row]] = defaultdict(list)
+def _exportables_of(group: RankingGroup) -> Iterator[ExportableRows]:
+    by_layout: dict[tuple[str, str | None], list[Row]] = defaultdict(list)
     for row in group.ranked + [row for row in group.edge if row.trial.known_fault]:
-        groups[row.study.provider, row.trial.layout].append(row)
-    for rows in groups.values():
-        # Ordered again, since the race's winner may have another layout.
+        by_layout[row.study.provider, row.trial.layout].append(row)
+    for rows in by_layout.values():
+        # Sort again, since the race's winner may have another layout.
         yield ExportableRows(group, fastest_first([row for row in rows if row.rank] or rows))
 
 
-def _preference(choice: ExportableRows) -> tuple[bool, float]:
-    return choice.winner.study.timing.cache == "cold", choice.winner.study.at
+def _preference(exportable: ExportableRows) -> tuple[bool, float]:
+    return exportable.winner.study.timing.cache == "cold", exportable.winner.study.at

@@ -1,1 +1,1 @@
-"""From logs to rankings, tables, exports and comparisons."""
+"""Turns logs into rankings, tables and comparisons."""

@@ -14,18 +14,21 @@ _SIZES_NAMED = 8
 
 @dataclass(frozen=True)
 class ResultFilter:
+    """The operator, sizes, dtype and device to report on. An unset field matches everything."""
+
     operator: str | None = None
     sizes: Sequence[str] = ()
-    """As `run` takes them, except that a range matches all within it and a named size may omit dimensions."""
+    """Sizes in `run`'s syntax. A range matches all sizes in it, and a named size may omit dimensions."""
     dtype: str | None = None
     device: str | None = None
     """A kind, an architecture, both as in `cpu:gfx942`, or a device's label."""
 
     def apply(self, histories: Iterable[History]) -> list[History]:
+        """Returns the matching histories. Raises InputError for a name or size that matches none."""
         kept = list(histories)
-        kept = _named(kept, "operator", self.operator, lambda h: [h.study.operator])
-        kept = _named(kept, "device", self.device, lambda h: _device_names(h.device))
-        kept = _named(kept, "dtype", self.dtype, lambda h: [str(h.study.problem.get("dtype"))])
+        kept = _filter_by_name(kept, "operator", self.operator, lambda h: [h.study.operator])
+        kept = _filter_by_name(kept, "device", self.device, lambda h: _device_names(h.device))
+        kept = _filter_by_name(kept, "dtype", self.dtype, lambda h: [str(h.study.problem.get("dtype"))])
         matches = {pattern: _matcher(pattern) for word in self.sizes for pattern in split_sizes(word)}
         if not matches:
             return kept
@@ -35,7 +38,7 @@ class ResultFilter:
         return [history for history in kept if any(match(history.study) for match in matches.values())]
 
 
-def _named(
+def _filter_by_name(
     histories: list[History], what: str, name: str | None, names_of: Callable[[History], list[str]]
 ) -> list[History]:
     if name is None:

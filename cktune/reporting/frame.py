@@ -1,4 +1,4 @@
-"""A ranking as a pandas DataFrame, which is what `tune()` returns and what JSON and CSV are made from."""
+"""Converts a ranking to the pandas DataFrame that `tune()` returns and that JSON and CSV are made from."""
 
 from collections.abc import Iterable
 from typing import Any, Final
@@ -39,6 +39,7 @@ _COLUMNS: Final[dict[str, Any]] = {
 
 
 def to_frame(groups: Iterable[RankingGroup], top: int | None = None) -> pd.DataFrame:
+    """Returns a DataFrame with one row per config. `top` limits each group as in `RankingGroup.shown`."""
     records: list[tuple[object, ...]] = []
     for group in groups:
         device, note = group.device.label, CPU_CAVEAT if group.device.emulated else ""

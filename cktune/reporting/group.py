@@ -1,4 +1,4 @@
-"""The configs that may be ranked against each other: one operator, device, problem and way of timing."""
+"""Ranks the configs that share an operator, device, problem and way of timing."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,16 +10,18 @@ from cktune.store.history import History
 
 @dataclass(frozen=True)
 class RankingGroup:
+    """The results of all providers for one operator, device, problem and way of timing."""
+
     device: DeviceId
     studies: tuple[Study, ...]
-    """One for each provider."""
+    """The study of each provider in the group."""
     ranked: list[Row]
     edge: list[Row]
     failed: list[Row]
 
     @property
     def study(self) -> Study:
-        """For what the providers share: the operator, the problem and the timing."""
+        """Returns the first study. Use it only for what providers share: operator, problem and timing."""
         return self.studies[0]
 
     @property
@@ -31,7 +33,10 @@ class RankingGroup:
         return self.ranked + self.edge + self.failed
 
     def shown(self, top: int | None) -> list[Row]:
-        """The first `top` ranked and `edge` rows, and the baseline whatever became of it. None is all."""
+        """Returns the first `top` ranked and `edge` rows, and the baseline even if it failed.
+
+        If `top` is None, returns all rows.
+        """
         if top is None:
             return self.rows
         return [
@@ -42,20 +47,20 @@ class RankingGroup:
         ]
 
     def searched(self, study: Study) -> tuple[int, int]:
-        """How many configs of one provider were tried, and how many there are."""
+        """Returns how many configs of one provider's study were tried, and how many there are."""
         tried = sum(row.study is study for row in self.rows)
         # Runs with different sweeps add up, so more may have been tried than the last sweep holds.
         return tried, max(tried, study.total)
 
 
 def section_of(group: RankingGroup) -> tuple[str, str, str, str]:
-    """Contests that differ only in their problem are shown together."""
+    """Returns the key of a group's report section. Groups that differ only in their problem share one."""
     study = group.study
     return study.operator, group.device.label, study.timing.cache, study.timing.timer
 
 
 def rank_group(histories: Sequence[History]) -> RankingGroup:
-    """Ranks `histories`, one for each provider."""
+    """Ranks the configs of `histories` against each other. There must be one history per provider."""
     rows = [row for history in histories for row in rows_of(history)]
     _assign_baselines(rows, histories)
     ranked = fastest_first(row for row in rows if row.trial.status == "ok")
@@ -75,6 +80,7 @@ def rank_group(histories: Sequence[History]) -> RankingGroup:
 
 
 def _assign_baselines(rows: list[Row], histories: Sequence[History]) -> None:
+    """Sets each row's baseline: a timed shipped baseline if there is one, else its own provider's."""
     trials = {history.study.provider: history.trials.get(history.study.baseline) for history in histories}
     own = {row.study.provider: row for row in rows if row.trial is trials[row.study.provider]}
     shipped = next((row for row in own.values() if row.study.baseline_is_shipped and row.measurement), None)

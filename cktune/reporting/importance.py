@@ -1,4 +1,4 @@
-"""Why a config wins: the parameters that decide the time, what limits the winner, and what to try next."""
+"""Explains a winner: which parameters decide the time, what limits its speed, and what to try next."""
 
 import math
 from collections.abc import Iterator
@@ -17,37 +17,41 @@ Limit = Literal["bandwidth", "compute", "launch", "spills", "occupancy", "unknow
 
 _NEAR_COPY = 0.70
 _NEAR_PEAK = 0.50
-"""Lower than for bandwidth, since the peak is nominal and the copy is measured."""
+"""The share of peak that counts as compute-bound. It is below `_NEAR_COPY` since the peak is nominal."""
 _LAUNCH_US = 4.0
 """A generous bound on what starting a kernel and its first trip to memory cost."""
 _LOW_OCCUPANCY = 0.5
-_WORTH_A_RUN = 1.01
+_MIN_COST_FOR_HINT = 1.01
 
 
 @dataclass(frozen=True)
 class Effect:
+    """How much one parameter affects the time."""
+
     parameter: str
     share: float
-    """Of the variance in log time, what this parameter explains beyond those listed before it."""
+    """The share of the variance in log time that this parameter explains beyond those listed before it."""
     best: Value
     other: Value
-    """Its value in the fastest config that differs from the winner in it."""
+    """The parameter's value in the fastest config that does not use the winner's value, `best`."""
     cost: float
-    """That config's time over the winner's."""
+    """That config's time divided by the winner's."""
     tied: bool
 
 
 @dataclass(frozen=True)
 class Explanation:
+    """Why a group's winner wins, what limits it, and which values to try next."""
+
     effects: list[Effect]
-    """The largest first."""
+    """The effect of each parameter that varies, the largest first."""
     limit: Limit
     evidence: str
     hints: list[str]
 
 
 def explain(group: RankingGroup) -> Explanation | None:
-    """None where no config is valid."""
+    """Returns the explanation of the group's winner, or None if no config is valid."""
     if (winner := group.winner) is None:
         return None
     # Providers have different parameters, so only the winner's own are compared.
@@ -80,7 +84,10 @@ def _codes(values: list[Value]) -> NDArray[np.intp]:
 
 
 def _shares(groups: dict[str, NDArray[np.intp]], times: NDArray[np.float64]) -> Iterator[tuple[str, float]]:
-    """Forward selection by group means: parameters that move together are credited once, not each."""
+    """Yields each parameter with the share of the variance that it explains.
+
+    It uses forward selection by group means, so parameters that vary together are credited only once.
+    """
     left = times - times.mean()
     total = float(left @ left) if np.ptp(times) else math.inf
     groups = dict(groups)
@@ -88,7 +95,7 @@ def _shares(groups: dict[str, NDArray[np.intp]], times: NDArray[np.float64]) -> 
         fits = {
             name: (np.bincount(codes, left) / np.bincount(codes))[codes] for name, codes in groups.items()
         }
-        # By chance alone each further value explains a little, which is taken off.
+        # By chance alone each further value explains a little, so subtract that.
         chance = float(left @ left) / len(times)
         gains = {name: float(fit @ fit) - chance * int(groups[name].max()) for name, fit in fits.items()}
         name = max(gains, key=gains.__getitem__)
@@ -98,9 +105,10 @@ def _shares(groups: dict[str, NDArray[np.intp]], times: NDArray[np.float64]) -> 
 
 
 def _edge_hint(effect: Effect, tried: list[Row]) -> str | None:
+    """Suggests a wider sweep if the winning value is the largest or smallest that was tried."""
     best = effect.best
-    # Flags and names have no order to go on in.
-    if type(best) is not int or effect.tied or effect.cost < _WORTH_A_RUN:
+    # Flags and names are not ordered, so they have no next value to suggest.
+    if type(best) is not int or effect.tied or effect.cost < _MIN_COST_FOR_HINT:
         return None
     swept = {value for row in tried if type(value := row.trial.config.get(effect.parameter)) is int}
     if best <= 1 or min(swept) < best < max(swept):
@@ -113,6 +121,7 @@ def _edge_hint(effect: Effect, tried: list[Row]) -> str | None:
 
 
 def _limit(winner: Row, emulated: bool) -> tuple[Limit, str]:
+    """Returns what limits the winner's speed, and the evidence in words."""
     if emulated:
         return "unknown", "an emulated kernel meets none of a GPU's limits"
     copy, compute, used = winner.copy_share or 0, winner.compute_share or 0, winner.trial.resources

@@ -1,4 +1,4 @@
-"""How sizes, devices and figures are put into words, the same in every format."""
+"""Formats sizes, devices and figures, in the same way for every report format."""
 
 import re
 
@@ -10,12 +10,12 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u206
 
 
 def printable(text: str) -> str:
-    """Keeps its lines and tabs."""
+    """Replaces control characters and direction marks, but keeps newlines and tabs."""
     return _UNPRINTABLE.sub("\ufffd", text)
 
 
 def one_line(text: str, limit: int | None = None) -> str:
-    """Text from a user or a driver, safe to print within a line."""
+    """Returns text from a user or a driver as one printable line of at most `limit` characters."""
     line = printable(" ".join(text.split()))
     return line if limit is None or len(line) <= limit else line[: limit - 3] + "..."
 
@@ -25,7 +25,7 @@ def size_of(study: Study) -> Params:
 
 
 def variant_of(study: Study) -> Params:
-    """The dtype, and the options that are not at their defaults."""
+    """Returns the dtype, and the options that are not at their defaults."""
     return Params(
         {
             name: value
@@ -44,6 +44,7 @@ def short_size(study: Study) -> str:
 
 
 def problem_order(study: Study) -> tuple[object, ...]:
+    """Returns the key that sorts problems by dtype and options, then by size."""
     size = [value for value in size_of(study).values() if isinstance(value, int)]
     return str(variant_of(study)), size, str(study.problem)
 
@@ -57,7 +58,7 @@ def timing_label(timing: Timing) -> str:
 
 
 def figure(value: float | None) -> str:
-    """At least three significant digits, and never an exponent for a large number."""
+    """Formats a number with at least three significant digits, and no exponent if it is large."""
     if value is None:
         return "-"
     return f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}"
@@ -70,7 +71,7 @@ def microseconds(value: float | None) -> str:
 
 
 def margin(measurement: Measurement | None) -> str:
-    """The longer arm of the interval, relative to the median."""
+    """Formats the distance from the median to the farther end of its interval, as a percentage."""
     if measurement is None:
         return "-"
     low, high = measurement.ci_us
@@ -79,6 +80,7 @@ def margin(measurement: Measurement | None) -> str:
 
 
 def times(ratio: float | None) -> str:
+    """Formats a ratio, as in `1.25x`."""
     return "-" if ratio is None else f"{ratio:.2f}x"
 
 
@@ -87,4 +89,5 @@ def percent(share: float | None) -> str:
 
 
 def count(number: int, noun: str) -> str:
+    """Formats a number with its noun, as in `1 config` or `3 configs`."""
     return f"{number} {noun}{'' if number == 1 else 's'}"

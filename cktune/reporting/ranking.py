@@ -1,4 +1,4 @@
-"""From the histories in a results folder to ranked tables. It knows only what the logs say."""
+"""Ranks the histories of a results folder, using only what the logs say."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -16,23 +16,25 @@ if TYPE_CHECKING:
 
 @dataclass
 class Ranking:
+    """The ranked groups of a results folder, in report order."""
+
     groups: list[RankingGroup]
     notes: list[str]
-    """What was left out, and why."""
+    """Messages that say what was left out, and why."""
 
     @cached_property
     def table(self) -> "pd.DataFrame":
-        """One row a config, failures included. docs/reports.md describes the columns."""
+        """Returns one row per config, failures included. docs/reports.md describes the columns."""
         from cktune.reporting.frame import to_frame
 
         return to_frame(self.groups)
 
 
 def rank(histories: Iterable[History]) -> Ranking:
-    """One contest for each operator, device, problem and timing, among each provider's newest build."""
+    """Ranks a group for each operator, device, problem and timing, from each provider's newest build."""
     newest: dict[tuple[object, ...], dict[str, History]] = defaultdict(dict)
     superseded: Counter[tuple[str, str]] = Counter()
-    # A run stopped before its first trial has nothing to replace an older build's results with.
+    # Skip histories with no trials, so that a run stopped early does not hide an older build's results.
     tried = _share_faults(history for history in histories if history.trials)
     for history in sorted(tried, key=lambda history: history.study.at, reverse=True):
         study = history.study
@@ -46,10 +48,11 @@ def rank(histories: Iterable[History]) -> Ranking:
         f"Left out {count(trials, 'trial')} of {subject} from an older build (another {changes})."
         for (subject, changes), trials in sorted(superseded.items())
     ]
-    return Ranking(sorted(groups, key=lambda c: (section_of(c), problem_order(c.study))), notes)
+    return Ranking(sorted(groups, key=lambda group: (section_of(group), problem_order(group.study))), notes)
 
 
 def _share_faults(histories: Iterable[History]) -> list[History]:
+    """Returns copies of the histories in which a failed check applies to every timing of that kernel."""
     copies = [replace(history, trials=dict(history.trials), edges_elsewhere={}) for history in histories]
     same_kernels: dict[tuple[object, ...], list[History]] = defaultdict(list)
     for history in copies:

@@ -1,4 +1,4 @@
-"""One config's result: which of its measurements counts, and the figures that follow from it."""
+"""Builds the rows of a ranking: picks the measurement that counts for each config, and derives figures."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,11 +8,13 @@ from cktune.core.records import Measurement, Study, Trial
 from cktune.store.history import History
 
 Stage = Literal["raced", "eliminated", "waiting"]
-"""In the race; dropped before it on its screening samples; or tried since, with no race yet."""
+"""Whether a config was raced, was eliminated on its screening samples, or still waits for a race."""
 
 
 @dataclass(slots=True)
 class Row:
+    """One config's result in a ranking."""
+
     study: Study
     trial: Trial
     measurement: Measurement | None
@@ -50,13 +52,16 @@ class Row:
 
     @property
     def copy_share(self) -> float | None:
+        """Returns the bandwidth reached as a share of the device's measured copy bandwidth."""
         return _ratio(self.gbps, self.study.copy_gbps)
 
     @property
     def compute_share(self) -> float | None:
+        """Returns the TFLOP/s reached as a share of the device's nominal peak."""
         return _ratio(self.tflops, self.study.peak_tflops)
 
     def slowdown_against(self, winner: "Row") -> float:
+        """Returns this row's time divided by the winner's, and at least 1."""
         assert self.time_us and winner.time_us and winner.trial.measurement
         best = winner.time_us
         if self.stage == "eliminated":
@@ -66,6 +71,7 @@ class Row:
 
 
 def rows_of(history: History) -> list[Row]:
+    """Returns a row for each config, with its time from the race if it was raced, else from screening."""
     races = history.current_races()
     race = races[-1] if races else None
     raced = {entrant.config: entrant.measurement for entrant in race.entrants} if race else {}
@@ -83,10 +89,13 @@ def rows_of(history: History) -> list[Row]:
 
 
 def fastest_first(rows: Iterable[Row]) -> list[Row]:
-    """The timed rows in order. A few lucky screening samples never put a config ahead of a race's winner."""
+    """Sorts the timed rows. Lucky screening samples never put an eliminated config ahead of the winner."""
     timed = [(row, row.measurement.time_us) for row in rows if row.measurement]
     providers = {row.study.provider for row, _ in timed}
-    floors = {name: _floor([pair for pair in timed if pair[0].study.provider == name]) for name in providers}
+    floors = {
+        name: _eliminated_floor([pair for pair in timed if pair[0].study.provider == name])
+        for name in providers
+    }
 
     def place(pair: tuple[Row, float]) -> tuple[float, bool, float, float]:
         row, time = pair
@@ -96,11 +105,11 @@ def fastest_first(rows: Iterable[Row]) -> list[Row]:
     return [row for row, _ in sorted(timed, key=place)]
 
 
-def _floor(timed: list[tuple[Row, float]]) -> float:
-    """The least time by which an eliminated config is placed.
+def _eliminated_floor(timed: list[tuple[Row, float]]) -> float:
+    """Returns the least time at which an eliminated config may be sorted, or 0 for no limit.
 
-    If one reads faster than the race's winner, screening and race met different conditions. Their times then
-    cannot be mixed, and all finalists come first. The baseline may be in the race without having earned it.
+    If one is faster than the race's winner, screening and race ran under different conditions. Their times
+    then cannot be mixed, so all finalists come first. The baseline is ignored: it is raced even if slow.
     """
     raced = [(row, time) for row, time in timed if row.stage == "raced"]
     won_in = min((time for _, time in raced), default=0.0)
@@ -110,6 +119,7 @@ def _floor(timed: list[tuple[Row, float]]) -> float:
 
 
 def overlap(first: Measurement, second: Measurement) -> bool:
+    """Returns whether the 95% intervals of two measurements overlap."""
     return first.ci_us[0] <= second.ci_us[1] and second.ci_us[0] <= first.ci_us[1]
 
 

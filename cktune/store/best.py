@@ -16,14 +16,16 @@ SCHEMA = Path(__file__).with_name("best.schema.json")
 MAX_FILE_MIB = 256
 
 _BEST = TypeAdapter(Best)
-_CURE = "Write one with `cktune export -o FILE`."
+_HINT = "Write one with `cktune export -o FILE`."
 
 
 def dump_best(best: Best) -> str:
+    """Returns an export as JSON text."""
     return _BEST.dump_json(best, indent=2).decode() + "\n"
 
 
 def read_best(path: Path) -> Best:
+    """Reads and validates an export. Raises InputError if it is damaged or has a newer format."""
     text = read_text(path, "export", MAX_FILE_MIB)
     try:
         stamp = decode_stamp(text)
@@ -33,15 +35,15 @@ def read_best(path: Path) -> Best:
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"])) or "the file"
-        raise InputError(f"{path} is not a cktune export ({place}: {first['msg']}). {_CURE}") from error
+        raise InputError(f"{path} is not a cktune export ({place}: {first['msg']}). {_HINT}") from error
     for index, entry in enumerate(best.entries):
         if not is_plausible(Measurement(entry.time_us, entry.ci_us, ())):
-            raise InputError(f"{path}: entries.{index} has an impossible time or interval. {_CURE}")
+            raise InputError(f"{path}: entries.{index} has an impossible time or interval. {_HINT}")
     return best
 
 
 def best_schema() -> dict[str, Any]:
-    """What `SCHEMA` must hold; a test keeps the two equal."""
+    """Returns the export's JSON Schema. A test checks that the file `SCHEMA` equals it."""
     schema = _BEST.json_schema()
     schema["required"] = ["format", "version", "entries"]
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

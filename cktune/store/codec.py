@@ -1,4 +1,4 @@
-"""One record to one line of JSON, and back."""
+"""Encodes a log record as one line of JSON, and decodes it."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -14,7 +14,7 @@ Record = Header | Study | Trial | Race
 
 @dataclass(frozen=True)
 class Stamp:
-    """The part of a header that every version of the format shares."""
+    """The format name and version: the part of a header that every version of the format shares."""
 
     format: str
     version: int

@@ -1,4 +1,4 @@
-"""Where the shipped data is, and how files are replaced without ever being seen half written."""
+"""Locates the shipped data, reads users' files, and writes files atomically."""
 
 import os
 import uuid
@@ -16,12 +16,12 @@ REFERENCE = _DATA / "results" / "reference"
 
 
 def expand_user(path: str | Path) -> Path:
-    """Expands the `~` that no shell has, as in `--results=~/runs`. An unknown `~name` is a plain name."""
+    """Expands a `~` that the shell left, as in `--results=~/runs`. An unknown `~name` is kept as it is."""
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises on such a name)
 
 
 def read_text(path: Path, what: str, limit_mib: int) -> str:
-    """A file that the user named. `what` says what it should be."""
+    """Reads a UTF-8 file that the user named. `what` is the kind of file, for error messages."""
     try:
         with expand_user(path).open(encoding="utf-8-sig") as file:
             text = file.read((limit_mib << 20) + 1)
@@ -35,7 +35,7 @@ def read_text(path: Path, what: str, limit_mib: int) -> str:
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
-    """Replace `path` with `content`, or leave it as it was."""
+    """Replaces `path` with `content`, or leaves it as it was. Readers never see a half-written file."""
     data = content.encode() if isinstance(content, str) else content
     path = expand_user(path)
     try:
@@ -59,4 +59,5 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 
 
 def unwritable(path: Path, error: OSError) -> InputError:
+    """Returns the error to raise when writing to `path` has failed."""
     return InputError(f"Cannot write {path}: {error.strerror}. Make room there or choose another place.")

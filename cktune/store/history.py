@@ -1,4 +1,4 @@
-"""What all the logs of a folder, taken together, say about one study."""
+"""Merges the records of one study from all the logs in a folder."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -15,7 +15,7 @@ Timed = TypeVar("Timed", bound=Trial | Race)
 
 
 class StudyKey(NamedTuple):
-    """Trials may stand in for one another only where all of this is equal."""
+    """Identifies a study across runs. A trial can be reused only where the whole key is equal."""
 
     operator: str
     provider: str
@@ -31,16 +31,19 @@ class StudyKey(NamedTuple):
 
 @dataclass
 class History:
+    """The trials and races of one study, merged over all runs."""
+
     device: DeviceId
     study: Study
-    """The newest record of it."""
+    """The newest record of the study."""
     trials: dict[Config, Trial] = field(default_factory=dict)
-    """The trial that stands for each config."""
+    """The trial that counts for each config: a `wrong` one, else an `edge` one, else the newest."""
     races: list[Race] = field(default_factory=list)
     edges_elsewhere: dict[Config, Trial] = field(default_factory=dict)
-    """Failures on edge inputs under another way of timing, whose times do not belong here."""
+    """`edge` trials from studies with another timing. Their status applies here, but not their times."""
 
     def add(self, record: Trial | Race) -> None:
+        """Merges in a record. An impossible time turns a trial into a failure, and drops a race."""
         if isinstance(record, Race):
             if all(is_plausible(entrant.measurement) for entrant in record.entrants):
                 self.races.append(record)
@@ -55,11 +58,14 @@ class History:
         ):
             record = replace(record, status="edge", reason=edge.reason, known_fault=edge.known_fault)
         held = self.trials.get(record.config)
-        if held is None or _standing(record) > _standing(held):
+        if held is None or _precedence(record) > _precedence(held):
             self.trials[record.config] = record
 
     def share_faults_of(self, siblings: Iterable["History"]) -> None:
-        """`siblings` differ only in their timing, so a kernel that failed a check there is the same here."""
+        """Copies the `wrong` and `edge` failures of `siblings` into this history.
+
+        Siblings differ only in their timing, so a kernel that failed a check there is faulty here too.
+        """
         for trial in [trial for other in siblings if other is not self for trial in other.trials.values()]:
             if trial.status == "wrong":
                 self.add(trial)
@@ -69,7 +75,7 @@ class History:
                     self.add(own)
 
     def current_races(self) -> list[Race]:
-        """The races whose entrants have not been tried again since; the one to trust most comes last."""
+        """Returns the races whose entrants have not been tried again since. The most reliable is last."""
         current = [
             race
             for race in self.races
@@ -79,6 +85,7 @@ class History:
 
 
 def is_plausible(measurement: Measurement | None) -> bool:
+    """Returns whether the time is positive and lies within a finite interval."""
     if measurement is None:
         return False
     low, high = measurement.ci_us
@@ -86,7 +93,7 @@ def is_plausible(measurement: Measurement | None) -> bool:
 
 
 def mark_drift(records: Sequence[Timed]) -> list[Timed]:
-    """The records of one study in one run, with those flagged whose control config had slowed down."""
+    """Returns the records of one study in one run, marked as disturbed where the control config was slow."""
     controls = sorted(r.control_us for r in records if r.control_us and 0 < r.control_us < math.inf)
     if not controls:
         return list(records)
@@ -94,6 +101,7 @@ def mark_drift(records: Sequence[Timed]) -> list[Timed]:
     return [replace(r, disturbed=True) if (r.control_us or 0) > limit else r for r in records]
 
 
-def _standing(trial: Trial) -> tuple[bool, bool, float]:
-    # A kernel that was wrong once has a race or worse, so passing later does not clear it.
+def _precedence(trial: Trial) -> tuple[bool, bool, float]:
+    """Returns the key by which one trial of a config replaces another. The greater key wins."""
+    # A kernel that was wrong once has a data race or worse, so a later pass does not clear it.
     return trial.status == "wrong", trial.status == "edge", trial.at

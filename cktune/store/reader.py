@@ -1,4 +1,4 @@
-"""Reads every log under a results folder, keeping all that is whole and naming all that is not."""
+"""Reads every log under a results folder. It keeps the intact records and notes what it skips."""
 
 import gc
 from collections import defaultdict
@@ -23,12 +23,14 @@ _LONGEST_LINE = 64 * 2**20
 
 @dataclass
 class Results:
+    """The history of each study in a results folder."""
+
     histories: dict[StudyKey, History] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    """What was left out, and why."""
+    """Messages that say what was left out, and why."""
 
     def history(self, study: Study, header: Header) -> History:
-        """The history that `study` belongs to, begun if there is none."""
+        """Returns the history that `study` belongs to, creating it if needed."""
         history = self.histories.setdefault(StudyKey.of(study, header.device), History(header.device, study))
         if study.at >= history.study.at:
             history.study, history.device = study, header.device
@@ -37,7 +39,10 @@ class Results:
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Records hold no cycles, and searching them for cycles takes a third of a large report's time."""
+    """Turns off the garbage collector temporarily.
+
+    Records hold no cycles, and searching them for cycles takes a third of a large report's time.
+    """
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -49,7 +54,7 @@ def collector_paused() -> Iterator[None]:
 
 @collector_paused()
 def read_results(folder: Path) -> Results:
-    """All results under `folder`, at any depth, apart from shipped ones that lie among them."""
+    """Reads all logs under `folder`, at any depth, except copies of the shipped reference results."""
     results = Results()
     for path in sorted(folder.rglob("*.jsonl")):
         if _is_shipped(path.relative_to(folder)):
@@ -64,7 +69,10 @@ def read_results(folder: Path) -> Results:
 
 
 def _is_shipped(log: Path) -> bool:
-    """A checkout's `results/reference` comes along when its results are copied into another folder."""
+    """Returns whether `log` is one of the shipped reference results.
+
+    Copying a checkout's results into another folder copies `results/reference` too.
+    """
     return log.parts[0] == REFERENCE.name or (REFERENCE.parent.name, REFERENCE.name) in pairwise(log.parts)
 
 
@@ -82,7 +90,7 @@ class _Run:
 
 
 def _read_runs(file: TextIO, path: Path, notes: list[str]) -> Iterator[_Run]:
-    """One run, or several where logs were joined with `cat`."""
+    """Yields the runs in a log: one, or several if logs were joined with `cat`."""
     lines = enumerate(iter(partial(file.readline, _LONGEST_LINE), ""), start=1)
     run: _Run | None = None
     damaged: list[int] = []
@@ -118,6 +126,7 @@ def _read_runs(file: TextIO, path: Path, notes: list[str]) -> Iterator[_Run]:
 
 
 def _newer_version(line: str) -> int | None:
+    """Returns the format version if `line` is a header that needs a newer cktune, else None."""
     try:
         stamp = decode_stamp(line)
     except ValidationError:

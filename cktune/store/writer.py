@@ -13,7 +13,7 @@ _SYNC_SECONDS = 1.0
 
 
 class LogWriter:
-    """The one writer of one log. A record has reached the operating system when `append` returns."""
+    """Creates a log and is its only writer. A record has reached the OS when `append` returns."""
 
     def __init__(self, results: Path, header: Header) -> None:
         self.path = results / "logs" / f"{header.run}.jsonl"

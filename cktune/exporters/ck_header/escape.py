@@ -1,4 +1,4 @@
-"""Puts text from the logs into C++. A log may come from anyone, so none of it can become a statement."""
+"""Escapes or validates log text for C++. A log may come from anyone, so its text must not inject code."""
 
 import re
 
@@ -14,27 +14,30 @@ _HEADER = re.compile(r"\w+(/\w+)*\.hpp", re.ASCII)
 
 
 def comment(text: str) -> str:
+    """Returns `text` as a one-line C++ comment."""
     # A backslash at the end would draw the next line into the comment.
     return "// " + one_line(text).replace("\\", "/").replace("??/", "?? /")
 
 
 def identifier(text: str) -> str:
-    """A name made from any text."""
+    """Converts any text to a C++ identifier."""
     name = re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_")
     return name if _NAME.fullmatch(name) else f"x{name}"
 
 
 def name(text: str) -> str:
+    """Returns `text` if it is a C++ identifier, and raises InputError otherwise."""
     return _require(text, _NAME.fullmatch(text))
 
 
 def expression(value: Value) -> str:
-    """A type, a constant or a condition."""
+    """Returns `value` as a C++ type, constant or condition. Raises InputError if it is not safe as one."""
     text = spell(value)
     return _require(text, _EXPRESSION.fullmatch(_DIVISION.sub(" * ", text)))
 
 
 def include(header: str) -> str:
+    """Returns the `#include` line for `header`. Raises InputError unless that is a plain `.hpp` path."""
     return f'#include "{_require(header, _HEADER.fullmatch(header))}"'
 
 

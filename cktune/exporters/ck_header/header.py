@@ -1,4 +1,4 @@
-"""Winners as a C++ header of CK's types. All that it knows of an operator is its study's `CppRecipe`."""
+"""Writes winners as a C++ header of CK's types. All operator-specific text comes from a `CppRecipe`."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -42,6 +42,8 @@ constexpr bool visit(const std::tuple<Instances...>*, int choice, F&& f) {
 
 @dataclass(frozen=True)
 class Winner:
+    """An export entry with the study, recipe and template arguments needed to write it as C++."""
+
     entry: Entry
     study: Study
     recipe: CppRecipe
@@ -49,6 +51,7 @@ class Winner:
 
 
 def dump_header(winners: Sequence[Winner]) -> str:
+    """Returns the header's text, with a namespace for each operator, GPU, dtype and set of options."""
     families: dict[tuple[object, ...], list[Winner]] = defaultdict(list)
     for winner in sorted(
         winners, key=lambda w: (w.entry.operator, w.entry.device.label, problem_order(w.study))
@@ -72,12 +75,12 @@ def dump_header(winners: Sequence[Winner]) -> str:
     return "\n".join(parts)
 
 
-def _namespace(winner: Winner, everyone: Sequence[Winner]) -> str:
-    """Such as `cktune::NAME::gfx942_304cu::bf16`. Only two GPUs that would share it get their PCI ids."""
+def _namespace(winner: Winner, all_winners: Sequence[Winner]) -> str:
+    """Returns a name such as `cktune::NAME::gfx942_304cu::bf16`, with the PCI id if two GPUs would clash."""
     device = winner.entry.device
     alike = {
         other.entry.device
-        for other in everyone
+        for other in all_winners
         if (other.entry.device.arch, other.entry.device.compute_units) == (device.arch, device.compute_units)
     }
     chip = f"{device.arch}_{device.compute_units}cu" + (f"_{device.pci_id}" if len(alike) > 1 else "")
@@ -87,6 +90,7 @@ def _namespace(winner: Winner, everyone: Sequence[Winner]) -> str:
 
 
 def _family(winners: Sequence[Winner]) -> Iterator[str]:
+    """Yields the lines of one namespace's body."""
     newest = max(winners, key=lambda winner: winner.study.at)
     recipe = newest.recipe
     if any(list(winner.arguments) != list(newest.arguments) for winner in winners):
@@ -97,7 +101,7 @@ def _family(winners: Sequence[Winner]) -> Iterator[str]:
     yield from map(comment, recipe.notes)
     yield from _instance_template(recipe, newest.arguments)
     for winner in winners:
-        yield from ("", *_credentials(winner), f"using {_alias(winner)} = {_instance(winner.arguments)};")
+        yield from ("", *_winner_comments(winner), f"using {_alias(winner)} = {_instance(winner.arguments)};")
     defaults = [_instance(newest.arguments.replace(**default.arguments)) for default in recipe.defaults]
     choices = [*map(_alias, winners), *dict.fromkeys(defaults)]
     yield from ("", "// The choices before `tuned` are the winners; the rest are CK's defaults.")
@@ -142,7 +146,8 @@ def _alias(winner: Winner) -> str:
     return identifier("_".join(f"{key}{spell(value)}" for key, value in size_of(winner.study).items()))
 
 
-def _credentials(winner: Winner) -> Iterator[str]:
+def _winner_comments(winner: Winner) -> Iterator[str]:
+    """Yields the comment lines above a winner: its time, search, compiler, config and warnings."""
     entry = winner.entry
     against = f", against {microseconds(entry.baseline_us)} for CK's default" if entry.baseline_us else ""
     searched = f"{entry.search.tried} of {entry.search.total} configs tried"

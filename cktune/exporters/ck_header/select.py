@@ -1,4 +1,4 @@
-"""`export --format cpp`."""
+"""Selects the provider and the winners for `export --format cpp`."""
 
 from cktune.core.best import Best
 from cktune.core.errors import InputError
@@ -8,7 +8,7 @@ from cktune.reporting.ranking import Ranking
 
 
 def cpp_provider(ranking: Ranking, provider: str | None) -> str:
-    """The provider to export: the one asked for, or else the one whose configs are C++ types."""
+    """Returns the provider to export: the one asked for, or else the one whose configs are C++ types."""
     studies = (study for group in ranking.groups for study in group.studies)
     able = [study.provider for study in studies if study.cpp and provider in (None, study.provider)]
     if not able:
@@ -20,10 +20,11 @@ def cpp_provider(ranking: Ranking, provider: str | None) -> str:
 
 
 def cpp_header(ranking: Ranking, best: Best) -> str:
+    """Returns the C++ header for the entries of `best`, using the recipes in their studies."""
     studies = {
-        (choice.group.device, study.operator, study.provider, study.problem): study
-        for choice in choices_in(ranking.groups)
-        for study in [choice.winner.study]
+        (exportable.group.device, study.operator, study.provider, study.problem): study
+        for exportable in choices_in(ranking.groups)
+        for study in [exportable.winner.study]
     }
     winners = []
     for entry in best.entries:

@@ -1,1 +1,1 @@
-"""What changed between two sets of results."""
+"""Compares two sets of results."""

@@ -1,4 +1,4 @@
-"""The changes between two sides, size by size and config by config."""
+"""Finds the changes between the old and the new results, size by size and config by config."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,18 +11,20 @@ from cktune.reporting.compare.pairing import pair_up
 Verdict = Literal["faster", "slower", "same", "unclear", "fails", "fixed", "missing", "new"]
 
 _BAD: tuple[Verdict, ...] = ("slower", "fails", "missing")
-_HEALTH = {"ok": 2, "edge": 1}
+_STATUS_ORDER = {"ok": 2, "edge": 1}
 
 
 @dataclass(frozen=True)
 class Change:
+    """An old and a new config result, and the verdict on the difference."""
+
     old: ConfigResult | None
     new: ConfigResult | None
     verdict: Verdict
 
     @property
     def ratio(self) -> float | None:
-        """The new time over the old."""
+        """Returns the new time divided by the old, or None if either is missing."""
         if self.old and self.new and self.old.measurement and self.new.measurement:
             return self.new.measurement.time_us / self.old.measurement.time_us
         return None
@@ -30,21 +32,26 @@ class Change:
 
 @dataclass(frozen=True)
 class SizeChange:
+    """The changes at one size: between the two winners, and for single configs."""
+
     old: SizeResult | None
     new: SizeResult | None
     winners: Change
     configs: list[Change]
-    """Those that both sides tried; unless compared per config, only those that now fail."""
+    """The changes of configs that both sides tried. Without `--per-config`, only those that now fail."""
 
     @property
     def either(self) -> SizeResult:
-        tuned = self.old or self.new
-        assert tuned
-        return tuned
+        """Returns the old result, or the new one if there is no old one."""
+        result = self.old or self.new
+        assert result
+        return result
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """The changes at every size, and the settings that they were judged with."""
+
     sizes: list[SizeChange]
     threshold: float
     per_config: bool
@@ -57,6 +64,7 @@ class Comparison:
 def compare(
     old: Sequence[SizeResult], new: Sequence[SizeResult], threshold: float, per_config: bool
 ) -> Comparison:
+    """Pairs the old results with the new and judges each pair. `threshold` is a fraction, such as 0.05."""
     sizes = []
     for before, after in pair_up(old, new):
         configs = [c for c in _config_changes(before, after, threshold) if per_config or c.verdict == "fails"]
@@ -81,7 +89,7 @@ def _config_changes(old: SizeResult | None, new: SizeResult | None, threshold: f
 
 
 def _change(old: ConfigResult, new: ConfigResult, threshold: float, same_cache: bool) -> Change:
-    was, now = _HEALTH.get(old.status, 0), _HEALTH.get(new.status, 0)
+    was, now = _STATUS_ORDER.get(old.status, 0), _STATUS_ORDER.get(new.status, 0)
     if was != now:
         return Change(old, new, "fails" if now < was else "fixed")
     if old.measurement is None or new.measurement is None:
@@ -92,7 +100,11 @@ def _change(old: ConfigResult, new: ConfigResult, threshold: float, same_cache: 
 
 
 def judge(old: Measurement, new: Measurement, threshold: float) -> Verdict:
-    """A change must pass the threshold and clear both intervals; `same` must hold across both intervals."""
+    """Returns `slower`, `faster`, `same` or `unclear` for two measurements.
+
+    A change must exceed the threshold, with intervals that do not overlap. `same` needs every pair of times
+    in the two intervals to be within the threshold.
+    """
     limit = 1 + threshold
     (old_low, old_high), (new_low, new_high) = old.ci_us, new.ci_us
     if new.time_us > old.time_us * limit and new_low > old_high:

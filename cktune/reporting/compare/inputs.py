@@ -1,4 +1,4 @@
-"""A results folder and an export, brought to one form so that either can be compared with either."""
+"""Converts a results folder or an export to one form, so that either can be compared with either."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -12,6 +12,8 @@ from cktune.reporting.group import RankingGroup
 
 @dataclass(frozen=True, slots=True)
 class ConfigResult:
+    """One config's status, time and resources on one side of a comparison."""
+
     config: Config
     status: str
     reason: str
@@ -36,44 +38,46 @@ class SizeResult:
 
 
 def side_of_groups(groups: Iterable[RankingGroup]) -> list[SizeResult]:
+    """Converts the ranked groups of a results folder to one side of a comparison."""
     side = []
     for group in groups:
         for study in group.studies:
             rows = [row for row in group.rows if row.study is study]
-            outcomes = {
+            configs = {
                 t.config: ConfigResult(
                     t.config, t.status, t.reason, row.measurement, t.resources, row.disturbed
                 )
                 for row in rows
                 for t in [row.trial]
             }
-            # The config that an export would hold.
+            # The winner is the config that an export would hold.
             fit = (row for row in rows if row.rank or (row.measurement and row.trial.known_fault))
-            winner = next((outcomes[row.trial.config] for row in fit), None)
-            side.append(_tuned(study, group.device, winner, outcomes))
+            winner = next((configs[row.trial.config] for row in fit), None)
+            side.append(_size_result(study, group.device, winner, configs))
     return side
 
 
 def side_of_entries(entries: Iterable[Entry]) -> list[SizeResult]:
+    """Converts an export's entries to one side of a comparison. The best weight layout is the winner."""
     layouts: dict[tuple[object, ...], list[Entry]] = defaultdict(list)
     for entry in entries:
         layouts[entry.operator, entry.provider, entry.device, entry.problem, entry.timing].append(entry)
     side = []
     for alike in layouts.values():
         best = min(alike, key=lambda entry: (entry.status != "ok", entry.time_us))
-        outcomes = {
+        configs = {
             e.config: ConfigResult(
                 e.config, e.status, "", Measurement(e.time_us, e.ci_us, ()), e.resources, e.disturbed
             )
             for e in alike
         }
-        side.append(_tuned(best, best.device, outcomes[best.config], outcomes))
+        side.append(_size_result(best, best.device, configs[best.config], configs))
     return side
 
 
-def _tuned(
-    of: Study | Entry, device: DeviceId, winner: ConfigResult | None, outcomes: dict[Config, ConfigResult]
+def _size_result(
+    of: Study | Entry, device: DeviceId, winner: ConfigResult | None, configs: dict[Config, ConfigResult]
 ) -> SizeResult:
     return SizeResult(
-        of.operator, of.provider, device, of.problem, of.dimensions, of.timing, of.build, winner, outcomes
+        of.operator, of.provider, device, of.problem, of.dimensions, of.timing, of.build, winner, configs
     )

@@ -1,4 +1,4 @@
-"""Which result of OLD is set against which of NEW."""
+"""Pairs each result of OLD with the result of NEW to compare it with."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ Pair = tuple[SizeResult | None, SizeResult | None]
 
 
 def pair_up(old: Sequence[SizeResult], new: Sequence[SizeResult]) -> Iterator[Pair]:
-    """Every result of either side, with its counterpart or None."""
+    """Yields every result of either side, with its counterpart or None."""
     before, after = _by_device(old), _by_device(new)
     for old_device, new_device in _pair_devices(list(before), list(after)):
         olds = before[old_device] if old_device else {}
@@ -25,13 +25,13 @@ def _by_device(side: Sequence[SizeResult]) -> dict[DeviceId, dict[tuple[object, 
     devices: dict[DeviceId, dict[tuple[object, ...], list[SizeResult]]] = defaultdict(
         lambda: defaultdict(list)
     )
-    for tuned in side:
-        devices[tuned.device][tuned.operator, tuned.provider, tuned.problem].append(tuned)
+    for result in side:
+        devices[result.device][result.operator, result.provider, result.problem].append(result)
     return devices
 
 
 def _pair_devices(old: list[DeviceId], new: list[DeviceId]) -> list[tuple[DeviceId | None, DeviceId | None]]:
-    """A device meets itself where it can; those that one side lacks meet those that the other lacks."""
+    """Pairs each device with itself if both sides have it, else with those that only the other side has."""
     pairs: list[tuple[DeviceId | None, DeviceId | None]] = [
         (first, second)
         for first, second in product(old, new)
@@ -47,9 +47,9 @@ def _pair_devices(old: list[DeviceId], new: list[DeviceId]) -> list[tuple[Device
 
 
 def _pair_timings(olds: list[SizeResult], news: list[SizeResult]) -> list[Pair]:
-    """Those timed alike, or else the closest pair: hip and cuda have different timers by default."""
+    """Pairs equal timings, or else the closest two: the default timers of hip and cuda differ."""
     if not olds or not news:
-        return [*((tuned, None) for tuned in olds), *((None, tuned) for tuned in news)]
+        return [*((result, None) for result in olds), *((None, result) for result in news)]
     pairs = list(product(olds, news))
     closest = max(pairs, key=lambda p: (p[0].timing.cache == p[1].timing.cache, p[0].timing.cache == "cold"))
     return [(old, new) for old, new in pairs if old.timing == new.timing] or [closest]

@@ -1,4 +1,4 @@
-"""A comparison laid out as titled tables, which the terminal and Markdown then only have to draw."""
+"""Lays out a comparison as titled tables, for the terminal and Markdown to draw."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,22 +17,25 @@ _LONGEST_REASON = 200
 
 @dataclass(frozen=True)
 class Table:
+    """One table of a comparison, with `context` lines above it and `remarks` below."""
+
     title: str
     context: list[str]
     key: list[Column]
-    """What each row is about."""
+    """The columns that identify each row: its size or its config."""
     columns: list[Column]
     verdicts: list[str]
     remarks: list[str]
 
 
 def tables_of(comparison: Comparison) -> Iterator[Table]:
+    """Yields a table of winners for each operator, provider and setup, and the per-config tables if asked."""
     groups: dict[tuple[str, ...], list[SizeChange]] = defaultdict(list)
     for size in comparison.sizes:
-        groups[f"{size.either.operator} ({size.either.provider})", *_setting(size)].append(size)
-    for (title, *setting), sizes in groups.items():
+        groups[f"{size.either.operator} ({size.either.provider})", *_setup_lines(size)].append(size)
+    for (title, *setup), sizes in groups.items():
         names = _size_names([size.either for size in sizes])
-        yield _winners_table(title, setting, sizes, names)
+        yield _winners_table(title, setup, sizes, names)
         if comparison.per_config:
             for size, name in zip(sizes, names, strict=True):
                 if size.configs:
@@ -40,6 +43,7 @@ def tables_of(comparison: Comparison) -> Iterator[Table]:
 
 
 def summary_of(comparison: Comparison) -> str:
+    """Returns the line that says whether anything regressed, with the count of each verdict."""
     parts = [f"Sizes: {_counted(size.winners for size in comparison.sizes)}."]
     if configs := [change for size in comparison.sizes for change in size.configs]:
         parts.append(f"Configs: {_counted(configs)}.")
@@ -49,23 +53,21 @@ def summary_of(comparison: Comparison) -> str:
     return f"{outcome} at a threshold of {comparison.threshold * 100:g}%. {' '.join(parts)}"
 
 
-def _winners_table(title: str, setting: list[str], sizes: list[SizeChange], names: list[Params]) -> Table:
+def _winners_table(title: str, setup: list[str], sizes: list[SizeChange], names: list[Params]) -> Table:
     changes = [size.winners for size in sizes]
-    moves = [_winner_move(change) for change in changes]
+    moves = [_winner_cell(change) for change in changes]
     remarks = []
     for size, name, move in zip(sizes, names, moves, strict=True):
         if move == "changed" and size.winners.old and size.winners.new:
             remarks.append(
                 f"Winner at {name}: {_differences(size.winners.old.config, size.winners.new.config)}"
             )
-        if any(outcome and outcome.disturbed for outcome in (size.winners.old, size.winners.new)):
+        if any(result and result.disturbed for result in (size.winners.old, size.winners.new)):
             remarks.append(f"Timed on a busy or drifting device at {name}. Run it again.")
         remarks += _failures(name, [c.new for c in size.configs if c.verdict == "fails" and c.new])
-    key = _spread(names)
+    key = _param_columns(names)
     columns = [*_time_columns(changes), Column("winner", moves, wordy=True)]
-    return Table(
-        title, [*setting, *_build_changes(sizes)], key, columns, [c.verdict for c in changes], remarks
-    )
+    return Table(title, [*setup, *_build_changes(sizes)], key, columns, [c.verdict for c in changes], remarks)
 
 
 def _configs_table(title: str, size: SizeChange) -> Table:
@@ -75,9 +77,9 @@ def _configs_table(title: str, size: SizeChange) -> Table:
     columns = _time_columns(changes)
     for head, part in (("registers", "registers"), ("spills", "spill_bytes")):
         columns.append(
-            Column(head, [_resource_move(old.resources, new.resources, part) for old, new in pairs])
+            Column(head, [_resource_cell(old.resources, new.resources, part) for old, new in pairs])
         )
-    key = _spread(configs)
+    key = _param_columns(configs)
     varying = [column for column in key if len(set(column.cells)) > 1]
     shared = " ".join(f"{column.head}={column.cells[0]}" for column in key if column not in varying)
     remarks = [f"In every row: {shared}"] if shared else []
@@ -88,16 +90,17 @@ def _configs_table(title: str, size: SizeChange) -> Table:
     return Table(title, context, varying, columns, [change.verdict for change in changes], remarks)
 
 
-def _setting(size: SizeChange) -> list[str]:
-    sides = [tuned for tuned in (size.old, size.new) if tuned]
-    devices = {tuned.device: labels.device_label(tuned.device) for tuned in sides}
-    timings = dict.fromkeys(labels.timing_label(tuned.timing) for tuned in sides)
-    setting = [f"On {' to '.join(devices.values())}; {' to '.join(timings)}."]
+def _setup_lines(size: SizeChange) -> list[str]:
+    """Returns lines that name the devices and timings compared, with any caveats."""
+    sides = [result for result in (size.old, size.new) if result]
+    devices = {result.device: labels.device_label(result.device) for result in sides}
+    timings = dict.fromkeys(labels.timing_label(result.timing) for result in sides)
+    setup = [f"On {' to '.join(devices.values())}; {' to '.join(timings)}."]
     if size.either.device.emulated:
-        setting.append(CPU_CAVEAT)
-    if len({tuned.timing.cache for tuned in sides}) > 1:
-        setting.append("A cold cache cannot be compared with a warm one. Run both with the same --cache.")
-    return setting
+        setup.append(CPU_CAVEAT)
+    if len({result.timing.cache for result in sides}) > 1:
+        setup.append("A cold cache cannot be compared with a warm one. Run both with the same --cache.")
+    return setup
 
 
 def _build_changes(sizes: list[SizeChange]) -> list[str]:
@@ -106,7 +109,7 @@ def _build_changes(sizes: list[SizeChange]) -> list[str]:
 
 
 def _size_names(sizes: Sequence[SizeResult]) -> list[Params]:
-    """The dimensions, the dtype, and the options that it takes to tell these problems apart."""
+    """Returns each problem's dimensions and dtype, and the options needed to tell the problems apart."""
     kept = dict.fromkeys(name for size in sizes for name in (*(size.dimensions or size.problem), "dtype"))
     for option in dict.fromkeys(name for size in sizes for name in size.problem):
         told_apart = len({tuple(size.problem.get(name) for name in kept) for size in sizes})
@@ -115,15 +118,15 @@ def _size_names(sizes: Sequence[SizeResult]) -> list[Params]:
     return [Params({name: size.problem[name] for name in kept if name in size.problem}) for size in sizes]
 
 
-def _spread(rows: Sequence[Params]) -> list[Column]:
+def _param_columns(rows: Sequence[Params]) -> list[Column]:
     names = dict.fromkeys(name for row in rows for name in row)
     return [Column(name, [spell(row.get(name, "-")) for row in rows]) for name in names]
 
 
 def _time_columns(changes: Sequence[Change]) -> list[Column]:
     columns = []
-    for side, outcomes in (("old", [c.old for c in changes]), ("new", [c.new for c in changes])):
-        measured = [outcome.measurement if outcome else None for outcome in outcomes]
+    for side, results in (("old", [c.old for c in changes]), ("new", [c.new for c in changes])):
+        measured = [result.measurement if result else None for result in results]
         columns.append(
             Column(f"{side} µs", [labels.microseconds(m.time_us if m else None) for m in measured])
         )
@@ -132,13 +135,13 @@ def _time_columns(changes: Sequence[Change]) -> list[Column]:
     return [*columns, Column("verdict", [change.verdict for change in changes], wordy=True)]
 
 
-def _winner_move(change: Change) -> str:
+def _winner_cell(change: Change) -> str:
     if change.old and change.new:
         return "same" if change.old.config == change.new.config else "changed"
     return "-"
 
 
-def _resource_move(old: Resources | None, new: Resources | None, part: str) -> str:
+def _resource_cell(old: Resources | None, new: Resources | None, part: str) -> str:
     return " to ".join(dict.fromkeys(str(getattr(used, part, "-")) for used in (old, new)))
 
 
@@ -148,9 +151,9 @@ def _differences(old: Params, new: Params) -> str:
 
 
 def _failures(size: Params, failed: Sequence[ConfigResult]) -> Iterator[str]:
-    for outcome in failed[:_FAILURES_NAMED]:
-        reason = labels.one_line(outcome.reason, _LONGEST_REASON)
-        yield f"Now fails at {size}: {outcome.config} ({outcome.status}) {reason}"
+    for result in failed[:_FAILURES_NAMED]:
+        reason = labels.one_line(result.reason, _LONGEST_REASON)
+        yield f"Now fails at {size}: {result.config} ({result.status}) {reason}"
     if len(failed) > _FAILURES_NAMED:
         yield f"Now failing at {size}: {len(failed) - _FAILURES_NAMED} more, which --per-config lists."
 

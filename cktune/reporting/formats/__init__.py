@@ -1,4 +1,4 @@
-"""A ranking as the text of a file. Each format loads its own libraries, so that none pays for another's."""
+"""Renders a ranking as a file's text. Each format imports its libraries only when it is used."""
 
 from collections.abc import Callable
 
@@ -22,7 +22,7 @@ def _json(ranking: Ranking, top: int | None) -> str:
 
 
 def _html(ranking: Ranking, _top: int | None) -> str:
-    """The page holds every config, since its plots need them."""
+    """Renders the HTML page. It ignores `top`, since the plots need every config."""
     try:
         from cktune.reporting.formats.html.page import render_page
     except ModuleNotFoundError as error:

@@ -1,4 +1,4 @@
-"""The cells of one contest's table, for the terminal and for Markdown."""
+"""Builds the columns of a ranking group's table, for the terminal and for Markdown."""
 
 import re
 from collections import Counter
@@ -25,11 +25,11 @@ class Column(NamedTuple):
     head: str
     cells: list[str]
     wordy: bool = False
-    """Words are set flush left, figures flush right."""
+    """True for a column of words, which is aligned left. Figures are aligned right."""
 
 
 def row_names(rows: Sequence[Row]) -> list[str]:
-    """The rank, or e1, e2... for `edge` rows and f1, f2... for failures."""
+    """Returns each row's label: its rank, or e1, e2... for `edge` rows and f1, f2... for failures."""
     seen: Counter[str] = Counter()
     names = []
     for row in rows:
@@ -40,6 +40,7 @@ def row_names(rows: Sequence[Row]) -> list[str]:
 
 
 def marks_of(row: Row) -> str:
+    """Returns the symbols of `MARKS` that apply to `row`."""
     unraced = row.measurement is not None and row.stage != "raced"
     holds = (row.tied, row.is_baseline, unraced, row.disturbed)
     return "".join(mark for mark, held in zip(MARKS, holds, strict=True) if held)
@@ -48,7 +49,7 @@ def marks_of(row: Row) -> str:
 def split_parameters(
     group: RankingGroup, rows: Sequence[Row]
 ) -> tuple[dict[str, list[Value | None]], Params]:
-    """The parameters that differ among `rows`, with each row's value, and those that all share."""
+    """Returns the parameters that differ among `rows`, with each row's value, and those that all share."""
     names = dict.fromkeys(name for row in rows for name in row.trial.config)
     values = {name: [row.trial.config.get(name) for row in rows] for name in names}
     if len(group.studies) > 1:
@@ -58,7 +59,7 @@ def split_parameters(
 
 
 def parameter_columns(varying: dict[str, list[Value | None]], heads: dict[str, str]) -> list[list[Column]]:
-    """Each in a block of its own, since a table may break between any two of them."""
+    """Returns a column for each parameter, each in its own block so that a table may break between them."""
     return [[Column(heads[name], [*map(_parameter_cell, values)])] for name, values in varying.items()]
 
 
@@ -69,12 +70,12 @@ def _parameter_cell(value: Value | None) -> str:
 
 
 def short_heads(names: Iterable[str]) -> dict[str, str]:
-    """Initials, numbered where two names share them: `thread_per_block_n` is `tpbn`."""
+    """Returns a short heading for each name: `thread_per_block_n` gives `tpbn`. Duplicates are numbered."""
     heads: dict[str, str] = {}
     for name in names:
         words = re.findall(r"[^\W\d_]+|\d+", name) or ["p"]
         stem = words[0][:7] if len(words) == 1 else "".join(w if w.isdigit() else w[0] for w in words)[:6]
-        # To cut a letter or two saves little, and reads as a misprint.
+        # Keep a name that would lose only a letter or two: the short form would look like a typo.
         stem = name if len(name) <= len(stem) + 2 and name.isalpha() else stem
         head, number = stem, 1
         while head in (*heads.values(), *HEADS, *MARKS, "reg", "spill"):
@@ -85,7 +86,7 @@ def short_heads(names: Iterable[str]) -> dict[str, str]:
 
 
 def speed_columns(rows: Sequence[Row]) -> list[Column]:
-    return _filled(
+    return _nonempty_columns(
         rows,
         {
             "µs": lambda row: labels.microseconds(row.time_us),
@@ -99,7 +100,7 @@ def speed_columns(rows: Sequence[Row]) -> list[Column]:
 
 
 def resource_columns(rows: Sequence[Row]) -> list[Column]:
-    return _filled(
+    return _nonempty_columns(
         [row.trial.resources for row in rows],
         {
             "reg": lambda used: str(used.registers) if used else "-",
@@ -111,7 +112,7 @@ def resource_columns(rows: Sequence[Row]) -> list[Column]:
 
 
 def tally(group: RankingGroup) -> str:
-    """How much of the space was tried, and what became of it."""
+    """Returns a summary of how many configs were tried, and how many tied or failed."""
     parts = []
     for study in group.studies:
         tried, total = group.searched(study)
@@ -137,6 +138,7 @@ def _bytes(number: int) -> str:
     return str(number) if number < 1000 else f"{number / 1024:.0f}K"
 
 
-def _filled(items: Sequence[Item], cells: dict[str, Callable[[Item], str]]) -> list[Column]:
+def _nonempty_columns(items: Sequence[Item], cells: dict[str, Callable[[Item], str]]) -> list[Column]:
+    """Builds a column with each function of `cells`, and drops those that hold only dashes."""
     columns = [Column(head, [cell(item) for item in items]) for head, cell in cells.items()]
     return [column for column in columns if set(column.cells) - {"-"}]

@@ -11,22 +11,27 @@ from cktune.reporting.formats.columns import short_heads
 from cktune.reporting.formats.terminal import print_line, print_list
 
 _RESOURCES = ("regs", "LDS", "spill", "occ")
-# Wider values, such as a provider's template arguments, are for exports.
+# Wider values, such as a provider's template arguments, appear only in exports.
 _WIDEST_DETAIL = 12
 
 
 @dataclass(frozen=True)
 class ConfigRow:
+    """One config in the list, with its resources or its compile error."""
+
     config: Config
     details: Params | None
     resources: Resources | None
     error: str
 
 
-def print_config_list(entries: Sequence[ConfigRow], console: Console) -> None:
-    """The first entry is the baseline. Parameters that all entries share are listed once, below."""
-    entries = [entries[0], *sorted(entries[1:], key=lambda entry: tuple(entry.config.values()))]
-    facts = [{**entry.config, **(entry.details or {})} for entry in entries]
+def print_config_list(config_rows: Sequence[ConfigRow], console: Console) -> None:
+    """Prints the table. The first row is the baseline. Parameters that all rows share are listed below."""
+    config_rows = [
+        config_rows[0],
+        *sorted(config_rows[1:], key=lambda config_row: tuple(config_row.config.values())),
+    ]
+    facts = [{**config_row.config, **(config_row.details or {})} for config_row in config_rows]
     cells = {name: [spell(row.get(name, "")) for row in facts] for name in facts[0]}
     cells = {name: column for name, column in cells.items() if max(map(len, column)) <= _WIDEST_DETAIL}
     varying = [name for name, column in cells.items() if len(set(column)) > 1]
@@ -38,9 +43,9 @@ def print_config_list(entries: Sequence[ConfigRow], console: Console) -> None:
             [
                 "" if i else "*",
                 *(short.get(cells[name][i], cells[name][i]) for name in heads),
-                *_resources(entry),
+                *_resources(config_row),
             ]
-            for i, entry in enumerate(entries)
+            for i, config_row in enumerate(config_rows)
         ),
     ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -50,12 +55,12 @@ def print_config_list(entries: Sequence[ConfigRow], console: Console) -> None:
     legend = ["*: baseline", *(f"{head}: {name}" for name, head in heads.items() if head != name)]
     shared = [f"{name}={column[0]}" for name, column in cells.items() if name not in varying]
     print_list(console, [*legend, "LDS and spill: bytes", "occ: occupancy", *shared], style="dim")
-    if errors := [entry.error for entry in entries if entry.error]:
+    if errors := [config_row.error for config_row in config_rows if config_row.error]:
         print_line(console, f"{len(errors)} did not compile: {errors[0]}")
 
 
-def _resources(entry: ConfigRow) -> list[str]:
-    used = entry.resources
+def _resources(config_row: ConfigRow) -> list[str]:
+    used = config_row.resources
     if used is None:
         return ["-"] * len(_RESOURCES)
     return [str(used.registers), str(used.lds_bytes), str(used.spill_bytes), f"{used.occupancy:.0%}"]

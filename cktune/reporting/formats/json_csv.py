@@ -1,4 +1,4 @@
-"""The ranked rows as JSON and CSV."""
+"""Writes the ranked rows as JSON and CSV."""
 
 from collections.abc import Collection
 
@@ -6,27 +6,27 @@ import pandas as pd
 
 from cktune.reporting.labels import one_line
 
-_ROWS_A_PIECE = 5000
+_ROWS_PER_CHUNK = 5000
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _DERIVED = dict.fromkeys(("speedup", "gbps", "tflops", "copy_share", "occupancy"), 6)
 
 
 def to_json(table: pd.DataFrame) -> str:
-    """A list with a row on each line."""
+    """Returns the table as a JSON list, with one row on each line."""
     plain = table.assign(problem=table["problem"].map(vars), config=table["config"].map(vars))
-    # In one piece, pandas would hold several copies of the whole text.
-    pieces = (plain[start : start + _ROWS_A_PIECE] for start in range(0, len(plain), _ROWS_A_PIECE))
-    lines = (piece.round(_DERIVED).to_json(orient="records", lines=True).strip() for piece in pieces)
+    # Convert in chunks, or pandas would hold several copies of the whole text.
+    chunks = (plain[start : start + _ROWS_PER_CHUNK] for start in range(0, len(plain), _ROWS_PER_CHUNK))
+    lines = (chunk.round(_DERIVED).to_json(orient="records", lines=True).strip() for chunk in chunks)
     return "[\n{}\n]\n".format(",\n".join(text.replace("\n", ",\n") for text in lines))
 
 
 def to_csv(table: pd.DataFrame) -> str:
-    """A column for each dimension, option and parameter, and for each end of the interval."""
+    """Returns the table as CSV, with a column for each dimension, option, parameter and interval end."""
     interval = [ends or (None, None) for ends in table["ci_us"]]
     spread = {"ci_us": pd.DataFrame(interval, columns=["ci_low_us", "ci_high_us"], index=table.index)}
     taken = {*table.columns, *spread["ci_us"].columns}
     for name in ("problem", "config"):
-        spread[name] = _spread(table[name], taken)
+        spread[name] = _expand_to_columns(table[name], taken)
         taken.update(spread[name].columns)
     table = table.round(_DERIVED)
     flat = pd.concat([spread.get(name, table[[name]]) for name in table.columns], axis="columns")
@@ -36,14 +36,14 @@ def to_csv(table: pd.DataFrame) -> str:
     return flat.rename(columns=_as_text).to_csv(index=False, lineterminator="\n")
 
 
-def _spread(mappings: "pd.Series[object]", taken: Collection[str]) -> pd.DataFrame:  # type: ignore[type-var]
-    # As objects, so that an integer stays one beside the gaps that another operator's rows leave.
+def _expand_to_columns(mappings: "pd.Series[object]", taken: Collection[str]) -> pd.DataFrame:  # type: ignore[type-var]
+    # The object dtype keeps integers from becoming floats where another operator's rows leave gaps.
     columns = pd.DataFrame([vars(mapping) for mapping in mappings], index=mappings.index, dtype=object)
     return columns.rename(columns=lambda name: f"{mappings.name}.{name}" if name in taken else name)
 
 
 def _as_text(value: object) -> object:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    """Makes a cell safe for a spreadsheet, with an apostrophe before text that would run as a formula."""
     if not isinstance(value, str):
         return value
     text = value if value.isprintable() else "\n".join(map(one_line, value.splitlines()))

@@ -24,7 +24,7 @@ def ranking_markdown(ranking: Ranking, top: int | None) -> str:
 
 
 def text(words: str) -> str:
-    """Anything but plain words goes in a code span, where not even an @mention or a URL comes alive."""
+    """Escapes text. Anything but plain words goes in a code span, where @mentions and URLs are not linked."""
     line = labels.one_line(words)
     if _PLAIN.fullmatch(line):
         return line
@@ -42,6 +42,7 @@ def table(parts: Sequence[Column]) -> str:
 
 
 def paragraphs(parts: Iterable[str]) -> str:
+    """Joins the non-empty parts with blank lines."""
     return "\n\n".join(filter(None, parts)) + "\n"
 
 

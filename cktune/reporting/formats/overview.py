@@ -1,4 +1,4 @@
-"""Views for a terminal beside the ranked tables: the winners of many sizes, and why each wins."""
+"""Prints two more terminal views: the winners of many sizes, and why each wins."""
 
 from itertools import groupby
 
@@ -18,8 +18,10 @@ _EFFECTS_SHOWN = 8
 
 
 def print_overview(ranking: Ranking, console: Console) -> None:
-    """A line for each size: its winner."""
-    for _, alike in groupby(ranking.groups, key=lambda c: (section_of(c), labels.variant_of(c.study))):
+    """Prints one line for each size, with its winner."""
+    for _, alike in groupby(
+        ranking.groups, key=lambda group: (section_of(group), labels.variant_of(group.study))
+    ):
         groups = list(alike)
         study, won = groups[0].study, [group for group in groups if group.winner]
         winners = [group.ranked[0] for group in won]
@@ -27,7 +29,8 @@ def print_overview(ranking: Ranking, console: Console) -> None:
         varying, shared = columns.split_parameters(groups[0], winners)
         heads = columns.short_heads(varying)
         key = [
-            Column(name, [spell(c.study.problem.get(name, "-")) for c in won]) for name in study.dimensions
+            Column(name, [spell(group.study.problem.get(name, "-")) for group in won])
+            for name in study.dimensions
         ]
         key.append(Column("", [columns.marks_of(row) for row in winners]))
         blocks = [columns.speed_columns(winners), *columns.parameter_columns(varying, heads)]
@@ -48,6 +51,7 @@ def print_overview(ranking: Ranking, console: Console) -> None:
 
 
 def print_explanations(ranking: Ranking, console: Console) -> None:
+    """Prints each group's winner, what limits it, the parameters that matter, and hints."""
     for group in ranking.groups:
         print_title(group, console)
         _print_explanation(group, console)
@@ -64,11 +68,11 @@ def _print_explanation(group: RankingGroup, console: Console) -> None:
     if winner is None or why is None:
         return
     gain = f", {labels.times(winner.speedup)} the baseline's speed" if winner.speedup else ""
-    doubt = "".join(f" ({columns.MARKS[mark]})" for mark in columns.marks_of(winner))
+    caveats = "".join(f" ({columns.MARKS[mark]})" for mark in columns.marks_of(winner))
     print_line(console, f"Winner: {winner.study.provider} {winner.trial.config}", "green")
     print_line(
         console,
-        f"Time: {labels.microseconds(winner.time_us)} µs ±{labels.margin(winner.measurement)}{gain}{doubt}",
+        f"Time: {labels.microseconds(winner.time_us)} µs ±{labels.margin(winner.measurement)}{gain}{caveats}",
     )
     print_line(console, f"Limit: {why.limit}; {why.evidence}.")
     if why.effects:

@@ -1,4 +1,4 @@
-"""The ranked CSV that a run leaves for each problem."""
+"""Writes the ranked CSV that a run leaves for each problem."""
 
 import hashlib
 import re
@@ -16,7 +16,7 @@ _LONGEST_NAME = 100
 
 
 def write_ranked_csvs(ranking: Ranking, results: Path) -> list[Path]:
-    """Writes `results/<operator>/<device>/<problem>.csv` for each contest, failures included."""
+    """Writes `results/<operator>/<device>/<problem>.csv` for each group, failures included."""
     paths = []
     for group in ranking.groups:
         folder = results / _folder_name(group.study.operator) / _folder_name(group.device.label)

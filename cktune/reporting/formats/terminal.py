@@ -1,4 +1,4 @@
-"""Ranked tables for a terminal. They fit its width, and colour adds nothing that the text lacks."""
+"""Prints ranked tables that fit the terminal's width. They lose no information without colour."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -20,10 +20,10 @@ _LONGEST_REASON = 300
 
 
 def print_ranking(ranking: Ranking, console: Console, top: int | None) -> None:
-    """The best `top` configs of each contest, or every config. The caller shows `ranking.notes`."""
+    """Prints the best `top` configs of each group, or all for None. The caller prints `ranking.notes`."""
     for _, alike in groupby(ranking.groups, key=lambda group: group.study.operator):
         groups = list(alike)
-        # The heads are chosen once an operator, so that one legend serves all of its tables.
+        # The headings are chosen once per operator, so that one legend serves all of its tables.
         names = (name for group in groups for study in group.studies for name in study.baseline)
         shown = [group.shown(top) for group in groups]
         others = (name for rows in shown for row in rows for name in row.trial.config)
@@ -53,7 +53,7 @@ def print_line(console: Console, text: str, style: str = "") -> None:
 
 
 def print_list(console: Console, items: Sequence[str], style: str = "") -> None:
-    """Breaks lines between items, never within one that fits."""
+    """Prints items separated by semicolons. It breaks a line within an item only if that is too wide."""
     lines: list[str] = []
     for item in items:
         if lines and cell_len(f"{lines[-1]}; {item}") <= console.width:
@@ -65,13 +65,14 @@ def print_list(console: Console, items: Sequence[str], style: str = "") -> None:
 
 
 def fits(console: Console, parts: Sequence[Column]) -> bool:
+    """Returns whether the columns fit side by side in the console's width."""
     return _width(parts) <= console.width
 
 
 def print_columns(
     console: Console, key: list[Column], blocks: list[list[Column]], styles: Sequence[str | None]
 ) -> set[str]:
-    """A table with a row for each of `styles`. Returns the heads and marks that need a legend."""
+    """Prints a table with a row for each of `styles`. Returns the headings and marks that need a legend."""
     if not styles:
         return set()
     marks = {mark for column in key if not column.head for cell in column.cells for mark in cell}
@@ -104,7 +105,7 @@ def _print_group(group: RankingGroup, rows: list[Row], heads: dict[str, str], co
 
 
 def _pack(blocks: list[list[Column]], room: int) -> list[list[Column]]:
-    """Columns that do not fit beside the others continue in a table below."""
+    """Splits the blocks into tables at most `room` wide. Columns that do not fit go in the next table."""
     parts: list[list[Column]] = [[]]
     for block in blocks:
         if parts[-1] and _width(parts[-1] + block) > room:

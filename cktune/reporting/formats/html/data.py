@@ -1,4 +1,4 @@
-"""What the page's scripts draw from. Rows are arrays of indices into pools, to keep a large report small."""
+"""Packs the data for the page's scripts. Rows are arrays of indices into pools, to keep the report small."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import asdict
@@ -14,13 +14,15 @@ from cktune.reporting.rows import Row
 
 _LONGEST_REASON = 1000
 _REASON_CHARACTERS = 1_000_000
-"""In all. Compiler output often differs for each config, and could outweigh the rest of the page."""
+"""The limit for all reasons together. Compiler output differs by config and could dominate the page."""
 _NO_ROOM = "See cktune report --all."
 
 Item = TypeVar("Item", bound=Hashable)
 
 
 class _Pool(dict[Item, int], Generic[Item]):
+    """Gives each distinct item the next index when it is first looked up."""
+
     def __missing__(self, item: Item) -> int:
         self[item] = len(self)
         return self[item]
@@ -36,7 +38,7 @@ class _Packer:
         self.room = _REASON_CHARACTERS
 
     def row(self, row: Row) -> list[float]:
-        """`unpackRow` in data.js reads this."""
+        """Packs a row into the array that `unpackRow` in data.js reads."""
         trial = row.trial
         state = row.study.provider, trial.status, columns.marks_of(row), self._reason(trial.reason)
         packed: list[float] = [
@@ -67,6 +69,7 @@ class _Packer:
 
 
 def page_data(sections: Sequence[Sequence[RankingGroup]]) -> dict[str, Any]:
+    """Returns the data that the page embeds as JSON."""
     packer = _Packer()
     packed = [_section(groups, packer) for groups in sections]
     return {"sections": packed, "marks": columns.MARKS, **packer.pools()}

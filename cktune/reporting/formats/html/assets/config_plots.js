@@ -48,7 +48,7 @@ function heatPlot(size, rows) {
   return { traces: [heat], x: axis(across, xs), y: axis(down, ys) };
 }
 
-// A marker for each of many thousands of configs would be slow to draw and add nothing to the curve.
+// Limits the markers: many thousands would be slow to draw and add nothing to the curve.
 const MOST_MARKERS = 1000;
 
 function spreadPlot(rows) {

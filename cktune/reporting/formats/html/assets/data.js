@@ -28,7 +28,7 @@ const naturally = (a, b) =>
 
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
 
-// Plotly reads a subset of HTML in every label.
+// Escapes text for a label. Plotly reads a subset of HTML in every label.
 const plain = (text) => String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 
 function element(tag, text, className) {
@@ -53,7 +53,7 @@ function drawPlot(target, { traces, x, y, annotations }) {
   return Plotly.react(target, traces, layout, { displayModeBar: false, responsive: true });
 }
 
-// Ticks at 1, 2 and 5, or at whole decades where those would crowd.
+// Returns a log axis with ticks at 1, 2 and 5, or at whole decades where those would crowd.
 function logAxis(values) {
   const positive = values.filter((value) => value > 0);
   const decades = Math.log10(Math.max(...positive) / Math.min(...positive));

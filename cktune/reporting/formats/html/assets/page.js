@@ -1,4 +1,4 @@
-// Joins the sections, the summary's links and the theme.
+// Sets up the operator sections, the summary's links and the theme switch.
 class OperatorSection {
   constructor(section, sizes) {
     this.section = section;
@@ -7,7 +7,7 @@ class OperatorSection {
     this.picker = section.querySelector("select.size");
     this.picker.append(...sizes.map((size) => element("option", size.label)));
     this.picker.addEventListener("change", () => this.pick(this.picker.selectedIndex));
-    // The largest size says the most about a kernel; a small one mostly times the launch.
+    // Start at the largest size, which says the most about a kernel; a small one mostly times the launch.
     const work = sizes.map((size) => size.flops || size.bytes);
     this.select(work.indexOf(Math.max(...work)));
   }

@@ -2,7 +2,7 @@
 const MOST_TICKS = 16;
 const CROWD = 60;
 
-// In TFLOP/s, or in GB/s for an operator that only moves data.
+// Returns the scale of the speed axis: TFLOP/s, or GB/s for an operator that only moves data.
 function scaleFor(sizes) {
   const computing = sizes.every((size) => size.flops > 0);
   const memoryLimit = (size) => (computing ? (size.copyGbps * size.flops) / size.bytes / 1e3 : size.copyGbps);
@@ -60,7 +60,8 @@ function speedPlot(all) {
   };
 }
 
-// With no arithmetic to speak of, the slope of the roof is the launch and its flat part the bandwidth.
+// Returns the roofline plot. For an operator that only moves data, the slope of the roof is the launch
+// overhead and its flat part is the bandwidth.
 function rooflinePlot(all) {
   const sizes = all.filter((size) => size.why && size.bytes > 0);
   if (!sizes.length) return emptyPlot("No config is valid.");

@@ -1,4 +1,4 @@
-// One size's configs, sorted, filtered and a page at a time.
+// The table of one size's configs, with sorting, filtering and paging.
 const PAGE_ROWS = 25;
 
 function columnsFor(size, rows) {
