@@ -2,17 +2,17 @@
 
 import os
 import uuid
+from importlib.resources import files
 from pathlib import Path
 
 from cktune.core.errors import InputError
 
-_PACKAGE = Path(__file__).resolve().parents[1]
-# A wheel carries these folders inside the package; a checkout has them beside it.
-_DATA = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parent
+# In a checkout these are links to the top-level folders, which a wheel holds as copies.
+_DATA = Path(str(files("cktune") / "data"))
 
-KERNELS = _DATA / "kernels"
-SWEEPS = _DATA / "sweeps"
-REFERENCE = _DATA / "results" / "reference"
+KERNELS = (_DATA / "kernels").resolve()
+SWEEPS = (_DATA / "sweeps").resolve()
+REFERENCE = (_DATA / "results" / "reference").resolve()
 
 
 def expand_user(path: str | Path) -> Path:

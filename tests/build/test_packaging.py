@@ -23,7 +23,9 @@ def project(tmp_path_factory):
     """A copy of the project, committed, with the leavings of a user's run beside the reference results."""
     folder = tmp_path_factory.mktemp("project")
     for name in ("cktune", "kernels", "sweeps", "results/reference"):
-        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(
+            ROOT / name, folder / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__")
+        )
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore", ".gitattributes"):
         shutil.copy(ROOT / name, folder)
     git = ["git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
