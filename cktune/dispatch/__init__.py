@@ -1,1 +1,1 @@
-"""An export in use: `cktune.load`, and the lookups and calls that it gives."""
+"""Runs exported configs in a caller's program: `cktune.load`, config lookup and kernel launches."""

@@ -12,6 +12,8 @@ from cktune.spec.operator import Operator
 
 @dataclass(frozen=True)
 class Arguments:
+    """The keywords of one call: a view of each tensor, their library and device, and the options."""
+
     framework: Framework
     device: str
     views: dict[str, View]
@@ -20,6 +22,7 @@ class Arguments:
 
 
 def read_arguments(operator: Operator, keywords: Mapping[str, Any]) -> Arguments:
+    """Splits `keywords` into tensors and options, and checks that the tensors share a device."""
     settings = (*operator.dimensions, "dtype", *(option.name for option in operator.options))
     views, given = {}, {}
     first: tuple[str, Framework] | None = None
@@ -27,7 +30,7 @@ def read_arguments(operator: Operator, keywords: Mapping[str, Any]) -> Arguments
         if framework := framework_of(value):
             views[name] = framework.view(value)
             first = first or (name, framework)
-            _require_together(name, framework, *first, views)
+            _require_same_device_and_library(name, framework, *first, views)
         elif value is None:
             continue
         elif name in settings:
@@ -44,7 +47,7 @@ def read_arguments(operator: Operator, keywords: Mapping[str, Any]) -> Arguments
     return Arguments(framework, views[name].device, views, given)
 
 
-def _require_together(
+def _require_same_device_and_library(
     name: str, framework: Framework, first: str, first_framework: Framework, views: Mapping[str, View]
 ) -> None:
     if views[name].device != views[first].device:

@@ -1,4 +1,4 @@
-"""Workspaces and rearranged weights, in memory from the caller's own allocator."""
+"""Allocates workspaces and rearranged weights with the caller's own allocator."""
 
 from collections.abc import Mapping
 
@@ -9,11 +9,12 @@ _ALIGNMENT = 256
 
 
 def total_bytes(sizes: Mapping[str, int]) -> int:
+    """Returns the size of a buffer that holds all of `sizes`, each part aligned."""
     return sum(map(_padded, sizes.values()))
 
 
 class Buffer:
-    """It lives as long as this object, and work that was queued by then keeps its use of it."""
+    """Aligned device memory that is freed with this object. Work already queued may still use it."""
 
     def __init__(self, framework: Framework, device: str, size: int) -> None:
         self.size = size
@@ -21,7 +22,7 @@ class Buffer:
         self._start = _padded(framework.address_and_key(self._tensor)[0])
 
     def divide(self, sizes: Mapping[str, int]) -> dict[str, int]:
-        """An address for each part."""
+        """Splits the buffer into parts of these sizes, and returns the address of each."""
         addresses, address = {}, self._start
         for name, size in sizes.items():
             addresses[name] = address

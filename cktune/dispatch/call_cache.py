@@ -1,4 +1,7 @@
-"""What every call runs. The first with given shapes finds and binds a plan; later ones only set addresses."""
+"""Caches bound launches by the signature of a call: its keywords, tensor shapes and options.
+
+The first call with a signature finds and binds a plan. Later ones only set addresses and launch.
+"""
 
 import threading
 from collections import defaultdict
@@ -11,16 +14,16 @@ from cktune.devices.frameworks import framework_of
 from cktune.dispatch.session import Session
 
 Run = Callable[[list[int]], None]
-"""Takes an address for each keyword of the call, in their order."""
+"""Launches a bound plan. It takes one address for each keyword of the call, in keyword order."""
 
-# More than the token counts of a server. Beyond that they are found again.
-_MOST_SIGNATURES = 1 << 16
+# More than the distinct token counts that a server sees. A full cache is cleared.
+_MAX_SIGNATURES = 1 << 16
 
 _KEY_FUNCTIONS: dict[type, Callable[[Any], tuple[int, Hashable]]] = {}
 
 
 class CallCache(threading.local):
-    """Each thread has its own runs, since a run writes into its launches' arguments."""
+    """The `Run` of each call signature. It is per thread, since a run writes into its launch arguments."""
 
     def __init__(self) -> None:
         self.runs: dict[Hashable, Run] = {}
@@ -28,15 +31,16 @@ class CallCache(threading.local):
     def call(
         self, name: Any, keywords: Mapping[str, Any], bind: Callable[[Any, Mapping[str, Any]], Run]
     ) -> None:
+        """Launches the cached run for these keywords. For a new signature, `bind` makes the run first."""
         addresses, signature = [], [name, *keywords]
         for value in keywords.values():
-            address, look = (_KEY_FUNCTIONS.get(type(value)) or _learn(value))(value)
+            address, value_key = (_KEY_FUNCTIONS.get(type(value)) or _add_key_function(value))(value)
             addresses.append(address)
-            signature.append(look)
+            signature.append(value_key)
         key = tuple(signature)
         run = self.runs.get(key)
         if run is None:
-            if len(self.runs) >= _MOST_SIGNATURES:
+            if len(self.runs) >= _MAX_SIGNATURES:
                 self.runs.clear()
             run = self.runs[key] = bind(name, keywords)
         run(addresses)
@@ -49,7 +53,10 @@ def bind_launches(
     alignments: Mapping[str, int],
     fixed: Mapping[str, int],
 ) -> Run:
-    """`names` says what the addresses of a run are; `fixed` has those that never change."""
+    """Returns a function that checks alignment, writes addresses into `launches` and queues them.
+
+    `names` names the addresses that the function takes, in order. `fixed` has those that never change.
+    """
     known = defaultdict(int, fixed)
     calls = [session.kernels.bind(launch, known) for launch in launches]
     fields = [
@@ -58,28 +65,30 @@ def bind_launches(
         for slot, value in enumerate(launch.arguments.values())
         if isinstance(value, str) and value not in fixed
     ]
-    steps = [(index, alignments[name]) for index, name in enumerate(names) if name in alignments]
-    issue = session.issue
+    alignment_checks = [(index, alignments[name]) for index, name in enumerate(names) if name in alignments]
+    launch_calls = session.launch
 
     def run(addresses: list[int]) -> None:
-        for index, step in steps:
+        for index, step in alignment_checks:
             if addresses[index] % step:
                 raise misaligned(names[index], addresses[index], step)
         for words, slot, index in fields:
             words[slot] = addresses[index]
-        issue(calls)
+        launch_calls(calls)
 
     return run
 
 
 def misaligned(name: str, address: int, step: int) -> InputError:
+    """Returns the error for a tensor whose address is not a multiple of `step`."""
     return InputError(
         f"{name} must be aligned to {step} bytes, and starts {address % step} past that. "
         "Slice it at another element, or pass a copy."
     )
 
 
-def _learn(value: object) -> Callable[[Any], tuple[int, Hashable]]:
+def _add_key_function(value: object) -> Callable[[Any], tuple[int, Hashable]]:
+    """Finds and caches the function that gives the address and cache key of values of this type."""
     kind, framework = type(value), framework_of(value)
     _KEY_FUNCTIONS[kind] = framework.address_and_key if framework else _option_key
     return _KEY_FUNCTIONS[kind]

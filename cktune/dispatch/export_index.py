@@ -1,4 +1,4 @@
-"""The entries of an export, sorted by device, operator and provider."""
+"""Reads an export, and selects its entries by device, operator and provider."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -18,6 +18,8 @@ from cktune.store.best import read_best
 
 
 class ExportIndex:
+    """An export's entries and bundle, limited to the device and provider given to `load`."""
+
     def __init__(self, path: Path, device: str | DeviceId | None, provider: str | None) -> None:
         self.path = export_file(path)
         best = read_best(self.path)
@@ -34,26 +36,30 @@ class ExportIndex:
         self.devices = list(dict.fromkeys(entry.device for entry in self.entries))
         self.device_is_named = device is not None
         if device is not None:
-            held = ", ".join(candidate.label for candidate in self.devices)
+            labels = ", ".join(candidate.label for candidate in self.devices)
             named = (
-                [device] if isinstance(device, DeviceId) else [d for d in self.devices if _goes_by(d, device)]
+                [device]
+                if isinstance(device, DeviceId)
+                else [d for d in self.devices if _matches_name(d, device)]
             )
             if not named:
-                raise InputError(f"{self.path} has nothing for the device {device!r}. Choose from: {held}.")
+                raise InputError(f"{self.path} has nothing for the device {device!r}. Choose from: {labels}.")
             self.devices = named
 
-    def only_device(self, among: Sequence[DeviceId]) -> DeviceId:
-        if len(among) > 1:
-            labels = ", ".join(device.label for device in among)
+    def only_device(self, devices: Sequence[DeviceId]) -> DeviceId:
+        """Returns the one device in `devices`, or asks the caller to name one if there are several."""
+        if len(devices) > 1:
+            labels = ", ".join(device.label for device in devices)
             raise InputError(f"{self.path} is for several devices. Load it with device= one of: {labels}.")
-        return among[0]
+        return devices[0]
 
     def lacks_file_of(self, name: str) -> bool:
-        """Whether `name` is a user's operator whose file has not been named yet."""
+        """Returns whether `name` is a user's operator whose file has not been named yet."""
         known = name in BUILT_IN or name in self._operators
         return not known and any(entry.operator == name for entry in self.entries)
 
     def operator(self, name: str) -> Operator:
+        """Returns the operator with this name or file. A user's is known by name once loaded by file."""
         if self.lacks_file_of(name):
             raise InputError(f"{name} is not built in. Name it by its file, as in 'path/to/{name}.py'.")
         if name not in self._operators:
@@ -63,13 +69,18 @@ class ExportIndex:
         return self._operators[name]
 
     def configs(self, operator: Operator, device: DeviceId) -> TunedConfigs:
+        """Returns the tuned configs of `operator` on `device`."""
         provider, entries = self._entries(operator.name, device)
         implementation = implementation_of(operator, provider or operator.implementations[0].provider)
         target = fit_to_device(find_target(device.arch), device.compute_units, 0)
         return TunedConfigs(operator, implementation, target, entries)
 
     def exact_config(self, name: str, device: DeviceId, given: Mapping[str, object]) -> Config | None:
-        """Without an operator's rules, only a size that was itself tuned has an answer."""
+        """Returns the config of the one entry that was tuned at exactly `given`, or None.
+
+        This is for an operator whose file is not loaded: without its rules, no config can be validated at
+        another size.
+        """
         matches = [
             entry
             for entry in self._entries(name, device)[1]
@@ -90,7 +101,7 @@ class ExportIndex:
         return provider, [entry for entry in entries if entry.provider == provider]
 
 
-def _goes_by(device: DeviceId, name: str) -> bool:
+def _matches_name(device: DeviceId, name: str) -> bool:
     # An architecture alone means the chip, never the cpu device that stands in for it.
     chip = () if device.emulated else (device.arch, device.name.lower())
     return name.strip().lower() in (device.kind, device.label, f"{device.kind}:{device.arch}", *chip)

@@ -1,4 +1,4 @@
-"""Works out the problem that a caller's tensors pose, and refuses those that do not fit it."""
+"""Infers the problem from a caller's tensors, and rejects tensors that do not fit it."""
 
 import itertools
 import math
@@ -29,9 +29,11 @@ _WIDEST_ACCESS = 16
 
 @dataclass(frozen=True)
 class InferredProblem:
+    """A problem inferred from a call, with the tensors that the operator declares for it."""
+
     problem: Problem
     stated: frozenset[str]
-    """The values that the caller gave or the tensors show. The others are defaults."""
+    """The names of the values that the caller gave or the tensors show. The others are defaults."""
     tensors: Mapping[str, Tensor]
 
 
@@ -42,9 +44,13 @@ def read_tensors(
     given: Mapping[str, object],
     complete: Callable[[Values], Values] | None = None,
 ) -> InferredProblem:
-    """With `complete`, tensors may be absent, and it supplies the dimensions that they would have shown."""
+    """Returns the problem that `views` and the options in `given` describe.
+
+    It tries each dtype and each value of the options that affect shapes, until the tensors fit. With
+    `complete`, tensors may be absent, and that function supplies the dimensions they would have shown.
+    """
     wrong_dtypes: list[list[str]] = []
-    misfits: list[list[str]] = []
+    mismatches: list[list[str]] = []
     for switches in _variants(operator, target, given):
         declared = sample_tensors(operator, switches, target)
         for name, view in views.items():
@@ -61,24 +67,24 @@ def read_tensors(
             continue
         sources = find_axis_sources(operator, switches, target)
         try:
-            values = {**_measure(operator, sources, declared, views, given), **switches}
-            problem = _problem(operator, complete(values) if complete else values, declared, views)
+            values = {**_read_sizes(operator, sources, declared, views, given), **switches}
+            problem = _make_problem(operator, complete(values) if complete else values, declared, views)
         except InputError as error:
-            misfits.append([str(error)])
+            mismatches.append([str(error)])
             continue
         tensors = operator.tensors(problem, target)
-        faults = list(_misfits(tensors, views, partial=complete is not None))
+        faults = list(_mismatches(tensors, views, partial=complete is not None))
         if not faults:
             return InferredProblem(
                 problem, frozenset([*values, *(source.name for source in sources)]), tensors
             )
-        misfits.append(faults)
-    # The variant that came closest is the one that the caller meant.
-    raise InputError(f"{operator.name}: {min(misfits or wrong_dtypes, key=len)[0]}")
+        mismatches.append(faults)
+    # Report the variant with the fewest mismatches: it is most likely the one that the caller meant.
+    raise InputError(f"{operator.name}: {min(mismatches or wrong_dtypes, key=len)[0]}")
 
 
 def has_no_rows(operator: Operator, target: Target, views: Mapping[str, View]) -> bool:
-    """An empty batch, which is no problem at all and leaves nothing to do."""
+    """Returns whether the tensors are an empty batch, for which nothing needs launching."""
     sources = (
         source
         for source in find_axis_sources(operator, Params(), target)
@@ -88,7 +94,10 @@ def has_no_rows(operator: Operator, target: Target, views: Mapping[str, View]) -
 
 
 def alignment(tensor: Tensor) -> int:
-    """Bytes. A valid config's vectors divide each row and stride, and need the address to be as regular."""
+    """Returns the alignment in bytes that the tensor's address needs.
+
+    A valid config's vector width divides the row and the stride, so it must divide the address too.
+    """
     element = tensor.numpy.itemsize
     if tensor.any_alignment:
         return element
@@ -96,6 +105,7 @@ def alignment(tensor: Tensor) -> int:
 
 
 def _variants(operator: Operator, target: Target, given: Mapping[str, object]) -> Iterator[Params]:
+    """Returns each combination of dtype and shape-changing options that agrees with `given`."""
     dtypes = [read_dtype(operator, given["dtype"])] if "dtype" in given else operator.dtypes
     choices: dict[str, Sequence[Value]] = {"dtype": dtypes}
     for option in shape_options(operator, target):
@@ -120,13 +130,14 @@ def _require_dense_rows(name: str, view: View) -> None:
             )
 
 
-def _measure(
+def _read_sizes(
     operator: Operator,
     sources: list[AxisSource],
     declared: Mapping[str, Tensor],
     views: Mapping[str, View],
     given: Mapping[str, object],
 ) -> Values:
+    """Returns `given` plus the dimensions and options that the tensors' shapes and strides show."""
     values = dict(given)
     flat = []
     for source in (source for source in sources if source.tensor in views):
@@ -141,7 +152,7 @@ def _measure(
             flat.append(source)
         else:
             values.setdefault(source.name, int(view.shape[source.axis] / source.ratio))
-    # Rows of several axes may come flat, as `split` leaves them, if all but one of those are known.
+    # A row's axes may be flattened into one, as after `split`. Solve for one if the others are known.
     for source in flat:
         others = [other for other in flat if other.tensor == source.tensor and other is not source]
         if all(other.name in values for other in others):
@@ -150,19 +161,20 @@ def _measure(
     return values
 
 
-def _problem(
+def _make_problem(
     operator: Operator, values: Values, declared: Mapping[str, Tensor], views: Mapping[str, View]
 ) -> Problem:
-    if unseen := [name for name in operator.dimensions if name not in values]:
+    if missing := [name for name in operator.dimensions if name not in values]:
         raise InputError(
-            f"{', '.join(views)} do not show {' or '.join(unseen)}. Give {unseen[-1]}= as a keyword, "
+            f"{', '.join(views)} do not show {' or '.join(missing)}. Give {missing[-1]}= as a keyword, "
             f"or all of {', '.join(declared)} with every axis."
         )
     options = {name: value for name, value in values.items() if name not in (*operator.dimensions, "dtype")}
     return make_problem(operator, values, values["dtype"], options)
 
 
-def _misfits(tensors: Mapping[str, Tensor], views: Mapping[str, View], *, partial: bool) -> Iterator[str]:
+def _mismatches(tensors: Mapping[str, Tensor], views: Mapping[str, View], *, partial: bool) -> Iterator[str]:
+    """Yields a message for each tensor that is missing or differs from its declaration."""
     if not partial and (absent := [name for name in tensors if name not in views]):
         yield f"{', '.join(absent)} is missing. Pass every tensor by name, outputs too."
     for name, view in views.items():

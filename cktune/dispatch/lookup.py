@@ -1,4 +1,4 @@
-"""Picks a config, and tells the caller whatever is doubtful about it."""
+"""Picks a config for a problem, and warns if it is untuned, stale or has recorded warnings."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -15,29 +15,31 @@ from cktune.dispatch.export_index import ExportIndex
 from cktune.dispatch.nearest import Match, TunedConfigs, warn
 from cktune.spec.fingerprint import Fingerprinter, plans_alike
 
-# The others run a compiler even to tell what their sources are.
-_SELF_CONTAINED = "tile"
+# The only toolchain that can list a kernel's sources without running a compiler.
+_NATIVE_TOOLCHAIN = "tile"
 
 
 class Lookup:
-    """For one operator on one device."""
+    """Finds configs and their bundled code for one operator on one device."""
 
     def __init__(self, export: ExportIndex, configs: TunedConfigs, device: DeviceId, *, strict: bool) -> None:
         self.configs = configs
         self._bundle = export.bundle
         entries = filter(None, (match.entry for match in configs.matches))
-        self._current = [entry for entry in entries if plans_alike(entry.build, configs.implementation)]
+        self._current_entries = [
+            entry for entry in entries if plans_alike(entry.build, configs.implementation)
+        ]
         self._path = export.path
         self._unsolved = export.unsolved
         self._device = device
         self._strict = strict
         self._toolchain = cache(partial(find_toolchain, target=configs.target, host=device.emulated))
-        self._source = cache(self._read_source)
+        self._source_hash = cache(self._hash_source)
         self._fingerprinter = Fingerprinter(self._toolchain)
         self._shipped = cache(self._read_shipped)
 
     def match(self, problem: Problem, fits: Callable[[Plan], bool] | None = None) -> Match:
-        """Among those whose plans `fits` accepts."""
+        """Returns the nearest usable config whose plan `fits` accepts, or the baseline with a warning."""
         configs = self.configs
 
         def usable(match: Match) -> bool:
@@ -59,14 +61,16 @@ class Lookup:
             )
         match = configs.choose(problem, usable)
         if match and match.entry:
-            self._report_doubts(match)
+            self._warn_about(match)
             return match
-        lack = f"{self._path} has no config for {configs.label(problem)} on {self._device.label}"
+        no_config = f"{self._path} has no config for {configs.label(problem)} on {self._device.label}"
         if match is None and self._bundle:
-            raise InputError(f"{lack}, nor the baseline's code. Tune that size, and make the bundle again.")
+            raise InputError(
+                f"{no_config}, nor the baseline's code. Tune that size, and make the bundle again."
+            )
         if match is None or self._strict:
-            raise InputError(f"{lack}. Tune that size, and export again.")
-        warn(f"{lack}, so the baseline is used. Tune that size, and export again.")
+            raise InputError(f"{no_config}. Tune that size, and export again.")
+        warn(f"{no_config}, so the baseline is used. Tune that size, and export again.")
         return match
 
     def plan(self, problem: Problem, match: Match) -> Plan:
@@ -78,23 +82,27 @@ class Lookup:
             return False
         if match.entry:
             return plans_alike(match.entry.build, self.configs.implementation)
-        # The baseline is built wherever the tuned configs have to be.
-        return len(self._current) == len(self.configs.matches)
+        # If any tuned config has to be built from source, the baseline is too.
+        return len(self._current_entries) == len(self.configs.matches)
 
     def bundled(self, kernel: Kernel, match: Match) -> CodeObject | None:
-        """The object that was timed with this entry, else any in the bundle or the package that will do."""
+        """Returns the code object for `kernel`, or None.
+
+        It prefers the one that was timed with this entry, then any that fits in the bundle or the package.
+        """
         assert self._bundle
-        entries = filter(None, (match.entry, *self._current))
+        entries = filter(None, (match.entry, *self._current_entries))
         code = self._bundle.find(kernel, dict.fromkeys(name for entry in entries for name in entry.objects))
-        if code is None and kernel.toolchain == _SELF_CONTAINED:
+        if code is None and kernel.toolchain == _NATIVE_TOOLCHAIN:
             return next((code for code in self._shipped(kernel.source) if kernel.symbol in code.usage), None)
         return code
 
-    def _report_doubts(self, match: Match) -> None:
+    def _warn_about(self, match: Match) -> None:
+        """Repeats the entry's recorded warnings, and warns if the code has changed since tuning."""
         assert match.entry
         configs = self.configs
         for warning in match.entry.warnings:
-            # Whoever gets this entry asked for the cpu device.
+            # A caller who gets a cpu entry asked for that device, and needs no warning about it.
             if warning != CPU_CAVEAT:
                 warn(f"{configs.label(match.problem)}: {warning}")
         if self._bundle and not self.uses_bundle(match):
@@ -103,21 +111,21 @@ class Lookup:
                 "so its configs are built from today's source, unchecked. Check and time them again with "
                 f"`cktune run --from {self._path}`, then make the bundle again."
             )
-        elif self._source(match.problem) not in (None, match.entry.build.source):
+        elif self._source_hash(match.problem) not in (None, match.entry.build.source):
             warn(
                 f"The source of {configs.operator.name} has changed since {self._path} was tuned. "
                 f"Check and time it again with `cktune run --from {self._path}`, then export."
             )
 
-    def _read_source(self, problem: Problem) -> str | None:
-        """Today's hash, as a run would log it; None if this machine cannot tell."""
+    def _hash_source(self, problem: Problem) -> str | None:
+        """Returns the current source hash, as a run would log it, or None if it cannot be found here."""
         operator, implementation, target = (
             self.configs.operator,
             self.configs.implementation,
             self.configs.target,
         )
         plan = implementation.plan(problem, implementation.baseline(problem, target), target)
-        if self._bundle and any(kernel.toolchain != _SELF_CONTAINED for kernel in plan.kernels):
+        if self._bundle and any(kernel.toolchain != _NATIVE_TOOLCHAIN for kernel in plan.kernels):
             return None
         try:
             return self._fingerprinter.source(operator, implementation, plan)
@@ -125,4 +133,4 @@ class Lookup:
             return None
 
     def _read_shipped(self, source: Path) -> list[CodeObject]:
-        return load_precompiled(self._toolchain(_SELF_CONTAINED), source)
+        return load_precompiled(self._toolchain(_NATIVE_TOOLCHAIN), source)

@@ -1,4 +1,4 @@
-"""One operator's tuned configs on one device, and which of them serves a problem."""
+"""Finds the tuned config nearest to a problem, among one operator's configs on one device."""
 
 import itertools
 import math
@@ -18,12 +18,12 @@ from cktune.spec.problem import describe
 from cktune.spec.setting import Setting
 from cktune.spec.shape_probe import values_of
 
-# A tile's shape follows the widths of a problem far more than its number of rows.
+# The best tile depends far more on a problem's widths than on its number of rows.
 _WIDTH_WEIGHT = 4
 
 
 def warn(message: str) -> None:
-    """Points at the caller's own line, however deep in a lookup it is raised."""
+    """Issues a warning attributed to the first stack frame outside this package: the caller's line."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     ours = itertools.takewhile(lambda frame: frame.f_globals.get("__package__") == __package__, frames)
     warnings.warn(message, CktuneWarning, stacklevel=len(list(ours)) + 1)
@@ -31,14 +31,18 @@ def warn(message: str) -> None:
 
 @dataclass(frozen=True)
 class Match:
+    """A config that a lookup can return, with where it came from."""
+
     problem: Problem
-    """The one that the config was chosen for."""
+    """The problem that the config was chosen for."""
     config: Config
     entry: Entry | None
-    """None for the baseline."""
+    """The export's entry, or None for the baseline."""
 
 
 class TunedConfigs:
+    """The exported configs of one implementation on one device."""
+
     def __init__(
         self, operator: Operator, implementation: Implementation, target: Target, entries: Sequence[Entry]
     ) -> None:
@@ -54,30 +58,33 @@ class TunedConfigs:
             except InputError as error:
                 warn(f"{error} It is left out.")
         self._hints = [option.name for option in operator.options if _is_hint(option)]
-        self._decisive = [option for option in operator.options if not _is_hint(option)]
-        self._switches = ["dtype", *(option.name for option in self._decisive if values_of(option))]
-        self._widths = [*operator.dimensions[1:], *(o.name for o in self._decisive if not values_of(o))]
+        self._non_hints = [option for option in operator.options if not _is_hint(option)]
+        self._must_match = ["dtype", *(option.name for option in self._non_hints if values_of(option))]
+        self._widths = [*operator.dimensions[1:], *(o.name for o in self._non_hints if not values_of(o))]
 
     def require_stated(self, stated: Collection[str]) -> None:
-        """A caller who leaves an option out means what was tuned, and must not get something else."""
-        for option in (Setting("dtype", self.operator.dtypes[0]), *self._decisive):
+        """Raises if the caller left out an option that was only tuned at other values than its default.
+
+        Such a caller probably means the tuned value, and must not silently get the default.
+        """
+        for option in (Setting("dtype", self.operator.dtypes[0]), *self._non_hints):
             name = option.name
             if name in stated or not self.matches:
                 continue
             if all(match.problem[name] != option.default_for(match.problem) for match in self.matches):
-                held = " or ".join(dict.fromkeys(spell(match.problem[name]) for match in self.matches))
+                tuned = " or ".join(dict.fromkeys(spell(match.problem[name]) for match in self.matches))
                 raise InputError(
-                    f"The export has {self.operator.name} only with {name}={held}, which is not the default. "
+                    f"The export has {self.operator.name} only with {name}={tuned}, which is not the default. "
                     f"Say which you mean with {name}=."
                 )
 
-    def alike(self, problem: Problem) -> list[Match]:
-        """Those that compute the same thing, the nearest first."""
-        same = (p for p in self.matches if all(p.problem[name] == problem[name] for name in self._switches))
-        return sorted(same, key=lambda match: self._order(match, problem))
+    def compatible(self, problem: Problem) -> list[Match]:
+        """Returns the matches with the same dtype and enumerated options (hints aside), nearest first."""
+        same = (m for m in self.matches if all(m.problem[key] == problem[key] for key in self._must_match))
+        return sorted(same, key=lambda match: self._sort_key(match, problem))
 
     def choose(self, problem: Problem, usable: Callable[[Match], bool]) -> Match | None:
-        """The nearest that is valid for `problem`; failing those the baseline."""
+        """Returns the nearest config that is valid and `usable`, else the baseline if it is, else None."""
         if reason := self.implementation.unsupported(problem, self.target):
             raise InputError(f"Cannot run {self.label(problem)}: {reason}.")
         for match in self._candidates(problem):
@@ -86,21 +93,24 @@ class TunedConfigs:
         return None
 
     def width_distance(self, tuned: Problem, problem: Problem) -> float:
-        return sum(_apart(tuned[name], problem[name]) for name in self._widths)
+        """Returns the log2 distance over the numeric options and all dimensions but the first."""
+        return sum(_log_distance(tuned[name], problem[name]) for name in self._widths)
 
     def label(self, problem: Problem) -> str:
         return f"{self.operator.name} {describe(self.operator, problem)}"
 
     def _candidates(self, problem: Problem) -> Iterator[Match]:
-        yield from self.alike(problem)
+        yield from self.compatible(problem)
         yield Match(problem, self.implementation.baseline(problem, self.target), None)
 
-    def _order(self, match: Match, problem: Problem) -> tuple[float, ...]:
+    def _sort_key(self, match: Match, problem: Problem) -> tuple[float, ...]:
         assert match.entry
         tuned, rows = match.problem, self.operator.dimensions[0]
-        distance = _apart(tuned[rows], problem[rows]) + _WIDTH_WEIGHT * self.width_distance(tuned, problem)
+        distance = _log_distance(tuned[rows], problem[rows]) + _WIDTH_WEIGHT * self.width_distance(
+            tuned, problem
+        )
         hints = sum(tuned[name] != problem[name] for name in self._hints)
-        # Half way between two sizes, the larger one's config has the less to lose.
+        # Half way between two sizes, prefer the larger size's config: it loses less.
         return round(distance, 9), hints, -tuned[rows], match.entry.status != "ok", match.entry.time_us
 
 
@@ -112,6 +122,6 @@ def _is_hint(option: Setting) -> bool:
     return option.hint or is_stride(option.name)
 
 
-def _apart(one: int, other: int) -> float:
-    """In doublings. Zero, as of heads, counts as a half."""
+def _log_distance(one: int, other: int) -> float:
+    """Returns how many doublings apart two sizes are. Zero, as in `kv_heads=0`, counts as 0.5."""
     return abs(math.log2((one or 0.5) / (other or 0.5)))

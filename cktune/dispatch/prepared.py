@@ -1,4 +1,4 @@
-"""An operator with its weights laid out and its workspace allocated, once and for all."""
+"""Lays out an operator's weights and allocates its workspace once, for many calls."""
 
 import itertools
 import math
@@ -22,7 +22,7 @@ from cktune.dispatch.session import Session
 
 
 class Prepared:
-    """What `prepare` returns. Its calls share one workspace, so they must not overlap in time."""
+    """An operator with fixed weights. Its calls share one workspace, so they must not overlap in time."""
 
     def __init__(
         self,
@@ -31,13 +31,13 @@ class Prepared:
         lock: AbstractContextManager[Any],
         arguments: Arguments,
         weights: Mapping[str, Any],
-        most_rows: int,
+        max_rows: int,
     ) -> None:
         configs = lookup.configs
         self._lookup, self._session, self._lock, self._arguments = lookup, session, lock, arguments
         self._rows = configs.operator.dimensions[0]
         self._call_cache = CallCache()
-        given = {**arguments.given, self._rows: most_rows}
+        given = {**arguments.given, self._rows: max_rows}
         inferred = read_tensors(
             configs.operator, configs.target, arguments.views, given, partial(complete_from_export, configs)
         )
@@ -59,22 +59,27 @@ class Prepared:
             session.load(plans[-1], match, lookup)
         framework, device = arguments.framework, arguments.device
         self._workspace = Buffer(framework, device, max(total_bytes(plan.workspaces) for plan in plans))
-        self._kept: list[object] = list(weights.values())
+        self._keep_alive: list[object] = list(weights.values())
         if layout := plans[-1].layout:
             laid_out = Buffer(framework, device, total_bytes(layout.buffers))
             self._fixed |= laid_out.divide(layout.buffers)
             bind_launches(session, layout.launches, (), {}, self._fixed)([])
-            # Weights that only the layout reads are let go, so that the caller can free them.
-            replaced = _names(layout.launches) - _names([one for plan in plans for one in plan.launches])
-            self._kept = [laid_out, *(tensor for name, tensor in weights.items() if name not in replaced)]
+            # Keep no reference to weights that only the layout step reads, so the caller can free them.
+            replaced = _argument_values(layout.launches) - _argument_values(
+                [one for plan in plans for one in plan.launches]
+            )
+            self._keep_alive = [
+                laid_out,
+                *(tensor for name, tensor in weights.items() if name not in replaced),
+            ]
 
     def config(self, **size: object) -> Config:
-        """The config that `call` uses, as in `config(tokens=100)`."""
+        """Returns the config that `call` uses at a size, as in `config(tokens=100)`."""
         if list(size) != [self._rows]:
             raise InputError(f"Give {self._rows}= alone: `prepare` has fixed the rest.")
         rows = whole_number(self._rows, size[self._rows])
         with self._lock:
-            return self._pick(self._largest.replace(**{self._rows: rows})).config
+            return self._match(self._largest.replace(**{self._rows: rows})).config
 
     def call(self, **tensors: Any) -> None:
         """Runs on the tensors that `prepare` was not given. It neither allocates nor compiles."""
@@ -83,8 +88,8 @@ class Prepared:
     def _bind(self, _: None, keywords: Mapping[str, Any]) -> Run:
         configs, weights = self._lookup.configs, self._arguments
         arguments = read_arguments(configs.operator, keywords)
-        if again := [*arguments.given, *(name for name in arguments.views if name in weights.views)]:
-            raise InputError(f"{again[0]} is for `prepare` to fix. Leave it out of the call.")
+        if repeated := [*arguments.given, *(name for name in arguments.views if name in weights.views)]:
+            raise InputError(f"{repeated[0]} is for `prepare` to fix. Leave it out of the call.")
         if (arguments.device, arguments.framework.name) != (weights.device, weights.framework.name):
             raise InputError(
                 f"{next(iter(arguments.views))} is {arguments.framework.name}'s on {arguments.device}, "
@@ -98,47 +103,51 @@ class Prepared:
             inferred = read_tensors(
                 configs.operator, configs.target, {**weights.views, **arguments.views}, given
             )
-            match = self._pick(inferred.problem)
+            match = self._match(inferred.problem)
             plan = self._lookup.plan(inferred.problem, match)
             self._session.load(plan, match, self._lookup)
             alignments = {name: alignment(tensor) for name, tensor in inferred.tensors.items()}
             fixed = self._fixed | self._workspace.divide(plan.workspaces)
             return bind_launches(self._session, plan.launches, list(keywords), alignments, fixed)
 
-    def _pick(self, problem: Problem) -> Match:
+    def _match(self, problem: Problem) -> Match:
+        """Returns the nearest config that fits the prepared weight layout and workspace."""
         rows = self._rows
         if problem[rows] > self._largest[rows]:
             raise InputError(
                 f"{rows}={problem[rows]} is over max_{rows}={self._largest[rows]}. Prepare with a larger one."
             )
-        room = self._workspace.size
+        workspace_bytes = self._workspace.size
         return self._lookup.match(
-            problem, lambda plan: self._has_layout(plan) and total_bytes(plan.workspaces) <= room
+            problem, lambda plan: self._has_layout(plan) and total_bytes(plan.workspaces) <= workspace_bytes
         )
 
     def _has_layout(self, plan: Plan) -> bool:
         return (plan.layout.name if plan.layout else None) == self._layout
 
 
-def _names(launches: Sequence[Launch]) -> set[object]:
+def _argument_values(launches: Sequence[Launch]) -> set[object]:
     return {value for launch in launches for value in launch.arguments.values()}
 
 
 def complete_from_export(configs: TunedConfigs, known: Values) -> Values:
-    """A dimension that the weights do not show, such as topk, if the export has one value for them."""
+    """Returns `known` plus the dimensions that the weights do not show, such as topk.
+
+    A dimension is added only if all the export's entries for these weights agree on it.
+    """
     widths = configs.operator.dimensions[1:]
     shown = [name for name in widths if name in known]
-    alike = [p.problem for p in configs.matches if all(p.problem[name] == known[name] for name in shown)]
-    held = {name: {problem[name] for problem in alike} for name in widths}
-    return {name: values.pop() for name, values in held.items() if len(values) == 1} | known
+    same = [m.problem for m in configs.matches if all(m.problem[name] == known[name] for name in shown)]
+    tuned = {name: {problem[name] for problem in same} for name in widths}
+    return {name: values.pop() for name, values in tuned.items() if len(values) == 1} | known
 
 
 def best_layout(configs: TunedConfigs, largest: Problem) -> str | None:
-    """The one that was tuned at the most sizes up to `largest`, and among those the fastest."""
+    """Returns the weight layout that won at the most sizes up to `largest`. Ties go to the fastest."""
     rows, implementation, target = configs.operator.dimensions[0], configs.implementation, configs.target
     matches = [
         match
-        for match in configs.alike(largest)
+        for match in configs.compatible(largest)
         if not implementation.invalid(largest.replace(**{rows: match.problem[rows]}), match.config, target)
     ]
     if not matches:
@@ -158,9 +167,12 @@ def best_layout(configs: TunedConfigs, largest: Problem) -> str | None:
 
 
 def boundary_row_counts(configs: TunedConfigs, largest: Problem) -> list[int]:
-    """Row counts up to the largest, among them both ends of the range that each tuned config serves."""
+    """Returns the row counts, up to that of `largest`, whose kernels `prepare` must load.
+
+    They include both ends of the range that each tuned config serves.
+    """
     rows = configs.operator.dimensions[0]
-    tuned = sorted({match.problem[rows] for match in configs.alike(largest)})
+    tuned = sorted({match.problem[rows] for match in configs.compatible(largest)})
     middles = [
         math.isqrt(low * high) + step for low, high in itertools.pairwise(tuned) for step in (-1, 0, 1)
     ]

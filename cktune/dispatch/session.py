@@ -1,4 +1,4 @@
-"""A device as a caller's process uses it: on their stream, with the kernels that have been needed so far."""
+"""Loads kernels on demand in the caller's process, and launches them on the caller's stream."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -16,15 +16,17 @@ from cktune.devices.loaded_runtime import sharing_loaded_runtime
 from cktune.dispatch.lookup import Lookup
 from cktune.dispatch.nearest import Match
 
-Issue = Callable[[Sequence[Call]], None]
+Launcher = Callable[[Sequence[Call]], None]
 
 # A host build keeps its lanes in static memory, and libraries are shared by the whole process.
 _HOST_LOCK = threading.Lock()
 
 
 class Session:
+    """One open device, used through one tensor library, with the kernels loaded so far."""
+
     def __init__(self, name: str, framework: Framework) -> None:
-        """`name` is `cpu:ARCH`, or that of the tensors' GPU."""
+        """Opens the device `name`: `cpu:ARCH`, or the GPU that holds the tensors."""
         self._framework = framework
         self._index = None if name.startswith("cpu") else int(name.partition(":")[2])
         if self._index is None:
@@ -36,11 +38,11 @@ class Session:
         self.identity = description.identity
         self.kernels = LoadedKernels(self.device)
         self._builder = Builder(description.target, host=self.identity.emulated)
-        self.issue = self._issuer()
+        self.launch = self._make_launcher()
 
     @contextmanager
     def current(self) -> Iterator[None]:
-        """Makes this the calling thread's device for a while."""
+        """Makes this the calling thread's current device inside the `with` block."""
         if self._index is None or not isinstance(self.device, Gpu):
             yield
             return
@@ -50,16 +52,20 @@ class Session:
             yield
 
     def capturing(self) -> bool:
+        """Returns whether the caller's stream is capturing a graph."""
         if self._index is None:
             return False
         with self._framework.on(self._index):
             return self._framework.capturing()
 
     def load(self, plan: Plan, match: Match, lookup: Lookup) -> None:
-        for kernel, code in self._code(plan.kernels, match, lookup).items():
+        """Loads the kernels of `plan`, from the bundle or by building them."""
+        for kernel, code in self._code_objects(plan.kernels, match, lookup).items():
             self.kernels.load(kernel, code)
 
-    def _code(self, kernels: Sequence[Kernel], match: Match, lookup: Lookup) -> dict[Kernel, CodeObject]:
+    def _code_objects(
+        self, kernels: Sequence[Kernel], match: Match, lookup: Lookup
+    ) -> dict[Kernel, CodeObject]:
         if lookup.uses_bundle(match):
             return {kernel: code for kernel in kernels if (code := lookup.bundled(kernel, match))}
         if self.capturing() and not all(map(self._builder.find, kernels)):
@@ -70,7 +76,7 @@ class Session:
         self._builder.request(kernels)
         return {kernel: self._builder.get(kernel) for kernel in kernels}
 
-    def _issuer(self) -> Issue:
+    def _make_launcher(self) -> Launcher:
         device, index = self.device, self._index
         if index is None or not isinstance(device, Gpu):
 

@@ -1,4 +1,4 @@
-"""`cktune.load`."""
+"""Defines `cktune.load` and the object that it returns."""
 
 import re
 import threading
@@ -31,11 +31,11 @@ def load(
     `device` and `provider` choose where the file has several. With `strict`, a problem that no tuned
     config can serve is an error; otherwise it gets the baseline and a warning.
     """
-    return Tuned(ExportIndex(Path(path), _identify(device), provider), strict)
+    return Tuned(ExportIndex(Path(path), _resolve_device(device), provider), strict)
 
 
 class Tuned:
-    """An operator is named by its name, or a user's by the path of its Python file."""
+    """A loaded export. Its methods take a built-in operator's name, or the path of a user's Python file."""
 
     def __init__(self, export: ExportIndex, strict: bool) -> None:
         self._export = export
@@ -46,7 +46,7 @@ class Tuned:
         self._sessions: dict[tuple[str, str], Session] = {}
 
     def config(self, operator: str | Path, /, **problem: object) -> Config:
-        """The parameters for a problem, given as its dimensions, `dtype` and options."""
+        """Returns the config for a problem, given as its dimensions, `dtype` and options."""
         export, name = self._export, str(operator)
         device = export.only_device(export.devices)
         if export.lacks_file_of(name) and (config := export.exact_config(name, device, problem)):
@@ -60,9 +60,9 @@ class Tuned:
                     f"{configs.operator.name} needs {', '.join(missing)}. Give each as a keyword."
                 )
             options = {name: value for name, value in problem.items() if name not in (*dimensions, "dtype")}
-            whole = make_problem(configs.operator, problem, problem.get("dtype"), options)
+            complete = make_problem(configs.operator, problem, problem.get("dtype"), options)
             configs.require_stated(problem)
-            return lookup.match(whole).config
+            return lookup.match(complete).config
 
     def call(self, operator: str | Path, /, **tensors: Any) -> None:
         """Queues the tuned kernel on the tensors' current stream. Further keywords are options."""
@@ -75,14 +75,14 @@ class Tuned:
             limit = f"max_{found.dimensions[0]}"
             if limit not in weights:
                 raise InputError(f"prepare needs {limit}=, the most that any call will have.")
-            most_rows = whole_number(limit, weights.pop(limit))
+            max_rows = whole_number(limit, weights.pop(limit))
             arguments = read_arguments(found, weights)
             session, lookup = self._open(found, arguments)
             if session.capturing():
                 raise InputError("prepare allocates, and a graph is being captured. Prepare before that.")
             with session.current():
                 tensors = {name: weights[name] for name in arguments.views}
-                return Prepared(lookup, session, self._lock, arguments, tensors, most_rows)
+                return Prepared(lookup, session, self._lock, arguments, tensors, max_rows)
 
     def _bind(self, name: str | Path, keywords: Mapping[str, Any]) -> Run:
         with self._lock:
@@ -93,7 +93,7 @@ class Tuned:
                 return lambda addresses: None
             inferred = read_tensors(operator, lookup.configs.target, arguments.views, arguments.given)
             lookup.configs.require_stated(inferred.stated)
-            # Plain weights spare the call a rearrangement, wherever the export offers them.
+            # If any tuned config reads the weights as they are, skip those that must rearrange them.
             plain = any(match.entry and not match.entry.layout for match in lookup.configs.matches)
             match = lookup.match(inferred.problem, lambda plan: not (plain and plan.layout))
             plan = lookup.plan(inferred.problem, match)
@@ -109,30 +109,31 @@ class Tuned:
         def run_with_scratch(addresses: list[int]) -> None:
             if session.capturing():
                 raise InputError(f"{operator.name} needs a workspace. Under graph capture, use `prepare`.")
-            # One for each call, so that calls on several streams cannot meet in it.
+            # Allocate for each call, so that calls on different streams never share a workspace.
             buffer = Buffer(arguments.framework, arguments.device, total_bytes(scratch))
             run([*addresses, *buffer.divide(scratch).values()])
 
         return run_with_scratch if scratch else run
 
     def _open(self, operator: Operator, arguments: Arguments) -> tuple[Session, Lookup]:
+        """Returns the session for the tensors' device, and the lookup of the configs to use on it."""
         export, name = self._export, arguments.device
         if name == "cpu":
-            # Host tensors among GPU results are an oversight, and emulating them would hide it.
+            # Host tensors with a GPU-only export are a mistake, which emulating the GPU would hide.
             emulated = [device for device in export.devices if device.emulated]
-            name = f"cpu:{export.only_device(emulated or self._refuse(arguments)).arch}"
+            name = f"cpu:{export.only_device(emulated or self._raise_wrong_device(arguments)).arch}"
         key = (name, arguments.framework.name)
         if key not in self._sessions:
             self._sessions[key] = Session(name, arguments.framework)
         session = self._sessions[key]
         device = session.identity
         if export.device_is_named and device not in export.devices:
-            # Naming a device lends its configs to another card of the same architecture.
-            kin = [d for d in export.devices if (d.kind, d.arch) == (device.kind, device.arch)]
-            device = export.only_device(kin or self._refuse(arguments))
+            # The configs of a device named in `load` may run on another card of the same architecture.
+            same_arch = [d for d in export.devices if (d.kind, d.arch) == (device.kind, device.arch)]
+            device = export.only_device(same_arch or self._raise_wrong_device(arguments))
         return session, self._lookup(operator, device)
 
-    def _refuse(self, arguments: Arguments) -> NoReturn:
+    def _raise_wrong_device(self, arguments: Arguments) -> NoReturn:
         labels = ", ".join(device.label for device in self._export.devices)
         raise InputError(
             f"{next(iter(arguments.views))} is on {arguments.device}, and these configs are for {labels}. "
@@ -146,11 +147,11 @@ class Tuned:
         return self._lookups[operator, device]
 
 
-def _identify(device: str | None) -> str | DeviceId | None:
-    """`hip:1` is whatever card that is here."""
+def _resolve_device(device: str | None) -> str | DeviceId | None:
+    """Returns the identity of the card that a name such as `hip:1` refers to. Other names are unchanged."""
     if device is None or not re.fullmatch(r"\w+:\d+", str(device)):
         return device and str(device)
-    # In a process of its own, which leaves the caller's current device as it is.
+    # Ask in a separate process, so that the caller's current device does not change.
     from cktune.workers.runner import DeviceRunner
 
     with DeviceRunner(str(device)) as runner:
