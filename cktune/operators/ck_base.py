@@ -1,4 +1,4 @@
-"""What the implementations on CK's templates share."""
+"""Defines the base class and helpers of the implementations that use CK's templates."""
 
 from abc import abstractmethod
 
@@ -18,6 +18,8 @@ TOO_LARGE = "CK's offsets are 32-bit, so {} must stay under 2 GiB"
 
 
 class CkImplementation(Implementation):
+    """An implementation that instantiates CK Tile's templates, with CK's own choice as its baseline."""
+
     provider = "ck"
     baseline_is_shipped = True
 
@@ -30,12 +32,14 @@ class CkImplementation(Implementation):
 
     @abstractmethod
     def limit(self, problem: Problem, target: Target) -> str | None:
-        """The limit of CK's that `problem` is beyond."""
+        """Returns which of CK's limits `problem` exceeds, or None."""
 
 
 def element_type(dtype: str) -> str:
+    """Returns CK's C++ type for a dtype."""
     return f"ck_tile::{dtype}_t"
 
 
 def sequence(*lengths: int) -> str:
+    """Returns the C++ type of a CK sequence of these lengths."""
     return f"ck_tile::sequence<{', '.join(map(str, lengths))}>"

@@ -1,4 +1,4 @@
-"""An export's entry in terms of today's operator. The file may be older than the operator, or edited."""
+"""Converts an export's entry for the current operator. The file may be older than that, or edited."""
 
 from cktune.core.best import Entry
 from cktune.core.errors import InputError, unknown
@@ -16,7 +16,7 @@ def implementation_of(operator: Operator, provider: str) -> Implementation:
 
 
 def problem_of(operator: Operator, entry: Entry) -> Problem:
-    """An option that is newer than the entry has its default."""
+    """Returns the entry's problem. An option added since the export takes its default."""
     if missing := [name for name in (*operator.dimensions, "dtype") if name not in entry.problem]:
         raise _outdated(entry, f"It has no {missing[0]}.")
     options = {name: value for name, value in entry.problem.items() if name not in operator.dimensions}
@@ -27,14 +27,14 @@ def problem_of(operator: Operator, entry: Entry) -> Problem:
 
 
 def config_of(implementation: Implementation, entry: Entry) -> Config:
-    """A parameter that is newer than the entry has its default."""
+    """Returns the entry's config. A parameter added since the export takes its default."""
     parameters = {parameter.name: parameter for parameter in implementation.parameters}
     config = implementation.config()
     try:
         for name, value in entry.config.items():
             if name not in parameters:
                 raise unknown("parameter", name, parameters)
-            # Some JSON writers know only floats.
+            # Some JSON writers turn 8 into 8.0.
             config = config.replace(**{name: parameters[name].read(str(value).removesuffix(".0"))})
     except InputError as error:
         raise _outdated(entry, str(error)) from None

@@ -1,4 +1,4 @@
-"""A sequence of configs that takes a few bytes for each, so that a million fit in memory."""
+"""Stores a sequence of configs in a few bytes each, so that a million fit in memory."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -15,7 +15,7 @@ _CHUNK = 4096
 
 
 class ConfigTable(Sequence[Config]):
-    """Row i of `codes` holds, for each parameter, the position in `values` of config i's value."""
+    """A sequence of configs. Row i of `codes` holds the index in `values` of each value of config i."""
 
     def __init__(self, values: Mapping[str, Sequence[Value]], codes: NDArray[np.unsignedinteger]) -> None:
         self.values = values
@@ -24,6 +24,7 @@ class ConfigTable(Sequence[Config]):
 
     @classmethod
     def of(cls, configs: Sequence[Config]) -> "Self | ConfigTable":
+        """Returns `configs` as a table, without a copy if it is one already."""
         if isinstance(configs, ConfigTable):
             return configs
         values = {name: list(dict.fromkeys(config[name] for config in configs)) for name in configs[0]}
@@ -32,9 +33,11 @@ class ConfigTable(Sequence[Config]):
         return table
 
     def encode(self, config: Config) -> list[int]:
+        """Returns the codes of a config's values."""
         return [codes[config[name]] for name, codes in self._code_of.items()]
 
     def row_of(self, config: Config) -> int | None:
+        """Returns the index of `config`, or None if it is not in the table."""
         try:
             rows = self._find(np.array([self.encode(config)], np.uint64))
         except KeyError:
@@ -42,7 +45,7 @@ class ConfigTable(Sequence[Config]):
         return int(rows[0]) if len(rows) and len(config) == len(self.values) else None
 
     def neighbours(self, rows: Iterable[int]) -> Rows:
-        """The rows that differ from one of `rows` in at most one parameter."""
+        """Returns the rows that differ from one of `rows` in at most one parameter."""
         columns = np.repeat(np.arange(len(self.values)), [len(listed) for listed in self.values.values()])
         changes = [code for listed in self.values.values() for code in range(len(listed))]
         variants = np.repeat(self.codes[list(rows)][:, None].astype(np.uint64), len(columns), axis=1)
@@ -75,7 +78,7 @@ class ConfigTable(Sequence[Config]):
         return Config({name: listed[c] for (name, listed), c in zip(self.values.items(), codes, strict=True)})
 
     def _find(self, wanted: NDArray[np.uint64]) -> Rows:
-        """The rows of those among `wanted` that are here."""
+        """Returns the row of each encoded config in `wanted` that is in the table."""
         multipliers, keys, order = self._index
         if not len(keys):
             return order
@@ -85,7 +88,7 @@ class ConfigTable(Sequence[Config]):
 
     @cached_property
     def _index(self) -> tuple[NDArray[np.uint64], NDArray[np.uint64], Rows]:
-        # A 64-bit hash, because counting in mixed radix overflows for a union of unlike products.
+        # Keys are 64-bit hashes: a mixed-radix number overflows for a union of very different products.
         multipliers = np.random.default_rng(0).integers(2**64, size=len(self.values), dtype=np.uint64)
         keys = np.zeros(len(self), np.uint64)
         for column, multiplier in zip(self.codes.T, multipliers, strict=True):

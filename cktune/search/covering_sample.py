@@ -1,4 +1,4 @@
-"""A few configs that between them use as many different parameter values as they can."""
+"""Picks a few configs that together use as many different parameter values as possible."""
 
 import random
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ _POOL = 2000
 
 
 def covering_sample(configs: Sequence[Config], count: int, seed: int) -> list[Config]:
-    """The first of `configs`, then each time the one with the most values not yet used."""
+    """Returns `count` configs: the first, then repeatedly the one with the most values not yet used."""
     if count >= len(configs):
         return list(configs)
     pool = random.Random(seed).sample(configs[1:], min(len(configs) - 1, max(count, _POOL)))

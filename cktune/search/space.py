@@ -1,4 +1,4 @@
-"""The configs that a sweep offers, and which of them suit a problem."""
+"""Enumerates the configs of a sweep, and selects those that are valid for a problem."""
 
 import itertools
 import math
@@ -27,14 +27,16 @@ class ValidConfigs:
     """The configs to try on one problem."""
 
     configs: Sequence[Config]
-    """The baseline comes first."""
+    """The configs, with the baseline first."""
     dropped: Counter[str]
     """How many configs each rule removed."""
     baseline_only: bool
-    """The sweep itself gave nothing valid."""
+    """Whether the sweep itself has no valid config."""
 
 
 class Space:
+    """The configs of one implementation's sweep. `overrides` replaces the values of some parameters."""
+
     def __init__(
         self,
         implementation: Implementation,
@@ -55,7 +57,7 @@ class Space:
             )
 
     def configs(self, target: Target) -> Iterator[Config]:
-        """Every combination for `target`, once, valid or not."""
+        """Yields every combination for `target` once, valid or not."""
         seen: set[tuple[object, ...]] = set()
         for product in self.products:
             if product.applies_to(target.arch):
@@ -65,43 +67,44 @@ class Space:
                         yield Config(dict(zip(product.values, values, strict=True)))
 
     def choose(self, problem: Problem, target: Target) -> ValidConfigs:
+        """Returns the configs to try on `problem`, and how many each rule dropped."""
         implementation = self.implementation
         baseline = implementation.baseline(problem, target)
-        numbers: dict[tuple[bool, str], int] = {(True, ""): 0}
+        class_ids: dict[tuple[bool, str], int] = {(True, ""): 0}
 
-        def judge(config: Config) -> int:
-            """The number of the verdict: whether `config` is valid, and why it is dropped."""
+        def classify(config: Config) -> int:
+            """Returns an id for the pair (is valid, why it is dropped). Configs to keep get 0."""
             broken = implementation.invalid(problem, config, target)
             reason = broken or (self.sweep.shipped and implementation.wasteful(problem, config, target))
-            return numbers.setdefault((not broken, reason or ""), len(numbers))
+            return class_ids.setdefault((not broken, reason or ""), len(class_ids))
 
         products = [product for product in self.products if product.applies_to(target.arch)]
-        grids = [evaluate_constraint(product.values, judge) for product in products]
-        counts = np.zeros(len(numbers), int)
+        grids = [evaluate_constraint(product.values, classify) for product in products]
+        counts = np.zeros(len(class_ids), int)
         for index, grid in enumerate(grids):
             for earlier in products[:index]:
                 grid[_overlap(products[index], earlier.values)] = _REPEATED
-            counts += np.bincount(grid[grid != _REPEATED], minlength=len(numbers))
-        # Whoever narrows a sweep down to wasteful configs wants to see those.
-        wanted = [0] if counts[0] else [number for (valid, _), number in numbers.items() if valid]
+            counts += np.bincount(grid[grid != _REPEATED], minlength=len(class_ids))
+        # If all valid configs are wasteful, keep them: the user has narrowed the sweep to those.
+        wanted = [0] if counts[0] else [class_id for (valid, _), class_id in class_ids.items() if valid]
         dropped: Counter[str] = Counter()
-        for (_, reason), number in numbers.items():
-            if number not in wanted:
-                dropped[reason] += int(counts[number])
+        for (_, reason), class_id in class_ids.items():
+            if class_id not in wanted:
+                dropped[reason] += int(counts[class_id])
         masks = [np.isin(grid, wanted) for grid in grids]
-        return ValidConfigs(_tabulate(baseline, products, masks), dropped, not counts[wanted].any())
+        return ValidConfigs(_make_table(baseline, products, masks), dropped, not counts[wanted].any())
 
 
 def _overlap(product: Product, other: Mapping[str, Sequence[Value]]) -> tuple[NDArray[np.intp], ...]:
-    """The index, in the grid of `product`, of the combinations that `other` has too."""
+    """Returns the index, in the grid of `product`, of the combinations that `other` has too."""
     shared = {name: set(listed) for name, listed in other.items()}
     return np.ix_(*([value in shared[name] for value in listed] for name, listed in product.values.items()))
 
 
-def _tabulate(
+def _make_table(
     baseline: Config, products: Sequence[Product], masks: Sequence[NDArray[np.bool_]]
 ) -> ConfigTable:
-    """The baseline, then each other combination that `masks` selects."""
+    """Returns a table of the baseline, then each other combination that `masks` selects."""
     names = products[0].values if products else baseline
     # The baseline's values get the code 0.
     codes = {name: {baseline[name]: 0} for name in names}

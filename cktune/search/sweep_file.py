@@ -22,7 +22,7 @@ _Words = Annotated[list[str], BeforeValidator(lambda given: given if isinstance(
 
 
 class Precompiled(BaseModel):
-    """What `cktune build --into` ships."""
+    """The `[precompiled]` table: which kernels `cktune build --into` ships."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -43,10 +43,12 @@ class _File(BaseModel):
 
 @dataclass(frozen=True)
 class Product:
+    """One `[[space]]` table, which stands for every combination of its values."""
+
     values: Mapping[str, tuple[Value, ...]]
-    """For every parameter, in the implementation's order."""
+    """The values of every parameter, in the implementation's order."""
     targets: tuple[str, ...] = ()
-    """Patterns such as `gfx9*`; none means every target."""
+    """The architectures it applies to, as patterns such as `gfx9*`. Empty means all."""
 
     def applies_to(self, arch: str) -> bool:
         return not self.targets or any(fnmatch(arch, pattern) for pattern in self.targets)
@@ -54,16 +56,18 @@ class Product:
 
 @dataclass(frozen=True)
 class Sweep:
+    """The contents of a sweep file."""
+
     path: Path
     sizes: Sequence[str]
     products: Sequence[Product]
     shipped: bool
-    """One of the implementation's own, rather than a file that the user named."""
+    """Whether it comes with the implementation, rather than being a file that the user named."""
     precompiled: Precompiled | None
 
 
 def load_sweep(implementation: Implementation, name: str | Path | None = None) -> Sweep:
-    """The file `name`, the shipped sweep of that name (such as `wide`), or the default one."""
+    """Reads the file `name`, the shipped sweep of that name (such as `wide`), or the default sweep."""
     path, shipped = implementation.sweep, True
     if name is not None:
         variant = path.parent / f"{path.stem}.{name}.toml"
@@ -85,6 +89,7 @@ def load_sweep(implementation: Implementation, name: str | Path | None = None) -
 def read_values(
     implementation: Implementation, given: Mapping[str, Sequence[object]]
 ) -> dict[str, tuple[Value, ...]]:
+    """Parses the values listed for each parameter, and removes repeats."""
     parameters = {parameter.name: parameter for parameter in implementation.parameters}
     values = {}
     for name, listed in given.items():
@@ -100,7 +105,7 @@ def _parse(text: str) -> _File:
     try:
         return _File.model_validate(tomllib.loads(text))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        # The quoted line shows what the eye misses, such as a no-break space.
+        # Quote the line with escapes, to show invisible characters such as a no-break space.
         number = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(number[1]) - 1] if number else None
         raise InputError(f"It is not valid TOML: {error}{f', in {line[:80]!a}' if line else ''}.") from None

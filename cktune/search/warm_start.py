@@ -1,4 +1,4 @@
-"""What won at the sizes nearest to a problem: the likeliest places to start its search."""
+"""Finds the configs that won at the sizes nearest to a problem, to start its search from."""
 
 import heapq
 import math
@@ -8,23 +8,26 @@ from cktune.core.params import Config, Problem
 from cktune.store.history import History
 
 _NEIGHBOURS = 3
-# A winner is often invalid at another size, and then a runner-up stands in.
+# A winner is often invalid at another size. The fastest valid runner-up is then used.
 _RUNNERS_UP = 20
-# An unlike dtype or option counts as much as a dimension that is four times as large.
-_UNLIKE = 2.0
+# A different dtype or option counts as much as a dimension that is four times as large.
+_MISMATCH_DISTANCE = 2.0
 
 
 def neighbouring_winners(own: History, others: Iterable[History], valid: Container[Config]) -> list[Config]:
+    """Returns the fastest `valid` config of each of the problems nearest to that of `own`."""
+
     def kind(history: History) -> tuple[object, ...]:
         return history.study.operator, history.study.provider, history.device
 
     related = [other for other in others if other is not own and other.trials and kind(other) == kind(own)]
     nearest = heapq.nsmallest(_NEIGHBOURS, related, lambda h: _distance(h.study.problem, own.study.problem))
-    winners = (next((config for config in _leaders(h) if config in valid), None) for h in nearest)
+    winners = (next((config for config in _fastest_configs(h) if config in valid), None) for h in nearest)
     return [winner for winner in winners if winner is not None]
 
 
-def _leaders(history: History) -> list[Config]:
+def _fastest_configs(history: History) -> list[Config]:
+    """Returns the winner of the latest race, if any, then the fastest trials in order."""
     trials = history.trials
     screened = {c: t.measurement.time_us for c, t in trials.items() if t.measurement and t.status == "ok"}
     raced = {e.config: e.measurement.time_us for race in history.current_races()[-1:] for e in race.entrants}
@@ -33,9 +36,9 @@ def _leaders(history: History) -> list[Config]:
 
 
 def _distance(first: Problem, second: Problem) -> float:
-    def apart(a: object, b: object) -> float:
+    def term(a: object, b: object) -> float:
         if type(a) is int and type(b) is int and min(a, b) > 0:
             return abs(math.log2(a / b))
-        return _UNLIKE * (a != b)
+        return _MISMATCH_DISTANCE * (a != b)
 
-    return sum(apart(value, second.get(name)) for name, value in first.items())
+    return sum(term(value, second.get(name)) for name, value in first.items())

@@ -1,1 +1,1 @@
-"""What an operator is written against. `cktune.custom` exports from here."""
+"""Defines the classes and helpers for writing an operator. `cktune.custom` exports from here."""

@@ -1,4 +1,4 @@
-"""A config of one implementation on one problem."""
+"""Pairs a config with its implementation and problem."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,6 +11,8 @@ from cktune.spec.operator import Implementation
 
 @dataclass(frozen=True)
 class Candidate:
+    """One config of one implementation on one problem, with the plan that runs it."""
+
     implementation: Implementation
     problem: Problem
     config: Config

@@ -1,4 +1,4 @@
-"""From a size, a dtype and some options to a complete, valid Problem."""
+"""Builds a complete, valid Problem from a size, a dtype and some options."""
 
 from collections.abc import Mapping
 
@@ -12,7 +12,7 @@ _DTYPE_NAMES = {"bfloat16": "bf16", "float16": "fp16", "half": "fp16", "float32"
 
 
 class UnsupportedError(InputError):
-    """Each value is in order, but they do not go together."""
+    """The error for values that are each valid, but that the operator cannot run together."""
 
     reason: str
 
@@ -23,6 +23,7 @@ def make_problem(
     dtype: object = None,
     options: Mapping[str, object] | None = None,
 ) -> Problem:
+    """Returns the problem with these values parsed and checked, and defaults for the rest."""
     given = options or {}
     known = [option.name for option in operator.options]
     for name in given:
@@ -44,6 +45,7 @@ def make_problem(
 
 
 def read_dtype(operator: Operator, dtype: object) -> str:
+    """Returns our name for a dtype such as `torch.bfloat16`, or the operator's default for None."""
     if dtype is None:
         return operator.dtypes[0]
     name = str(dtype).strip().lower().removeprefix("torch.")
@@ -58,12 +60,12 @@ def option_defaults(operator: Operator, problem: Problem) -> Params:
 
 
 def chosen_options(operator: Operator, problem: Problem) -> Params:
-    """The options of `problem` that are not at their default."""
+    """Returns the options of `problem` that are not at their default."""
     defaults = option_defaults(operator, problem)
     return Params({name: problem[name] for name in defaults if problem[name] != defaults[name]})
 
 
 def describe(operator: Operator, problem: Problem) -> str:
-    """Every dimension by name, the dtype, and the options that are not at their default."""
+    """Returns a label with every dimension by name, the dtype, and the options not at their default."""
     size = spell_size(problem, operator.dimensions)
     return f"{size} {problem.dtype} {chosen_options(operator, problem)}".rstrip()

@@ -8,6 +8,7 @@ def is_power_of_two(number: int) -> bool:
 
 
 def invalid_block(threads: int, target: Target) -> str | None:
+    """Returns why `target` cannot run a block of `threads` threads, or None."""
     if threads > MAX_THREADS:
         return f"a block has at most {MAX_THREADS} threads"
     if threads % target.wave_size:
@@ -16,6 +17,6 @@ def invalid_block(threads: int, target: Target) -> str | None:
 
 
 def register_budget(threads: int, target: Target, blocks: int = 1) -> int:
-    """The registers that a thread may use if `blocks` blocks are to share four SIMDs."""
-    waves_on_a_simd = -(-threads * blocks // (4 * target.wave_size))
-    return min(target.max_registers, target.register_file // waves_on_a_simd)
+    """Returns how many registers a thread may use if `blocks` blocks are to share four SIMDs."""
+    waves_per_simd = -(-threads * blocks // (4 * target.wave_size))
+    return min(target.max_registers, target.register_file // waves_per_simd)

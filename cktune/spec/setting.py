@@ -1,4 +1,4 @@
-"""An operator's options and an implementation's parameters, and how their values are read."""
+"""Declares an operator's options and an implementation's parameters, and parses their values."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from cktune.core.errors import InputError, unknown
 from cktune.core.params import Params, Value, spell
 from cktune.core.size_syntax import whole_number
 
-_TRUTH = {
+_BOOLEANS = {
     "true": True,
     "yes": True,
     "on": True,
@@ -21,7 +21,7 @@ _TRUTH = {
 
 @dataclass(frozen=True)
 class Setting:
-    """A switch, a whole number, or one of `choices`, according to its default."""
+    """An option or parameter: one of `choices` if given, else a boolean or whole number like `default`."""
 
     name: str
     default: Value | Callable[[Params], int]
@@ -30,13 +30,14 @@ class Setting:
     choices: tuple[Value, ...] = ()
     minimum: int = 1
     hint: bool = False
-    """An option that only describes the data, so that a config tuned at one value serves at all."""
+    """Whether lookup may use a config tuned with another value, as the option only describes the data."""
 
     def default_for(self, earlier: Params) -> Value:
+        """Returns the default, given the dimensions and the options declared before this one."""
         return self.default(earlier) if callable(self.default) else self.default
 
     def read(self, given: object) -> Value:
-        """The value that a user typed, or wrote in TOML or Python."""
+        """Parses and checks a value that a user typed, or wrote in TOML or Python."""
         text = str(given).strip().lower()
         if self.choices:
             spelled = {spell(choice).lower(): choice for choice in self.choices}
@@ -44,7 +45,7 @@ class Setting:
                 raise unknown(self.name, str(given), spelled)
             return spelled[text]
         if isinstance(self.default, bool):
-            if text not in _TRUTH:
+            if text not in _BOOLEANS:
                 raise InputError(f"{self.name} must be true or false, not {given!r}.")
-            return _TRUTH[text]
+            return _BOOLEANS[text]
         return whole_number(self.name, given, self.minimum)

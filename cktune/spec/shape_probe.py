@@ -1,6 +1,7 @@
-"""Finds out which axes and strides of an operator's tensors show which of its dimensions and options.
+"""Finds which tensor axes and strides give an operator's dimensions and options.
 
-It varies one value at a time and watches `tensors()`, so that an operator need not say it all twice.
+It doubles one value at a time and compares the results of `tensors()`, so that an operator need not declare
+the mapping as well.
 """
 
 from collections.abc import Mapping
@@ -15,7 +16,7 @@ from cktune.spec.setting import Setting
 from cktune.spec.tensor import Tensor
 
 STRIDE = -1
-"""In place of an axis: the stride of the first one."""
+"""The axis number that stands for the stride of the first axis."""
 
 # Divisible by whatever an operator might divide a size by.
 _PROBE = 2**10 * 3**2 * 5 * 7
@@ -23,7 +24,7 @@ _PROBE = 2**10 * 3**2 * 5 * 7
 
 @dataclass(frozen=True)
 class AxisSource:
-    """An axis that is `ratio` times the value called `name`, whatever the others are."""
+    """A tensor axis whose extent is always `ratio` times the dimension or option `name`."""
 
     name: str
     tensor: str
@@ -32,51 +33,57 @@ class AxisSource:
 
 
 def values_of(option: Setting) -> tuple[Value, ...]:
-    """All that an option can be, the default first; nothing if it is a free number."""
+    """Returns every value that an option can take, the default first, or () if it is any number."""
     values = option.choices or ((False, True) if isinstance(option.default, bool) else ())
     return tuple(sorted(values, key=lambda value: value != option.default))
 
 
 def sample_tensors(operator: Operator, switches: Params, target: Target) -> Mapping[str, Tensor]:
-    """The tensors at some large size, with all that are optional."""
-    return operator.tensors(_sample(operator, switches), target)
+    """Returns the operator's tensors at a large sample size, including the optional ones."""
+    return operator.tensors(_sample_problem(operator, switches), target)
 
 
 @cache
 def shape_options(operator: Operator, target: Target) -> list[Setting]:
-    """The options with few values that change a tensor's shape or dtype."""
-    usual = sample_tensors(operator, Params(), target)
+    """Returns the boolean and enumerated options that change a tensor's shape or dtype."""
+    default_tensors = sample_tensors(operator, Params(), target)
     return [
         option
         for option in operator.options
-        if any(sample_tensors(operator, Params({option.name: v}), target) != usual for v in values_of(option))
+        if any(
+            sample_tensors(operator, Params({option.name: v}), target) != default_tensors
+            for v in values_of(option)
+        )
     ]
 
 
 @cache
 def find_axis_sources(operator: Operator, switches: Params, target: Target) -> list[AxisSource]:
-    """`switches` has the dtype and the telling switches."""
-    problem = _sample(operator, switches)
+    """Returns the axes and strides that each depend on a single dimension or option.
+
+    `switches` gives the dtype and the values of the `shape_options`.
+    """
+    problem = _sample_problem(operator, switches)
     before = _extents(operator.tensors(problem, target))
     doubled = {
         name: _extents(operator.tensors(problem.replace(**{name: 2 * problem[name]}), target))
-        for name in _numbers(operator)
+        for name in _numeric_names(operator)
     }
     sources = []
-    for place, extent in before.items():
-        causes = [name for name, after in doubled.items() if after.get(place) != extent]
-        if len(causes) == 1 and doubled[name := causes[0]].get(place) == 2 * extent:
-            sources.append(AxisSource(name, *place, Fraction(extent, problem[name])))
+    for axis_key, extent in before.items():
+        changed_by = [name for name, after in doubled.items() if after.get(axis_key) != extent]
+        if len(changed_by) == 1 and doubled[name := changed_by[0]].get(axis_key) == 2 * extent:
+            sources.append(AxisSource(name, *axis_key, Fraction(extent, problem[name])))
     return sorted(sources, key=lambda source: (source.axis == STRIDE, source.ratio != 1))
 
 
-def _numbers(operator: Operator) -> list[str]:
+def _numeric_names(operator: Operator) -> list[str]:
     return [*operator.dimensions, *(option.name for option in operator.options if not values_of(option))]
 
 
-def _sample(operator: Operator, switches: Params) -> Problem:
+def _sample_problem(operator: Operator, switches: Params) -> Problem:
     defaults = {option.name: values[0] for option in operator.options if (values := values_of(option))}
-    numbers = dict.fromkeys(_numbers(operator), _PROBE)
+    numbers = dict.fromkeys(_numeric_names(operator), _PROBE)
     return Problem({**numbers, "dtype": operator.dtypes[0], **defaults, **switches})
 
 

@@ -13,7 +13,7 @@ Size = dict[str, int]
 
 
 def parse_sizes(words: Sequence[str], dimensions: Sequence[str]) -> list[Size]:
-    """The sizes in `words`, in order and without repeats."""
+    """Returns the sizes in `words`, in order and without repeats."""
     axes = [_axes(text, dimensions) for word in words for text in split_sizes(word)]
     if (count := sum(math.prod(map(len, product)) for product in axes)) > MAX_SIZES:
         raise InputError(f"That is {count:,} sizes, and the limit is {MAX_SIZES:,}. Narrow the ranges.")
@@ -24,10 +24,12 @@ def parse_sizes(words: Sequence[str], dimensions: Sequence[str]) -> list[Size]:
 
 
 def spell_size(values: Mapping[str, object], dimensions: Sequence[str]) -> str:
+    """Returns a size as text, such as `m=128 n=4096`."""
     return " ".join(f"{name}={values[name]}" for name in dimensions)
 
 
 def _axes(text: str, dimensions: Sequence[str]) -> list[list[int]]:
+    """Returns the values that one typed size gives to each dimension."""
     if "=" in text:
         cells = _by_name(text, dimensions)
     else:
@@ -56,5 +58,6 @@ def _by_name(text: str, dimensions: Sequence[str]) -> list[str]:
 
 
 def _values(name: str, cell: str) -> list[int]:
+    """Expands a range: its start, each doubling of that below its end, then its end."""
     start, end = read_ends(name, cell)
     return [*itertools.takewhile(end.__gt__, (start << shift for shift in itertools.count())), end]

@@ -1,4 +1,4 @@
-"""Tensors as operators declare them, and the bounds that a reference puts on them."""
+"""Declares an operator's tensors, and the bounds that a reference puts on their values."""
 
 import math
 from dataclasses import dataclass
@@ -27,15 +27,17 @@ _PATTERN_ELEMENTS = 1 << 18
 
 @dataclass(frozen=True)
 class Tensor:
+    """The shape, dtype and layout of one input or output of an operator."""
+
     shape: tuple[int, ...]
     dtype: str
     role: Literal["in", "out", "inout"] = "in"
     stride: int | None = None
     """Elements from one index of the first axis to the next, if not dense. The other axes are dense."""
     any_length: bool = False
-    """A table that is only indexed into, so that a caller's may have any number of rows."""
+    """Whether it is a lookup table, so that a caller's tensor may have any number of rows."""
     any_alignment: bool = False
-    """Kernels take it an element at a time, so that a caller's may start at any element."""
+    """Whether kernels access it one element at a time, so that it may start at any element."""
 
     @property
     def numpy(self) -> np.dtype[Any]:
@@ -47,7 +49,7 @@ class Tensor:
 
     @property
     def matrix(self) -> tuple[int, int, int]:
-        """Rows, columns and stride; a dense tensor is one long row."""
+        """Returns its rows, columns and row stride. A dense tensor is one long row."""
         cols = math.prod(self.shape[1:])
         if self.stride in (None, cols):
             return 1, self.size, self.size
@@ -55,13 +57,14 @@ class Tensor:
 
     @property
     def span_bytes(self) -> int:
+        """Returns the bytes from its first element to the end of its last, gaps between rows included."""
         rows, cols, stride = self.matrix
         return ((rows - 1) * stride + cols) * self.numpy.itemsize
 
 
 @dataclass(frozen=True)
 class Bounds:
-    """For each element of an output, the least and greatest right value, before rounding to its dtype.
+    """The least and greatest correct value of each element of an output, before rounding to its dtype.
 
     Where `low` is NaN the element must be NaN.
     """
@@ -75,21 +78,21 @@ class Bounds:
 
     @classmethod
     def around(cls, values: Array, tolerance: ArrayLike) -> "Bounds":
-        """`tolerance` covers the arithmetic only: the last rounding is allowed for already."""
+        """Returns `values` plus or minus `tolerance`, which need not cover the final rounding."""
         slack = np.where(np.isfinite(values), tolerance, 0)
         return cls(values - slack, values + slack)
 
     def ignoring(self, unspecified: Array) -> "Bounds":
-        """Accepts anything where the mask is set."""
+        """Returns bounds that accept any value where `unspecified` is true."""
         low, high = self.low.dtype.type, self.high.dtype.type
         return Bounds(np.where(unspecified, low(1), self.low), np.where(unspecified, high(0), self.high))
 
 
 def distinct_rows(rows: int, row_elements: int) -> int:
-    """How many rows to make for a tensor of `rows`; the device repeats them to fill it.
+    """Returns how many rows to generate for a tensor of `rows`. The device repeats them to fill it.
 
     That keeps NumPy's work small at any size. The count is prime, so that neither a tile size nor an
     offset that wraps at 2^32 can mistake one repeat for another.
     """
-    affordable = [prime for prime in _PRIMES if prime * row_elements <= _PATTERN_ELEMENTS]
-    return min(rows, max(affordable, default=_PRIMES[0]))
+    small_enough = [prime for prime in _PRIMES if prime * row_elements <= _PATTERN_ELEMENTS]
+    return min(rows, max(small_enough, default=_PRIMES[0]))

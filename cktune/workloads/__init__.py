@@ -1,1 +1,1 @@
-"""Which problems to tune: from typed sizes, tables, models and exports."""
+"""Selects the problems to tune, from typed sizes, tables, models and exports."""

@@ -1,4 +1,4 @@
-"""Several providers in one selection: what each is asked to try, and which of them a device leaves."""
+"""Builds each provider's search space, and says why a provider cannot run on a device."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -17,15 +17,18 @@ def make_spaces(
     sweep: str | Path | None,
     params: Mapping[str, Sequence[object]],
 ) -> list[Space]:
-    """A parameter goes to the providers that have it, and a sweep file to those that it is written for."""
+    """Returns a search space for each implementation.
+
+    Each of `params` applies to the providers that have it, and `sweep` to those that it is valid for.
+    """
     names = [[parameter.name for parameter in each.parameters] for each in implementations]
     known = dict.fromkeys(name for own in names for name in own)
     for name in params:
         if name not in known:
             raise unknown("parameter", name, known)
     return [
-        Space(implementation, its_sweep, {name: params[name] for name in params if name in own})
-        for implementation, its_sweep, own in zip(
+        Space(implementation, own_sweep, {name: params[name] for name in params if name in own})
+        for implementation, own_sweep, own in zip(
             implementations, _sweeps(implementations, sweep), names, strict=True
         )
     ]
@@ -34,7 +37,7 @@ def make_spaces(
 def unsupported_reason(
     implementation: Implementation, problem: Problem, target: Target, *, emulated: bool
 ) -> str | None:
-    """Why `implementation` cannot run `problem` on this device."""
+    """Returns why `implementation` cannot run `problem` on this device, or None."""
     if reason := implementation.unsupported(problem, target):
         return reason
     kernels = implementation.plan(problem, implementation.baseline(problem, target), target).kernels
@@ -44,6 +47,7 @@ def unsupported_reason(
 
 
 def _sweeps(implementations: Sequence[Implementation], name: str | Path | None) -> list[Sweep]:
+    """Loads the sweep for each implementation, or its default if that fails. Raises if it fails for all."""
     sweeps, errors = [], []
     for implementation in implementations:
         try:

@@ -1,4 +1,4 @@
-"""Fits selections to a device, and says which providers they lose there."""
+"""Drops the selections that a device cannot run, and warns about the providers left out."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -13,16 +13,21 @@ from cktune.workloads.selection import Selection
 def drop_unsupported(
     selections: Sequence[Selection], target: Target, warn: Callable[[str], None], *, emulated: bool = False
 ) -> list[Selection]:
-    """Drops those that no provider can run at all. If that is every one they stay, to be refused in full."""
+    """Returns the selections for which some provider can run some problem on `target`.
+
+    If there is none, it returns them all, so that the caller reports the full error.
+    """
     fitted = [replace(selection, emulated=emulated) if emulated else selection for selection in selections]
     kept, notes = [], []
     for selection in fitted:
-        lost = _lost(selection, target) if selection.provider else {}
-        for (provider, reason), problems in lost.items():
+        unsupported = _unsupported_problems(selection, target) if selection.provider else {}
+        for (provider, reason), problems in unsupported.items():
             more = f" and {len(problems) - 1} more" if problems[1:] else ""
             subject = f"{selection.operator.name} {describe(selection.operator, problems[0])}{more}"
             notes.append(f"Left out the {provider} provider for {subject}: {reason}.")
-        if not lost or sum(map(len, lost.values())) < len(selection.spaces) * len(selection.problems()):
+        if not unsupported or sum(map(len, unsupported.values())) < len(selection.spaces) * len(
+            selection.problems()
+        ):
             kept.append(selection)
     if not kept:
         return fitted
@@ -32,16 +37,16 @@ def drop_unsupported(
     return kept
 
 
-def _lost(selection: Selection, target: Target) -> dict[tuple[str, str], list[Problem]]:
-    """The problems that are refused, by provider and reason."""
+def _unsupported_problems(selection: Selection, target: Target) -> dict[tuple[str, str], list[Problem]]:
+    """Returns the problems that cannot run, grouped by provider and reason."""
     try:
         problems = selection.problems()
     except InputError:
-        # `check` has sizes of its own, which options that do not suit the sweep's may well suit.
+        # The options may be invalid at the sweep's sizes, yet valid at those that `check` uses.
         return {}
-    lost: dict[tuple[str, str], list[Problem]] = {}
+    unsupported: dict[tuple[str, str], list[Problem]] = {}
     for problem in problems:
         for space, reason in selection.unsupported_reasons(problem, target).items():
             if reason:
-                lost.setdefault((space.implementation.provider, reason), []).append(problem)
-    return lost
+                unsupported.setdefault((space.implementation.provider, reason), []).append(problem)
+    return unsupported

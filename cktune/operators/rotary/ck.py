@@ -1,4 +1,4 @@
-"""CK's BlockRotaryEmbedding, in a kernel of ours that has the tile of CK's append-KV step."""
+"""Runs rotary with CK's BlockRotaryEmbedding, in our own kernel with the tile of CK's append-KV step."""
 
 from cktune.core.cpp_recipe import CppRecipe, Default
 from cktune.core.params import Config, Params, Problem
@@ -9,7 +9,7 @@ from cktune.spec.rules import invalid_block
 from cktune.spec.setting import Setting
 
 _WIDTHS = (32, 64, 128, 256)
-_MAX_ROWS_A_THREAD = 16
+_MAX_ROWS_PER_THREAD = 16
 _MAX_GRID_Y = 65535
 
 
@@ -46,8 +46,8 @@ class CkRotary(ck_base.CkImplementation):
         steps, left_over = divmod(config.block_m, config.block_size // lanes)
         if left_over:
             return "block_m must be a multiple of the rows that a block takes at once"
-        if steps > _MAX_ROWS_A_THREAD:
-            return f"a thread holds at most {_MAX_ROWS_A_THREAD} rows"
+        if steps > _MAX_ROWS_PER_THREAD:
+            return f"a thread holds at most {_MAX_ROWS_PER_THREAD} rows"
         if 2 * config.block_m * max(problem.q_stride, problem.k_stride) > ck_base.MAX_BYTES:
             return ck_base.TOO_LARGE.format("block_m tokens")
         return None
@@ -73,7 +73,7 @@ class CkRotary(ck_base.CkImplementation):
             grid=(ceil_div(problem.tokens, config.block_m), problem.heads + problem.kv_heads),
             arguments={
                 **{name: name for name in ("q", "cos", "sin", "positions")},
-                # With no heads of k its address is never used.
+                # With kv_heads=0 the kernel never reads k, so any address will do.
                 "k": "k" if problem.kv_heads else "q",
                 **{name: problem[name] for name in sizes},
                 "table_rows": ck_base.MAX_BYTES // (2 * problem.table_stride),
@@ -103,6 +103,7 @@ class CkRotary(ck_base.CkImplementation):
 
 
 def _width(problem: Problem) -> int:
+    """Returns the width of CK's narrowest tile that holds a head."""
     return next(width for width in _WIDTHS if problem.head_dim <= width)
 
 

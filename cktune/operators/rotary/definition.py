@@ -1,4 +1,4 @@
-"""rotary: turn pairs of each head's columns by an angle that depends on the token's position."""
+"""Defines rotary: its tensors, test inputs and reference."""
 
 from collections.abc import Mapping
 
@@ -71,38 +71,41 @@ class Rotary(Operator):
             stride=problem.table_stride,
             any_length=True,
         )
-        turned = {
+        rotated = {
             name: Tensor(
                 (problem.tokens, heads, problem.head_dim), problem.dtype, "inout", problem[f"{name}_stride"]
             )
             for name, heads in _heads(problem).items()
         }
         return {
-            **turned,
+            **rotated,
             "cos": table,
             "sin": table,
             "positions": Tensor((problem.tokens,), "int64", any_alignment=True),
         }
 
     def work(self, problem: Problem) -> Work:
-        turned = (problem.heads + problem.kv_heads) * problem.rotary_dim
-        return Work(bytes=problem.tokens * (4 * turned + 2 * problem.rotary_dim + 8))
+        rotated = (problem.heads + problem.kv_heads) * problem.rotary_dim
+        return Work(bytes=problem.tokens * (4 * rotated + 2 * problem.rotary_dim + 8))
 
     def inputs(self, problem: Problem, rng: Generator) -> Arrays:
-        """Every token reads a table row of its own, as in a prefill, yet the answer repeats with q."""
+        """Returns inputs in which each token reads its own table row, as in a prefill.
+
+        The positions are chosen so that the output still repeats with the same period as q.
+        """
         angles = rng.uniform(0, 2 * np.pi, (_PERIOD, problem.rotary_dim // 2))
-        lap, phase = np.divmod(np.arange(problem.tokens), _PERIOD)
-        positions = rng.permutation(_PERIOD)[phase] + _PERIOD * (lap + phase % 2)
-        turned = {
+        repeat, phase = np.divmod(np.arange(problem.tokens), _PERIOD)
+        positions = rng.permutation(_PERIOD)[phase] + _PERIOD * (repeat + phase % 2)
+        rotated = {
             name: rng.standard_normal((min(problem.tokens, _PERIOD), heads, problem.head_dim), np.float32)
             for name, heads in _heads(problem).items()
         }
-        return {**turned, "cos": np.cos(angles), "sin": np.sin(angles), "positions": positions}
+        return {**rotated, "cos": np.cos(angles), "sin": np.sin(angles), "positions": positions}
 
     def edge_inputs(self, problem: Problem, inputs: Arrays, rng: Generator) -> Mapping[str, Arrays]:
         limits = ml_dtypes.finfo(inputs["q"].dtype)
 
-        def sprinkled(*values: float) -> Arrays:
+        def with_values(*values: float) -> Arrays:
             arrays = {name: inputs[name].copy() for name in _heads(problem)}
             for flat in (array.reshape(-1) for array in arrays.values()):
                 places = rng.integers(flat.size, size=flat.size // 8 + 1)
@@ -111,15 +114,15 @@ class Rotary(Operator):
 
         first_and_last = np.where(np.arange(problem.tokens) % _PERIOD % 3, 0, _table_rows(problem) - 1)
         return {
-            "NaN and infinities": sprinkled(np.nan, np.inf, -np.inf),
-            "huge and tiny values": sprinkled(limits.max, limits.min, limits.smallest_subnormal, 0),
+            "NaN and infinities": with_values(np.nan, np.inf, -np.inf),
+            "huge and tiny values": with_values(limits.max, limits.min, limits.smallest_subnormal, 0),
             "shared positions": {"positions": first_and_last},
         }
 
     def reference(self, problem: Problem, inputs: Arrays, target: Target) -> Mapping[str, Bounds]:
         rows = inputs["positions"][: len(inputs["q"])] % len(inputs["cos"])
         cos, sin = (inputs[name][rows, None].astype(np.float64) for name in ("cos", "sin"))
-        return {name: _turn(problem, inputs[name].astype(np.float64), cos, sin) for name in _heads(problem)}
+        return {name: _rotate(problem, inputs[name].astype(np.float64), cos, sin) for name in _heads(problem)}
 
 
 def _heads(problem: Problem) -> dict[str, int]:
@@ -127,19 +130,19 @@ def _heads(problem: Problem) -> dict[str, int]:
 
 
 def _table_rows(problem: Problem) -> int:
-    """For checking and timing. The kernel is not told, and takes a table of any length."""
+    """Returns the rows of cos and sin for checking and timing. The kernel accepts any number."""
     return _PERIOD * (ceil_div(problem.tokens, _PERIOD) + 1)
 
 
-def _turn(problem: Problem, x: Array, cos: Array, sin: Array) -> Bounds:
+def _rotate(problem: Problem, x: Array, cos: Array, sin: Array) -> Bounds:
     end = problem.rotary_dim
     interleaved = problem.style == "interleaved"
     a, b = (slice(0, end, 2), slice(1, end, 2)) if interleaved else (slice(end // 2), slice(end // 2, end))
-    turned = x.copy()
-    turned[..., a] = x[..., a] * cos - x[..., b] * sin
-    turned[..., b] = x[..., b] * cos + x[..., a] * sin
+    rotated = x.copy()
+    rotated[..., a] = x[..., a] * cos - x[..., b] * sin
+    rotated[..., b] = x[..., b] * cos + x[..., a] * sin
     # Products of 16-bit values are exact in fp32 unless they underflow, which leaves one rounded addition.
-    return Bounds.around(turned, np.abs(turned) * 2.0**-23 + 2.0**-148)
+    return Bounds.around(rotated, np.abs(rotated) * 2.0**-23 + 2.0**-148)
 
 
 OPERATOR = Rotary()

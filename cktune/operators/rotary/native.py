@@ -1,4 +1,4 @@
-"""rotary: turn pairs of each head's columns by an angle that depends on the token's position."""
+"""Runs rotary with the native kernel: its parameters, validity rules and launch."""
 
 import math
 
@@ -10,22 +10,27 @@ from cktune.spec.rules import invalid_block, register_budget
 from cktune.spec.setting import Setting
 from cktune.store.files import KERNELS, SWEEPS
 
-_MAX_HEADS_A_THREAD = 16
-_CK_TOKENS_A_BLOCK, _CK_THREADS, _CK_WIDTHS = 64, 256, (32, 64, 128, 256)
+_MAX_HEADS_PER_THREAD = 16
+_CK_TOKENS_PER_BLOCK, _CK_THREADS, _CK_WIDTHS = 64, 256, (32, 64, 128, 256)
 
 
-def pairs_a_thread(problem: Problem, vector: int) -> int:
-    """An interleaved vector holds both elements of its pairs; otherwise they take a vector each."""
+def pairs_per_thread(problem: Problem, vector: int) -> int:
+    """Returns how many column pairs of a head one thread rotates.
+
+    An interleaved vector holds both elements of its pairs. Otherwise the two halves take a vector each.
+    """
     return max(vector // 2, 1) if problem.style == "interleaved" else vector
 
 
 def widest_vector(problem: Problem) -> int:
+    """Returns the most elements in one access that the heads, the tables and their strides allow."""
     heads = math.gcd(problem.head_dim, problem.q_stride, problem.k_stride if problem.kv_heads else 0)
     tables = math.gcd(problem.rotary_dim // 2, problem.table_stride)
-    return next(v for v in (8, 4, 2, 1) if heads % v == 0 and tables % pairs_a_thread(problem, v) == 0)
+    return next(v for v in (8, 4, 2, 1) if heads % v == 0 and tables % pairs_per_thread(problem, v) == 0)
 
 
 def block_shape(config: Config) -> Params:
+    """Returns the tokens, heads and threads of one block."""
     return Params(
         tokens_per_block=config.thread_per_block_token * config.repeat_token,
         heads_per_block=config.thread_per_block_head * config.repeat_head,
@@ -46,28 +51,28 @@ class Native(Implementation):
     )
 
     def baseline(self, problem: Problem, target: Target) -> Config:
-        """CK's tile: 64 tokens of one head, over 256 threads that have 8 columns of a row each."""
+        """Returns CK's tile: 64 tokens of one head, over 256 threads with 8 columns of a row each."""
         width = next((width for width in _CK_WIDTHS if problem.head_dim <= width), _CK_WIDTHS[-1])
         lanes = width // 8
         return self.config(
             thread_per_block_token=_CK_THREADS // lanes,
             thread_per_block_head=1,
             thread_per_block_dim=lanes,
-            repeat_token=_CK_TOKENS_A_BLOCK * lanes // _CK_THREADS,
-            # Half-rotated, a thread's 8 columns are 4 and their partners.
+            repeat_token=_CK_TOKENS_PER_BLOCK * lanes // _CK_THREADS,
+            # With style=half, a thread's 8 columns are two vectors of 4, one from each half.
             vector=min(widest_vector(problem), 8 if problem.style == "interleaved" else 4),
         )
 
     def invalid(self, problem: Problem, config: Config, target: Target) -> str | None:
         if config.vector > widest_vector(problem):
             return "vector must divide head_dim, the strides and the rotated columns"
-        if config.repeat_token * config.repeat_head > _MAX_HEADS_A_THREAD:
-            return f"repeat_token times repeat_head is at most {_MAX_HEADS_A_THREAD}"
+        if config.repeat_token * config.repeat_head > _MAX_HEADS_PER_THREAD:
+            return f"repeat_token times repeat_head is at most {_MAX_HEADS_PER_THREAD}"
         return invalid_block(block_shape(config).block_size, target)
 
     def wasteful(self, problem: Problem, config: Config, target: Target) -> str | None:
         shape, heads = block_shape(config), problem.heads + problem.kv_heads
-        pairs = pairs_a_thread(problem, config.vector)
+        pairs = pairs_per_thread(problem, config.vector)
         lanes_needed = problem.rotary_dim // 2 // pairs
         if config.vector * 2 < widest_vector(problem):
             return "a much wider vector fits"
@@ -88,7 +93,7 @@ class Native(Implementation):
     def plan(self, problem: Problem, config: Config, target: Target) -> Plan:
         shape = block_shape(config)
         head_blocks = ceil_div(problem.heads + problem.kv_heads, shape.heads_per_block)
-        pairs_per_block = config.thread_per_block_dim * pairs_a_thread(problem, config.vector)
+        pairs_per_block = config.thread_per_block_dim * pairs_per_thread(problem, config.vector)
         dim_blocks = ceil_div(problem.rotary_dim // 2, pairs_per_block)
         sizes = ("tokens", "heads", "kv_heads", "head_dim", "rotary_dim")
         launch = Launch(
@@ -105,7 +110,7 @@ class Native(Implementation):
             grid=(ceil_div(problem.tokens, shape.tokens_per_block) * head_blocks, dim_blocks),
             arguments={
                 **{name: name for name in ("q", "cos", "sin", "positions")},
-                # With no heads of k its address is never used.
+                # With kv_heads=0 the kernel never reads k, so any address will do.
                 "k": "k" if problem.kv_heads else "q",
                 **{name: problem[name] for name in (*sizes, "q_stride", "k_stride", "table_stride")},
                 "head_blocks": head_blocks,

@@ -1,4 +1,4 @@
-"""CK's Smoothquant kernel, with its one-pass and two-pass pipelines."""
+"""Runs smoothquant with CK's Smoothquant kernel and its one-pass and two-pass pipelines."""
 
 from collections.abc import Iterator
 
@@ -12,9 +12,9 @@ from cktune.operators.smoothquant.native import block_n, ck_dispatch
 from cktune.spec.rules import invalid_block, is_power_of_two, register_budget
 from cktune.spec.setting import Setting
 
-# Where CK's dispatch goes from one row of its table to the next.
+# The largest n of each row of CK's dispatch table.
 _WIDTHS = (64, 128, 256, 512, 768, 1024, 1536, 2048, 3072, 4096)
-_MAX_ELEMENTS_A_THREAD = 256
+_MAX_ELEMENTS_PER_THREAD = 256
 _TALLEST_SHIPPED_TILE = 4
 
 
@@ -40,7 +40,7 @@ class CkSmoothquant(ck_base.CkImplementation):
         return None
 
     def baseline(self, problem: Problem, target: Target) -> Config:
-        return self._shipped(problem.n)
+        return self._shipped_config(problem.n)
 
     def invalid(self, problem: Problem, config: Config, target: Target) -> str | None:
         # CK's assertions admit fewer threads than a wave, and it then maps only some of the lanes.
@@ -52,8 +52,8 @@ class CkSmoothquant(ck_base.CkImplementation):
             return "one pass needs a tile as wide as the row"
         if not config.pad_n and problem.n % block_n(config):
             return "without pad_n the tile's width must divide n"
-        if _held(config) > _MAX_ELEMENTS_A_THREAD:
-            return f"a thread holds at most {_MAX_ELEMENTS_A_THREAD} elements"
+        if _elements_per_thread(config) > _MAX_ELEMENTS_PER_THREAD:
+            return f"a thread holds at most {_MAX_ELEMENTS_PER_THREAD} elements"
         if _overflows(problem, _block_m(config)):
             return ck_base.TOO_LARGE.format("x and qy in whole tiles")
         return invalid_block(_threads(config), target)
@@ -69,9 +69,11 @@ class CkSmoothquant(ck_base.CkImplementation):
             return "the row fits in one tile" if block_n(config) >= problem.n else None
         if block_n(config) > max(problem.n * 1.5, target.wave_size * config.vector_n):
             return "a third of the tile is padding"
-        # x, smscale and y are all alive at once.
+        # x, smscale and y are all in registers at once.
         return (
-            "the tile would spill" if 2 * _held(config) > register_budget(_threads(config), target) else None
+            "the tile would spill"
+            if 2 * _elements_per_thread(config) > register_budget(_threads(config), target)
+            else None
         )
 
     def plan(self, problem: Problem, config: Config, target: Target) -> Plan:
@@ -106,15 +108,16 @@ class CkSmoothquant(ck_base.CkImplementation):
             defaults=tuple(self._dispatch_table()),
         )
 
-    def _shipped(self, n: int) -> Config:
-        """CK goes by n alone, whatever the strides do to the alignment of its vectors."""
+    def _shipped_config(self, n: int) -> Config:
+        """Returns the config that CK dispatches to. CK looks only at n, even if a stride misaligns it."""
         return self.config(**ck_dispatch(Problem(n=n, x_stride=n, y_stride=n)))
 
     def _dispatch_table(self) -> Iterator[Default]:
+        """Yields CK's dispatch as C++ conditions with their template arguments, in the order tested."""
         for width in (*_WIDTHS, None):
             # These four sizes have 8, 4, 2 and 1 as their widest vectors.
             end = width or 2 * _WIDTHS[-1]
-            row = {vector: self._shipped(end - vector % 8) for vector in (8, 4, 2, 1)}
+            row = {vector: self._shipped_config(end - vector % 8) for vector in (8, 4, 2, 1)}
             for vector, config in row.items():
                 if config != row.get(vector // 2):
                     tests = [f"n <= {width}"] * bool(width) + [f"n % {vector} == 0"] * (vector > 1)
@@ -139,12 +142,12 @@ def _threads(config: Config) -> int:
     return int(config.thread_per_block_m * config.thread_per_block_n)
 
 
-def _held(config: Config) -> int:
+def _elements_per_thread(config: Config) -> int:
     return int(config.repeat_m * config.repeat_n * config.vector_n)
 
 
 def _overflows(problem: Problem, block_m: int) -> bool:
-    """The rows after the last one count, since CK works out their offsets too."""
+    """Returns whether CK's 32-bit offsets overflow. CK computes them for a tile's padding rows too."""
     rows = ceil_div(problem.m, block_m) * block_m
     return bool(rows * max(2 * problem.x_stride, problem.y_stride) > ck_base.MAX_BYTES)
 

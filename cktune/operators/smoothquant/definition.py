@@ -1,4 +1,4 @@
-"""smoothquant: scale each column, then quantise each row by its largest magnitude."""
+"""Defines smoothquant: its tensors, test inputs and reference."""
 
 from collections.abc import Mapping
 
@@ -61,7 +61,7 @@ class Smoothquant(Operator):
     def inputs(self, problem: Problem, rng: Generator) -> Arrays:
         rows = distinct_rows(problem.m, problem.n)
         x = rng.random((rows, problem.n), np.float32) - np.float32(0.5)
-        # Rows of unlike magnitude expose a scale taken from the wrong row, and outliers at both ends, as
+        # Rows of varied magnitude expose a scale taken from the wrong row, and outliers at both ends, as
         # real activations have, expose a maximum that misses one.
         x *= np.exp2(rng.uniform(-3, 3, (rows, 1))).astype(np.float32)
         smscale = rng.uniform(0.001, 0.5, problem.n)
@@ -70,19 +70,19 @@ class Smoothquant(Operator):
         return {"x": x, "smscale": smscale}
 
     def edge_inputs(self, problem: Problem, inputs: Arrays, rng: Generator) -> Mapping[str, Arrays]:
-        faint, broken = inputs["x"].astype(np.float32), inputs["x"].copy()
-        faint[0::4] = 0
-        faint[2::4] *= ml_dtypes.finfo(inputs["x"].dtype).smallest_normal.astype(np.float32) * 8
+        tiny_rows, broken = inputs["x"].astype(np.float32), inputs["x"].copy()
+        tiny_rows[0::4] = 0
+        tiny_rows[2::4] *= ml_dtypes.finfo(inputs["x"].dtype).smallest_normal.astype(np.float32) * 8
         for first_row, value in enumerate((np.nan, np.inf, -np.inf)):
             broken[2 * first_row :: 7, rng.integers(problem.n)] = value
-        return {"zero and tiny rows": {"x": faint}, "NaN and infinities": {"x": broken}}
+        return {"zero and tiny rows": {"x": tiny_rows}, "NaN and infinities": {"x": broken}}
 
     def reference(self, problem: Problem, inputs: Arrays, target: Target) -> Mapping[str, Bounds]:
         out = DTYPES[self.tensors(problem, target)["qy"].dtype]
         largest = np.float32(127 if problem.out == "int8" else ml_dtypes.finfo(out).max)
         y = inputs["x"].astype(np.float32) * inputs["smscale"]
         scale = np.abs(y).max(axis=1, keepdims=True) / largest
-        # A scale may be made with a reciprocal, which is two roundings, and a quotient with two more.
+        # A kernel may divide by way of a reciprocal: two roundings in the scale, two more in the quotient.
         scale_error = np.where(scale > 0, 2 * np.spacing(scale), 0)
         quotient = y / scale
         error = np.abs(quotient) * (scale_error / scale + np.float32(2**-22))

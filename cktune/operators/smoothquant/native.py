@@ -1,4 +1,4 @@
-"""smoothquant: scale each column, then quantise each row by its largest magnitude."""
+"""Runs smoothquant with the native kernel: its parameters, validity rules and launch."""
 
 import math
 
@@ -24,15 +24,16 @@ _CK_DISPATCH = {
     3072: ((3, 1, 128, 8), (3, 1, 256, 4), (6, 1, 256, 2), (3, 1, 1024, 1)),
     4096: ((2, 1, 256, 8), (4, 1, 256, 4), (2, 1, 1024, 2), (4, 1, 1024, 1)),
 }
-_MAX_ELEMENTS_A_THREAD = 256
+_MAX_ELEMENTS_PER_THREAD = 256
 
 
 def widest_vector(problem: Problem) -> int:
+    """Returns the most elements in one access that n and both strides allow."""
     return math.gcd(16, problem.n, problem.x_stride, problem.y_stride)
 
 
 def ck_dispatch(problem: Problem) -> dict[str, int]:
-    """CK's choice. It looks at n alone; a stride that would misalign its vectors narrows them here."""
+    """Returns the parameters that CK would choose, with narrower vectors if a stride requires them."""
     limit = next((limit for limit in _CK_DISPATCH if problem.n <= limit), max(_CK_DISPATCH))
     shape = _CK_DISPATCH[limit][(8, 4, 2, 1).index(min(widest_vector(problem), 8))]
     names = ("repeat_n", "thread_per_block_m", "thread_per_block_n", "vector_n")
@@ -40,6 +41,7 @@ def ck_dispatch(problem: Problem) -> dict[str, int]:
 
 
 def block_n(config: Config) -> int:
+    """Returns the width of a block's tile, in elements."""
     return int(config.repeat_n * config.thread_per_block_n * config.vector_n)
 
 
@@ -63,7 +65,7 @@ class Native(Implementation):
     )
 
     def baseline(self, problem: Problem, target: Target) -> Config:
-        # CK asks for max3, but its test for it never passes.
+        # CK enables max3, but its condition for using it is never true.
         return self.config(**ck_dispatch(problem), max3=False)
 
     def invalid(self, problem: Problem, config: Config, target: Target) -> str | None:
@@ -78,8 +80,8 @@ class Native(Implementation):
             return "without pad_n the tile's width must divide n"
         if config.two_pass and config.recompute:
             return "recompute is for one pass"
-        if config.repeat_m * config.repeat_n * config.vector_n > _MAX_ELEMENTS_A_THREAD:
-            return f"a thread holds at most {_MAX_ELEMENTS_A_THREAD} elements"
+        if config.repeat_m * config.repeat_n * config.vector_n > _MAX_ELEMENTS_PER_THREAD:
+            return f"a thread holds at most {_MAX_ELEMENTS_PER_THREAD} elements"
         if threads * config.min_blocks > 4 * target.max_waves * target.wave_size:
             return "min_blocks blocks have more threads than a compute unit"
         return invalid_block(threads, target)

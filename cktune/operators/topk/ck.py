@@ -1,4 +1,4 @@
-"""CK's TopkSoftmaxKernel, which holds each row in one wave."""
+"""Runs topk with CK's TopkSoftmaxKernel, which holds each row in one wave."""
 
 from cktune.core.cpp_recipe import CppRecipe, Default
 from cktune.core.params import Config, Params, Problem
@@ -10,7 +10,7 @@ from cktune.spec.setting import Setting
 
 _SHIPPED_WIDTHS = (8, 16, 32, 64, 128, 192)
 _ELEMENT_BYTES = 2
-_MAX_ELEMENTS_A_THREAD = 64
+_MAX_ELEMENTS_PER_THREAD = 64
 
 
 class CkTopk(ck_base.CkImplementation):
@@ -49,11 +49,11 @@ class CkTopk(ck_base.CkImplementation):
         if problem.cols % vector or config.experts % vector:
             return "the elements of one access must divide cols and experts"
         lanes = _lanes(config, target)
-        # CK asserts the first, and silently drops columns over the second.
+        # CK asserts against the first case. In the second it silently drops columns.
         if target.wave_size % lanes or config.experts % (lanes * vector):
             return "a row must be a whole fraction of a wave, or whole waves of accesses"
-        if config.issues_per_col * config.experts // lanes > _MAX_ELEMENTS_A_THREAD:
-            return f"a thread holds at most {_MAX_ELEMENTS_A_THREAD} elements"
+        if config.issues_per_col * config.experts // lanes > _MAX_ELEMENTS_PER_THREAD:
+            return f"a thread holds at most {_MAX_ELEMENTS_PER_THREAD} elements"
         if reason := invalid_block(config.block_size, target):
             return reason
         rows = max(problem.rows, _blocks(problem, config, target) * _rows_per_block(config, target))
@@ -72,7 +72,7 @@ class CkTopk(ck_base.CkImplementation):
         template_arguments = Params(
             InputType=ck_base.element_type(problem.dtype),
             ActivationIsSoftmax=problem.activation == "softmax",
-            **_knobs(config),
+            **_tuned_arguments(config),
         )
         launch = Launch(
             ck_base.CK_KERNELS / "topk.hip",
@@ -99,12 +99,13 @@ class CkTopk(ck_base.CkImplementation):
             ),
             runs_when="k <= cols",
             defaults=tuple(
-                Default(f"cols <= {width}", _knobs(self.config(experts=width))) for width in _SHIPPED_WIDTHS
+                Default(f"cols <= {width}", _tuned_arguments(self.config(experts=width)))
+                for width in _SHIPPED_WIDTHS
             ),
         )
 
 
-def _knobs(config: Config) -> Params:
+def _tuned_arguments(config: Config) -> Params:
     return Params(
         Experts=config.experts,
         IssuesPerCol=config.issues_per_col,
@@ -119,6 +120,7 @@ def _vector(config: Config) -> int:
 
 
 def _lanes(config: Config, target: Target) -> int:
+    """Returns how many lanes share one row."""
     return int(min(config.experts // _vector(config), target.wave_size))
 
 
@@ -127,7 +129,7 @@ def _rows_per_block(config: Config, target: Target) -> int:
 
 
 def _blocks(problem: Problem, config: Config, target: Target) -> int:
-    """CK's own grid, which for a persistent kernel takes no account of the rows."""
+    """Returns the grid size that CK uses. For a persistent kernel it does not depend on the rows."""
     persistent: int = config.launch_type * target.compute_units
     return persistent or ceil_div(problem.rows, _rows_per_block(config, target))
 

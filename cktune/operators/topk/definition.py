@@ -1,4 +1,4 @@
-"""topk: the k greatest of each row and their columns, with an optional softmax or sigmoid."""
+"""Defines topk: the k greatest of each row and their columns, with an optional softmax or sigmoid."""
 
 import itertools
 import math
@@ -21,7 +21,7 @@ MAX_COLS = 1 << 24
 _ROUNDOFF = 2.0**-24
 _FP32 = np.finfo(np.float32)
 # Far enough apart that fp32 keeps two logits distinct through softmax or sigmoid.
-_LEAST_GAP = 2.0**-10
+_MIN_GAP = 2.0**-10
 
 
 class Topk(Operator):
@@ -68,19 +68,19 @@ class Topk(Operator):
         return Work(bytes=problem.rows * (problem.cols * DTYPES[problem.dtype].itemsize + 8 * problem.k))
 
     def inputs(self, problem: Problem, rng: Generator) -> Arrays:
-        """Normal logits, of which the top k + 1 are nudged apart."""
+        """Returns normally distributed logits, with the top k + 1 of each row moved apart to avoid ties."""
         rows = distinct_rows(problem.rows, problem.cols)
-        # A smaller prime still, where every row is a vocabulary.
+        # Rows as wide as a vocabulary repeat after a smaller prime.
         rows = min(rows, 13) if problem.cols > 16384 else rows
         x = rng.standard_normal((rows, problem.cols), np.float32)
-        # Winners at both ends expose a kernel that misses one.
+        # A maximum in the first or last column exposes a kernel that skips that column.
         x[0::3, -1] = x[0::3].max(axis=1)
         x[1::3, 0] = x[1::3].max(axis=1)
         x = x.astype(DTYPES[problem.dtype])
         every_row, upwards = np.arange(rows), stable_top(x, min(problem.k + 2, problem.cols)).T[::-1]
         for lower, higher in itertools.pairwise(upwards):
             floor = x[every_row, lower].astype(np.float32)
-            floor += np.maximum(np.abs(floor) * float(ml_dtypes.finfo(x.dtype).eps), _LEAST_GAP)
+            floor += np.maximum(np.abs(floor) * float(ml_dtypes.finfo(x.dtype).eps), _MIN_GAP)
             x[every_row, higher] = np.maximum(x[every_row, higher], floor.astype(x.dtype))
         return {"x": x}
 
@@ -88,22 +88,22 @@ class Topk(Operator):
         x = inputs["x"]
         limits = ml_dtypes.finfo(x.dtype)
 
-        def drawn(*values: float) -> Array:
+        def random_choice(*values: float) -> Array:
             return np.array(values, x.dtype)[rng.integers(len(values), size=x.shape)]
 
         # About k columns of a row, so that some rows have fewer and some more.
         few = rng.random(x.shape, np.float32) < min(problem.k / problem.cols, 0.5)
-        ties = np.where(few, drawn(0.0, -0.0, 0.0, -0.0, 1, 2), drawn(-0.0, 0.0, -1))
+        ties = np.where(few, random_choice(0.0, -0.0, 0.0, -0.0, 1, 2), random_choice(-0.0, 0.0, -1))
         ties[1::3] = -1.5
-        masked = np.where(few, x, drawn(-np.inf))
+        masked = np.where(few, x, random_choice(-np.inf))
         masked[1::3] = -np.inf
-        broken = np.where(few, drawn(np.nan, -np.nan, np.inf), x)
-        broken[2::3] = np.where(few, drawn(np.inf), x)[2::3]
+        broken = np.where(few, random_choice(np.nan, -np.nan, np.inf), x)
+        broken[2::3] = np.where(few, random_choice(np.inf), x)[2::3]
         ordered = np.sort(x.astype(np.float32), axis=1)
         ordered[1::2] = ordered[1::2, ::-1]
         tiny = float(limits.smallest_subnormal)
-        extreme = np.where(few, drawn(limits.max, tiny, 2 * tiny, -tiny), -np.abs(x))
-        extreme[1::2] = np.where(few, drawn(limits.min), extreme - drawn(100))[1::2]
+        extreme = np.where(few, random_choice(limits.max, tiny, 2 * tiny, -tiny), -np.abs(x))
+        extreme[1::2] = np.where(few, random_choice(limits.min), extreme - random_choice(100))[1::2]
         cases = {
             "ties": ties,
             "-inf": masked,
@@ -117,20 +117,21 @@ class Topk(Operator):
         x = inputs["x"].astype(np.float64)
         indices = stable_top(x, problem.k)
         return {
-            "values": _values(problem, x, np.take_along_axis(x, indices, 1)),
+            "values": _value_bounds(problem, x, np.take_along_axis(x, indices, 1)),
             "indices": Bounds.exact(indices),
         }
 
 
 def stable_top(x: Array, k: int) -> Array:
-    """The first k columns of a stable descending sort of each row, with NaN above everything."""
+    """Returns the first k columns of a stable descending sort of each row, with NaN above everything."""
     rising = -np.nan_to_num(x.astype(np.float64), nan=3e300, posinf=2e300, neginf=-2e300)
-    # Levelling all that cannot win changes no winner, and makes the sort of a wide row quick.
+    # Give all values outside the top k the same key: the result is unchanged, and wide rows sort faster.
     rising[rising > np.partition(rising, k - 1, axis=1)[:, k - 1 : k]] = np.inf
     return np.argsort(rising, axis=1, kind="stable")[:, :k]
 
 
-def _values(problem: Problem, x: Array, top: Array) -> Bounds:
+def _value_bounds(problem: Problem, x: Array, top: Array) -> Bounds:
+    """Returns the bounds on `values`: the activated, and perhaps renormalised, `top` of each row of x."""
     if problem.activation == "none":
         values, error = top, np.zeros_like(top)
     else:
@@ -152,7 +153,7 @@ def _values(problem: Problem, x: Array, top: Array) -> Bounds:
     margin = (error + np.abs(share) * total_error) / (np.abs(total) - total_error) + np.abs(
         share
     ) * 2 * _ROUNDOFF
-    # A sum that cancels, vanishes or overflows in fp32 has no right quotient.
+    # A sum that cancels, vanishes or overflows in fp32 has no correct quotient.
     return Bounds.around(share, margin).ignoring(
         (np.abs(total) <= 2 * total_error) | (size > float(_FP32.max))
     )

@@ -1,4 +1,4 @@
-"""What a model's code fixes and its config leaves unsaid, by `model_type`."""
+"""Lists, by `model_type`, the properties that a model's code fixes and its config does not state."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -6,24 +6,26 @@ from dataclasses import dataclass, field, replace
 
 @dataclass(frozen=True)
 class Architecture:
+    """The properties that all models of one `model_type` share, or have by default."""
+
     name: str = ""
     known: bool = True
     style: str | None = "half"
-    """How rotary pairs columns; None for a model without it."""
-    rotary_share: float = 1.0
+    """How rotary pairs columns, or None for a model without rotary embedding."""
+    rotary_fraction: float = 1.0
     sparse: bool = False
-    """It has experts, so a config that counts none is incomplete."""
+    """Whether it has experts, in which case its config must give their number."""
     dense_layers: int = 0
     scoring: str = "softmax"
     renormalize: bool = False
     differences: Mapping[str, str] = field(default_factory=dict)
-    """By operator, how the model's differs from ours."""
+    """How the model's operator differs from ours, by operator name."""
 
 
 _DENSE = ("llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3_text", "phi3", "gpt_neox")
 _ARCHITECTURES = {
     **dict.fromkeys(_DENSE, Architecture()),
-    "phi": Architecture(rotary_share=0.5),
+    "phi": Architecture(rotary_fraction=0.5),
     "gptj": Architecture(style="interleaved"),
     "mixtral": Architecture(sparse=True, renormalize=True),
     "qwen2_moe": Architecture(sparse=True),
@@ -54,7 +56,7 @@ _ARCHITECTURES = {
 
 
 def find_architecture(model_type: str, *, has_rotary: bool) -> Architecture:
-    """One that we do not know is taken to be like Llama."""
+    """Returns the architecture of `model_type`. An unknown one is assumed to be like Llama."""
     name = model_type.strip().lower()
     return replace(
         _ARCHITECTURES.get(name, Architecture(known=False, style="half" if has_rotary else None)), name=name

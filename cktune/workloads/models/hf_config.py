@@ -18,17 +18,21 @@ Keys = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Experts:
+    """The shape and routing of a model's mixture-of-experts layers."""
+
     count: int
     topk: int
     intermediate: int
     shared_intermediate: int
-    """The width of the experts that every token takes; 0 for none."""
+    """The width of the shared experts, which process every token; 0 if there are none."""
     scoring: str
     renormalize: bool
 
 
 @dataclass(frozen=True)
 class Rotary:
+    """The heads and columns that a model's rotary embedding applies to."""
+
     heads: int
     kv_heads: int
     head_dim: int
@@ -37,26 +41,27 @@ class Rotary:
 
 @dataclass(frozen=True)
 class Model:
-    """Sizes are those before tensor parallelism."""
+    """The shape of a transformer, before it is split by tensor parallelism."""
 
     architecture: Architecture
     dtype: str | None
     hidden: int
     heads: int
     value_dim: int
-    """A head's share of the input of the attention's output projection."""
+    """The columns that each head contributes to the input of the attention's output projection."""
     latent_widths: tuple[int, ...]
     intermediate: int
-    """0 where every layer has experts."""
+    """The width of the dense MLP layers; 0 if every layer has experts."""
     activation: str
     rotary: Rotary | None
     experts: Experts | None
     quantised: bool
     activations: Literal["int8", "fp8"] | None
-    """What a W8A8 model quantises its activations to."""
+    """The type that a W8A8 model quantises its activations to; None for other models."""
 
 
 def read_model(path: Path) -> Model:
+    """Reads a `config.json`, or the one in the folder `path`."""
     file = path / "config.json" if expand_user(path).is_dir() else path
     text = read_text(file, "model config", MAX_FILE_MIB)
     try:
@@ -65,7 +70,7 @@ def read_model(path: Path) -> Model:
         raise InputError(f"{file} is not valid JSON: {error}. Name the model's config.json.") from None
     if not isinstance(document, dict):
         raise InputError(f"{file} holds no JSON object. Name the model's config.json.")
-    # A model that also sees images nests its language model, but may keep dtype and quantisation outside.
+    # A multimodal config nests its language model, but may keep dtype and quantisation at the top level.
     outer = {key: document.get(key) for key in ("dtype", "torch_dtype", "quantization_config")}
     inner = _section(document, "text_config") or document
     keys = {key: value for part in (outer, inner) for key, value in part.items() if value is not None}
@@ -107,14 +112,16 @@ def _model(keys: Keys) -> Model:
 
 def _rotary(keys: Keys, architecture: Architecture, heads: int, head_dim: int) -> Rotary:
     if "qk_rope_head_dim" in keys:
-        # Latent attention keeps the columns that rotate apart, and all of K shares one such head.
+        # Latent attention stores the rotated columns separately, and K has a single head of them.
         width = _number(keys, "qk_rope_head_dim")
         return Rotary(heads, 1, width, width)
     nested = _section(keys, "rope_parameters").get("partial_rotary_factor")
-    share = nested or keys.get("partial_rotary_factor", keys.get("rotary_pct", architecture.rotary_share))
-    if not isinstance(share, int | float) or not 0 < share <= 1:
-        raise InputError(f"partial_rotary_factor must be a number above 0 and up to 1, not {share!r}.")
-    rotary_dim = _number(keys, "rotary_dim", default=int(head_dim * share))
+    fraction = nested or keys.get(
+        "partial_rotary_factor", keys.get("rotary_pct", architecture.rotary_fraction)
+    )
+    if not isinstance(fraction, int | float) or not 0 < fraction <= 1:
+        raise InputError(f"partial_rotary_factor must be a number above 0 and up to 1, not {fraction!r}.")
+    rotary_dim = _number(keys, "rotary_dim", default=int(head_dim * fraction))
     return Rotary(heads, _number(keys, "num_key_value_heads", default=heads), head_dim, rotary_dim)
 
 
@@ -138,6 +145,7 @@ def _experts(keys: Keys, architecture: Architecture, intermediate: int) -> Exper
 
 
 def _eight_bit_activations(quantisation: Keys) -> Iterator[Literal["int8", "fp8"]]:
+    """Yields each 8-bit activation type that a `quantization_config` names."""
     method = str(quantisation.get("quant_method", "")).lower()
     if method in ("fp8", "fbgemm_fp8", "w8a8_fp8"):
         yield "fp8"
@@ -159,7 +167,7 @@ def _section(keys: Keys, name: str) -> Keys:
 
 
 def _number(keys: Keys, *names: str, default: int | None = None, minimum: int = 1) -> int:
-    """The value of the first of `names` that is there."""
+    """Returns the value of the first of `names` that the config has, else `default`."""
     for name in names:
         if name in keys:
             return whole_number(name, keys[name], minimum)

@@ -1,4 +1,4 @@
-"""The sizes and options at which a model, split over several GPUs, runs each of our operators."""
+"""Derives the sizes and options at which a model, split over several GPUs, calls each operator."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -24,10 +24,11 @@ class OperatorCall:
     widths: tuple[int, ...]
     """The dimensions after the first, which counts rows."""
     options: Mapping[str, Value]
-    rows_a_token: int = 1
+    rows_per_token: int = 1
 
 
 def operators_of(model: Model) -> list[str]:
+    """Returns the names of the operators that the model uses."""
     used = {
         "smoothquant": model.activations,
         "topk": model.experts,
@@ -38,21 +39,22 @@ def operators_of(model: Model) -> list[str]:
 
 
 def dtype_of(model: Model) -> str | None:
+    """Returns our name for the model's dtype, or None if it gives none or one that we do not support."""
     return _DTYPES.get((model.dtype or "").removeprefix("torch."))
 
 
-def uses_of(model: Model, operator: str, ranks: int) -> list[OperatorCall]:
-    """On one of `ranks` GPUs that share the model by tensor parallelism."""
-    if operator not in _USES:
+def calls_of(model: Model, operator: str, ranks: int) -> list[OperatorCall]:
+    """Returns the calls of `operator` on one of `ranks` GPUs that share the model by tensor parallelism."""
+    if operator not in _CALLS:
         raise InputError(f"A model's config gives no sizes for {operator}. Use --sizes.")
-    if not (uses := list(_USES[operator](model, ranks))):
+    if not (calls := list(_CALLS[operator](model, ranks))):
         others = ", ".join(dict.fromkeys(["smoothquant", *operators_of(model)]))
         raise InputError(f"This model does not use {operator}. Choose from: {others}.")
-    return uses
+    return calls
 
 
-def remarks(model: Model, operators: Sequence[str]) -> Iterator[str]:
-    """How what is tuned differs from what the model runs."""
+def difference_notes(model: Model, operators: Sequence[str]) -> Iterator[str]:
+    """Yields a note for each way in which what is tuned differs from what the model runs."""
     architecture = model.architecture
     if not architecture.known:
         name = architecture.name
@@ -76,23 +78,23 @@ def remarks(model: Model, operators: Sequence[str]) -> Iterator[str]:
     yield "The model's dense GEMMs and attention are not tuned."
 
 
-def unused_remarks(model: Model, ranks: int) -> list[str]:
-    """The operators that the model would use once it was quantised."""
+def unused_operator_notes(model: Model, ranks: int) -> list[str]:
+    """Returns a note on each operator that the model would use only if it were quantised."""
     if model.activations:
         return []
-    widths = ",".join(map(str, dict.fromkeys(use.widths[0] for use in _smoothquant(model, ranks))))
+    widths = ",".join(map(str, dict.fromkeys(call.widths[0] for call in _smoothquant(model, ranks))))
     return [f"smoothquant is left out, since the model is not W8A8. Name it to tune n={widths}."]
 
 
 def _smoothquant(model: Model, ranks: int) -> Iterator[OperatorCall]:
-    """It runs on the input of every linear layer. Only those of the output projections are split."""
+    """Yields a call for the input of each linear layer. Only output projections' inputs are split."""
     options = {"out": model.activations, "rounding": "nearest"} if model.activations else {}
-    widths = [model.hidden, *model.latent_widths, _share("heads", model.heads, ranks) * model.value_dim]
+    widths = [model.hidden, *model.latent_widths, _per_rank("heads", model.heads, ranks) * model.value_dim]
     for width in (model.intermediate, model.experts.shared_intermediate if model.experts else 0):
-        widths += [_share("intermediate size", width, ranks)] if width else []
+        widths += [_per_rank("intermediate size", width, ranks)] if width else []
     yield from (OperatorCall((width,), options) for width in dict.fromkeys(widths))
     if experts := model.experts:
-        yield OperatorCall((_share("expert width", experts.intermediate, ranks),), options, experts.topk)
+        yield OperatorCall((_per_rank("expert width", experts.intermediate, ranks),), options, experts.topk)
 
 
 def _topk(model: Model, ranks: int) -> Iterator[OperatorCall]:
@@ -104,9 +106,9 @@ def _topk(model: Model, ranks: int) -> Iterator[OperatorCall]:
 
 def _rotary(model: Model, ranks: int) -> Iterator[OperatorCall]:
     if (rotary := model.rotary) and model.architecture.style:
-        heads = _share("heads", rotary.heads, ranks)
+        heads = _per_rank("heads", rotary.heads, ranks)
         # With more GPUs than KV heads, each GPU keeps a copy of one.
-        kv_heads = 1 if ranks % rotary.kv_heads == 0 else _share("KV heads", rotary.kv_heads, ranks)
+        kv_heads = 1 if ranks % rotary.kv_heads == 0 else _per_rank("KV heads", rotary.kv_heads, ranks)
         options: dict[str, Value] = {"style": model.architecture.style, "rotary_dim": rotary.rotary_dim}
         yield OperatorCall((heads, rotary.head_dim), {**options, "kv_heads": kv_heads})
 
@@ -115,7 +117,7 @@ def _fused_moe(model: Model, ranks: int) -> Iterator[OperatorCall]:
     if experts := model.experts:
         widths = (
             model.hidden,
-            _share("expert width", experts.intermediate, ranks),
+            _per_rank("expert width", experts.intermediate, ranks),
             experts.count,
             experts.topk,
         )
@@ -124,13 +126,13 @@ def _fused_moe(model: Model, ranks: int) -> Iterator[OperatorCall]:
         )
 
 
-def _share(what: str, whole: int, ranks: int) -> int:
-    if whole % ranks:
-        raise InputError(f"--tp {ranks} does not divide the model's {what} ({whole}). Choose one that does.")
-    return whole // ranks
+def _per_rank(what: str, total: int, ranks: int) -> int:
+    if total % ranks:
+        raise InputError(f"--tp {ranks} does not divide the model's {what} ({total}). Choose one that does.")
+    return total // ranks
 
 
-_USES: dict[str, Callable[[Model, int], Iterator[OperatorCall]]] = {
+_CALLS: dict[str, Callable[[Model, int], Iterator[OperatorCall]]] = {
     "smoothquant": _smoothquant,
     "topk": _topk,
     "rotary": _rotary,

@@ -1,4 +1,4 @@
-"""`--model`: selections from a Hugging Face config."""
+"""Builds the selections for `--model` from a Hugging Face config."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,11 +11,11 @@ from cktune.spec.sizes import parse_sizes
 from cktune.workloads.models.hf_config import read_model
 from cktune.workloads.models.problems import (
     OperatorCall,
+    calls_of,
+    difference_notes,
     dtype_of,
     operators_of,
-    remarks,
-    unused_remarks,
-    uses_of,
+    unused_operator_notes,
 )
 from cktune.workloads.selection import Selection
 
@@ -24,15 +24,20 @@ DEFAULT_TOKENS = "1..4096"
 
 @dataclass(frozen=True)
 class ModelSizes:
+    """The selections derived from a model, and the text that explains them."""
+
     selections: list[Selection]
     lines: list[str]
-    """What was derived, and how the model differs from what is tuned."""
+    """Lines to print: what was derived, and how the model differs from what is tuned."""
 
 
 def select_for_model(
     selections: Sequence[Selection], path: Path, tokens: Sequence[str], ranks: int, *, named: bool
 ) -> ModelSizes:
-    """Gives each selection the model's sizes. Unless one was `named`, those that it does not use go."""
+    """Gives each selection the model's sizes.
+
+    Operators that the model does not use are dropped, unless the user `named` the operator.
+    """
     model = read_model(path)
     counts = [size["tokens"] for size in parse_sizes(tokens or [DEFAULT_TOKENS], ["tokens"])]
     chosen, left_out = [], []
@@ -43,32 +48,34 @@ def select_for_model(
         name = selection.operator.name
         if not named and name not in operators_of(model):
             continue
-        uses = uses_of(model, name, ranks)
+        calls = calls_of(model, name, ranks)
         selection = replace(selection, dtype=selection.dtype or dtype_of(model))
         try:
-            problems = [_problem(selection, use, count) for use in uses for count in counts]
-        except UnsupportedError as refusal:
+            problems = [_problem(selection, call, count) for call in calls for count in counts]
+        except UnsupportedError as error:
             if named:
                 raise
-            left_out.append(f"{name} is left out: {refusal.reason}.")
+            left_out.append(f"{name} is left out: {error.reason}.")
             continue
         chosen.append(replace(selection, given=tuple(dict.fromkeys(problems))))
-        lines += [f"{name}: {_spell(selection, use)}" for use in uses]
+        lines += [f"{name}: {_describe_call(selection, call)}" for call in calls]
     if not named:
-        left_out += unused_remarks(model, ranks)
+        left_out += unused_operator_notes(model, ranks)
     if not chosen:
         raise InputError(f"{path} uses no operator that can be tuned. {' '.join(left_out)}")
-    return ModelSizes(chosen, [*lines, *left_out, *remarks(model, [s.operator.name for s in chosen])])
+    return ModelSizes(
+        chosen, [*lines, *left_out, *difference_notes(model, [s.operator.name for s in chosen])]
+    )
 
 
-def _problem(selection: Selection, use: OperatorCall, tokens: int) -> Problem:
+def _problem(selection: Selection, call: OperatorCall, tokens: int) -> Problem:
     operator = selection.operator
-    size = dict(zip(operator.dimensions, (tokens * use.rows_a_token, *use.widths), strict=True))
-    return make_problem(operator, size, selection.dtype, {**use.options, **selection.options})
+    size = dict(zip(operator.dimensions, (tokens * call.rows_per_token, *call.widths), strict=True))
+    return make_problem(operator, size, selection.dtype, {**call.options, **selection.options})
 
 
-def _spell(selection: Selection, use: OperatorCall) -> str:
-    problem, (rows, *widths) = _problem(selection, use, 1), selection.operator.dimensions
-    shown = Problem({name: problem[name] for name in (*widths, "dtype", *use.options, *selection.options)})
-    factor = f"{use.rows_a_token}*" if use.rows_a_token > 1 else ""
+def _describe_call(selection: Selection, call: OperatorCall) -> str:
+    problem, (rows, *widths) = _problem(selection, call, 1), selection.operator.dimensions
+    shown = Problem({name: problem[name] for name in (*widths, "dtype", *call.options, *selection.options)})
+    factor = f"{call.rows_per_token}*" if call.rows_per_token > 1 else ""
     return str(shown) if rows == "tokens" else f"{rows}={factor}tokens {shown}"

@@ -17,11 +17,11 @@ from cktune.workloads.tables.csv import Cell, read_rows
 
 MAX_FILE_MIB = 16
 
-_ROWS_NAMED = 12
+_MAX_ROWS_LISTED = 12
 
 
 def is_size_table(word: str) -> bool:
-    """No size has a slash, or ends as a file's name does."""
+    """Returns whether a word of `--sizes` is a path. No size has a slash or a file extension."""
     suffix = Path(word).suffix[1:]
     return "/" in word or (suffix.isalpha() and len(suffix) > 1)
 
@@ -29,7 +29,10 @@ def is_size_table(word: str) -> bool:
 def read_size_table(
     operator: Operator, path: Path, dtype: object = None, options: Mapping[str, object] | None = None
 ) -> list[Problem]:
-    """`dtype` and `options` count before the table's columns. Rows that cannot run give a warning."""
+    """Returns the distinct problems in a table, and warns about rows that cannot run.
+
+    `dtype` and `options` override the table's columns.
+    """
     text = read_text(path, "size table", MAX_FILE_MIB)
     is_moe = operator.name == aiter.OPERATOR
     names = (*operator.dimensions, "dtype", *(option.name for option in operator.options))
@@ -41,19 +44,19 @@ def read_size_table(
             if count > MAX_SIZES:
                 raise InputError(f"it has over {MAX_SIZES:,} rows, which is the limit. Split it.")
             if is_moe:
-                if reason := aiter.obstacle(cells):
+                if reason := aiter.skip_reason(cells):
                     skipped[reason].append(number)
                     continue
-                cells = {meaning: aiter.translate(meaning, cell) for meaning, cell in cells.items()}
-            size, its_dtype, its_options = _read_row(operator, number, cells)
+                cells = {name: aiter.translate(name, cell) for name, cell in cells.items()}
+            size, row_dtype, row_options = _read_row(operator, number, cells)
             try:
-                problem = make_problem(operator, size, dtype or its_dtype, {**its_options, **(options or {})})
+                problem = make_problem(operator, size, dtype or row_dtype, {**row_options, **(options or {})})
                 problems[problem] = None
-            except UnsupportedError as refusal:
-                skipped[refusal.reason].append(number)
+            except UnsupportedError as unsupported:
+                skipped[unsupported.reason].append(number)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    notes = [f"{_name_rows(rows)}, since {reason}" for reason, rows in skipped.items()]
+    notes = [f"{_list_rows(rows)}, since {reason}" for reason, rows in skipped.items()]
     if not problems:
         cause = f"no row can run. Skipped {notes[0]}" if notes else "there is no row below the header"
         raise InputError(f"{path}: {cause}. Add a size that {operator.name} takes.")
@@ -65,6 +68,7 @@ def read_size_table(
 def _read_row(
     operator: Operator, number: int, cells: Mapping[str, Cell]
 ) -> tuple[dict[str, int], str | None, dict[str, object]]:
+    """Returns a row's size, dtype and options. An error names the row and the column."""
     if empty := [name for name in operator.dimensions if name not in cells]:
         raise InputError(
             f"row {number}, column {empty[0]}: the cell is empty. Fill it in, or delete the row."
@@ -84,6 +88,6 @@ def _read_row(
     return size, dtype, options
 
 
-def _name_rows(rows: list[int]) -> str:
-    more = f" and {len(rows) - _ROWS_NAMED} more" if len(rows) > _ROWS_NAMED else ""
-    return f"row{'s' * (len(rows) > 1)} {', '.join(map(str, rows[:_ROWS_NAMED]))}{more}"
+def _list_rows(rows: list[int]) -> str:
+    more = f" and {len(rows) - _MAX_ROWS_LISTED} more" if len(rows) > _MAX_ROWS_LISTED else ""
+    return f"row{'s' * (len(rows) > 1)} {', '.join(map(str, rows[:_MAX_ROWS_LISTED]))}{more}"
