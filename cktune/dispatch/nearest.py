@@ -72,10 +72,10 @@ class TunedConfigs:
             if name in stated or not self.matches:
                 continue
             if all(match.problem[name] != option.default_for(match.problem) for match in self.matches):
-                tuned = " or ".join(dict.fromkeys(spell(match.problem[name]) for match in self.matches))
+                tuned = " or ".join(dict.fromkeys(spell(m.problem[name]) for m in self.matches))
                 raise InputError(
-                    f"The export has {self.operator.name} only with {name}={tuned}, which is not the default. "
-                    f"Say which you mean with {name}=."
+                    f"The export has {self.operator.name} only with {name}={tuned}, "
+                    f"which is not the default. Say which you mean with {name}=."
                 )
 
     def compatible(self, problem: Problem) -> list[Match]:
