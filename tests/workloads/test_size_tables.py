@@ -46,7 +46,15 @@ def test_a_table_as_it_is_saved_gives_the_same_sizes(read, text):
     assert [(problem.m, problem.n) for problem in read(text)] == [(128, 4096), (1, 8192)]
 
 
-def test_options_are_optional_columns_and_flags_count_before_them(read):
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [("1,000,000", 10**6), ("4.000,00", 4000), ("1'048'576", 2**20), ("4\u202f000", 4000), ("1,28e2", 128)],
+)
+def test_a_formatted_number_with_one_meaning_is_read(read, cell, value):
+    assert [problem.m for problem in read(f"m;n\n{cell};64\n")] == [value]
+
+
+def test_options_are_optional_columns_and_flags_override_them(read):
     text = "m,n,DType,X Stride,rounding\n1,64,torch.float16,128.0,Nearest\n2,64,,,\n"
     assert [(p.dtype, p.x_stride, p.rounding) for p in read(text)] == [
         ("fp16", 128, "nearest"),
@@ -73,6 +81,8 @@ def test_aiters_table_works_as_it_is(read):
         ("title\nm,N\n1,64\n2,6x4\n", "row 4, column N: n must be a whole number"),
         ("m,n\n1,64.5\n", "row 2, column n"),
         ("m;n\n1;4.000\n", "row 2, column n: '4.000' could be 4 or 4000"),
+        ("m;n\n1;40,96\n", "row 2, column n.*'40,96'"),
+        ("m;n\n1;1,048.576\n", "row 2, column n.*whole number"),
         ("m,n\n#REF!,64\n1,64\n", "row 2, column m.*#REF!"),
         ("m,n\n####,64\n1,64\n", "row 2, column m"),
         ("m,n\n1,4.10E+03\n", "row 2, column n.*may have been rounded"),
