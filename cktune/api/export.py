@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from cktune.core.best import Best
 from cktune.core.errors import InputError, unknown
 from cktune.exporters import warnings
-from cktune.exporters.winners import choices_in
+from cktune.exporters.winners import exportable_rows
 from cktune.reporting.ranking import Ranking
 
 
@@ -21,17 +21,17 @@ def export_best(ranking: Ranking, provider: str | None = None, cover: int | None
     providers = dict.fromkeys(study.provider for group in ranking.groups for study in group.studies)
     if provider is not None and provider not in providers:
         raise unknown("or untuned provider", provider, providers)
-    choices = choices_in(ranking.groups, provider)
-    if not choices:
+    exportables = exportable_rows(ranking.groups, provider)
+    if not exportables:
         raise InputError(
             "Nothing to export: no config passed its checks. `cktune report --all` gives the reasons."
         )
     if cover is None:
-        entries = [choice.entry(choice.winner) for choice in choices]
+        entries = [exportable.entry(exportable.winner) for exportable in exportables]
     else:
         from cktune.exporters.cover import covering_entries
 
-        entries = covering_entries(choices, cover)
+        entries = covering_entries(exportables, cover)
     unsolved = warnings.unexported(ranking.groups, entries, provider)
     return ExportResult(
         Best(entries=tuple(entries), unsolved=tuple(unsolved)),

@@ -13,7 +13,7 @@ from cktune.core.plan import CodeObject, Kernel, Plan
 from cktune.core.records import CPU_CAVEAT, DeviceId
 from cktune.dispatch.export_index import ExportIndex
 from cktune.dispatch.nearest import Match, TunedConfigs, warn
-from cktune.spec.fingerprint import Fingerprinter, plans_alike
+from cktune.spec.fingerprint import Fingerprinter, is_same_revision
 
 # The only toolchain that can list a kernel's sources without running a compiler.
 _NATIVE_TOOLCHAIN = "tile"
@@ -27,7 +27,7 @@ class Lookup:
         self._bundle = export.bundle
         entries = filter(None, (match.entry for match in configs.matches))
         self._current_entries = [
-            entry for entry in entries if plans_alike(entry.build, configs.implementation)
+            entry for entry in entries if is_same_revision(entry.build, configs.implementation)
         ]
         self._path = export.path
         self._unsolved = export.unsolved
@@ -81,7 +81,7 @@ class Lookup:
         if self._bundle is None:
             return False
         if match.entry:
-            return plans_alike(match.entry.build, self.configs.implementation)
+            return is_same_revision(match.entry.build, self.configs.implementation)
         # If any tuned config has to be built from source, the baseline is too.
         return len(self._current_entries) == len(self.configs.matches)
 

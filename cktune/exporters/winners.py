@@ -69,7 +69,7 @@ class ExportableRows:
             yield "Chosen on screening samples alone. Run again to finish the race."
 
 
-def choices_in(groups: Sequence[RankingGroup], provider: str | None = None) -> list[ExportableRows]:
+def exportable_rows(groups: Sequence[RankingGroup], provider: str | None = None) -> list[ExportableRows]:
     """Returns the exportable rows for each operator, provider, device, problem and weight layout.
 
     If a problem was timed in several ways, a cold cache is preferred to a warm one, then the newest study.

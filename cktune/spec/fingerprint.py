@@ -59,7 +59,7 @@ class Fingerprinter:
         return digest([repr(toolchain.sources(source)), *toolchain.flags])
 
 
-def plans_alike(build: Build, implementation: Implementation) -> bool:
+def is_same_revision(build: Build, implementation: Implementation) -> bool:
     """Returns whether `implementation` still passes the grids and arguments that `build`'s objects expect."""
     # Release 0.1.0 did not record the hash of a user's file on its own.
     same_file = build.file in ("", implementation.file_digest)

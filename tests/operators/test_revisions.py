@@ -22,9 +22,9 @@ from cktune.spec.shape_probe import values_of
 from cktune.spec.sizes import parse_sizes
 
 OPERATORS = {
-    "smoothquant": (1, "766af2f7a8428cc4"),
-    "topk": (1, "7389eb46380e6f0c"),
-    "rotary": (1, "23788463012513b3"),
+    "smoothquant": (1, "3c6da4806a40b49f"),
+    "topk": (1, "273d570f5aad0dec"),
+    "rotary": (1, "aaf00a09bce895d1"),
     "fused_moe": (1, "3d882363bbf5cf33"),
 }
 IMPLEMENTATIONS = {

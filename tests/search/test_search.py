@@ -94,6 +94,7 @@ def test_the_model_works_while_trials_are_still_queued_and_is_never_waited_for()
         (lambda c: 1 if c.threads > 128 else 2 if c["vector"] * c.fixed > 2 and c.hint == "both" else 0, 40),
         (lambda c: int(c.get("absent", c.pad)), 2),
         (lambda c: len(str(c)), len(SPACE) + 1),
+        (lambda c: len(vars(c)), len(SPACE) + 1),
         (lambda c: int(c.replace(pad=True) == c), len(SPACE) + 1),
     ],
 )

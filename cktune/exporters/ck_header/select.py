@@ -3,7 +3,7 @@
 from cktune.core.best import Best
 from cktune.core.errors import InputError
 from cktune.exporters.ck_header.header import Winner, dump_header
-from cktune.exporters.winners import choices_in
+from cktune.exporters.winners import exportable_rows
 from cktune.reporting.ranking import Ranking
 
 
@@ -23,7 +23,7 @@ def cpp_header(ranking: Ranking, best: Best) -> str:
     """Returns the C++ header for the entries of `best`, using the recipes in their studies."""
     studies = {
         (exportable.group.device, study.operator, study.provider, study.problem): study
-        for exportable in choices_in(ranking.groups)
+        for exportable in exportable_rows(ranking.groups)
         for study in [exportable.winner.study]
     }
     winners = []
