@@ -17,7 +17,11 @@ TILE_DEVICE i64 milliseconds() {
 TILE_DEVICE i64 milliseconds() { return __builtin_readsteadycounter() / 100000; }
 #endif
 
-struct Arguments { const float* x; float* y; i64 n, illegal_address, spin_ms; };
+struct Arguments {
+    const float* x;
+    float* y;
+    i64 n, illegal_address, spin_ms;
+};
 
 template <class C>
 TILE_DEVICE void faults(const Arguments& a) {

@@ -2,7 +2,13 @@
 
 using namespace tile;
 
-template <class T> struct Arguments { const T *x, *weight; T* y; i64 m, n; float epsilon; };
+template <class T>
+struct Arguments {
+    const T *x, *weight;
+    T* y;
+    i64 m, n;
+    float epsilon;
+};
 
 template <class C>
 TILE_DEVICE void rmsnorm(const Arguments<typename C::T>& a) {

@@ -21,7 +21,8 @@ __device__ void silu_mul(const SiluMulArguments<typename C::T>& a) {
 
     const auto window = [&](auto* matrix) {
         const auto row = make_naive_tensor_view<address_space_enum::global>(
-            matrix + blockIdx.x * a.n, make_tuple(index_t(a.n)), make_tuple(1), number<C::vector_n>{}, number<1>{});
+            matrix + blockIdx.x * a.n, make_tuple(index_t(a.n)), make_tuple(1), number<C::vector_n>{},
+            number<1>{});
         const auto lengths = make_tuple(number<width>{});
         return make_tile_window(pad_tensor_view(row, lengths, sequence<true>{}), lengths,
                                 {index_t(blockIdx.y * width)}, make_static_tile_distribution(Spread{}));

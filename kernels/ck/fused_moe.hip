@@ -12,15 +12,17 @@
 template <class C>
 struct CkFusedMoe {
     using X = typename C::DataType;
-    using Shape = ck_tile::FusedMoeGemmShape<typename C::BlockTile_0, typename C::WarpPerBlock, typename C::WarpTile,
-                                             typename C::BlockTile_1, typename C::WarpPerBlock, typename C::WarpTile>;
+    using Shape =
+        ck_tile::FusedMoeGemmShape<typename C::BlockTile_0, typename C::WarpPerBlock, typename C::WarpTile,
+                                   typename C::BlockTile_1, typename C::WarpPerBlock, typename C::WarpTile>;
     using Traits = ck_tile::FusedMoeGemmTraits<C::IsGateOnly, false, 1,
-                                               ck_tile::FusedMoeGemmWeightPermuteEnum::b_nr_kr_waveflatten, false,
-                                               false, C::PipeInterleave>;
-    using Problem = ck_tile::FusedMoeGemmPipelineProblem<X, X, X, float, X, float, float, float, float, float, int,
-                                                         typename C::GateActivation, Shape, Traits>;
+                                               ck_tile::FusedMoeGemmWeightPermuteEnum::b_nr_kr_waveflatten,
+                                               false, false, C::PipeInterleave>;
+    using Problem = ck_tile::FusedMoeGemmPipelineProblem<X, X, X, float, X, float, float, float, float, float,
+                                                         int, typename C::GateActivation, Shape, Traits>;
     using Pipeline = ck_tile::FusedMoeGemmPipeline_FlatmmUk<Problem>;
-    using Kernel = ck_tile::FusedMoeGemmKernel<ck_tile::FusedMoeGemmTilePartitioner_Linear<Shape>, Pipeline, void>;
+    using Kernel =
+        ck_tile::FusedMoeGemmKernel<ck_tile::FusedMoeGemmTilePartitioner_Linear<Shape>, Pipeline, void>;
 
     static_assert(Shape::BlockSize == C::threads, "CK expects another block size than is launched");
 };

@@ -11,8 +11,8 @@
 template <class C>
 struct CkRotary {
     using X = typename C::DataType;
-    static constexpr auto style =
-        C::kInterleaved ? ck_tile::RotaryEmbeddingEnum::INTERLEAVED : ck_tile::RotaryEmbeddingEnum::HALF_ROTATED;
+    static constexpr auto style = C::kInterleaved ? ck_tile::RotaryEmbeddingEnum::INTERLEAVED
+                                                  : ck_tile::RotaryEmbeddingEnum::HALF_ROTATED;
     using Rotary = ck_tile::BlockRotaryEmbedding<style>;
 
     static constexpr int wave = ck_tile::get_warp_size();
@@ -42,7 +42,8 @@ struct CkRotary {
             tuple<sequence<1>, sequence<1, 2>>, tuple<sequence<0>, sequence<1, 0>>, sequence<2>, sequence<1>>;
         const auto lengths = ck_tile::make_tuple(number<rows_at_once>{}, number<lanes * Vector>{});
         const auto matrix = make_naive_tensor_view<address_space_enum::global>(
-            first, ck_tile::make_tuple(rows, cols), ck_tile::make_tuple(stride, 1), number<Vector>{}, number<1>{});
+            first, ck_tile::make_tuple(rows, cols), ck_tile::make_tuple(stride, 1), number<Vector>{},
+            number<1>{});
         return make_tile_window(pad_tensor_view(matrix, lengths, sequence<true, true>{}), lengths, {row, 0},
                                 make_static_tile_distribution(Spread{}));
     }
@@ -67,7 +68,8 @@ struct CkRotary {
             const int row = ck_tile::min(step * rows_at_once + own_row, rows - 1);
             const int origin = index(a.positions[first_token + row]) - own_row;
             const auto table = [&](const X* first) {
-                return window<table_vector>(first, index(a.table_rows), turned / 2, index(a.table_stride), origin);
+                return window<table_vector>(first, index(a.table_rows), turned / 2, index(a.table_stride),
+                                            origin);
             };
             tiles[step] = ck_tile::load_tile(part(step));
             Rotary::apply(tiles[step], part(step), table(a.cos), table(a.sin), turned, columns_end);

@@ -20,12 +20,13 @@ Shape<Tile, Threads, Vector>* block_shape();
 template <template <class, class, class, class> class Shape, class Tile, class Threads, class Vector,
           int Wave = ck_tile::get_warp_size()>
 Shape<Tile, ck_tile::sequence<Threads::at(0), Threads::at(1) / Wave>,
-      ck_tile::sequence<Vector::at(0), Wave * Vector::at(1)>, Vector>* block_shape();
+      ck_tile::sequence<Vector::at(0), Wave * Vector::at(1)>, Vector>*
+block_shape();
 
 // The newer problem has the activation in fifth place. Its defaults would let it pass for the older one
 // too, so the `int` argument gives this overload the preference.
-template <template <class, class, class, int, bool, int, int, int, int> class Problem, class Input, int Experts,
-          bool Softmax, int... Knobs>
+template <template <class, class, class, int, bool, int, int, int, int> class Problem, class Input,
+          int Experts, bool Softmax, int... Knobs>
 Problem<Input, float, int, Experts, Softmax, Knobs...>* warp_per_row(int);
 
 template <template <class, class, class, int, int, int, int, int> class Problem, class Input, int Experts,
@@ -38,10 +39,11 @@ auto warp_per_row(long) {
 }  // namespace forms
 
 template <class Tile, class Threads, class Vector>
-using BlockShape =
-    std::remove_pointer_t<decltype(forms::block_shape<ck_tile::Generic2dBlockShape, Tile, Threads, Vector>())>;
+using BlockShape = std::remove_pointer_t<
+    decltype(forms::block_shape<ck_tile::Generic2dBlockShape, Tile, Threads, Vector>())>;
 
-template <class Input, int Experts, bool Softmax, int IssuesPerCol, int BytesPerIssue, int LaunchType, int BlockSize>
+template <class Input, int Experts, bool Softmax, int IssuesPerCol, int BytesPerIssue, int LaunchType,
+          int BlockSize>
 using WarpPerRowProblem = std::remove_pointer_t<
     decltype(forms::warp_per_row<ck_tile::TopkSoftmaxWarpPerRowProblem, Input, Experts, Softmax, IssuesPerCol,
                                  BytesPerIssue, LaunchType, BlockSize>(0))>;

@@ -6,8 +6,9 @@
 namespace tile::moe {
 
 template <class C>
-using DownGemm = BlockGemm<Mma<typename C::T, C::warp_m1, C::warp_k1>, Extents<C::block_m, C::block_n1, C::block_k1>,
-                           Extents<C::warp_per_block_m1, C::warp_per_block_n1, C::warp_per_block_k1>, C::pipeline_depth>;
+using DownGemm =
+    BlockGemm<Mma<typename C::T, C::warp_m1, C::warp_k1>, Extents<C::block_m, C::block_n1, C::block_k1>,
+              Extents<C::warp_per_block_m1, C::warp_per_block_n1, C::warp_per_block_k1>, C::pipeline_depth>;
 
 // From one slice of y in LDS to every output column, added to the fp32 sums of the rows' tokens.
 template <class C>
@@ -26,7 +27,9 @@ struct DownFromLds {
         gemm.template pipeline<false>(
             (down.height + G::block_n - 1) / G::block_n,
             [&](int step, int slot) {
-                const auto strip_of = [&](int strip) { return down.strip(step * G::block_n + strip * strip_rows); };
+                const auto strip_of = [&](int strip) {
+                    return down.strip(step * G::block_n + strip * strip_rows);
+                };
                 weights.fetch(gemm, strips(strip_of, first_k / piece_elements, down.row_pieces), slot);
             },
             [](int, int) {},
@@ -38,7 +41,8 @@ struct DownFromLds {
             });
     }
 
-    static TILE_DEVICE void add_to_tokens(const GemmArguments& a, const G& gemm, int first_col, const Roster<C::block_m>& roster) {
+    static TILE_DEVICE void add_to_tokens(const GemmArguments& a, const G& gemm, int first_col,
+                                          const Roster<C::block_m>& roster) {
         gemm.for_each_run([&](int r, int e, int row, int tile_col) {
             const int token = roster.token[row], col = first_col + gemm.first_col(0) + tile_col;
             const float weight = roster.weight[row];
@@ -61,7 +65,8 @@ struct DownFromMemory {
     static constexpr int extent = max(Projection<C, G>::extent, Shares::extent);
 
     // Leaves the result at the start of `lds`. No barrier follows.
-    static TILE_DEVICE Shares run(const GemmArguments& a, i64 expert, int first_col, const Roster<C::block_m>& roster, u32x4* lds) {
+    static TILE_DEVICE Shares run(const GemmArguments& a, i64 expert, int first_col,
+                                  const Roster<C::block_m>& roster, u32x4* lds) {
         const Matrix down = Matrix::of(a.w2, expert, a.hidden, a.intermediate);
         const auto strip_of = [&](int strip) { return down.strip(first_col + strip * strip_rows); };
         G gemm;
@@ -70,8 +75,8 @@ struct DownFromMemory {
         gemm.for_each_run([&](int r, int e, int row, int tile_col) {
             const float weight = roster.weight[row];
             sweep_span<G::repeat_n>([&](int q) {
-                put_run<typename C::T, G::Core::run>(
-                    shares, row, gemm.first_col(q) + tile_col, [&](int i) { return weight * gemm.sums[r][q][e + i]; });
+                put_run<typename C::T, G::Core::run>(shares, row, gemm.first_col(q) + tile_col,
+                                                     [&](int i) { return weight * gemm.sums[r][q][e + i]; });
             });
         });
         return shares;

@@ -7,8 +7,8 @@
 namespace tile::moe {
 
 struct GemmArguments {
-    const void* rows;           // x, or y for the down projection alone
-    const u32x4 *w1, *w2;       // shuffled
+    const void* rows;      // x, or y for the down projection alone
+    const u32x4 *w1, *w2;  // shuffled
     void* result;
     const SortedId* sorted_token_ids;
     const float* sorted_weights;
@@ -25,7 +25,8 @@ struct Place { u32 tile, slice; };
 // The grid suits the worst routing, and this returns false for the blocks that are left over.
 TILE_DEVICE bool find_place(const GemmArguments& a, u32 block_m, Place& place) {
     const u32 tiles = u32(a.total_tokens_post_pad[0]) / block_m, blocks = tiles * u32(a.slices);
-    const u32 chiplets = u32(a.chiplets), stretch = (blocks + chiplets - 1) / chiplets, turn = u32(block_id()) / chiplets;
+    const u32 chiplets = u32(a.chiplets), stretch = (blocks + chiplets - 1) / chiplets;
+    const u32 turn = u32(block_id()) / chiplets;
     const u32 id = u32(block_id()) % chiplets * stretch + turn;
     if (turn >= stretch || id >= blocks) return false;
     const u32 height = min(u32(a.group_m), tiles), first = id / (height * u32(a.slices)) * height;
@@ -74,7 +75,9 @@ struct Matrix {
     }
 
     // Rows past the last are computed from the last strip, and thrown away.
-    TILE_DEVICE const u32x4* strip(int row) const { return first + i64(min(row, height - strip_rows)) * row_pieces; }
+    TILE_DEVICE const u32x4* strip(int row) const {
+        return first + i64(min(row, height - strip_rows)) * row_pieces;
+    }
 };
 
 template <class C>
@@ -88,7 +91,8 @@ struct Projection {
 
     // Returns whether this wave holds finished sums. The LDS is free again.
     template <class StripOf>
-    static TILE_DEVICE bool run(G& gemm, u32x4* lds, const void* matrix, const i32* row_of, int row_pieces, StripOf strip_of) {
+    static TILE_DEVICE bool run(G& gemm, u32x4* lds, const void* matrix, const i32* row_of, int row_pieces,
+                                StripOf strip_of) {
         RowFeed<G> rows(lds, matrix, row_pieces, [&](int row) { return row_of[row]; });
         Weights weights{lds + RowFeed<G>::extent};
         gemm.template pipeline<true>(
@@ -97,7 +101,10 @@ struct Projection {
                 rows.fetch(step, slot);
                 weights.fetch(gemm, strips(strip_of, step * G::pieces, row_pieces), slot);
             },
-            [&](int step, int slot) { rows.land(step, slot), operand_sync(); },
+            [&](int step, int slot) {
+                rows.land(step, slot);
+                operand_sync();
+            },
             [&](int step, int slot) { gemm.multiply(rows.view(step, slot), weights, slot); });
         return gemm.join_waves(lds);
     }
@@ -113,7 +120,8 @@ TILE_DEVICE void put_run(const View& lds, u32 row, u32 col, ValueOf value_of) {
 
 // Copies a tile from LDS to the rows row_of[i] of a 16-bit matrix, in whole pieces.
 template <int Threads, class View>
-TILE_DEVICE void scatter_rows(const View& lds, void* matrix, const i32* row_of, int row_pieces, int first_piece) {
+TILE_DEVICE void scatter_rows(const View& lds, void* matrix, const i32* row_of, int row_pieces,
+                              int first_piece) {
     using Share = RowShare<View::rows, View::pieces, Threads>;
     operand_sync();
     sweep_span<Share::rows>([&](int r) {

@@ -26,7 +26,8 @@ template <class C>
 TILE_DEVICE void moe_cast(const tile::moe::CastArguments<typename C::T>& a) {
     using namespace tile;
     const i64 piece = block_id() * C::threads + thread_id();
-    if (piece < a.pieces) narrow<typename C::T>(Vector<float, 8>::load(a.sums + piece * 8)).store(a.out + piece * 8);
+    if (piece < a.pieces)
+        narrow<typename C::T>(Vector<float, 8>::load(a.sums + piece * 8)).store(a.out + piece * 8);
 }
 
 // Sums a token's shares in slot order. The grid is tokens by stretches of a row.
@@ -48,7 +49,8 @@ TILE_DEVICE void moe_combine(const tile::moe::CombineArguments<typename C::T>& a
             shares[i] = Piece::load(a.shares + (pair * a.row_pieces + piece) * 8);
         });
         sweep_span<batch>([&](int i) {
-            sweep_span<8>([&](int col) { sum.set(col, sum[col] + (routed[i] ? to_float(shares[i][col]) : 0.0f)); });
+            sweep_span<8>(
+                [&](int col) { sum.set(col, sum[col] + (routed[i] ? to_float(shares[i][col]) : 0.0f)); });
         });
     }
     narrow<typename C::T>(sum).store(a.out + (token * a.row_pieces + piece) * 8);

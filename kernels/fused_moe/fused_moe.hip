@@ -25,17 +25,19 @@ TILE_DEVICE void on_own_tile(const GemmArguments& a, Body body) {
 template <class C>
 TILE_DEVICE void moe_fused(const GemmArguments& a) {
     constexpr int y_extent = GateUp<C>::Y::extent;
-    on_own_tile<C, tile::max(GateUp<C>::extent, y_extent + DownFromLds<C>::extent)>(a, [&](int expert, int slice, auto& lds) {
-        const auto y = GateUp<C>::run(a, expert, slice * C::slice, lds.roster.token, lds.operands);
-        DownFromLds<C>::run(a, expert, slice * C::slice, y, lds.roster, lds.operands + y_extent);
-    });
+    on_own_tile<C, tile::max(GateUp<C>::extent, y_extent + DownFromLds<C>::extent)>(
+        a, [&](int expert, int slice, auto& lds) {
+            const auto y = GateUp<C>::run(a, expert, slice * C::slice, lds.roster.token, lds.operands);
+            DownFromLds<C>::run(a, expert, slice * C::slice, y, lds.roster, lds.operands + y_extent);
+        });
 }
 
 template <class C>
 TILE_DEVICE void moe_gate_up(const GemmArguments& a) {
     on_own_tile<C, GateUp<C>::extent>(a, [&](int expert, int slice, auto& lds) {
         const auto y = GateUp<C>::run(a, expert, slice * C::slice, lds.roster.token, lds.operands);
-        scatter_rows<C::threads>(y, a.result, lds.roster.pair, a.intermediate / piece_elements, slice * y.pieces);
+        scatter_rows<C::threads>(y, a.result, lds.roster.pair, a.intermediate / piece_elements,
+                                 slice * y.pieces);
     });
 }
 
@@ -43,6 +45,7 @@ template <class C>
 TILE_DEVICE void moe_down(const GemmArguments& a) {
     on_own_tile<C, DownFromMemory<C>::extent>(a, [&](int expert, int slice, auto& lds) {
         const auto shares = DownFromMemory<C>::run(a, expert, slice * C::block_n1, lds.roster, lds.operands);
-        scatter_rows<C::threads>(shares, a.result, lds.roster.pair, a.hidden / piece_elements, slice * shares.pieces);
+        scatter_rows<C::threads>(shares, a.result, lds.roster.pair, a.hidden / piece_elements,
+                                 slice * shares.pieces);
     });
 }

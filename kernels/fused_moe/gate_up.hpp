@@ -9,8 +9,9 @@ template <class C>
 struct GateUp {
     // Warp tiles of the gate and of up take turns, so that the lane which holds one holds the other.
     static constexpr int parts = C::gate_up ? 2 : 1;
-    using G = BlockGemm<Mma<typename C::T, C::warp_m0, C::warp_k0>, Extents<C::block_m, parts * C::slice, C::block_k0>,
-                        Extents<C::warp_per_block_m0, C::warp_per_block_n0, C::warp_per_block_k0>, C::pipeline_depth>;
+    using G = BlockGemm<
+        Mma<typename C::T, C::warp_m0, C::warp_k0>, Extents<C::block_m, parts * C::slice, C::block_k0>,
+        Extents<C::warp_per_block_m0, C::warp_per_block_n0, C::warp_per_block_k0>, C::pipeline_depth>;
     using Y = SwizzledTile<C::block_m, C::slice / piece_elements>;
     static constexpr int extent = max(Projection<C, G>::extent, Y::extent);
     static_assert(G::repeat_n % parts == 0 && G::threads == C::threads);
@@ -21,7 +22,8 @@ struct GateUp {
     }
 
     // Leaves y at the start of `lds`, with zeros past the last column. No barrier follows.
-    static TILE_DEVICE Y run(const GemmArguments& a, i64 expert, int first_col, const i32* tokens, u32x4* lds) {
+    static TILE_DEVICE Y run(const GemmArguments& a, i64 expert, int first_col, const i32* tokens,
+                             u32x4* lds) {
         constexpr u32 size = G::Core::size;
         const Matrix gate = Matrix::of(a.w1, expert * parts, a.intermediate, a.hidden);
         const i64 gate_pieces = a.intermediate * gate.row_pieces;

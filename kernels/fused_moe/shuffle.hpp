@@ -23,6 +23,6 @@ TILE_DEVICE void moe_shuffle(const tile::moe::ShuffleArguments& a) {
     using namespace tile;
     const i64 strip = block_id() * 16 * a.row_pieces;
     for (i64 at = thread_id(); at < 16 * a.row_pieces; at += C::threads)
-        store_unit<Cache::keep>(
-            a.shuffled + strip + at, load_unit<Cache::keep>(a.weights + strip + at % 16 * a.row_pieces + at / 16));
+        store_unit<Cache::keep>(a.shuffled + strip + at,
+                                load_unit<Cache::keep>(a.weights + strip + at % 16 * a.row_pieces + at / 16));
 }

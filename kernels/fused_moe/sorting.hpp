@@ -34,16 +34,20 @@ template <int Threads>
 struct Sorting {
     static constexpr int waves = Threads / wave_size, batch = 8;
 
-    struct Tallies { struct { u32 own_pairs, earlier_tiles; } of_wave[waves]; };
+    struct Tallies {
+        struct { u32 own_pairs, earlier_tiles; } of_wave[waves];
+    };
 
-    // body(pair, expert) for this wave's stretch, with several loads in flight. Past the end the expert is ~0.
+    // body(pair, expert) for this wave's stretch, with several loads in flight. Past the end the expert is
+    // ~0.
     template <class Body>
     static TILE_DEVICE void scan(const SortingArguments& a, Body body) {
         const int pairs = int(a.tokens * a.topk), stretch = (pairs + Threads - 1) / Threads * wave_size;
         const int end = min(pairs, (wave_id() + 1) * stretch);
         for (int first = wave_id() * stretch; first < end; first += batch * wave_size) {
             u32 ids[batch];
-            sweep_span<batch>([&](int i) { ids[i] = a.topk_ids[min(first + i * wave_size + lane_id(), end - 1)]; });
+            sweep_span<batch>(
+                [&](int i) { ids[i] = a.topk_ids[min(first + i * wave_size + lane_id(), end - 1)]; });
             sweep_span<batch>([&](int i) {
                 const int pair = first + i * wave_size + lane_id();
                 if (first + i * wave_size < end) body(pair, pair < end ? ids[i] : ~0u);
@@ -76,7 +80,8 @@ struct Sorting {
             end += tallies.of_wave[wave].own_pairs;
             if (wave < thread_id() / wave_size) next = end;
         }
-        next += first_tile * unit, end += first_tile * unit;
+        next += first_tile * unit;
+        end += first_tile * unit;
         scan(a, [&](u32 pair, u32 id) {
             const u64 own = ballot(id == expert);
             if (id == expert) a.sorted_token_ids[next + votes_of_lower_lanes(own)].bits = pair;
@@ -88,9 +93,11 @@ struct Sorting {
         for (u32 row = first_tile * unit + thread_id(); row < end_tile * unit; row += Threads) {
             const u32 pair = row < end ? a.sorted_token_ids[row].bits : 0;
             a.sorted_weights[row] = row < end ? a.topk_weights[pair] : 0.0f;
-            a.sorted_token_ids[row] = row < end ? SortedId::of(pair / topk, pair % topk) : SortedId::of(a.tokens, topk);
+            a.sorted_token_ids[row] =
+                row < end ? SortedId::of(pair / topk, pair % topk) : SortedId::of(a.tokens, topk);
         }
-        for (u32 tile = first_tile + thread_id(); tile < end_tile; tile += Threads) a.sorted_expert_ids[tile] = expert;
+        for (u32 tile = first_tile + thread_id(); tile < end_tile; tile += Threads)
+            a.sorted_expert_ids[tile] = expert;
         if (expert == a.experts - 1 && thread_id() == 0) {
             a.total_tokens_post_pad[0] = end_tile * unit;
             a.total_tokens_post_pad[1] = i32(a.tokens);

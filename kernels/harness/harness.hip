@@ -17,7 +17,10 @@ struct Extent {
 template <int Threads, class Inside, class Outside>
 TILE_DEVICE void walk(const Extent& extent, i64 period, i64 phase, Inside inside, Outside outside) {
     if (block_id() == 0)
-        for (i64 i = thread_id(); i < extent.guard; i += Threads) outside(i), outside(extent.guard + extent.body() + i);
+        for (i64 i = thread_id(); i < extent.guard; i += Threads) {
+            outside(i);
+            outside(extent.guard + extent.body() + i);
+        }
     const i64 end = min((block_id() + 1) * extent.span, extent.body());
     i64 at = block_id() * extent.span + thread_id();
     if (at >= end) return;
@@ -79,7 +82,9 @@ struct Format {
     static constexpr Element sign = Element(1) << (8 * sizeof(Element) - 1);
     i64 largest, lone_nan;
 
-    TILE_DEVICE bool is_nan(Element bits) const { return largest && (i64(bits & ~sign) > largest || i64(bits) == lone_nan); }
+    TILE_DEVICE bool is_nan(Element bits) const {
+        return largest && (i64(bits & ~sign) > largest || i64(bits) == lone_nan);
+    }
 
     TILE_DEVICE i64 order(Element bits) const {
         const i64 magnitude = i64(bits & Element(~sign));
@@ -97,7 +102,9 @@ struct Format {
 template <class Unit>
 TILE_DEVICE bool equal(const Unit& a, const Unit& b) {
     if constexpr (sizeof(Unit) < 16) return a == b;
-    else return !((a.word[0] ^ b.word[0]) | (a.word[1] ^ b.word[1]) | (a.word[2] ^ b.word[2]) | (a.word[3] ^ b.word[3]));
+    else
+        return !((a.word[0] ^ b.word[0]) | (a.word[1] ^ b.word[1]) | (a.word[2] ^ b.word[2]) |
+                 (a.word[3] ^ b.word[3]));
 }
 
 template <class C>
@@ -115,7 +122,8 @@ TILE_DEVICE void compare(const CompareArguments<Bits<C::unit_bytes>>& a) {
         const auto highs = bit_cast<Elements>(high ? *high : low);
         TILE_UNROLL
         for (int i = 0; i < count; ++i) {
-            if (values.at[i] == lows.at[i] || (high && format.accepts(values.at[i], lows.at[i], highs.at[i]))) continue;
+            if (values.at[i] == lows.at[i] || (high && format.accepts(values.at[i], lows.at[i], highs.at[i])))
+                continue;
             ++wrong;
             first = max(first, ~u64(at * count + i));
         }
@@ -124,7 +132,10 @@ TILE_DEVICE void compare(const CompareArguments<Bits<C::unit_bytes>>& a) {
         {a.guard, a.rows, a.cols, a.stride, a.span}, a.period, 0,
         [&](i64 at, i64 index) { judge(at, a.low[index], a.high + index); },
         [&](i64 at) { judge(at, repeated<Unit>(a.guard_byte), nullptr); });
-    if (wrong) atomic_add(a.verdict, wrong), atomic_max(a.verdict + 1, first);
+    if (wrong) {
+        atomic_add(a.verdict, wrong);
+        atomic_max(a.verdict + 1, first);
+    }
 }
 
 struct StreamArguments {
@@ -158,7 +169,8 @@ TILE_DEVICE void copy(const StreamArguments& a) {
 }
 
 struct GateArguments {
-    volatile u32* flags;  // in host memory: the host sets the first to open the gate, which sets the second if it gives up
+    volatile u32* flags;  // in host memory: the host sets the first to open the gate, which sets the second
+                          // if it gives up
     i64 polls;
 };
 

@@ -71,7 +71,9 @@ struct Rotary {
                     int(block % across * (head_threads * C::repeat_head) + row % head_threads)};
         }
 
-        TILE_DEVICE bool has_token(const Arguments& a, int t) const { return first_token + t * token_threads < a.tokens; }
+        TILE_DEVICE bool has_token(const Arguments& a, int t) const {
+            return first_token + t * token_threads < a.tokens;
+        }
         TILE_DEVICE bool has_head(const Arguments& a, int h) const {
             return first_head + h * head_threads < int(a.heads + a.kv_heads);
         }
@@ -90,12 +92,14 @@ struct Rotary {
 
     template <class Body>
     static TILE_DEVICE void sweep_heads(Body body) {
-        sweep_span<C::repeat_token * C::repeat_head>([&](int i) { body(i / C::repeat_head, i % C::repeat_head); });
+        sweep_span<C::repeat_token * C::repeat_head>(
+            [&](int i) { body(i / C::repeat_head, i % C::repeat_head); });
     }
 
     static TILE_DEVICE void run(const Arguments& a) {
         const Share share = Share::of(a);
-        const int half = int(a.rotary_dim) / 2, pair = (int(block_id<1>()) * lanes + u32(thread_id()) % lanes) * pairs;
+        const int half = int(a.rotary_dim) / 2;
+        const int pair = (int(block_id<1>()) * lanes + u32(thread_id()) % lanes) * pairs;
         if (pair >= half || !share.has_token(a, 0) || !share.has_head(a, 0)) return;
         const int col = C::interleaved ? 2 * pair : pair, partner = C::interleaved ? 1 : half;
 
@@ -110,7 +114,8 @@ struct Rotary {
             angles[t] = {Vector<X, pairs>::load(a.cos + at), Vector<X, pairs>::load(a.sin + at)};
         });
 
-        sweep_heads([&](int t, int h) { x[t][h].turned(angles[t]).store(share.address(a, t, h) + col, partner); });
+        sweep_heads(
+            [&](int t, int h) { x[t][h].turned(angles[t]).store(share.address(a, t, h) + col, partner); });
     }
 };
 

@@ -7,7 +7,8 @@ template <class C>
 struct Smoothquant {
     using X = typename C::X;
     using Q = typename C::Q;
-    using D = Distribution<C::thread_per_block_m, C::thread_per_block_n, C::repeat_m, C::repeat_n, C::vector_n>;
+    using D =
+        Distribution<C::thread_per_block_m, C::thread_per_block_n, C::repeat_m, C::repeat_n, C::vector_n>;
     using Rows = PerRow<float, D::rows>;
 
     static constexpr Cache load_hint = C::stream_loads ? Cache::stream : Cache::keep;
@@ -24,16 +25,17 @@ struct Smoothquant {
     };
 
     template <class Part>
-    static TILE_DEVICE Tile<float, Part> smooth(const Tile<X, Part>& x, const Tile<float, typename Part::Row>& s) {
+    static TILE_DEVICE Tile<float, Part> smooth(const Tile<X, Part>& x,
+                                                const Tile<float, typename Part::Row>& s) {
         return transform(x, [&](Index i) { return to_float(x[i]) * s[{0, i.col}]; });
     }
 
     template <class Part>
     static TILE_DEVICE void accumulate(Rows& amax, const Tile<float, Part>& y) {
         if constexpr (C::max3 && Part::cols % 2 == 0)
-            sweep<1, 2>(y, [&](Index a, Index b) { amax[a.row] = fmax(fmax(fabs(y[a]), fabs(y[b])), amax[a.row]); });
-        else
-            sweep(y, [&](Index i) { amax[i.row] = fmax(fabs(y[i]), amax[i.row]); });
+            sweep<1, 2>(
+                y, [&](Index a, Index b) { amax[a.row] = fmax(fmax(fabs(y[a]), fabs(y[b])), amax[a.row]); });
+        else sweep(y, [&](Index i) { amax[i.row] = fmax(fabs(y[i]), amax[i.row]); });
     }
 
     // Division by a row's scale, at the price of three multiplications an element.
@@ -90,7 +92,8 @@ struct Smoothquant {
                 const auto y = [&](int q) { return smooth(x.slice(q), smscale.slice(q).load()); };
                 sweep_span<D::repeat_n>([&](int q) { accumulate(amax, y(q)); });
                 const auto by = publish_scales(a, row, amax);
-                sweep_span<D::repeat_n>([&](int q) { out.slice(q).template store<store_hint>(quantise(y(q), by)); });
+                sweep_span<D::repeat_n>(
+                    [&](int q) { out.slice(q).template store<store_hint>(quantise(y(q), by)); });
             } else {
                 const auto y = smooth(x, s);
                 accumulate(amax, y);
@@ -119,7 +122,8 @@ struct Smoothquant {
                 in.move(0, -D::block_n);
                 smscale.move(0, -D::block_n);
                 out.move(0, -D::block_n);
-                out.template store<store_hint>(quantise(smooth(in.template load<load_hint>(), smscale.load()), by));
+                out.template store<store_hint>(
+                    quantise(smooth(in.template load<load_hint>(), smscale.load()), by));
             }
             if constexpr (!C::persistent) break;
         }

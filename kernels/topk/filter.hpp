@@ -39,7 +39,8 @@ struct FilterPipeline {
             typename Base::Part parts[C::issues];
             sweep_span<C::issues>([&](int q) { parts[q] = row.load(start + first + offset(q)); });
             sweep_span<C::issues>([&](int q) {
-                held[q % Held] = max(held[q % Held], Base::summarise(parts[q], start + first + offset(q), mass));
+                held[q % Held] =
+                    max(held[q % Held], Base::summarise(parts[q], start + first + offset(q), mass));
             });
             start += C::issues / Held * C::groups;
         } while (start < row.vectors);
@@ -48,7 +49,8 @@ struct FilterPipeline {
 
     static TILE_DEVICE int rank_among(const Key* keys, int count, Key key) {
         int greater = 0;
-        for (int first = 0; first < count; first += batch) sweep_span<batch>([&](int i) { greater += keys[first + i] > key; });
+        for (int first = 0; first < count; first += batch)
+            sweep_span<batch>([&](int i) { greater += keys[first + i] > key; });
         return greater;
     }
 
@@ -65,7 +67,8 @@ struct FilterPipeline {
         block_sync();
         if (buckets < C::threads) {
             if (thread < buckets) {
-                for (int other = thread + buckets; other < C::threads; other += buckets) mine = max(mine, lds.maxima[other]);
+                for (int other = thread + buckets; other < C::threads; other += buckets)
+                    mine = max(mine, lds.maxima[other]);
                 lds.maxima[thread] = mine;
             }
             block_sync();
@@ -109,7 +112,8 @@ struct FilterPipeline {
         Key mine = 0;
         sweep_span<Held>([&](int j) { mine = max(mine, held[j]); });
         Key threshold = find_threshold(lds, k, mine);
-        append(held, threshold, lds.groups_listed, [&](u32 at, int j) { lds.listed[at] = j * C::threads + thread_id(); });
+        append(held, threshold, lds.groups_listed,
+               [&](u32 at, int j) { lds.listed[at] = j * C::threads + thread_id(); });
         for (;;) {
             block_sync();
             gather(lds, row, threshold);
@@ -142,8 +146,10 @@ struct FilterPipeline {
         constexpr int share = C::groups / C::blocks_per_row, count = share / C::threads;
         const u32 block = u32(block_id());
         Key held[count]{};
-        const Mass mass = scan(Row::of(a, block / C::blocks_per_row), block % C::blocks_per_row * share + thread_id(), held);
-        sweep_span<count>([&](int j) { a.group_keys[block_id() * share + j * C::threads + thread_id()] = held[j]; });
+        const Mass mass = scan(Row::of(a, block / C::blocks_per_row),
+                               block % C::blocks_per_row * share + thread_id(), held);
+        sweep_span<count>(
+            [&](int j) { a.group_keys[block_id() * share + j * C::threads + thread_id()] = held[j]; });
         if constexpr (Base::needs_mass) Base::publish(mass, a.masses + block_id() * Base::waves);
     }
 
@@ -152,7 +158,8 @@ struct FilterPipeline {
         const i64 row = block_id();
         constexpr int count = C::groups / C::threads;
         Key held[count];
-        sweep_span<count>([&](int j) { held[j] = a.group_keys[row * C::groups + j * C::threads + thread_id()]; });
+        sweep_span<count>(
+            [&](int j) { held[j] = a.group_keys[row * C::groups + j * C::threads + thread_id()]; });
         select(lds, Row::of(a, row), int(a.k), held);
         Base::write(a, row, lds.best, a.masses + row * a.masses_per_row, int(a.masses_per_row));
     }

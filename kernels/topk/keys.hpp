@@ -44,7 +44,9 @@ struct Next {
 };
 
 template <int Lanes>
-TILE_DEVICE u32 max_over_lanes(u32 key) { return reduce_lanes<Lanes>(key, Max{}); }
+TILE_DEVICE u32 max_over_lanes(u32 key) {
+    return reduce_lanes<Lanes>(key, Max{});
+}
 
 template <int Lanes>
 TILE_DEVICE u64 max_over_lanes(u64 key) {

@@ -21,7 +21,7 @@ struct Common {
         float* values;
         i32* indices;
         i64 rows, cols, k, x_stride, out_stride;
-        i64 grid_rows;  // rows that the whole grid covers at once
+        i64 grid_rows;    // rows that the whole grid covers at once
         Key* group_keys;  // this and `masses` go from the first launch of a split row to the second
         Mass* masses;
         i64 masses_per_row;
@@ -32,7 +32,9 @@ struct Common {
         const X* first;
         u32 vectors;
 
-        static TILE_DEVICE Row of(const Arguments& a, i64 row) { return {a.x + row * a.x_stride, u32(a.cols) / C::vector}; }
+        static TILE_DEVICE Row of(const Arguments& a, i64 row) {
+            return {a.x + row * a.x_stride, u32(a.cols) / C::vector};
+        }
 
         TILE_DEVICE Part load(u32 vector) const {
             Part part = Part::filled(minus_infinity<X>());
@@ -52,7 +54,10 @@ struct Common {
         sweep_span<C::vector>([&](int i) { x[i] = to_float(part[i]); });
         float top = x[0];
         bool any_nan = false;
-        sweep_span<C::vector>([&](int i) { top = fmax(top, x[i]), any_nan |= x[i] != x[i]; });
+        sweep_span<C::vector>([&](int i) {
+            top = fmax(top, x[i]);
+            any_nan |= x[i] != x[i];
+        });
         if constexpr (needs_mass) {
             mass.raise(top);
             sweep_span<C::vector>([&](int i) { mass.add(x[i]); });
@@ -68,7 +73,8 @@ struct Common {
     }
 
     // The first wave writes a row from its sorted keys.
-    static TILE_DEVICE void write(const Arguments& a, i64 row, const Key* best, const Mass* masses, int count) {
+    static TILE_DEVICE void write(const Arguments& a, i64 row, const Key* best, const Mass* masses,
+                                  int count) {
         if (thread_id() >= wave_size) return;
         Mass mass = Mass::none();
         if constexpr (needs_mass) {
@@ -79,7 +85,8 @@ struct Common {
         float value[slots], total = 0.0f;
         sweep_span<slots>([&](int s) {
             const int slot = s * wave_size + lane_id();
-            value[s] = slot < int(a.k) ? Activation<C>::of(K::value(best[slot]), K::value(best[0]), mass) : 0.0f;
+            value[s] =
+                slot < int(a.k) ? Activation<C>::of(K::value(best[slot]), K::value(best[0]), mass) : 0.0f;
             total += value[s];
         });
         if constexpr (C::renormalize) total = reduce_lanes<wave_size>(total, Sum{});

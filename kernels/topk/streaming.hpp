@@ -55,9 +55,13 @@ struct WavePipeline {
                     const float sum = reduce_lanes<lanes>(total[r], Sum{});
                     value /= sum;
                     // This same lane wrote them, in earlier batches.
-                    for (int earlier = lane; earlier < done && row < a.rows; earlier += lanes) a.values[at + earlier] /= sum;
+                    for (int earlier = lane; earlier < done && row < a.rows; earlier += lanes)
+                        a.values[at + earlier] /= sum;
                 }
-                if (row < a.rows && slot < k) a.values[at + slot] = value, a.indices[at + slot] = K::col(kept[r]);
+                if (row < a.rows && slot < k) {
+                    a.values[at + slot] = value;
+                    a.indices[at + slot] = K::col(kept[r]);
+                }
             });
         }
     }

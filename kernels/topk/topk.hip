@@ -4,16 +4,26 @@
 #include "streaming.hpp"
 
 template <class C>
-TILE_DEVICE void topk_wave(const topk::Arguments<C>& a) { topk::WavePipeline<C>::run(a); }
+TILE_DEVICE void topk_wave(const topk::Arguments<C>& a) {
+    topk::WavePipeline<C>::run(a);
+}
 
 template <class C>
-TILE_DEVICE void topk_block(const topk::Arguments<C>& a) { topk::BlockPipeline<C>::run(a); }
+TILE_DEVICE void topk_block(const topk::Arguments<C>& a) {
+    topk::BlockPipeline<C>::run(a);
+}
 
 template <class C>
-TILE_DEVICE void topk_filter(const topk::Arguments<C>& a) { topk::FilterPipeline<C>::whole_row(a); }
+TILE_DEVICE void topk_filter(const topk::Arguments<C>& a) {
+    topk::FilterPipeline<C>::whole_row(a);
+}
 
 template <class C>
-TILE_DEVICE void topk_split_scan(const topk::Arguments<C>& a) { topk::FilterPipeline<C>::split_scan(a); }
+TILE_DEVICE void topk_split_scan(const topk::Arguments<C>& a) {
+    topk::FilterPipeline<C>::split_scan(a);
+}
 
 template <class C>
-TILE_DEVICE void topk_split_select(const topk::Arguments<C>& a) { topk::FilterPipeline<C>::split_select(a); }
+TILE_DEVICE void topk_split_select(const topk::Arguments<C>& a) {
+    topk::FilterPipeline<C>::split_select(a);
+}

@@ -34,7 +34,10 @@ TILE_DEVICE void unpack_order(const Arguments<float, float>& a) {
     });
     // Backwards, to show that accesses can be issued singly and in any order.
     TILE_UNROLL
-    for (int i = steps.accesses - 1; i >= 0; --i) access = i, steps.issue(i);
+    for (int i = steps.accesses - 1; i >= 0; --i) {
+        access = i;
+        steps.issue(i);
+    }
     window<D>(a.out, a.rows, a.cols, a.cols, 0).store(marks);
 }
 
@@ -45,7 +48,7 @@ TILE_DEVICE void row_sums(const Arguments<float, float>& a) {
     const i64 row = block_id() * D::block_m;
     auto in = window<D>(a.in, a.rows, a.cols, a.cols, row);
     PerRow<float, D::rows> total{};
-    for (i64 col = 0; col < a.cols; col += D::block_n, in.move(0, D::block_n)) {
+    for (i64 col = 0; col < a.cols; col += D::block_n) {
         const auto x = in.load(1.0f);
         PerRow<float, D::rows> sums{};
         sweep_span<D::rows>([&](int r) {
@@ -53,6 +56,7 @@ TILE_DEVICE void row_sums(const Arguments<float, float>& a) {
         });
         sums = reduce_rows<D>(sums, Sum{});
         sweep_span<D::rows>([&](int r) { total[r] += sums[r]; });
+        in.move(0, D::block_n);
     }
     store_per_row<D>(a.out, a.rows, row, total);
 }

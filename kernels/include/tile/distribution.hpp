@@ -30,7 +30,9 @@ struct Distribution {
 
     // Where a thread's own row or column lies in the block's tile.
     static TILE_DEVICE int tile_row(int row) { return row * ThreadsM + thread_m(); }
-    static TILE_DEVICE int tile_col(int col) { return (col / Width * ThreadsN + thread_n()) * Width + col % Width; }
+    static TILE_DEVICE int tile_col(int col) {
+        return (col / Width * ThreadsN + thread_n()) * Width + col % Width;
+    }
 };
 
 // One thread's share of a tile. It stays in registers as long as indices are constant after unrolling.

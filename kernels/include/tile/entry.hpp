@@ -12,7 +12,9 @@ template <class Arguments>
 TILE_DEVICE Arguments arguments_of(void (*kernel)(const Arguments&));
 
 template <class T>
-TILE_DEVICE void bind(T*& field, void* value) { field = static_cast<T*>(value); }
+TILE_DEVICE void bind(T*& field, void* value) {
+    field = static_cast<T*>(value);
+}
 TILE_DEVICE void bind(i64& field, i64 value) { field = value; }
 TILE_DEVICE void bind(float& field, double value) { field = float(value); }
 

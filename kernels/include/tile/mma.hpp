@@ -6,7 +6,9 @@
 namespace tile {
 
 template <int M, int N, int K>
-struct Extents { static constexpr int m = M, n = N, k = K; };
+struct Extents {
+    static constexpr int m = M, n = N, k = K;
+};
 
 // Waves take turns along M and K. Along N each has one stretch of columns, as wgmma needs.
 template <class MatrixCore, class Block, class Waves, int Depth>
@@ -15,12 +17,15 @@ struct BlockGemm {
     using Sums = typename Core::Sums;
     static constexpr int block_m = Block::m, block_n = Block::n, pieces = Block::k / piece_elements;
     static constexpr int waves = Waves::m * Waves::n * Waves::k, threads = waves * wave_size, depth = Depth;
-    static constexpr int repeat_m = block_m / (Waves::m * Core::size), repeat_n = block_n / (Waves::n * Core::size);
+    static constexpr int repeat_m = block_m / (Waves::m * Core::size);
+    static constexpr int repeat_n = block_n / (Waves::n * Core::size);
     static constexpr int repeat_k = pieces / (Waves::k * Core::pieces), lane_sums = sizeof(Sums) / 4;
     // The pieces of LDS that join_waves needs.
     static constexpr int join_extent = (Waves::k - 1) * block_m * block_n / 4;
-    static_assert(repeat_m * Waves::m * Core::size == block_m && repeat_n * Waves::n * Core::size == block_n &&
-                  repeat_k * Waves::k * Core::pieces * piece_elements == Block::k, "warp tiles must fill the block tile");
+    static_assert(repeat_m * Waves::m * Core::size == block_m &&
+                      repeat_n * Waves::n * Core::size == block_n &&
+                      repeat_k * Waves::k * Core::pieces * piece_elements == Block::k,
+                  "warp tiles must fill the block tile");
     static_assert(Depth >= 2 && (!Core::is_async || Waves::m % 4 == 0));
 
     const int wave = uniform_wave_id();
@@ -28,7 +33,9 @@ struct BlockGemm {
 
     TILE_DEVICE int wave_k() const { return Waves::k == 1 ? 0 : u32(wave) / (Waves::m * Waves::n); }
     TILE_DEVICE int first_row(int r) const { return (r * Waves::m + u32(wave) % Waves::m) * Core::size; }
-    TILE_DEVICE int first_col(int q) const { return (u32(wave) / Waves::m % Waves::n * repeat_n + q) * Core::size; }
+    TILE_DEVICE int first_col(int q) const {
+        return (u32(wave) / Waves::m % Waves::n * repeat_n + q) * Core::size;
+    }
     TILE_DEVICE int first_piece(int k) const { return (k * Waves::k + wave_k()) * Core::pieces; }
 
     // body(r, q) for each of this wave's warp tiles.
@@ -49,12 +56,17 @@ struct BlockGemm {
         });
     }
 
-    TILE_DEVICE void clear() { for_each_tile([&](int r, int q) { sums[r][q] = Sums{}; }); }
+    TILE_DEVICE void clear() {
+        for_each_tile([&](int r, int q) { sums[r][q] = Sums{}; });
+    }
 
     // One K step. Its sums may be read after `finish`.
     template <class View, class Weights>
     TILE_DEVICE void multiply(const View& a, const Weights& b, int slot) {
-        if constexpr (Core::is_async) hold_sums(), Core::open();
+        if constexpr (Core::is_async) {
+            hold_sums();
+            Core::open();
+        }
         sweep_span<repeat_k>([&](int k) {
             typename Core::Operand rows[repeat_m];
             sweep_span<repeat_m>([&](int r) { rows[r] = Core::load_a(a, first_row(r), first_piece(k)); });
@@ -70,7 +82,10 @@ struct BlockGemm {
     }
 
     TILE_DEVICE void finish() {
-        if constexpr (Core::is_async) Core::template wait<0>(), hold_sums();
+        if constexpr (Core::is_async) {
+            Core::template wait<0>();
+            hold_sums();
+        }
     }
 
     // A barrier, after which every wave may multiply what any wrote to LDS before it.
@@ -84,7 +99,8 @@ struct BlockGemm {
     // Overlap lets an asynchronous multiplication run on into the next step, at the price of a slot.
     template <bool Overlap, class Fetch, class Land, class Use>
     TILE_DEVICE void pipeline(int steps, Fetch fetch, Land land, Use use) {
-        if constexpr (has_async_copy) through_lds<Overlap && Core::is_async && (Depth > 2)>(steps, fetch, use);
+        if constexpr (has_async_copy)
+            through_lds<Overlap && Core::is_async && (Depth > 2)>(steps, fetch, use);
         else through_registers(steps, fetch, land, use);
     }
 
@@ -95,9 +111,12 @@ struct BlockGemm {
         if constexpr (Waves::k > 1) {
             constexpr int group = threads / Waves::k;
             const auto for_each_sum = [&](int part, auto body) {
-                float* own = reinterpret_cast<float*>(scratch) + (part - 1) * block_m * block_n + thread_id() % group;
+                float* own =
+                    reinterpret_cast<float*>(scratch) + (part - 1) * block_m * block_n + thread_id() % group;
                 for_each_tile([&](int r, int q) {
-                    sweep_span<lane_sums>([&](int e) { body(sums[r][q], e, own[((r * repeat_n + q) * lane_sums + e) * group]); });
+                    sweep_span<lane_sums>([&](int e) {
+                        body(sums[r][q], e, own[((r * repeat_n + q) * lane_sums + e) * group]);
+                    });
                 });
             };
             if (wave_k() > 0) for_each_sum(wave_k(), [](Sums& tile, int e, float& lds) { lds = tile[e]; });
@@ -110,7 +129,9 @@ struct BlockGemm {
     }
 
 private:
-    TILE_DEVICE void hold_sums() { for_each_tile([&](int r, int q) { Core::hold(sums[r][q]); }); }
+    TILE_DEVICE void hold_sums() {
+        for_each_tile([&](int r, int q) { Core::hold(sums[r][q]); });
+    }
 
     template <int Unfinished, class Fetch, class Use>
     TILE_DEVICE void through_lds(int steps, Fetch fetch, Use use) {
@@ -121,7 +142,8 @@ private:
         };
         const auto after = [](int slot) { return slot == Depth - 1 ? 0 : slot + 1; };
         sweep_span<ahead>([&](int step) { start(step, step); });
-        for (int step = 0, slot = 0, vacant = ahead; step < steps; ++step, slot = after(slot), vacant = after(vacant)) {
+        int slot = 0, vacant = ahead;
+        for (int step = 0; step < steps; ++step) {
             wait_copies<ahead - 1>();
             share_operands();
             if constexpr (Unfinished) {
@@ -133,6 +155,8 @@ private:
                 use(step, slot);
                 finish();
             }
+            slot = after(slot);
+            vacant = after(vacant);
         }
         finish();
     }
@@ -141,16 +165,23 @@ private:
     // out: with more, the compiler keeps second copies of the slots and waits for loads that it need not.
     template <class Fetch, class Land, class Use>
     TILE_DEVICE void through_registers(int steps, Fetch fetch, Land land, Use use) {
-        sweep_span<Depth - 1>([&](int step) { fetch(step, step), pin_loads(); });
+        sweep_span<Depth - 1>([&](int step) {
+            fetch(step, step);
+            pin_loads();
+        });
         int first = 0;
         do {
             sweep_span<Depth>([&](int slot) {
                 fetch(first + slot + Depth - 1, (slot + Depth - 1) % Depth);
                 pin_loads();
-                if (slot == 0 || first + slot < steps) land(first + slot, slot), use(first + slot, slot);
+                if (slot == 0 || first + slot < steps) {
+                    land(first + slot, slot);
+                    use(first + slot, slot);
+                }
                 pin_loads();
             });
-        } while ((first += Depth) < steps);
+            first += Depth;
+        } while (first < steps);
     }
 };
 

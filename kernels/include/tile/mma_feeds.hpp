@@ -37,7 +37,8 @@ struct RowFeed {
 
     // row_of(i) is the matrix's row for the tile's row i, or negative where that may hold anything.
     template <class RowOf>
-    TILE_DEVICE RowFeed(u32x4* lds, const void* matrix, int row_pieces, RowOf row_of) : lds(lds), row_pieces(row_pieces) {
+    TILE_DEVICE RowFeed(u32x4* lds, const void* matrix, int row_pieces, RowOf row_of)
+        : lds(lds), row_pieces(row_pieces) {
         sweep_span<Share::rows>([&](int r) {
             const i64 row = row_of(Share::some_row(r));
             real[r] = row >= 0;
@@ -45,7 +46,9 @@ struct RowFeed {
         });
     }
 
-    TILE_DEVICE View view(int step, int slot) const { return {lds + (has_async_copy ? slot : step & 1) * View::extent}; }
+    TILE_DEVICE View view(int step, int slot) const {
+        return {lds + (has_async_copy ? slot : step & 1) * View::extent};
+    }
 
     template <class Body>
     TILE_DEVICE void for_each_piece(int step, Body body) {
@@ -57,10 +60,11 @@ struct RowFeed {
     TILE_DEVICE void fetch(int step, int slot) {
         for_each_piece(step, [&](int r, int q, int piece) {
             // A branch around a load into registers would make the compiler wait for every load before it.
-            if constexpr (!has_async_copy) held[slot][r][q] = load_unit<Cache::keep>(start[r] + min(piece, row_pieces - 1));
+            if constexpr (!has_async_copy)
+                held[slot][r][q] = load_unit<Cache::keep>(start[r] + min(piece, row_pieces - 1));
             else if (Share::inside(r))
-                copy_async<Cache::keep>(
-                    view(step, slot).at(Share::row(r), Share::piece(q)), start[r] + piece, real[r] && piece < row_pieces);
+                copy_async<Cache::keep>(view(step, slot).at(Share::row(r), Share::piece(q)), start[r] + piece,
+                                        real[r] && piece < row_pieces);
         });
     }
 
@@ -116,7 +120,8 @@ struct WeightFeed<G, Hint, false> {
     TILE_DEVICE void fetch(const G& gemm, const Source& source, int slot) {
         sweep_span<G::repeat_k>([&](int k) {
             sweep_span<G::repeat_n>([&](int q) {
-                held[slot][k][q] = G::Core::template load_b<Hint>(source, gemm.first_col(q), gemm.first_piece(k));
+                held[slot][k][q] =
+                    G::Core::template load_b<Hint>(source, gemm.first_col(q), gemm.first_piece(k));
             });
         });
     }

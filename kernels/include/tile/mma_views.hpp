@@ -29,7 +29,9 @@ struct SwizzledTile {
         return corner + (row * swizzle + ((piece0 % swizzle + piece) ^ row / (8 / swizzle) % swizzle));
     }
 
-    TILE_DEVICE u32x4* at(u32 row0, u32 piece0, u32 row, u32 piece) const { return base + offset(row0, piece0, row, piece); }
+    TILE_DEVICE u32x4* at(u32 row0, u32 piece0, u32 row, u32 piece) const {
+        return base + offset(row0, piece0, row, piece);
+    }
     TILE_DEVICE u32x4* at(u32 row, u32 piece) const { return at(0, piece, row, 0); }
 };
 
@@ -45,7 +47,9 @@ struct BlockedTile {
         return row0 * Pieces + piece0 * 8 + (row / 8 * eight_rows + piece * 8 + row % 8);
     }
 
-    TILE_DEVICE u32x4* at(u32 row0, u32 piece0, u32 row, u32 piece) const { return base + offset(row0, piece0, row, piece); }
+    TILE_DEVICE u32x4* at(u32 row0, u32 piece0, u32 row, u32 piece) const {
+        return base + offset(row0, piece0, row, piece);
+    }
 };
 
 // In global memory: a stretch of K of weights that were shuffled into strips of 16 rows, whose pieces take

@@ -51,7 +51,8 @@ TILE_DEVICE PerRow<T, D::rows> reduce_rows(PerRow<T, D::rows> partial, Combine c
         // Repeats do not change a maximum, so it may take the one-instruction path over the whole wave.
         constexpr bool whole_wave = has_wave_max && same<T, u32> && same<Combine, Max>;
         TILE_UNROLL
-        for (int r = 0; r < D::rows; ++r) partial[r] = reduce_lanes<whole_wave ? wave_size : waves>(partial[r], combine);
+        for (int r = 0; r < D::rows; ++r)
+            partial[r] = reduce_lanes<whole_wave ? wave_size : waves>(partial[r], combine);
     }
     return partial;
 }

@@ -18,7 +18,8 @@ TILE_DEVICE void call_unpacked(Body& body, const Make& make, Made... made) {
 // A sweep that has not run yet. Issue its accesses one at a time to put other work between them.
 template <class D, int UnpackM, int UnpackN, class Body>
 struct Sweeper {
-    static_assert(D::rows % UnpackM == 0 && D::cols % UnpackN == 0, "unpacks must divide a thread's elements");
+    static_assert(D::rows % UnpackM == 0 && D::cols % UnpackN == 0,
+                  "unpacks must divide a thread's elements");
     static constexpr int across = D::cols / UnpackN;
     static constexpr int accesses = D::rows / UnpackM * across;
 
@@ -26,7 +27,8 @@ struct Sweeper {
 
     TILE_DEVICE void issue(int access) {
         const int row = access / across * UnpackM, col = access % across * UnpackN;
-        call_unpacked<UnpackM * UnpackN>(body, [=](int i) { return Index{row + i / UnpackN, col + i % UnpackN}; });
+        call_unpacked<UnpackM * UnpackN>(body,
+                                         [=](int i) { return Index{row + i / UnpackN, col + i % UnpackN}; });
     }
 };
 
@@ -48,7 +50,8 @@ template <int Span, int Unpack = 1, class Body>
 TILE_DEVICE void sweep_span(Body body) {
     static_assert(Span % Unpack == 0, "unpacks must divide the span");
     TILE_UNROLL
-    for (int first = 0; first < Span; first += Unpack) call_unpacked<Unpack>(body, [=](int i) { return first + i; });
+    for (int first = 0; first < Span; first += Unpack)
+        call_unpacked<Unpack>(body, [=](int i) { return first + i; });
 }
 
 // The fp32 tile whose elements are body(Index).

@@ -38,6 +38,6 @@ template <class T> using without_const = typename Mutable<T>::type;
 
 template <int Bytes>
 using unit = select<Bytes == 1, u8,
-             select<Bytes == 2, u16, select<Bytes == 4, u32, select<Bytes == 8, u32x2, u32x4>>>>;
+                    select<Bytes == 2, u16, select<Bytes == 4, u32, select<Bytes == 8, u32x2, u32x4>>>>;
 
 }  // namespace tile

@@ -32,7 +32,9 @@ struct Window {
         return r * D::threads_m < rows_left && (!PadN || q * D::Slice::block_n < cols_left);
     }
 
-    TILE_DEVICE T* address(int r, int q) const { return first + r * D::threads_m * stride + q * D::Slice::block_n; }
+    TILE_DEVICE T* address(int r, int q) const {
+        return first + r * D::threads_m * stride + q * D::Slice::block_n;
+    }
 
     // Elements outside the matrix read as `padding`.
     template <Cache Hint = Cache::keep>

@@ -4,7 +4,11 @@
 
 using namespace tile;
 
-struct Arguments { const float* x; float* y; i64 n, fault, sleep_us; };
+struct Arguments {
+    const float* x;
+    float* y;
+    i64 n, fault, sleep_us;
+};
 
 #if defined(TILE_HOST)
 extern "C" {
@@ -15,8 +19,19 @@ int getpid(), dprintf(int, const char*, ...), usleep(unsigned);
 
 // In the order of FAULTS in faulty.py.
 enum {
-    none, wrong, illegal_access, aborts, endless, waits, damages_worker, damages_quietly, kills_device,
-    spoils_device, waits_in_race, crashes_in_race, wrong_in_race,
+    none,
+    wrong,
+    illegal_access,
+    aborts,
+    endless,
+    waits,
+    damages_worker,
+    damages_quietly,
+    kills_device,
+    spoils_device,
+    waits_in_race,
+    crashes_in_race,
+    wrong_in_race,
 };
 
 // A trial is two checking launches and three samples.

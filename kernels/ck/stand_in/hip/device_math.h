@@ -38,16 +38,26 @@ HIP_MATH _Float16 __ocml_floor_f16(_Float16 x) { return __builtin_floorf16(x); }
 
 // CK mentions these too. A kernel that calls one does not compile: an imitation would not be the code that
 // the user goes on to build.
-#define HIP_ABSENT(name)                                                                    \
+#define HIP_ABSENT(name) \
     __device__ __attribute__((error("it needs ROCm's device library: install ROCm"))) name
 #define HIP_ABSENT_UNARY(name)                           \
     HIP_ABSENT(float name##f)(float) __asm__(#name "f"); \
     HIP_ABSENT(double name)(double) __asm__(#name);
 
-HIP_ABSENT_UNARY(sin) HIP_ABSENT_UNARY(asin) HIP_ABSENT_UNARY(sinh) HIP_ABSENT_UNARY(asinh)
-HIP_ABSENT_UNARY(cos) HIP_ABSENT_UNARY(acos) HIP_ABSENT_UNARY(cosh) HIP_ABSENT_UNARY(acosh)
-HIP_ABSENT_UNARY(tan) HIP_ABSENT_UNARY(atan) HIP_ABSENT_UNARY(tanh) HIP_ABSENT_UNARY(atanh)
-HIP_ABSENT_UNARY(expm1) HIP_ABSENT_UNARY(erf)
+HIP_ABSENT_UNARY(sin)
+HIP_ABSENT_UNARY(asin)
+HIP_ABSENT_UNARY(sinh)
+HIP_ABSENT_UNARY(asinh)
+HIP_ABSENT_UNARY(cos)
+HIP_ABSENT_UNARY(acos)
+HIP_ABSENT_UNARY(cosh)
+HIP_ABSENT_UNARY(acosh)
+HIP_ABSENT_UNARY(tan)
+HIP_ABSENT_UNARY(atan)
+HIP_ABSENT_UNARY(tanh)
+HIP_ABSENT_UNARY(atanh)
+HIP_ABSENT_UNARY(expm1)
+HIP_ABSENT_UNARY(erf)
 HIP_ABSENT(float powf)(float, float) __asm__("powf");
 HIP_ABSENT(int printf)(const char*, ...) __asm__("printf");
 HIP_ABSENT(_Float16 __ocml_sin_f16)(_Float16);

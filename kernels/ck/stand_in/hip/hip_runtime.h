@@ -26,12 +26,14 @@
 using ushort = unsigned short;
 using uint = unsigned;
 
-#define HIP_VECTORS(T)                                        \
-    struct alignas(2 * sizeof(T)) T##2 { T x, y; };           \
-    struct alignas(4 * sizeof(T)) T##4 { T x, y, z, w; };     \
-    constexpr T##2 make_##T##2(T x, T y) { return {x, y}; }   \
+#define HIP_VECTORS(T)                                      \
+    struct alignas(2 * sizeof(T)) T##2 { T x, y; };         \
+    struct alignas(4 * sizeof(T)) T##4 { T x, y, z, w; };   \
+    constexpr T##2 make_##T##2(T x, T y) { return {x, y}; } \
     constexpr T##4 make_##T##4(T x, T y, T z, T w) { return {x, y, z, w}; }
-HIP_VECTORS(int) HIP_VECTORS(uint) HIP_VECTORS(float)
+HIP_VECTORS(int)
+HIP_VECTORS(uint)
+HIP_VECTORS(float)
 #undef HIP_VECTORS
 
 #if defined(__GFX9__)
@@ -41,11 +43,15 @@ inline constexpr int warpSize = 32;
 #endif
 
 // Objects, since CK has parameters of these names; with properties, so that `threadIdx.x` is a plain number.
-#define HIP_AXIS(axis, value)                                          \
-    __declspec(property(get = get_##axis)) unsigned axis;              \
+#define HIP_AXIS(axis, value)                             \
+    __declspec(property(get = get_##axis)) unsigned axis; \
     static __device__ __forceinline__ unsigned get_##axis() { return value; }
-#define HIP_INDEX(name, along_x, along_y, along_z)                                         \
-    struct __##name { HIP_AXIS(x, along_x) HIP_AXIS(y, along_y) HIP_AXIS(z, along_z) }; \
+#define HIP_INDEX(name, along_x, along_y, along_z) \
+    struct __##name {                              \
+        HIP_AXIS(x, along_x)                       \
+        HIP_AXIS(y, along_y)                       \
+        HIP_AXIS(z, along_z)                       \
+    };                                             \
     inline constexpr __##name name;
 #define HIP_BUILTIN_INDEX(name, builtin) HIP_INDEX(name, builtin##_x(), builtin##_y(), builtin##_z())
 // In code object version 5, the hidden arguments start with the grid's size in blocks.
@@ -105,7 +111,8 @@ __device__ __forceinline__ T atomicMax(T* address, std::type_identity_t<T> value
     return __scoped_atomic_fetch_max(address, value, __ATOMIC_RELAXED, __MEMORY_SCOPE_DEVICE);
 }
 template <class T>
-__device__ __forceinline__ T atomicCAS(T* address, std::type_identity_t<T> expected, std::type_identity_t<T> value) {
+__device__ __forceinline__ T atomicCAS(T* address, std::type_identity_t<T> expected,
+                                       std::type_identity_t<T> value) {
     __scoped_atomic_compare_exchange_n(address, &expected, value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED,
                                        __MEMORY_SCOPE_DEVICE);
     return expected;
@@ -123,6 +130,7 @@ __device__ __forceinline__ unsigned __umulhi(unsigned a, unsigned b) { return st
 
 // Each of the four low hexadecimal digits of `picks` names one of the eight bytes.
 __device__ __forceinline__ unsigned __byte_perm(unsigned low, unsigned high, unsigned picks) {
-    const unsigned bytewise = (picks & 7) | (picks & 0x70) << 4 | (picks & 0x700) << 8 | (picks & 0x7000) << 12;
+    const unsigned bytewise =
+        (picks & 7) | (picks & 0x70) << 4 | (picks & 0x700) << 8 | (picks & 0x7000) << 12;
     return __builtin_amdgcn_perm(high, low, bytewise);
 }

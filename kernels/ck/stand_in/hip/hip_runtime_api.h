@@ -41,6 +41,8 @@ hipError_t hipEventSynchronize(hipEvent_t event);
 hipError_t hipEventElapsedTime(float* milliseconds, hipEvent_t start, hipEvent_t stop);
 
 // What clang turns <<<...>>> into.
-extern "C" hipError_t __hipPushCallConfiguration(dim3 grid, dim3 block, std::size_t lds = 0, hipStream_t = nullptr);
+extern "C" hipError_t __hipPushCallConfiguration(dim3 grid, dim3 block, std::size_t lds = 0,
+                                                 hipStream_t = nullptr);
 template <class Kernel>
-hipError_t hipOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Kernel kernel, int threads, std::size_t lds);
+hipError_t hipOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Kernel kernel, int threads,
+                                                        std::size_t lds);

@@ -78,7 +78,10 @@ TILE_DEVICE u32 pack(fp8, float a, float b) {
 
 template <Round Mode>
 TILE_DEVICE u32 pack(i8, float a, float b) {
-    if constexpr (Mode == Round::nearest) a = round_to_even(a), b = round_to_even(b);
+    if constexpr (Mode == Round::nearest) {
+        a = round_to_even(a);
+        b = round_to_even(b);
+    }
     const int low = int(__builtin_amdgcn_fmed3f(a, -128.0f, 127.0f));
     const int high = int(__builtin_amdgcn_fmed3f(b, -128.0f, 127.0f));
     return (low & 0xFF) | (high & 0xFF) << 8;

@@ -62,16 +62,20 @@ struct Mma {
         Operand operand;
         TILE_UNROLL
         for (int i = 0; i < lane_pieces; ++i)
-            operand.piece[i] = load_unit<Hint>(view.at(row, piece, lane % Size, lane_pieces == 2 ? i : lane / Size));
+            operand.piece[i] =
+                load_unit<Hint>(view.at(row, piece, lane % Size, lane_pieces == 2 ? i : lane / Size));
         return operand;
     }
 
     template <class View>
-    static TILE_DEVICE Operand load_a(const View& view, int row, int piece) { return load_b(view, row, piece); }
+    static TILE_DEVICE Operand load_a(const View& view, int row, int piece) {
+        return load_b(view, row, piece);
+    }
 
-#define TILE_ISSUE(instruction, Element, a, b, ...)                                                     \
-    sums = __builtin_amdgcn_##instruction(bit_cast<Registers<Element, sizeof(a) / 2>>(a),               \
-                                          bit_cast<Registers<Element, sizeof(b) / 2>>(b), sums __VA_OPT__(,) __VA_ARGS__)
+#define TILE_ISSUE(instruction, Element, a, b, ...)                                       \
+    sums = __builtin_amdgcn_##instruction(bit_cast<Registers<Element, sizeof(a) / 2>>(a), \
+                                          bit_cast<Registers<Element, sizeof(b) / 2>>(b), \
+                                          sums __VA_OPT__(, ) __VA_ARGS__)
 
     static TILE_DEVICE void multiply(Sums& sums, const Operand& a, const Operand& b) {
         constexpr bool half = same<T, fp16>;
@@ -91,7 +95,8 @@ struct Mma {
         for (int i = 0; i < 4; i += 2) {
             const u32x2 left{a.piece[0].word[i], a.piece[0].word[i + 1]};
             const u32x2 right{b.piece[0].word[i], b.piece[0].word[i + 1]};
-            if constexpr (Size == 16 && half) TILE_ISSUE(mfma_f32_16x16x16f16, _Float16, left, right, 0, 0, 0);
+            if constexpr (Size == 16 && half)
+                TILE_ISSUE(mfma_f32_16x16x16f16, _Float16, left, right, 0, 0, 0);
             else if constexpr (Size == 16) TILE_ISSUE(mfma_f32_16x16x16bf16_1k, short, left, right, 0, 0, 0);
             else if constexpr (half) TILE_ISSUE(mfma_f32_32x32x8f16, _Float16, left, right, 0, 0, 0);
             else TILE_ISSUE(mfma_f32_32x32x8bf16_1k, short, left, right, 0, 0, 0);

@@ -74,7 +74,9 @@ struct Mma<T, 64, 16> : TensorCoreTile {
     }
 
     template <class View>
-    static TILE_DEVICE Operand load_a(const View& lds, int row, int piece) { return load_b(lds, row & ~63, piece); }
+    static TILE_DEVICE Operand load_a(const View& lds, int row, int piece) {
+        return load_b(lds, row & ~63, piece);
+    }
 
     template <int Tiles>
     static TILE_DEVICE void multiply(Sums (&sums)[Tiles], Operand a, Operand b) {
@@ -88,7 +90,9 @@ struct Mma<T, 64, 16> : TensorCoreTile {
 
     // Until all but the last Pending batches have finished with their operands and their sums.
     template <int Pending>
-    static TILE_DEVICE void wait() { ptx::wgmma_wait<Pending>(); }
+    static TILE_DEVICE void wait() {
+        ptx::wgmma_wait<Pending>();
+    }
 
     // Keeps the compiler from touching the sums on the wrong side of open or wait.
     static TILE_DEVICE void hold(Sums& sums) {

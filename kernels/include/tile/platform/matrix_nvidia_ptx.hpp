@@ -9,14 +9,15 @@ TILE_DEVICE u32x4 ldmatrix(const u32x4* row) {
     u32x4 loaded;
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(loaded.word[0]), "=r"(loaded.word[1]), "=r"(loaded.word[2]), "=r"(loaded.word[3])
-                 : "r"(lds_address(row)) : "memory");
+                 : "r"(lds_address(row))
+                 : "memory");
     return loaded;
 }
 
-#define TILE_MMA(type)                                                                                     \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "                                     \
-        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                                  \
-        : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                                   \
+#define TILE_MMA(type)                                                    \
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "    \
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+        : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                  \
         : "r"(a.word[0]), "r"(a.word[1]), "r"(a.word[2]), "r"(a.word[3]), "r"(b0), "r"(b1))
 
 template <class T>
@@ -31,19 +32,24 @@ TILE_DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;
 TILE_DEVICE void hold(float& value) { asm volatile("" : "+f"(value)::"memory"); }
 
 template <int Pending>
-TILE_DEVICE void wgmma_wait() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory"); }
+TILE_DEVICE void wgmma_wait() {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
+}
 
 // The descriptors are listed as outputs so that they are operands 0 and 1 at every width.
-#define TILE_NAMES_64 \
+#define TILE_NAMES_64                                                          \
     "%2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, " \
     "%18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33"
-#define TILE_NAMES_128 TILE_NAMES_64 \
+#define TILE_NAMES_128                                                                   \
+    TILE_NAMES_64                                                                        \
     ", %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, " \
     "%50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, %64, %65"
-#define TILE_NAMES_192 TILE_NAMES_128 \
+#define TILE_NAMES_192                                                                   \
+    TILE_NAMES_128                                                                       \
     ", %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81, " \
     "%82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97"
-#define TILE_NAMES_256 TILE_NAMES_192 \
+#define TILE_NAMES_256                                                                                 \
+    TILE_NAMES_192                                                                                     \
     ", %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, %113, " \
     "%114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127, %128, %129"
 #define TILE_FOUR(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
@@ -52,10 +58,11 @@ TILE_DEVICE void wgmma_wait() { asm volatile("wgmma.wait_group.sync.aligned %0;"
 #define TILE_SUMS_128 TILE_SUMS_64, TILE_SIXTEEN(32), TILE_SIXTEEN(48)
 #define TILE_SUMS_192 TILE_SUMS_128, TILE_SIXTEEN(64), TILE_SIXTEEN(80)
 #define TILE_SUMS_256 TILE_SUMS_192, TILE_SIXTEEN(96), TILE_SIXTEEN(112)
-#define TILE_WGMMA_OF(n, type)                                                                 \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type               \
-                 " {" TILE_NAMES_##n "}, %0, %1, 1, 1, 1, 0, 0;" : "+l"(a), "+l"(b), TILE_SUMS_##n)
-#define TILE_WGMMA(n)                                             \
+#define TILE_WGMMA_OF(n, type)                                                                       \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" TILE_NAMES_##n \
+                 "}, %0, %1, 1, 1, 1, 0, 0;"                                                         \
+                 : "+l"(a), "+l"(b), TILE_SUMS_##n)
+#define TILE_WGMMA(n)                                               \
     if constexpr (N == n && same<T, fp16>) TILE_WGMMA_OF(n, "f16"); \
     else if constexpr (N == n) TILE_WGMMA_OF(n, "bf16")
 
@@ -80,11 +87,15 @@ TILE_DEVICE void copy_async(u32x4* lds, const u32x4* global, bool real) {
         asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
         asm volatile("{ .reg .pred absent; setp.eq.u32 absent, %2, 0;\n"
                      "cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, absent, %3; }"
-                     ::"r"(ptx::lds_address(lds)), "l"(global), "r"(u32(real)), "l"(policy) : "memory");
+                     :
+                     : "r"(ptx::lds_address(lds)), "l"(global), "r"(u32(real)), "l"(policy)
+                     : "memory");
     } else {
         asm volatile("{ .reg .pred absent; setp.eq.u32 absent, %2, 0;\n"
                      "cp.async.cg.shared.global [%0], [%1], 16, absent; }"
-                     ::"r"(ptx::lds_address(lds)), "l"(global), "r"(u32(real)) : "memory");
+                     :
+                     : "r"(ptx::lds_address(lds)), "l"(global), "r"(u32(real))
+                     : "memory");
     }
 }
 
@@ -92,7 +103,9 @@ TILE_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "me
 
 // Until all but this thread's last Pending commits have arrived.
 template <int Pending>
-TILE_DEVICE void wait_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory"); }
+TILE_DEVICE void wait_copies() {
+    asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
 
 template <int Run>
 TILE_DEVICE void accumulate(float* address, const Vector<float, Run>& values) {
@@ -100,7 +113,8 @@ TILE_DEVICE void accumulate(float* address, const Vector<float, Run>& values) {
 #if TILE_NVIDIA >= 90
     asm volatile("red.global.add.v2.f32 [%0], {%1, %2};" ::"l"(address), "f"(values[0]), "f"(values[1]));
 #else
-    atomic_add(address, values[0]), atomic_add(address + 1, values[1]);
+    atomic_add(address, values[0]);
+    atomic_add(address + 1, values[1]);
 #endif
 }
 

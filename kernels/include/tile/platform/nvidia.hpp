@@ -16,7 +16,9 @@ inline constexpr u32 all_lanes = 0xFFFFFFFF;
 TILE_DEVICE int thread_id() { return threadIdx.x; }
 
 template <int Axis = 0>
-TILE_DEVICE i64 block_id() { return Axis == 0 ? blockIdx.x : Axis == 1 ? blockIdx.y : blockIdx.z; }
+TILE_DEVICE i64 block_id() {
+    return Axis == 0 ? blockIdx.x : Axis == 1 ? blockIdx.y : blockIdx.z;
+}
 
 TILE_DEVICE void block_sync() { __syncthreads(); }
 TILE_DEVICE void wave_sync() { __syncwarp(); }
@@ -25,7 +27,9 @@ TILE_DEVICE void pause() { __nanosleep(1000); }
 TILE_DEVICE u32 shuffle(u32 value, int lane) { return __shfl_sync(all_lanes, value, lane); }
 
 template <int Mask>
-TILE_DEVICE u32 shuffle_xor(u32 value) { return __shfl_xor_sync(all_lanes, value, Mask); }
+TILE_DEVICE u32 shuffle_xor(u32 value) {
+    return __shfl_xor_sync(all_lanes, value, Mask);
+}
 
 // The caller promises that the lanes agree, and there are no scalar registers to gain.
 TILE_DEVICE u32 uniform(u32 value) { return value; }

@@ -14,10 +14,10 @@ TILE_DEVICE int leading_zeros(u32 bits) { return __clz(bits); }
 template <class T> TILE_DEVICE T atomic_add(T* address, T value) { return atomicAdd(address, value); }
 template <class T> TILE_DEVICE T atomic_max(T* address, T value) { return atomicMax(address, value); }
 
-#define TILE_UNARY(name, instruction)                 \
-    TILE_DEVICE float name(float x) {                 \
-        asm(instruction " %0, %0;" : "+f"(x));        \
-        return x;                                     \
+#define TILE_UNARY(name, instruction)          \
+    TILE_DEVICE float name(float x) {          \
+        asm(instruction " %0, %0;" : "+f"(x)); \
+        return x;                              \
     }
 TILE_UNARY(fast_exp2, "ex2.approx.ftz.f32")
 TILE_UNARY(fast_rcp, "rcp.approx.ftz.f32")
@@ -93,10 +93,14 @@ TILE_DEVICE Unit load_unit(const Unit* address) {
             asm volatile(TILE_STREAM_LOAD ".u32 %0, [%1];" : "=r"(w[0]) : "l"(address) : "memory");
         else if constexpr (sizeof(Unit) == 8)
             asm volatile(TILE_STREAM_LOAD ".v2.u32 {%0, %1}, [%2];"
-                         : "=r"(w[0]), "=r"(w[1]) : "l"(address) : "memory");
+                         : "=r"(w[0]), "=r"(w[1])
+                         : "l"(address)
+                         : "memory");
         else
             asm volatile(TILE_STREAM_LOAD ".v4.u32 {%0, %1, %2, %3}, [%4];"
-                         : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "l"(address) : "memory");
+                         : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3])
+                         : "l"(address)
+                         : "memory");
         return value;
     }
 }

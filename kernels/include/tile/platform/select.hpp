@@ -11,7 +11,7 @@
 #define TILE_DEVICE __attribute__((device, always_inline)) inline
 #define TILE_UNROLL _Pragma("unroll")
 // AMD counts resident waves for each of a compute unit's four SIMDs where CUDA counts blocks.
-#define TILE_GLOBAL(threads, blocks)                                           \
+#define TILE_GLOBAL(threads, blocks)                                                 \
     extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads), \
                               amdgpu_waves_per_eu(((threads) * (blocks) - 1) / (4 * tile::wave_size) + 1)))
 #else

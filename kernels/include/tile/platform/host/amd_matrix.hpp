@@ -27,8 +27,9 @@ inline Sums matrix_product(const Operand& a, const Operand& b, Sums sums, RowOf 
 
 template <class T, int Size, class Operand, class Sums>
 inline Sums mfma(const Operand& a, const Operand& b, const Sums& sums, int, int, int) {
-    return matrix_product<T, Size, 64 / Size>(
-        a, b, sums, [](int e, int group) { return Size == 16 ? 4 * group + e : 8 * (e / 4) + 4 * group + e % 4; });
+    return matrix_product<T, Size, 64 / Size>(a, b, sums, [](int e, int group) {
+        return Size == 16 ? 4 * group + e : 8 * (e / 4) + 4 * group + e % 4;
+    });
 }
 
 template <class T, class Operand, class Sums>

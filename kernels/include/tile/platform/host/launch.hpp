@@ -31,7 +31,8 @@ inline void lane_main() {
 
 // Returns null, or what went wrong.
 inline const char* launch(const Launch& call, int threads, void (*body)(const void*)) {
-    if (threads % wave_size || threads > max_threads) return "a block must be whole waves, 1024 threads at most";
+    if (threads % wave_size || threads > max_threads)
+        return "a block must be whole waves, 1024 threads at most";
     if (call.lds_bytes > lds_capacity) return "too much LDS";
     kernel = body;
     arguments = call.arguments;
@@ -39,7 +40,8 @@ inline const char* launch(const Launch& call, int threads, void (*body)(const vo
     const u64 blocks = u64(call.grid.x) * call.grid.y * call.grid.z;
     for (u64 step = 0; step < blocks && !fault; ++step) {
         const u64 id = call.reverse ? blocks - 1 - step : step;
-        block = {u32(id % call.grid.x), u32(id / call.grid.x % call.grid.y), u32(id / call.grid.x / call.grid.y)};
+        block = {u32(id % call.grid.x), u32(id / call.grid.x % call.grid.y),
+                 u32(id / call.grid.x / call.grid.y)};
         __builtin_memset(dynamic_lds, lds_poison, call.lds_bytes + lds_guard);
         for (int i = 0; i < threads; ++i)
             lanes[i].context = start_at(lane_main, call.stacks + (i + 1) * call.stack_bytes);
@@ -70,18 +72,24 @@ inline T& shared() {
 }
 
 template <class T>
-inline T* dynamic_shared() { return reinterpret_cast<T*>(host::dynamic_lds); }
+inline T* dynamic_shared() {
+    return reinterpret_cast<T*>(host::dynamic_lds);
+}
 
 template <Cache, class Unit>
-inline Unit load_unit(const Unit* address) { return *host::aligned(address); }
+inline Unit load_unit(const Unit* address) {
+    return *host::aligned(address);
+}
 
 template <Cache, class Unit>
-inline void store_unit(Unit* address, Unit value) { *host::aligned(address) = value; }
+inline void store_unit(Unit* address, Unit value) {
+    *host::aligned(address) = value;
+}
 
 }  // namespace tile
 
-#define TILE_EXPORT(name, kernel, Arguments, threads, blocks)                                        \
-    extern "C" [[gnu::visibility("default")]] const char* name(const tile::host::Launch* call) {     \
-        return tile::host::launch(*call, threads,                                                    \
-                                  [](const void* packed) { kernel(*(const Arguments*)packed); });    \
+#define TILE_EXPORT(name, kernel, Arguments, threads, blocks)                                     \
+    extern "C" [[gnu::visibility("default")]] const char* name(const tile::host::Launch* call) {  \
+        return tile::host::launch(*call, threads,                                                 \
+                                  [](const void* packed) { kernel(*(const Arguments*)packed); }); \
     }

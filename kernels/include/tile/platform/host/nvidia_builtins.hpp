@@ -9,7 +9,9 @@ inline void __syncthreads() { host::yield(host::Wait::barrier); }
 inline void __syncwarp() { host::yield(host::Wait::exchange, "syncwarp"); }
 inline void __nanosleep(u32) {}
 inline u32 __shfl_sync(u32, u32 value, int lane) { return host::exchange(value, "shfl")[lane & 31]; }
-inline u32 __shfl_xor_sync(u32, u32 value, int mask) { return host::exchange(value, "bfly")[host::lane() ^ mask]; }
+inline u32 __shfl_xor_sync(u32, u32 value, int mask) {
+    return host::exchange(value, "bfly")[host::lane() ^ mask];
+}
 inline u32 __ballot_sync(u32, bool vote) { return u32(host::ballot(vote)); }
 
 inline u32 __reduce_max_sync(u32, u32 value) {
@@ -27,7 +29,9 @@ inline u32 pack(fp8, float a, float b) { return soft_fp8(a) | soft_fp8(b) << 8; 
 template <Round Mode>
 inline u32 pack(i8, float a, float b) {
     const auto narrow = [](float x) {
-        return x != x ? 0 : int(fmin(fmax(Mode == Round::nearest ? round_to_even(x) : x, -128.0f), 127.0f)) & 0xFF;
+        return x != x
+                   ? 0
+                   : int(fmin(fmax(Mode == Round::nearest ? round_to_even(x) : x, -128.0f), 127.0f)) & 0xFF;
     };
     return narrow(a) | narrow(b) << 8;
 }

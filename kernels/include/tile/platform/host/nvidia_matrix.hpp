@@ -12,24 +12,32 @@ namespace tile::host {
 template <class Operation>
 struct InFlight {
     static constexpr u32 capacity = 512;
-    struct Entry { Operation operation; u32 batch; } entries[capacity];
+    struct Entry {
+        Operation operation;
+        u32 batch;
+    } entries[capacity];
     u32 first, end, batch;
     u64 owner;
 
     static InFlight& own() {
         static InFlight of_lane[max_threads];
         InFlight& queue = of_lane[thread.x];
-        if (queue.owner != block_serial) queue.first = queue.end = 0, queue.owner = block_serial;
+        if (queue.owner != block_serial) {
+            queue.first = queue.end = 0;
+            queue.owner = block_serial;
+        }
         return queue;
     }
 
     void issue(const Operation& operation) {
-        if (end - first == capacity) fail("more asynchronous operations in flight than the cpu device can hold");
+        if (end - first == capacity)
+            fail("more asynchronous operations in flight than the cpu device can hold");
         entries[end++ % capacity] = {operation, batch};
     }
 
     void wait(u32 pending) {
-        while (first != end && batch - entries[first % capacity].batch > pending) entries[first++ % capacity].operation();
+        while (first != end && batch - entries[first % capacity].batch > pending)
+            entries[first++ % capacity].operation();
     }
 };
 
@@ -47,8 +55,10 @@ inline Widened<16> described_row(u64 descriptor, int row) {
     const u32 mode = descriptor >> 62, width = mode ? 256 >> mode : 16;
     u32x4 pieces[2];
     for (u32 piece = 0; piece < 2; ++piece) {
-        const u32 address = field(0) + row / 8 * field(32) + row % 8 * width + piece * (mode ? 16 : field(16));
-        pieces[piece] = *reinterpret_cast<const u32x4*>(dynamic_lds + (address ^ (address >> 3 & (width - 16))));
+        const u32 address =
+            field(0) + row / 8 * field(32) + row % 8 * width + piece * (mode ? 16 : field(16));
+        pieces[piece] =
+            *reinterpret_cast<const u32x4*>(dynamic_lds + (address ^ (address >> 3 & (width - 16))));
     }
     return widen<T>(pieces);
 }
@@ -86,7 +96,8 @@ inline u32x4 ldmatrix(const u32x4* row) {
     return loaded;
 }
 
-// Lane 4g + t holds columns 2t, 2t + 1, 2t + 8 and 2t + 9 of A's rows g and g + 8, and those rows of B's column g.
+// Lane 4g + t holds columns 2t, 2t + 1, 2t + 8 and 2t + 9 of A's rows g and g + 8, and those rows of B's
+// column g.
 template <class T>
 inline void mma_m16n8k16(float* d, const u32x4& a, u32 b0, u32 b1) {
     struct Fragments { host::Widened<4> rows[2], column; };
@@ -95,7 +106,8 @@ inline void mma_m16n8k16(float* d, const u32x4& a, u32 b0, u32 b1) {
     const Fragments* wave = host::exchange(own, "mma");
     const int row = host::lane() / 4, col = host::lane() % 4 * 2;
     for (int e = 0; e < 4; ++e)
-        for (int t = 0; t < 4; ++t) d[e] += dot(wave[4 * row + t].rows[e / 2], wave[4 * (col + e % 2) + t].column);
+        for (int t = 0; t < 4; ++t)
+            d[e] += dot(wave[4 * row + t].rows[e / 2], wave[4 * (col + e % 2) + t].column);
 }
 
 inline void fence_async_proxy() {}
@@ -104,7 +116,9 @@ inline void hold(float&) {}
 inline void wgmma_commit() { ++host::InFlight<host::GroupProduct>::own().batch; }
 
 template <int Pending>
-inline void wgmma_wait() { host::InFlight<host::GroupProduct>::own().wait(Pending); }
+inline void wgmma_wait() {
+    host::InFlight<host::GroupProduct>::own().wait(Pending);
+}
 
 template <class T, int N>
 inline void wgmma(float* d, u64 a, u64 b) {
@@ -124,7 +138,9 @@ inline void copy_async(u32x4* lds, const u32x4* global, bool real) {
 inline void commit_copies() { ++host::InFlight<host::Copy>::own().batch; }
 
 template <int Pending>
-inline void wait_copies() { host::InFlight<host::Copy>::own().wait(Pending); }
+inline void wait_copies() {
+    host::InFlight<host::Copy>::own().wait(Pending);
+}
 
 template <int Run>
 inline void accumulate(float* address, const Vector<float, Run>& values) {

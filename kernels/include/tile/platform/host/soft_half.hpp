@@ -32,5 +32,4 @@ inline float tile_narrow_to_bf16(float value) asm("__truncsfbf2");
     const u32 bits = bit_cast<u32>(value);
     return bit_cast<float>(value != value ? 0x7FC0 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
 }
-
 }

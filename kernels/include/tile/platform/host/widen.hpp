@@ -6,7 +6,9 @@
 namespace tile::host {
 
 template <int N>
-struct Widened { float value[N]; };
+struct Widened {
+    float value[N];
+};
 
 template <class T, class Packed>
 inline Widened<sizeof(Packed) / 2> widen(const Packed& packed) {
