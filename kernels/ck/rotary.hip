@@ -52,13 +52,13 @@ struct CkRotary {
         using cktune::index;
         const tile::i64 first_token = tile::i64(blockIdx.x) * C::kM0;
         const bool of_q = blockIdx.y < a.heads;
-        const int stride = index(of_q ? a.q_stride : a.k_stride), turned = index(a.rotary_dim);
+        const int stride = index(of_q ? a.q_stride : a.k_stride), rotary_dim = index(a.rotary_dim);
         X* const head = (of_q ? a.q + blockIdx.y * a.head_dim : a.k + (blockIdx.y - a.heads) * a.head_dim) +
                         first_token * stride;
         const int rows = index(a.tokens - first_token < C::kM0 ? a.tokens - first_token : C::kM0);
         const int own_row = threadIdx.x / lanes, columns_end = (threadIdx.x % lanes + 1) * C::KPerThread;
         const auto part = [&](int step) {
-            return window<C::KPerThread>(head, rows, turned, stride, step * rows_at_once);
+            return window<C::KPerThread>(head, rows, rotary_dim, stride, step * rows_at_once);
         };
 
         decltype(ck_tile::load_tile(part(0))) tiles[steps];
@@ -68,11 +68,11 @@ struct CkRotary {
             const int row = ck_tile::min(step * rows_at_once + own_row, rows - 1);
             const int origin = index(a.positions[first_token + row]) - own_row;
             const auto table = [&](const X* first) {
-                return window<table_vector>(first, index(a.table_rows), turned / 2, index(a.table_stride),
+                return window<table_vector>(first, index(a.table_rows), rotary_dim / 2, index(a.table_stride),
                                             origin);
             };
             tiles[step] = ck_tile::load_tile(part(step));
-            Rotary::apply(tiles[step], part(step), table(a.cos), table(a.sin), turned, columns_end);
+            Rotary::apply(tiles[step], part(step), table(a.cos), table(a.sin), rotary_dim, columns_end);
         }
         TILE_UNROLL
         for (int step = 0; step < steps; ++step) {

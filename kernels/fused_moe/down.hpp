@@ -19,7 +19,7 @@ struct DownFromLds {
 
     template <class Y>
     static TILE_DEVICE void run(const GemmArguments& a, i64 expert, int first_k, const Y& y,
-                                const Roster<C::block_m>& roster, u32x4* lds) {
+                                const TileRows<C::block_m>& tile_rows, u32x4* lds) {
         const Matrix down = Matrix::of(a.w2, expert, a.hidden, a.intermediate);
         G gemm;
         Weights weights{lds};
@@ -30,22 +30,22 @@ struct DownFromLds {
                 const auto strip_of = [&](int strip) {
                     return down.strip(step * G::block_n + strip * strip_rows);
                 };
-                weights.fetch(gemm, strips(strip_of, first_k / piece_elements, down.row_pieces), slot);
+                weights.fetch(gemm, strips(strip_of, first_k / chunk_elements, down.row_chunks), slot);
             },
             [](int, int) {},
             [&](int step, int slot) {
                 gemm.clear();
                 gemm.multiply(y, weights, slot);
                 gemm.finish();
-                add_to_tokens(a, gemm, step * G::block_n, roster);
+                add_to_tokens(a, gemm, step * G::block_n, tile_rows);
             });
     }
 
     static TILE_DEVICE void add_to_tokens(const GemmArguments& a, const G& gemm, int first_col,
-                                          const Roster<C::block_m>& roster) {
+                                          const TileRows<C::block_m>& tile_rows) {
         gemm.for_each_run([&](int r, int e, int row, int tile_col) {
-            const int token = roster.token[row], col = first_col + gemm.first_col(0) + tile_col;
-            const float weight = roster.weight[row];
+            const int token = tile_rows.token[row], col = first_col + gemm.first_col(0) + tile_col;
+            const float weight = tile_rows.weight[row];
             if (token < 0) return;
             float* first = static_cast<float*>(a.result) + i64(token) * int(a.hidden) + col;
             sweep_span<G::repeat_n>([&](int q) {
@@ -61,25 +61,27 @@ struct DownFromLds {
 template <class C>
 struct DownFromMemory {
     using G = DownGemm<C>;
-    using Shares = SwizzledTile<C::block_m, G::block_n / piece_elements>;
-    static constexpr int extent = max(Projection<C, G>::extent, Shares::extent);
+    using OutputTile = SwizzledTile<C::block_m, G::block_n / chunk_elements>;
+    static constexpr int extent = max(Projection<C, G>::extent, OutputTile::extent);
 
     // Leaves the result at the start of `lds`. No barrier follows.
-    static TILE_DEVICE Shares run(const GemmArguments& a, i64 expert, int first_col,
-                                  const Roster<C::block_m>& roster, u32x4* lds) {
+    static TILE_DEVICE OutputTile run(const GemmArguments& a, i64 expert, int first_col,
+                                      const TileRows<C::block_m>& tile_rows, u32x4* lds) {
         const Matrix down = Matrix::of(a.w2, expert, a.hidden, a.intermediate);
         const auto strip_of = [&](int strip) { return down.strip(first_col + strip * strip_rows); };
         G gemm;
-        const Shares shares{lds};
-        if (!Projection<C, G>::run(gemm, lds, a.rows, roster.pair, down.row_pieces, strip_of)) return shares;
+        const OutputTile outputs{lds};
+        if (!Projection<C, G>::run(gemm, lds, a.rows, tile_rows.pair, down.row_chunks, strip_of))
+            return outputs;
         gemm.for_each_run([&](int r, int e, int row, int tile_col) {
-            const float weight = roster.weight[row];
+            const float weight = tile_rows.weight[row];
             sweep_span<G::repeat_n>([&](int q) {
-                put_run<typename C::T, G::Core::run>(shares, row, gemm.first_col(q) + tile_col,
-                                                     [&](int i) { return weight * gemm.sums[r][q][e + i]; });
+                store_run<typename C::T, G::Core::run>(
+                    outputs, row, gemm.first_col(q) + tile_col,
+                    [&](int i) { return weight * gemm.sums[r][q][e + i]; });
             });
         });
-        return shares;
+        return outputs;
     }
 };
 

@@ -18,26 +18,26 @@ struct GemmArguments {
 };
 
 // A tile of sorted rows, and a slice of the columns.
-struct Place { u32 tile, slice; };
+struct BlockCoord { u32 tile, slice; };
 
 // Blocks go down group_m tiles before they move on a slice, so that those which run together share both
 // rows and weights. Chiplets with caches of their own get blocks in turn, so each is given one long stretch.
 // The grid suits the worst routing, and this returns false for the blocks that are left over.
-TILE_DEVICE bool find_place(const GemmArguments& a, u32 block_m, Place& place) {
+TILE_DEVICE bool find_block_coord(const GemmArguments& a, u32 block_m, BlockCoord& coord) {
     const u32 tiles = u32(a.total_tokens_post_pad[0]) / block_m, blocks = tiles * u32(a.slices);
-    const u32 chiplets = u32(a.chiplets), stretch = (blocks + chiplets - 1) / chiplets;
-    const u32 turn = u32(block_id()) / chiplets;
-    const u32 id = u32(block_id()) % chiplets * stretch + turn;
-    if (turn >= stretch || id >= blocks) return false;
+    const u32 chiplets = u32(a.chiplets), per_chiplet = (blocks + chiplets - 1) / chiplets;
+    const u32 on_chiplet = u32(block_id()) / chiplets;
+    const u32 id = u32(block_id()) % chiplets * per_chiplet + on_chiplet;
+    if (on_chiplet >= per_chiplet || id >= blocks) return false;
     const u32 height = min(u32(a.group_m), tiles), first = id / (height * u32(a.slices)) * height;
-    const u32 within = id - first * u32(a.slices), own_height = min(height, tiles - first);
-    place = {first + within % own_height, within / own_height};
+    const u32 within = id - first * u32(a.slices), group_height = min(height, tiles - first);
+    coord = {first + within % group_height, within / group_height};
     return true;
 }
 
 // The rows of a tile, in LDS.
 template <int Rows>
-struct Roster {
+struct TileRows {
     i32 token[Rows], pair[Rows];  // negative for padding; a pair is token * topk + slot
     float weight[Rows];
 
@@ -57,7 +57,7 @@ struct Roster {
 template <class C, int Extent>
 struct Lds {
     u32x4 operands[Extent];
-    Roster<C::block_m> roster;
+    TileRows<C::block_m> tile_rows;
 
     static TILE_DEVICE Lds& get() {
         static_assert(sizeof(Lds) == C::lds_bytes, "the plan and the kernel disagree about LDS");
@@ -68,15 +68,15 @@ struct Lds {
 // One expert's shuffled matrix, of `height` rows.
 struct Matrix {
     const u32x4* first;
-    int height, row_pieces;
+    int height, row_chunks;
 
     static TILE_DEVICE Matrix of(const u32x4* all, i64 index, i64 height, i64 k) {
-        return {all + index * height * (k / piece_elements), int(height), int(k / piece_elements)};
+        return {all + index * height * (k / chunk_elements), int(height), int(k / chunk_elements)};
     }
 
     // Rows past the last are computed from the last strip, and thrown away.
     TILE_DEVICE const u32x4* strip(int row) const {
-        return first + i64(min(row, height - strip_rows)) * row_pieces;
+        return first + i64(min(row, height - strip_rows)) * row_chunks;
     }
 };
 
@@ -87,50 +87,51 @@ inline constexpr Cache weight_hint = C::stream_weights ? Cache::stream : Cache::
 template <class C, class G>
 struct Projection {
     using Weights = WeightFeed<G, weight_hint<C>>;
-    static constexpr int extent = max(RowFeed<G>::extent + Weights::extent, G::join_extent);
+    static constexpr int extent = max(RowFeed<G>::extent + Weights::extent, G::split_k_extent);
 
     // Returns whether this wave holds finished sums. The LDS is free again.
     template <class StripOf>
-    static TILE_DEVICE bool run(G& gemm, u32x4* lds, const void* matrix, const i32* row_of, int row_pieces,
+    static TILE_DEVICE bool run(G& gemm, u32x4* lds, const void* matrix, const i32* row_of, int row_chunks,
                                 StripOf strip_of) {
-        RowFeed<G> rows(lds, matrix, row_pieces, [&](int row) { return row_of[row]; });
+        RowFeed<G> rows(lds, matrix, row_chunks, [&](int row) { return row_of[row]; });
         Weights weights{lds + RowFeed<G>::extent};
         gemm.template pipeline<true>(
-            (row_pieces + G::pieces - 1) / G::pieces,
+            (row_chunks + G::chunks - 1) / G::chunks,
             [&](int step, int slot) {
                 rows.fetch(step, slot);
-                weights.fetch(gemm, strips(strip_of, step * G::pieces, row_pieces), slot);
+                weights.fetch(gemm, strips(strip_of, step * G::chunks, row_chunks), slot);
             },
             [&](int step, int slot) {
-                rows.land(step, slot);
+                rows.store_to_lds(step, slot);
                 operand_sync();
             },
             [&](int step, int slot) { gemm.multiply(rows.view(step, slot), weights, slot); });
-        return gemm.join_waves(lds);
+        return gemm.reduce_split_k(lds);
     }
 };
 
 // Narrows value_of(i), for each i of a run, into a tile in LDS.
 template <class T, int Run, class View, class ValueOf>
-TILE_DEVICE void put_run(const View& lds, u32 row, u32 col, ValueOf value_of) {
+TILE_DEVICE void store_run(const View& lds, u32 row, u32 col, ValueOf value_of) {
     Vector<float, Run> values;
     sweep_span<Run>([&](int i) { values.set(i, value_of(i)); });
-    narrow<T>(values).store(reinterpret_cast<T*>(lds.at(row, col / piece_elements)) + col % piece_elements);
+    narrow<T>(values).store(reinterpret_cast<T*>(lds.at(row, col / chunk_elements)) + col % chunk_elements);
 }
 
-// Copies a tile from LDS to the rows row_of[i] of a 16-bit matrix, in whole pieces.
+// Copies a tile from LDS to the rows row_of[i] of a 16-bit matrix, in whole chunks.
 template <int Threads, class View>
-TILE_DEVICE void scatter_rows(const View& lds, void* matrix, const i32* row_of, int row_pieces,
-                              int first_piece) {
-    using Share = RowShare<View::rows, View::pieces, Threads>;
+TILE_DEVICE void scatter_rows(const View& lds, void* matrix, const i32* row_of, int row_chunks,
+                              int first_chunk) {
+    using Partition = RowPartition<View::rows, View::chunks, Threads>;
     operand_sync();
-    sweep_span<Share::rows>([&](int r) {
-        const i64 row = Share::inside(r) ? row_of[Share::row(r)] : -1;
-        sweep_span<Share::pieces>([&](int q) {
-            const int piece = first_piece + Share::piece(q);
-            if (row >= 0 && piece < row_pieces)
-                store_unit<Cache::keep>(static_cast<u32x4*>(matrix) + row * row_pieces + piece,
-                                        load_unit<Cache::keep>(lds.at(Share::row(r), Share::piece(q))));
+    sweep_span<Partition::rows>([&](int r) {
+        const i64 row = Partition::inside(r) ? row_of[Partition::row(r)] : -1;
+        sweep_span<Partition::chunks>([&](int q) {
+            const int chunk = first_chunk + Partition::chunk(q);
+            if (row >= 0 && chunk < row_chunks)
+                store_unit<Cache::keep>(
+                    static_cast<u32x4*>(matrix) + row * row_chunks + chunk,
+                    load_unit<Cache::keep>(lds.at(Partition::row(r), Partition::chunk(q))));
         });
     });
 }

@@ -1,4 +1,4 @@
-// The last kernel of each pipeline. A thread makes one piece of `out`.
+// The last kernel of each pipeline. A thread makes one chunk of `out`.
 #pragma once
 
 #include "tile/tile.hpp"
@@ -9,15 +9,15 @@ template <class T>
 struct CastArguments {
     const float* sums;
     T* out;
-    i64 pieces;
+    i64 chunks;
 };
 
 template <class T>
 struct CombineArguments {
-    const T* shares;
+    const T* expert_outputs;
     const i32* topk_ids;
     T* out;
-    i64 row_pieces, experts, topk;
+    i64 row_chunks, experts, topk;
 };
 
 }  // namespace tile::moe
@@ -25,33 +25,33 @@ struct CombineArguments {
 template <class C>
 TILE_DEVICE void moe_cast(const tile::moe::CastArguments<typename C::T>& a) {
     using namespace tile;
-    const i64 piece = block_id() * C::threads + thread_id();
-    if (piece < a.pieces)
-        narrow<typename C::T>(Vector<float, 8>::load(a.sums + piece * 8)).store(a.out + piece * 8);
+    const i64 chunk = block_id() * C::threads + thread_id();
+    if (chunk < a.chunks)
+        narrow<typename C::T>(Vector<float, 8>::load(a.sums + chunk * 8)).store(a.out + chunk * 8);
 }
 
 // Sums a token's shares in slot order. The grid is tokens by stretches of a row.
 template <class C>
 TILE_DEVICE void moe_combine(const tile::moe::CombineArguments<typename C::T>& a) {
     using namespace tile;
-    using Piece = Vector<typename C::T, 8>;
+    using Chunk = Vector<typename C::T, 8>;
     constexpr int batch = 4;
-    const i64 token = block_id(), piece = block_id<1>() * C::threads + thread_id();
-    if (piece >= a.row_pieces) return;
+    const i64 token = block_id(), chunk = block_id<1>() * C::threads + thread_id();
+    if (chunk >= a.row_chunks) return;
     Vector<float, 8> sum{};
     for (int first = 0; first < a.topk; first += batch) {
-        Piece shares[batch];
+        Chunk outputs[batch];
         bool routed[batch];
         sweep_span<batch>([&](int i) {
             const i64 pair = token * a.topk + tile::min(first + i, int(a.topk) - 1);
             // Sorting leaves out an id that names no expert, so nothing wrote its share.
             routed[i] = u32(a.topk_ids[pair]) < a.experts && first + i < a.topk;
-            shares[i] = Piece::load(a.shares + (pair * a.row_pieces + piece) * 8);
+            outputs[i] = Chunk::load(a.expert_outputs + (pair * a.row_chunks + chunk) * 8);
         });
         sweep_span<batch>([&](int i) {
             sweep_span<8>(
-                [&](int col) { sum.set(col, sum[col] + (routed[i] ? to_float(shares[i][col]) : 0.0f)); });
+                [&](int col) { sum.set(col, sum[col] + (routed[i] ? to_float(outputs[i][col]) : 0.0f)); });
         });
     }
-    narrow<typename C::T>(sum).store(a.out + (token * a.row_pieces + piece) * 8);
+    narrow<typename C::T>(sum).store(a.out + (token * a.row_chunks + chunk) * 8);
 }

@@ -13,39 +13,40 @@ using namespace tile::moe;
 
 // body(expert, slice, lds), unless the routing leaves this block without a tile.
 template <class C, int Extent, class Body>
-TILE_DEVICE void on_own_tile(const GemmArguments& a, Body body) {
-    Place place;
-    if (!find_place(a, C::block_m, place)) return;
+TILE_DEVICE void with_block_tile(const GemmArguments& a, Body body) {
+    BlockCoord coord;
+    if (!find_block_coord(a, C::block_m, coord)) return;
     auto& lds = Lds<C, Extent>::get();
-    const int expert = uniform(a.sorted_expert_ids[place.tile]);
-    lds.roster.template load<C::threads>(a, place.tile);
-    body(expert, int(place.slice), lds);
+    const int expert = uniform(a.sorted_expert_ids[coord.tile]);
+    lds.tile_rows.template load<C::threads>(a, coord.tile);
+    body(expert, int(coord.slice), lds);
 }
 
 template <class C>
 TILE_DEVICE void moe_fused(const GemmArguments& a) {
     constexpr int y_extent = GateUp<C>::Y::extent;
-    on_own_tile<C, tile::max(GateUp<C>::extent, y_extent + DownFromLds<C>::extent)>(
+    with_block_tile<C, tile::max(GateUp<C>::extent, y_extent + DownFromLds<C>::extent)>(
         a, [&](int expert, int slice, auto& lds) {
-            const auto y = GateUp<C>::run(a, expert, slice * C::slice, lds.roster.token, lds.operands);
-            DownFromLds<C>::run(a, expert, slice * C::slice, y, lds.roster, lds.operands + y_extent);
+            const auto y = GateUp<C>::run(a, expert, slice * C::slice, lds.tile_rows.token, lds.operands);
+            DownFromLds<C>::run(a, expert, slice * C::slice, y, lds.tile_rows, lds.operands + y_extent);
         });
 }
 
 template <class C>
 TILE_DEVICE void moe_gate_up(const GemmArguments& a) {
-    on_own_tile<C, GateUp<C>::extent>(a, [&](int expert, int slice, auto& lds) {
-        const auto y = GateUp<C>::run(a, expert, slice * C::slice, lds.roster.token, lds.operands);
-        scatter_rows<C::threads>(y, a.result, lds.roster.pair, a.intermediate / piece_elements,
-                                 slice * y.pieces);
+    with_block_tile<C, GateUp<C>::extent>(a, [&](int expert, int slice, auto& lds) {
+        const auto y = GateUp<C>::run(a, expert, slice * C::slice, lds.tile_rows.token, lds.operands);
+        scatter_rows<C::threads>(y, a.result, lds.tile_rows.pair, a.intermediate / chunk_elements,
+                                 slice * y.chunks);
     });
 }
 
 template <class C>
 TILE_DEVICE void moe_down(const GemmArguments& a) {
-    on_own_tile<C, DownFromMemory<C>::extent>(a, [&](int expert, int slice, auto& lds) {
-        const auto shares = DownFromMemory<C>::run(a, expert, slice * C::block_n1, lds.roster, lds.operands);
-        scatter_rows<C::threads>(shares, a.result, lds.roster.pair, a.hidden / piece_elements,
-                                 slice * shares.pieces);
+    with_block_tile<C, DownFromMemory<C>::extent>(a, [&](int expert, int slice, auto& lds) {
+        const auto outputs =
+            DownFromMemory<C>::run(a, expert, slice * C::block_n1, lds.tile_rows, lds.operands);
+        scatter_rows<C::threads>(outputs, a.result, lds.tile_rows.pair, a.hidden / chunk_elements,
+                                 slice * outputs.chunks);
     });
 }

@@ -1,4 +1,4 @@
-// Reorders 16-bit weights into strips of 16 rows, in which the rows' 16-byte pieces take turns:
+// Reorders 16-bit weights into strips of 16 rows, in which the rows' 16-byte chunks take turns:
 //
 //   offset(n, k) = n / 16 * 16 * K + k / 8 * 128 + n % 16 * 8 + k % 8
 //
@@ -12,7 +12,7 @@ namespace tile::moe {
 struct ShuffleArguments {
     const u32x4* weights;
     u32x4* shuffled;
-    i64 row_pieces;
+    i64 row_chunks;
 };
 
 }  // namespace tile::moe
@@ -21,8 +21,8 @@ struct ShuffleArguments {
 template <class C>
 TILE_DEVICE void moe_shuffle(const tile::moe::ShuffleArguments& a) {
     using namespace tile;
-    const i64 strip = block_id() * 16 * a.row_pieces;
-    for (i64 at = thread_id(); at < 16 * a.row_pieces; at += C::threads)
+    const i64 strip = block_id() * 16 * a.row_chunks;
+    for (i64 at = thread_id(); at < 16 * a.row_chunks; at += C::threads)
         store_unit<Cache::keep>(a.shuffled + strip + at,
-                                load_unit<Cache::keep>(a.weights + strip + at % 16 * a.row_pieces + at / 16));
+                                load_unit<Cache::keep>(a.weights + strip + at % 16 * a.row_chunks + at / 16));
 }

@@ -25,7 +25,7 @@ struct SortingArguments {
     i32* total_tokens_post_pad;  // the rows in use, then the tokens
     u32x4* zeroed;               // the buffer that the GEMM adds to
     i64 tokens, experts, topk, unit;
-    i64 zeroed_units, zeroed_span;  // in all, and for each block after the experts' own
+    i64 zeroed_chunks, zeroed_span;  // in all, and for each block after the experts' own
 };
 
 // A block for each expert reads all the ids. That is little beside the GEMMs, and with nothing to pass
@@ -34,7 +34,7 @@ template <int Threads>
 struct Sorting {
     static constexpr int waves = Threads / wave_size, batch = 8;
 
-    struct Tallies {
+    struct WaveCounts {
         struct { u32 own_pairs, earlier_tiles; } of_wave[waves];
     };
 
@@ -42,9 +42,9 @@ struct Sorting {
     // ~0.
     template <class Body>
     static TILE_DEVICE void scan(const SortingArguments& a, Body body) {
-        const int pairs = int(a.tokens * a.topk), stretch = (pairs + Threads - 1) / Threads * wave_size;
-        const int end = min(pairs, (wave_id() + 1) * stretch);
-        for (int first = wave_id() * stretch; first < end; first += batch * wave_size) {
+        const int pairs = int(a.tokens * a.topk), per_wave = (pairs + Threads - 1) / Threads * wave_size;
+        const int end = min(pairs, (wave_id() + 1) * per_wave);
+        for (int first = wave_id() * per_wave; first < end; first += batch * wave_size) {
             u32 ids[batch];
             sweep_span<batch>(
                 [&](int i) { ids[i] = a.topk_ids[min(first + i * wave_size + lane_id(), end - 1)]; });
@@ -55,29 +55,29 @@ struct Sorting {
         }
     }
 
-    static TILE_DEVICE void count(const SortingArguments& a, u32 expert, Tallies& tallies) {
+    static TILE_DEVICE void count(const SortingArguments& a, u32 expert, WaveCounts& wave_counts) {
         u32* counts = dynamic_shared<u32>();
         for (u32 earlier = thread_id(); earlier < expert; earlier += Threads) counts[earlier] = 0;
         block_sync();
-        u32 own = 0, opened = 0;
+        u32 own = 0, earlier_tiles = 0;
         scan(a, [&](int, u32 id) {
             // Whatever their order, every unit-th pair of an expert opens a tile.
-            if (id < expert) opened += atomic_add(counts + id, 1u) % u32(a.unit) == 0;
+            if (id < expert) earlier_tiles += atomic_add(counts + id, 1u) % u32(a.unit) == 0;
             own += popcount(ballot(id == expert));
         });
-        opened = reduce_lanes<wave_size>(opened, Sum{});
-        if (lane_id() == 0) tallies.of_wave[thread_id() / wave_size] = {own, opened};
+        earlier_tiles = reduce_lanes<wave_size>(earlier_tiles, Sum{});
+        if (lane_id() == 0) wave_counts.of_wave[thread_id() / wave_size] = {own, earlier_tiles};
         block_sync();
     }
 
     static TILE_DEVICE void list(const SortingArguments& a, u32 expert) {
-        Tallies& tallies = shared<Tallies>();
-        count(a, expert, tallies);
+        WaveCounts& wave_counts = shared<WaveCounts>();
+        count(a, expert, wave_counts);
         const u32 unit = u32(a.unit), topk = u32(a.topk);
         u32 first_tile = 0, next = 0, end = 0;
         for (int wave = 0; wave < waves; ++wave) {
-            first_tile += tallies.of_wave[wave].earlier_tiles;
-            end += tallies.of_wave[wave].own_pairs;
+            first_tile += wave_counts.of_wave[wave].earlier_tiles;
+            end += wave_counts.of_wave[wave].own_pairs;
             if (wave < thread_id() / wave_size) next = end;
         }
         next += first_tile * unit;
@@ -104,9 +104,9 @@ struct Sorting {
         }
     }
 
-    static TILE_DEVICE void zero(const SortingArguments& a, i64 share) {
-        const i64 end = min((share + 1) * a.zeroed_span, a.zeroed_units);
-        for (i64 at = share * a.zeroed_span + thread_id(); at < end; at += Threads)
+    static TILE_DEVICE void zero(const SortingArguments& a, i64 block) {
+        const i64 end = min((block + 1) * a.zeroed_span, a.zeroed_chunks);
+        for (i64 at = block * a.zeroed_span + thread_id(); at < end; at += Threads)
             store_unit<Cache::keep>(a.zeroed + at, u32x4{});
     }
 };

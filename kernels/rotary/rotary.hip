@@ -44,7 +44,7 @@ struct Rotary {
             sweep_span<accesses>([&](int p) { part[p].template store<store_hint>(first + p * partner); });
         }
 
-        TILE_DEVICE Pairs turned(const Angles& by) const {
+        TILE_DEVICE Pairs rotated(const Angles& by) const {
             constexpr int last = accesses - 1;
             Vector<float, C::vector> wide[accesses];
             sweep_span<pairs>([&](int i) {
@@ -61,11 +61,11 @@ struct Rotary {
     };
 
     // The tokens and heads of one thread. Neighbouring blocks take neighbouring heads, as they lie in memory.
-    struct Share {
+    struct ThreadCoord {
         i64 first_token;
         int first_head;
 
-        static TILE_DEVICE Share of(const Arguments& a) {
+        static TILE_DEVICE ThreadCoord of(const Arguments& a) {
             const u32 block = u32(block_id()), across = u32(a.head_blocks), row = u32(thread_id()) / lanes;
             return {i64(block / across) * (token_threads * C::repeat_token) + row / head_threads,
                     int(block % across * (head_threads * C::repeat_head) + row % head_threads)};
@@ -97,17 +97,17 @@ struct Rotary {
     }
 
     static TILE_DEVICE void run(const Arguments& a) {
-        const Share share = Share::of(a);
+        const ThreadCoord coord = ThreadCoord::of(a);
         const int half = int(a.rotary_dim) / 2;
         const int pair = (int(block_id<1>()) * lanes + u32(thread_id()) % lanes) * pairs;
-        if (pair >= half || !share.has_token(a, 0) || !share.has_head(a, 0)) return;
+        if (pair >= half || !coord.has_token(a, 0) || !coord.has_head(a, 0)) return;
         const int col = C::interleaved ? 2 * pair : pair, partner = C::interleaved ? 1 : half;
 
         i64 position[C::repeat_token];
-        sweep_span<C::repeat_token>([&](int t) { position[t] = a.positions[share.token(a, t)]; });
+        sweep_span<C::repeat_token>([&](int t) { position[t] = a.positions[coord.token(a, t)]; });
         // The heads are asked for before the angles, which have to wait for the positions.
         Pairs x[C::repeat_token][C::repeat_head];
-        sweep_heads([&](int t, int h) { x[t][h] = Pairs::load(share.address(a, t, h) + col, partner); });
+        sweep_heads([&](int t, int h) { x[t][h] = Pairs::load(coord.address(a, t, h) + col, partner); });
         Angles angles[C::repeat_token];
         sweep_span<C::repeat_token>([&](int t) {
             const i64 at = position[t] * a.table_stride + pair;
@@ -115,7 +115,7 @@ struct Rotary {
         });
 
         sweep_heads(
-            [&](int t, int h) { x[t][h].turned(angles[t]).store(share.address(a, t, h) + col, partner); });
+            [&](int t, int h) { x[t][h].rotated(angles[t]).store(coord.address(a, t, h) + col, partner); });
     }
 };
 

@@ -40,17 +40,17 @@ struct Smoothquant {
 
     // Division by a row's scale, at the price of three multiplications an element.
     struct Divisor {
-        float boost, scale, reciprocal;
+        float prescale, scale, reciprocal;
 
         TILE_DEVICE float divide(float y) const {
-            y *= boost;
+            y *= prescale;
             const float estimate = y * reciprocal;
             return fma(fma(-estimate, scale, y), reciprocal, estimate);
         }
     };
     using Divisors = PerRow<Divisor, D::rows>;
 
-    static TILE_DEVICE Divisors publish_scales(const Arguments& a, i64 row, const Rows& amax) {
+    static TILE_DEVICE Divisors store_scales(const Arguments& a, i64 row, const Rows& amax) {
         // Non-negative floats order as their bits do, and integers have the faster reduction.
         const auto reduced = reduce_rows<D>(bit_cast<PerRow<u32, D::rows>>(amax), Max{});
         Rows scales;
@@ -58,10 +58,10 @@ struct Smoothquant {
         sweep_span<D::rows>([&](int r) {
             // The reciprocal of a tiny scale would overflow, so both sides are raised first.
             const bool tiny = bit_cast<float>(reduced[r]) < 0x1p-64f;
-            const float boost = tiny ? 0x1p64f : 1.0f;
-            const float scale = bit_cast<float>(reduced[r]) * boost / (same<Q, i8> ? 127.0f : fp8_max);
+            const float prescale = tiny ? 0x1p64f : 1.0f;
+            const float scale = bit_cast<float>(reduced[r]) * prescale / (same<Q, i8> ? 127.0f : fp8_max);
             scales[r] = tiny ? scale * 0x1p-64f : scale;
-            divisors[r] = {boost, scale, scale > 0.0f ? fast_rcp(scale) : 0.0f};
+            divisors[r] = {prescale, scale, scale > 0.0f ? fast_rcp(scale) : 0.0f};
         });
         store_per_row<D>(a.yscale, a.m, row, scales);
         return divisors;
@@ -91,13 +91,13 @@ struct Smoothquant {
             if constexpr (C::recompute) {
                 const auto y = [&](int q) { return smooth(x.slice(q), smscale.slice(q).load()); };
                 sweep_span<D::repeat_n>([&](int q) { accumulate(amax, y(q)); });
-                const auto by = publish_scales(a, row, amax);
+                const auto by = store_scales(a, row, amax);
                 sweep_span<D::repeat_n>(
                     [&](int q) { out.slice(q).template store<store_hint>(quantise(y(q), by)); });
             } else {
                 const auto y = smooth(x, s);
                 accumulate(amax, y);
-                out.template store<store_hint>(quantise(y, publish_scales(a, row, amax)));
+                out.template store<store_hint>(quantise(y, store_scales(a, row, amax)));
             }
             out.move(a.grid_rows, 0);
             row += a.grid_rows;
@@ -116,7 +116,7 @@ struct Smoothquant {
                 in.move(0, D::block_n);
                 smscale.move(0, D::block_n);
             }
-            const auto by = publish_scales(a, row, amax);
+            const auto by = store_scales(a, row, amax);
             auto out = window<D, C::pad_n>(a.qy, a.m, a.n, a.y_stride, row, steps * D::block_n);
             for (int step = 0; step < steps; ++step) {
                 in.move(0, -D::block_n);

@@ -23,28 +23,28 @@ struct FilterPipeline {
         alignas(16) Key maxima[C::threads];
         alignas(16) Key candidates[capacity];
         Key best[max_k], threshold;
-        Mass masses[Base::waves];
+        SoftmaxState softmax_states[Base::waves];
         u32 groups_listed, candidates_found;
         u16 listed[C::groups];
     };
 
     // The keys of the groups first, first + C::threads, ...
-    template <int Held>
-    static TILE_DEVICE Mass scan(const Row& row, u32 first, Key (&held)[Held]) {
-        static_assert(C::issues % Held == 0);
-        const auto offset = [](int q) { return q / Held * C::groups + q % Held * C::threads; };
-        Mass mass = Mass::none();
+    template <int Groups>
+    static TILE_DEVICE SoftmaxState scan(const Row& row, u32 first, Key (&group_keys)[Groups]) {
+        static_assert(C::issues % Groups == 0);
+        const auto offset = [](int q) { return q / Groups * C::groups + q % Groups * C::threads; };
+        SoftmaxState softmax = SoftmaxState::empty();
         u32 start = 0;
         do {
             typename Base::Part parts[C::issues];
             sweep_span<C::issues>([&](int q) { parts[q] = row.load(start + first + offset(q)); });
             sweep_span<C::issues>([&](int q) {
-                held[q % Held] =
-                    max(held[q % Held], Base::summarise(parts[q], start + first + offset(q), mass));
+                group_keys[q % Groups] = max(group_keys[q % Groups],
+                                             Base::vector_key(parts[q], start + first + offset(q), softmax));
             });
-            start += C::issues / Held * C::groups;
+            start += C::issues / Groups * C::groups;
         } while (start < row.vectors);
-        return mass;
+        return softmax;
     }
 
     static TILE_DEVICE int rank_among(const Key* keys, int count, Key key) {
@@ -105,14 +105,14 @@ struct FilterPipeline {
     }
 
     // From the keys of all groups to the row's k best, sorted, in lds.best.
-    template <int Held>
-    static TILE_DEVICE void select(Lds& lds, const Row& row, int k, const Key (&held)[Held]) {
+    template <int Groups>
+    static TILE_DEVICE void select(Lds& lds, const Row& row, int k, const Key (&group_keys)[Groups]) {
         clear_candidates(lds);
         if (thread_id() == 0) lds.groups_listed = 0;
         Key mine = 0;
-        sweep_span<Held>([&](int j) { mine = max(mine, held[j]); });
+        sweep_span<Groups>([&](int j) { mine = max(mine, group_keys[j]); });
         Key threshold = find_threshold(lds, k, mine);
-        append(held, threshold, lds.groups_listed,
+        append(group_keys, threshold, lds.groups_listed,
                [&](u32 at, int j) { lds.listed[at] = j * C::threads + thread_id(); });
         for (;;) {
             block_sync();
@@ -135,33 +135,35 @@ struct FilterPipeline {
     static TILE_DEVICE void whole_row(const Arguments<C>& a) {
         Lds& lds = shared<Lds>();
         const Row row = Row::of(a, block_id());
-        Key held[C::groups / C::threads]{};
-        Base::publish(scan(row, thread_id(), held), lds.masses);
-        select(lds, row, int(a.k), held);
-        Base::write(a, block_id(), lds.best, lds.masses, Base::waves);
+        Key group_keys[C::groups / C::threads]{};
+        Base::store_wave_softmax(scan(row, thread_id(), group_keys), lds.softmax_states);
+        select(lds, row, int(a.k), group_keys);
+        Base::write(a, block_id(), lds.best, lds.softmax_states, Base::waves);
     }
 
     // Several blocks share the pass over a row, so that a few wide rows can still fill the chip.
     static TILE_DEVICE void split_scan(const Arguments<C>& a) {
-        constexpr int share = C::groups / C::blocks_per_row, count = share / C::threads;
+        constexpr int per_block = C::groups / C::blocks_per_row, count = per_block / C::threads;
         const u32 block = u32(block_id());
-        Key held[count]{};
-        const Mass mass = scan(Row::of(a, block / C::blocks_per_row),
-                               block % C::blocks_per_row * share + thread_id(), held);
-        sweep_span<count>(
-            [&](int j) { a.group_keys[block_id() * share + j * C::threads + thread_id()] = held[j]; });
-        if constexpr (Base::needs_mass) Base::publish(mass, a.masses + block_id() * Base::waves);
+        Key group_keys[count]{};
+        const SoftmaxState softmax = scan(Row::of(a, block / C::blocks_per_row),
+                                          block % C::blocks_per_row * per_block + thread_id(), group_keys);
+        sweep_span<count>([&](int j) {
+            a.group_keys[block_id() * per_block + j * C::threads + thread_id()] = group_keys[j];
+        });
+        if constexpr (Base::needs_softmax_state)
+            Base::store_wave_softmax(softmax, a.softmax_states + block_id() * Base::waves);
     }
 
     static TILE_DEVICE void split_select(const Arguments<C>& a) {
         Lds& lds = shared<Lds>();
         const i64 row = block_id();
         constexpr int count = C::groups / C::threads;
-        Key held[count];
+        Key group_keys[count];
         sweep_span<count>(
-            [&](int j) { held[j] = a.group_keys[row * C::groups + j * C::threads + thread_id()]; });
-        select(lds, Row::of(a, row), int(a.k), held);
-        Base::write(a, row, lds.best, a.masses + row * a.masses_per_row, int(a.masses_per_row));
+            [&](int j) { group_keys[j] = a.group_keys[row * C::groups + j * C::threads + thread_id()]; });
+        select(lds, Row::of(a, row), int(a.k), group_keys);
+        Base::write(a, row, lds.best, a.softmax_states + row * a.states_per_row, int(a.states_per_row));
     }
 };
 

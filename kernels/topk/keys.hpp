@@ -36,10 +36,10 @@ struct Keys {
 // The greatest key under `limit`, where 0 is no limit. Subtracting the limit wraps the keys under it round
 // to the top, so those already taken need no mask.
 template <class Key>
-struct Next {
+struct MaxBelow {
     Key limit, wrapped = 0;
 
-    TILE_DEVICE void offer(Key key) { wrapped = max(wrapped, Key(key - limit)); }
+    TILE_DEVICE void add(Key key) { wrapped = max(wrapped, Key(key - limit)); }
     TILE_DEVICE Key key() const { return wrapped + limit; }
 };
 
@@ -62,39 +62,39 @@ TILE_DEVICE X minus_infinity() {
 
 TILE_DEVICE float exp(float x) { return fast_exp2(x * log2_e); }
 
-// Softmax's denominator over some of a row, as the sum of exp(x - top).
-struct Mass {
-    float top, sum;
+// Softmax's denominator over some of a row, as the sum of exp(x - maximum).
+struct SoftmaxState {
+    float maximum, sum;
 
-    // A finite top keeps columns of -inf from making NaN.
-    static TILE_DEVICE Mass none() { return {-3.402823466e38f, 0.0f}; }
+    // A finite maximum keeps columns of -inf from making NaN.
+    static TILE_DEVICE SoftmaxState empty() { return {-3.402823466e38f, 0.0f}; }
 
-    TILE_DEVICE void raise(float candidate) {
-        const float higher = fmax(top, candidate);
-        *this = {higher, sum * exp(top - higher)};
+    TILE_DEVICE void raise_max(float candidate) {
+        const float higher = fmax(maximum, candidate);
+        *this = {higher, sum * exp(maximum - higher)};
     }
-    TILE_DEVICE void add(float x) { sum += exp(x - top); }
+    TILE_DEVICE void add(float x) { sum += exp(x - maximum); }
 
-    TILE_DEVICE void merge(Mass other) {
-        raise(other.top);
-        sum += other.sum * exp(other.top - top);
+    TILE_DEVICE void merge(SoftmaxState other) {
+        raise_max(other.maximum);
+        sum += other.sum * exp(other.maximum - maximum);
     }
 
     template <int Lanes>
-    TILE_DEVICE Mass over_lanes() const {
-        Mass all = *this;
-        all.raise(reduce_lanes<Lanes>(top, Max{}));
-        return {all.top, reduce_lanes<Lanes>(all.sum, Sum{})};
+    TILE_DEVICE SoftmaxState over_lanes() const {
+        SoftmaxState all = *this;
+        all.raise_max(reduce_lanes<Lanes>(maximum, Max{}));
+        return {all.maximum, reduce_lanes<Lanes>(all.sum, Sum{})};
     }
 };
 
 template <class C>
 struct Activation {
     // Renormalising cancels the denominator.
-    static constexpr bool needs_mass = C::softmax && !C::renormalize;
+    static constexpr bool needs_softmax_state = C::softmax && !C::renormalize;
 
-    static TILE_DEVICE float of(float x, float row_max, Mass row) {
-        if constexpr (needs_mass) return exp(x - row.top) * fast_rcp(row.sum);
+    static TILE_DEVICE float of(float x, float row_max, SoftmaxState row) {
+        if constexpr (needs_softmax_state) return exp(x - row.maximum) * fast_rcp(row.sum);
         else if constexpr (C::softmax) return exp(x - row_max);
         else if constexpr (C::sigmoid) return fast_rcp(1.0f + exp(-x));
         else return x;

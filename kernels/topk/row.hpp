@@ -13,7 +13,7 @@ struct Common {
     using K = Keys<X, C::long_keys>;
     using Key = typename K::Key;
     using Part = Vector<X, C::vector>;
-    static constexpr bool needs_mass = Activation<C>::needs_mass;
+    static constexpr bool needs_softmax_state = Activation<C>::needs_softmax_state;
     static constexpr int waves = C::threads / wave_size;
 
     struct Arguments {
@@ -22,9 +22,9 @@ struct Common {
         i32* indices;
         i64 rows, cols, k, x_stride, out_stride;
         i64 grid_rows;    // rows that the whole grid covers at once
-        Key* group_keys;  // this and `masses` go from the first launch of a split row to the second
-        Mass* masses;
-        i64 masses_per_row;
+        Key* group_keys;  // this and `softmax_states` go from the first launch of a split row to the second
+        SoftmaxState* softmax_states;
+        i64 states_per_row;
     };
 
     // A row, counted in vectors.
@@ -49,44 +49,44 @@ struct Common {
 
     // The key that the vector's greatest element would have in its last column: never more than its real one,
     // and in the same order among vectors. It costs far less than a key for each element.
-    static TILE_DEVICE Key summarise(const Part& part, u32 vector, Mass& mass) {
+    static TILE_DEVICE Key vector_key(const Part& part, u32 vector, SoftmaxState& softmax) {
         float x[C::vector];
         sweep_span<C::vector>([&](int i) { x[i] = to_float(part[i]); });
-        float top = x[0];
+        float maximum = x[0];
         bool any_nan = false;
         sweep_span<C::vector>([&](int i) {
-            top = fmax(top, x[i]);
+            maximum = fmax(maximum, x[i]);
             any_nan |= x[i] != x[i];
         });
-        if constexpr (needs_mass) {
-            mass.raise(top);
-            sweep_span<C::vector>([&](int i) { mass.add(x[i]); });
+        if constexpr (needs_softmax_state) {
+            softmax.raise_max(maximum);
+            sweep_span<C::vector>([&](int i) { softmax.add(x[i]); });
         }
-        return K::of(top, any_nan, vector * C::vector + C::vector - 1);
+        return K::of(maximum, any_nan, vector * C::vector + C::vector - 1);
     }
 
-    static TILE_DEVICE void publish(Mass mass, Mass* of_wave) {
-        if constexpr (needs_mass) {
-            mass = mass.over_lanes<wave_size>();
-            if (lane_id() == 0) of_wave[thread_id() / wave_size] = mass;
+    static TILE_DEVICE void store_wave_softmax(SoftmaxState softmax, SoftmaxState* of_wave) {
+        if constexpr (needs_softmax_state) {
+            softmax = softmax.over_lanes<wave_size>();
+            if (lane_id() == 0) of_wave[thread_id() / wave_size] = softmax;
         }
     }
 
     // The first wave writes a row from its sorted keys.
-    static TILE_DEVICE void write(const Arguments& a, i64 row, const Key* best, const Mass* masses,
-                                  int count) {
+    static TILE_DEVICE void write(const Arguments& a, i64 row, const Key* best,
+                                  const SoftmaxState* softmax_states, int count) {
         if (thread_id() >= wave_size) return;
-        Mass mass = Mass::none();
-        if constexpr (needs_mass) {
-            for (int i = lane_id(); i < count; i += wave_size) mass.merge(masses[i]);
-            mass = mass.over_lanes<wave_size>();
+        SoftmaxState softmax = SoftmaxState::empty();
+        if constexpr (needs_softmax_state) {
+            for (int i = lane_id(); i < count; i += wave_size) softmax.merge(softmax_states[i]);
+            softmax = softmax.over_lanes<wave_size>();
         }
         constexpr int slots = max_k / wave_size;
         float value[slots], total = 0.0f;
         sweep_span<slots>([&](int s) {
             const int slot = s * wave_size + lane_id();
             value[s] =
-                slot < int(a.k) ? Activation<C>::of(K::value(best[slot]), K::value(best[0]), mass) : 0.0f;
+                slot < int(a.k) ? Activation<C>::of(K::value(best[slot]), K::value(best[0]), softmax) : 0.0f;
             total += value[s];
         });
         if constexpr (C::renormalize) total = reduce_lanes<wave_size>(total, Sum{});

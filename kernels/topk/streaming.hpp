@@ -15,24 +15,25 @@ struct WavePipeline {
     using D = Distribution<C::threads / lanes, lanes, C::issues_per_col, C::issues_per_row, C::vector>;
     using Loaded = Tile<typename C::X, D>;
 
-    static TILE_DEVICE PerRow<Mass, D::rows> masses_of(const Loaded& x) {
-        PerRow<Mass, D::rows> mass;
+    static TILE_DEVICE PerRow<SoftmaxState, D::rows> softmax_states_of(const Loaded& x) {
+        PerRow<SoftmaxState, D::rows> softmax;
         sweep_span<D::rows>([&](int r) {
-            mass[r] = Mass::none();
-            if constexpr (Base::needs_mass) {
-                sweep_span<D::cols>([&](int c) { mass[r].top = fmax(mass[r].top, to_float(x[{r, c}])); });
-                mass[r].top = reduce_lanes<lanes>(mass[r].top, Max{});
-                sweep_span<D::cols>([&](int c) { mass[r].add(to_float(x[{r, c}])); });
-                mass[r].sum = reduce_lanes<lanes>(mass[r].sum, Sum{});
+            softmax[r] = SoftmaxState::empty();
+            if constexpr (Base::needs_softmax_state) {
+                sweep_span<D::cols>(
+                    [&](int c) { softmax[r].maximum = fmax(softmax[r].maximum, to_float(x[{r, c}])); });
+                softmax[r].maximum = reduce_lanes<lanes>(softmax[r].maximum, Max{});
+                sweep_span<D::cols>([&](int c) { softmax[r].add(to_float(x[{r, c}])); });
+                softmax[r].sum = reduce_lanes<lanes>(softmax[r].sum, Sum{});
             }
         });
-        return mass;
+        return softmax;
     }
 
     static TILE_DEVICE void select(const Arguments<C>& a, i64 first_row, const Loaded& x) {
         Key keys[D::rows][D::cols];
         sweep(x, [&](Index i) { keys[i.row][i.col] = K::of(to_float(x[i]), D::tile_col(i.col)); });
-        const auto mass = masses_of(x);
+        const auto softmax = softmax_states_of(x);
         const int k = int(a.k), lane = D::thread_n();
         PerRow<Key, D::rows> last{}, kept{};
         PerRow<float, D::rows> row_max{}, total{};
@@ -40,8 +41,8 @@ struct WavePipeline {
         for (int done = 0; done < k; done += lanes) {
             for (int round = 0; round < min(lanes, k - done); ++round)
                 sweep_span<D::rows>([&](int r) {
-                    Next<Key> next{last[r]};
-                    sweep_span<D::cols>([&](int c) { next.offer(keys[r][c]); });
+                    MaxBelow<Key> next{last[r]};
+                    sweep_span<D::cols>([&](int c) { next.add(keys[r][c]); });
                     last[r] += max_over_lanes<lanes>(next.wrapped);
                     if (round == lane) kept[r] = last[r];
                     if (C::softmax && C::renormalize && done + round == 0) row_max[r] = K::value(last[r]);
@@ -49,7 +50,7 @@ struct WavePipeline {
             const int slot = done + lane;
             sweep_span<D::rows>([&](int r) {
                 const i64 row = first_row + D::tile_row(r), at = row * a.out_stride;
-                float value = slot < k ? Activation<C>::of(K::value(kept[r]), row_max[r], mass[r]) : 0.0f;
+                float value = slot < k ? Activation<C>::of(K::value(kept[r]), row_max[r], softmax[r]) : 0.0f;
                 total[r] += value;
                 if (C::renormalize && done + lanes >= k) {
                     const float sum = reduce_lanes<lanes>(total[r], Sum{});
@@ -95,20 +96,21 @@ struct BlockPipeline {
         // Rounds take turns at the two, so one barrier a round is enough.
         Key of_wave[2][Base::waves];
         Key best[max_k];
-        Mass masses[Base::waves];
+        SoftmaxState softmax_states[Base::waves];
     };
 
     // Offers `next` the vectors first, first + step, ...
-    template <bool WithMass>
-    static TILE_DEVICE void scan(const Row& row, u32 first, u32 step, Next<Key>& next, Mass& mass) {
+    template <bool WithSoftmax>
+    static TILE_DEVICE void scan(const Row& row, u32 first, u32 step, MaxBelow<Key>& next,
+                                 SoftmaxState& softmax) {
         for (; first < row.vectors; first += step * C::issues) {
             typename Base::Part parts[C::issues];
             sweep_span<C::issues>([&](int q) { parts[q] = row.load(first + q * step); });
             sweep_span<C::issues>([&](int q) {
                 const u32 vector = first + q * step;
                 if (vector >= row.vectors) return;
-                sweep_span<C::vector>([&](int i) { next.offer(Base::key_of(parts[q], vector, i)); });
-                if constexpr (WithMass) Base::summarise(parts[q], vector, mass);
+                sweep_span<C::vector>([&](int i) { next.add(Base::key_of(parts[q], vector, i)); });
+                if constexpr (WithSoftmax) Base::vector_key(parts[q], vector, softmax);
             });
         }
     }
@@ -117,10 +119,10 @@ struct BlockPipeline {
         Lds& lds = shared<Lds>();
         const Row row = Row::of(a, block_id());
         const int wave = wave_id();
-        Mass mass = Mass::none();
-        Next<Key> first{0};
-        scan<Base::needs_mass>(row, thread_id(), C::threads, first, mass);
-        Base::publish(mass, lds.masses);
+        SoftmaxState softmax = SoftmaxState::empty();
+        MaxBelow<Key> first{0};
+        scan<Base::needs_softmax_state>(row, thread_id(), C::threads, first, softmax);
+        Base::store_wave_softmax(softmax, lds.softmax_states);
         Key mine = first.key();
         for (int round = 0; round < int(a.k); ++round) {
             const Key of_wave = max_over_lanes<wave_size>(mine);
@@ -130,16 +132,16 @@ struct BlockPipeline {
             if (thread_id() == 0) lds.best[round] = winner;
             if (winner == of_wave && round + 1 < int(a.k)) {
                 const u32 owner = Base::K::col(winner) / C::vector % C::threads;
-                Next<Key> next{winner};
+                MaxBelow<Key> next{winner};
                 // A thread that has run out of columns is left with 0, which never wins.
-                next.offer(0);
-                scan<false>(row, owner + lane_id() * C::threads, wave_size * C::threads, next, mass);
+                next.add(0);
+                scan<false>(row, owner + lane_id() * C::threads, wave_size * C::threads, next, softmax);
                 const Key runner_up = max_over_lanes<wave_size>(next.key());
                 if (mine == winner) mine = runner_up;
             }
         }
         block_sync();
-        Base::write(a, block_id(), lds.best, lds.masses, Base::waves);
+        Base::write(a, block_id(), lds.best, lds.softmax_states, Base::waves);
     }
 };
 

@@ -15,16 +15,16 @@ template <class MatrixCore, class Block, class Waves, int Depth>
 struct BlockGemm {
     using Core = MatrixCore;
     using Sums = typename Core::Sums;
-    static constexpr int block_m = Block::m, block_n = Block::n, pieces = Block::k / piece_elements;
+    static constexpr int block_m = Block::m, block_n = Block::n, chunks = Block::k / chunk_elements;
     static constexpr int waves = Waves::m * Waves::n * Waves::k, threads = waves * wave_size, depth = Depth;
     static constexpr int repeat_m = block_m / (Waves::m * Core::size);
     static constexpr int repeat_n = block_n / (Waves::n * Core::size);
-    static constexpr int repeat_k = pieces / (Waves::k * Core::pieces), lane_sums = sizeof(Sums) / 4;
-    // The pieces of LDS that join_waves needs.
-    static constexpr int join_extent = (Waves::k - 1) * block_m * block_n / 4;
+    static constexpr int repeat_k = chunks / (Waves::k * Core::chunks), lane_sums = sizeof(Sums) / 4;
+    // The chunks of LDS that reduce_split_k needs.
+    static constexpr int split_k_extent = (Waves::k - 1) * block_m * block_n / 4;
     static_assert(repeat_m * Waves::m * Core::size == block_m &&
                       repeat_n * Waves::n * Core::size == block_n &&
-                      repeat_k * Waves::k * Core::pieces * piece_elements == Block::k,
+                      repeat_k * Waves::k * Core::chunks * chunk_elements == Block::k,
                   "warp tiles must fill the block tile");
     static_assert(Depth >= 2 && (!Core::is_async || Waves::m % 4 == 0));
 
@@ -36,7 +36,7 @@ struct BlockGemm {
     TILE_DEVICE int first_col(int q) const {
         return (u32(wave) / Waves::m % Waves::n * repeat_n + q) * Core::size;
     }
-    TILE_DEVICE int first_piece(int k) const { return (k * Waves::k + wave_k()) * Core::pieces; }
+    TILE_DEVICE int first_chunk(int k) const { return (k * Waves::k + wave_k()) * Core::chunks; }
 
     // body(r, q) for each of this wave's warp tiles.
     template <class Body>
@@ -64,12 +64,12 @@ struct BlockGemm {
     template <class View, class Weights>
     TILE_DEVICE void multiply(const View& a, const Weights& b, int slot) {
         if constexpr (Core::is_async) {
-            hold_sums();
-            Core::open();
+            pin_sums();
+            Core::begin_batch();
         }
         sweep_span<repeat_k>([&](int k) {
             typename Core::Operand rows[repeat_m];
-            sweep_span<repeat_m>([&](int r) { rows[r] = Core::load_a(a, first_row(r), first_piece(k)); });
+            sweep_span<repeat_m>([&](int r) { rows[r] = Core::load_a(a, first_row(r), first_chunk(k)); });
             sweep_span<Core::is_async ? 1 : repeat_n>([&](int q) {
                 const auto cols = b.operand(*this, slot, q, k);
                 sweep_span<repeat_m>([&](int r) {
@@ -78,35 +78,35 @@ struct BlockGemm {
                 });
             });
         });
-        if constexpr (Core::is_async) Core::close();
+        if constexpr (Core::is_async) Core::commit_batch();
     }
 
     TILE_DEVICE void finish() {
         if constexpr (Core::is_async) {
             Core::template wait<0>();
-            hold_sums();
+            pin_sums();
         }
     }
 
     // A barrier, after which every wave may multiply what any wrote to LDS before it.
     static TILE_DEVICE void share_operands() {
-        if constexpr (Core::is_async) Core::publish();
+        if constexpr (Core::is_async) Core::fence_operands();
         operand_sync();
     }
 
     // Runs fetch(step, slot) ahead of use(step, slot), which multiplies. Where slots are registers,
-    // land(step, slot) comes between them, and steps past the last are fetched too. It ends with no barrier.
-    // Overlap lets an asynchronous multiplication run on into the next step, at the price of a slot.
-    template <bool Overlap, class Fetch, class Land, class Use>
-    TILE_DEVICE void pipeline(int steps, Fetch fetch, Land land, Use use) {
+    // store_to_lds(step, slot) comes between them, and steps past the last are fetched too. It ends with no
+    // barrier. Overlap lets an asynchronous multiplication run on into the next step, at the price of a slot.
+    template <bool Overlap, class Fetch, class StoreToLds, class Use>
+    TILE_DEVICE void pipeline(int steps, Fetch fetch, StoreToLds store_to_lds, Use use) {
         if constexpr (has_async_copy)
             through_lds<Overlap && Core::is_async && (Depth > 2)>(steps, fetch, use);
-        else through_registers(steps, fetch, land, use);
+        else through_registers(steps, fetch, store_to_lds, use);
     }
 
     // Adds up the sums of waves that shared out K, into those for which it returns true. The whole block
     // calls it, and may then use all of the LDS that the pipeline had.
-    TILE_DEVICE bool join_waves(u32x4* scratch) {
+    TILE_DEVICE bool reduce_split_k(u32x4* scratch) {
         operand_sync();
         if constexpr (Waves::k > 1) {
             constexpr int group = threads / Waves::k;
@@ -129,42 +129,42 @@ struct BlockGemm {
     }
 
 private:
-    TILE_DEVICE void hold_sums() {
-        for_each_tile([&](int r, int q) { Core::hold(sums[r][q]); });
+    TILE_DEVICE void pin_sums() {
+        for_each_tile([&](int r, int q) { Core::pin(sums[r][q]); });
     }
 
-    template <int Unfinished, class Fetch, class Use>
+    template <int PendingMultiplies, class Fetch, class Use>
     TILE_DEVICE void through_lds(int steps, Fetch fetch, Use use) {
-        constexpr int ahead = Depth - 1 - Unfinished;
+        constexpr int ahead = Depth - 1 - PendingMultiplies;
         const auto start = [&](int step, int slot) {
             if (step < steps) fetch(step, slot);
             commit_copies();
         };
         const auto after = [](int slot) { return slot == Depth - 1 ? 0 : slot + 1; };
         sweep_span<ahead>([&](int step) { start(step, step); });
-        int slot = 0, vacant = ahead;
+        int slot = 0, free_slot = ahead;
         for (int step = 0; step < steps; ++step) {
             wait_copies<ahead - 1>();
             share_operands();
-            if constexpr (Unfinished) {
+            if constexpr (PendingMultiplies) {
                 use(step, slot);
-                start(step + ahead, vacant);
-                Core::template wait<Unfinished>();
+                start(step + ahead, free_slot);
+                Core::template wait<PendingMultiplies>();
             } else {
-                start(step + ahead, vacant);
+                start(step + ahead, free_slot);
                 use(step, slot);
                 finish();
             }
             slot = after(slot);
-            vacant = after(vacant);
+            free_slot = after(free_slot);
         }
         finish();
     }
 
     // Unrolled once round the slots, since registers cannot be indexed. The loop has one way in and one way
     // out: with more, the compiler keeps second copies of the slots and waits for loads that it need not.
-    template <class Fetch, class Land, class Use>
-    TILE_DEVICE void through_registers(int steps, Fetch fetch, Land land, Use use) {
+    template <class Fetch, class StoreToLds, class Use>
+    TILE_DEVICE void through_registers(int steps, Fetch fetch, StoreToLds store_to_lds, Use use) {
         sweep_span<Depth - 1>([&](int step) {
             fetch(step, step);
             pin_loads();
@@ -175,7 +175,7 @@ private:
                 fetch(first + slot + Depth - 1, (slot + Depth - 1) % Depth);
                 pin_loads();
                 if (slot == 0 || first + slot < steps) {
-                    land(first + slot, slot);
+                    store_to_lds(first + slot, slot);
                     use(first + slot, slot);
                 }
                 pin_loads();

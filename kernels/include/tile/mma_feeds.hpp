@@ -9,40 +9,40 @@
 
 namespace tile {
 
-// Shares out the pieces of a tile's rows among a block's threads, neighbours to neighbours.
-template <int Rows, int Pieces, int Threads>
-struct RowShare {
-    static constexpr int across = power_of_two_in(Pieces, 32), down = Threads / across;
-    static constexpr int rows = (Rows + down - 1) / down, pieces = Pieces / across;
+// Shares out the chunks of a tile's rows among a block's threads, neighbours to neighbours.
+template <int Rows, int Chunks, int Threads>
+struct RowPartition {
+    static constexpr int across = power_of_two_in(Chunks, 32), down = Threads / across;
+    static constexpr int rows = (Rows + down - 1) / down, chunks = Chunks / across;
 
     static TILE_DEVICE int row(int r) { return r * down + u32(thread_id()) / across; }
-    static TILE_DEVICE int piece(int q) { return q * across + u32(thread_id()) % across; }
+    static TILE_DEVICE int chunk(int q) { return q * across + u32(thread_id()) % across; }
     static TILE_DEVICE bool inside(int r) { return (r + 1) * down <= Rows || row(r) < Rows; }
     // A thread with no row of its own can repeat another's work instead of branching.
-    static TILE_DEVICE int some_row(int r) { return inside(r) ? row(r) : u32(row(r)) % Rows; }
+    static TILE_DEVICE int row_or_repeat(int r) { return inside(r) ? row(r) : u32(row(r)) % Rows; }
 };
 
 // Operand A: rows gathered from a row-major matrix.
 template <class G>
 struct RowFeed {
-    using View = SwizzledTile<G::block_m, G::pieces>;
-    using Share = RowShare<G::block_m, G::pieces, G::threads>;
+    using View = SwizzledTile<G::block_m, G::chunks>;
+    using Partition = RowPartition<G::block_m, G::chunks, G::threads>;
     static constexpr int extent = (has_async_copy ? G::depth : 2) * View::extent;
 
     u32x4* lds;
-    int row_pieces;
-    const u32x4* start[Share::rows];
-    bool real[Share::rows];
-    u32x4 held[has_async_copy ? 1 : G::depth][Share::rows][Share::pieces];
+    int row_chunks;
+    const u32x4* start[Partition::rows];
+    bool valid[Partition::rows];
+    u32x4 registers[has_async_copy ? 1 : G::depth][Partition::rows][Partition::chunks];
 
     // row_of(i) is the matrix's row for the tile's row i, or negative where that may hold anything.
     template <class RowOf>
-    TILE_DEVICE RowFeed(u32x4* lds, const void* matrix, int row_pieces, RowOf row_of)
-        : lds(lds), row_pieces(row_pieces) {
-        sweep_span<Share::rows>([&](int r) {
-            const i64 row = row_of(Share::some_row(r));
-            real[r] = row >= 0;
-            start[r] = static_cast<const u32x4*>(matrix) + (real[r] ? row : 0) * row_pieces;
+    TILE_DEVICE RowFeed(u32x4* lds, const void* matrix, int row_chunks, RowOf row_of)
+        : lds(lds), row_chunks(row_chunks) {
+        sweep_span<Partition::rows>([&](int r) {
+            const i64 row = row_of(Partition::row_or_repeat(r));
+            valid[r] = row >= 0;
+            start[r] = static_cast<const u32x4*>(matrix) + (valid[r] ? row : 0) * row_chunks;
         });
     }
 
@@ -51,29 +51,30 @@ struct RowFeed {
     }
 
     template <class Body>
-    TILE_DEVICE void for_each_piece(int step, Body body) {
-        sweep_span<Share::pieces>([&](int q) {
-            sweep_span<Share::rows>([&](int r) { body(r, q, step * G::pieces + Share::piece(q)); });
+    TILE_DEVICE void for_each_chunk(int step, Body body) {
+        sweep_span<Partition::chunks>([&](int q) {
+            sweep_span<Partition::rows>([&](int r) { body(r, q, step * G::chunks + Partition::chunk(q)); });
         });
     }
 
     TILE_DEVICE void fetch(int step, int slot) {
-        for_each_piece(step, [&](int r, int q, int piece) {
+        for_each_chunk(step, [&](int r, int q, int chunk) {
             // A branch around a load into registers would make the compiler wait for every load before it.
             if constexpr (!has_async_copy)
-                held[slot][r][q] = load_unit<Cache::keep>(start[r] + min(piece, row_pieces - 1));
-            else if (Share::inside(r))
-                copy_async<Cache::keep>(view(step, slot).at(Share::row(r), Share::piece(q)), start[r] + piece,
-                                        real[r] && piece < row_pieces);
+                registers[slot][r][q] = load_unit<Cache::keep>(start[r] + min(chunk, row_chunks - 1));
+            else if (Partition::inside(r))
+                copy_async<Cache::keep>(view(step, slot).at(Partition::row(r), Partition::chunk(q)),
+                                        start[r] + chunk, valid[r] && chunk < row_chunks);
         });
     }
 
-    TILE_DEVICE void land(int step, int slot) {
-        for_each_piece(step, [&](int r, int q, int piece) {
-            u32x4 value = held[slot][r][q];
-            const u32 within_k = piece < row_pieces ? ~0u : 0u;
+    TILE_DEVICE void store_to_lds(int step, int slot) {
+        for_each_chunk(step, [&](int r, int q, int chunk) {
+            u32x4 value = registers[slot][r][q];
+            const u32 within_k = chunk < row_chunks ? ~0u : 0u;
             sweep_span<4>([&](int w) { value.word[w] &= within_k; });
-            store_unit<Cache::keep>(view(step, slot).at(Share::some_row(r), Share::piece(q)), value);
+            store_unit<Cache::keep>(view(step, slot).at(Partition::row_or_repeat(r), Partition::chunk(q)),
+                                    value);
         });
     }
 };
@@ -81,12 +82,12 @@ struct RowFeed {
 // Operand B: shuffled weights.
 template <class G, Cache Hint, bool InLds = has_async_copy>
 struct WeightFeed {
-    using View = BlockedTile<G::block_n, G::pieces>;
+    using View = BlockedTile<G::block_n, G::chunks>;
     static constexpr int extent = G::depth * View::extent;
 
     u32x4* lds;
 
-    // A wave copies 512 consecutive bytes at a time: two pieces of a strip.
+    // A wave copies 512 consecutive bytes at a time: two chunks of a strip.
     template <class Source>
     TILE_DEVICE void fetch(const G& gemm, const Source& source, int slot) {
         constexpr int count = G::block_n / strip_rows;
@@ -95,8 +96,8 @@ struct WeightFeed {
         sweep_span<(count + G::waves - 1) / G::waves>([&](int i) {
             const int strip = i * G::waves + gemm.wave;
             if ((i + 1) * G::waves > count && strip >= count) return;
-            const u32x4* first = source.strip_of(strip) + lane + source.first_piece * strip_rows;
-            sweep_span<G::pieces / 2>([&](int pair) {
+            const u32x4* first = source.strip_of(strip) + lane + source.first_chunk * strip_rows;
+            sweep_span<G::chunks / 2>([&](int pair) {
                 copy_async<Hint>(view.at(strip * strip_rows, 2 * pair, lane % strip_rows, lane / strip_rows),
                                  first + pair * wave_size, source.holds(2 * pair));
             });
@@ -104,7 +105,7 @@ struct WeightFeed {
     }
 
     TILE_DEVICE auto operand(const G& gemm, int slot, int q, int k) const {
-        return G::Core::load_b(View{lds + slot * View::extent}, gemm.first_col(q), gemm.first_piece(k));
+        return G::Core::load_b(View{lds + slot * View::extent}, gemm.first_col(q), gemm.first_chunk(k));
     }
 };
 
@@ -112,7 +113,7 @@ template <class G, Cache Hint>
 struct WeightFeed<G, Hint, false> {
     static constexpr int extent = 0;
 
-    typename G::Core::Operand held[G::depth][G::repeat_k][G::repeat_n];
+    typename G::Core::Operand registers[G::depth][G::repeat_k][G::repeat_n];
 
     TILE_DEVICE explicit WeightFeed(u32x4*) {}
 
@@ -120,13 +121,13 @@ struct WeightFeed<G, Hint, false> {
     TILE_DEVICE void fetch(const G& gemm, const Source& source, int slot) {
         sweep_span<G::repeat_k>([&](int k) {
             sweep_span<G::repeat_n>([&](int q) {
-                held[slot][k][q] =
-                    G::Core::template load_b<Hint>(source, gemm.first_col(q), gemm.first_piece(k));
+                registers[slot][k][q] =
+                    G::Core::template load_b<Hint>(source, gemm.first_col(q), gemm.first_chunk(k));
             });
         });
     }
 
-    TILE_DEVICE auto operand(const G&, int slot, int q, int k) const { return held[slot][k][q]; }
+    TILE_DEVICE auto operand(const G&, int slot, int q, int k) const { return registers[slot][k][q]; }
 };
 
 }  // namespace tile

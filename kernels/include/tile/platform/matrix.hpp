@@ -1,10 +1,10 @@
-// What differs between chips' matrix cores. Operands are 16-bit, K-major, and counted in pieces of 16 bytes.
+// What differs between chips' matrix cores. Operands are 16-bit, K-major, and counted in chunks of 16 bytes.
 // Every platform gives the same names:
 //
 //   Mma<T, Size, K>                 a warp tile: sums += a * transpose(b), all three Size rows high
-//     size, pieces                  its height and width, and its depth
+//     size, chunks                  its height and width, and its depth
 //     Sums, position(e), run        a lane's results, where each lies, and how many lie side by side
-//     load_a, load_b, multiply      an operand is read from any view with at(row0, piece0, row, piece)
+//     load_a, load_b, multiply      an operand is read from any view with at(row0, chunk0, row, chunk)
 //     is_async                      multiply takes a whole row of tiles, between open and close; see wait
 //   has_async_copy                  if so: copy_async, commit_copies, wait_copies
 //   operand_sync                    a barrier for LDS alone, which leaves global loads in flight

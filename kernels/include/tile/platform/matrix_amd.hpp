@@ -1,6 +1,6 @@
 // MFMA on gfx9, and WMMA on gfx11 and gfx12.
 //
-// A lane takes whole pieces, which is not always the order of K that the instruction documents. Both
+// A lane takes whole chunks, which is not always the order of K that the instruction documents. Both
 // operands are reordered alike, so the product is the same.
 #pragma once
 
@@ -11,7 +11,7 @@
 namespace tile {
 
 inline constexpr bool has_async_copy = false;
-template <Cache Hint> TILE_DEVICE void copy_async(u32x4* lds, const u32x4* global, bool real);
+template <Cache Hint> TILE_DEVICE void copy_async(u32x4* lds, const u32x4* global, bool valid);
 TILE_DEVICE void commit_copies();
 template <int Pending> TILE_DEVICE void wait_copies();
 
@@ -40,14 +40,14 @@ using Registers = Element __attribute__((ext_vector_type(N)));
 
 template <class T, int Size, int K>
 struct Mma {
-    static constexpr int size = Size, pieces = K / 8, run = 1;
+    static constexpr int size = Size, chunks = K / 8, run = 1;
     static constexpr bool is_async = false;
     // On gfx11 both halves of the wave hold the whole operand.
-    static constexpr int lane_pieces = TILE_AMD == 11 ? 2 : 1;
+    static constexpr int lane_chunks = TILE_AMD == 11 ? 2 : 1;
     static_assert(TILE_AMD == 9 ? Size * K == 512 && (Size == 16 || Size == 32) : Size == 16 && K == 16);
 
     using Sums = Registers<float, Size * Size / wave_size>;
-    struct Operand { u32x4 piece[lane_pieces]; };
+    struct Operand { u32x4 chunk[lane_chunks]; };
 
     static TILE_DEVICE Index position(int e) {
         const int group = u32(thread_id()) % wave_size / Size, col = u32(thread_id()) % Size;
@@ -57,19 +57,19 @@ struct Mma {
     }
 
     template <Cache Hint = Cache::keep, class View>
-    static TILE_DEVICE Operand load_b(const View& view, int row, int piece) {
+    static TILE_DEVICE Operand load_b(const View& view, int row, int chunk) {
         const u32 lane = u32(thread_id()) % wave_size;
         Operand operand;
         TILE_UNROLL
-        for (int i = 0; i < lane_pieces; ++i)
-            operand.piece[i] =
-                load_unit<Hint>(view.at(row, piece, lane % Size, lane_pieces == 2 ? i : lane / Size));
+        for (int i = 0; i < lane_chunks; ++i)
+            operand.chunk[i] =
+                load_unit<Hint>(view.at(row, chunk, lane % Size, lane_chunks == 2 ? i : lane / Size));
         return operand;
     }
 
     template <class View>
-    static TILE_DEVICE Operand load_a(const View& view, int row, int piece) {
-        return load_b(view, row, piece);
+    static TILE_DEVICE Operand load_a(const View& view, int row, int chunk) {
+        return load_b(view, row, chunk);
     }
 
 #define TILE_ISSUE(instruction, Element, a, b, ...)                                       \
@@ -93,8 +93,8 @@ struct Mma {
 #else
         TILE_UNROLL
         for (int i = 0; i < 4; i += 2) {
-            const u32x2 left{a.piece[0].word[i], a.piece[0].word[i + 1]};
-            const u32x2 right{b.piece[0].word[i], b.piece[0].word[i + 1]};
+            const u32x2 left{a.chunk[0].word[i], a.chunk[0].word[i + 1]};
+            const u32x2 right{b.chunk[0].word[i], b.chunk[0].word[i + 1]};
             if constexpr (Size == 16 && half)
                 TILE_ISSUE(mfma_f32_16x16x16f16, _Float16, left, right, 0, 0, 0);
             else if constexpr (Size == 16) TILE_ISSUE(mfma_f32_16x16x16bf16_1k, short, left, right, 0, 0, 0);

@@ -20,7 +20,7 @@ TILE_DEVICE void pin_loads() {}
 
 // Two m16n8 results side by side, which is also what each wave of a wgmma holds of every 16 columns.
 struct TensorCoreTile {
-    static constexpr int size = 16, pieces = 2, run = 2;
+    static constexpr int size = 16, chunks = 2, run = 2;
 
     struct Sums {
         float value[8];
@@ -42,15 +42,15 @@ struct Mma : TensorCoreTile {
     using Operand = u32x4;
 
     template <class View>
-    static TILE_DEVICE Operand load_a(const View& lds, int row, int piece) {
+    static TILE_DEVICE Operand load_a(const View& lds, int row, int chunk) {
         const u32 lane = u32(thread_id()) % wave_size;
-        return ptx::ldmatrix(lds.at(row, piece, lane % 16, lane / 16));
+        return ptx::ldmatrix(lds.at(row, chunk, lane % 16, lane / 16));
     }
 
     template <class View>
-    static TILE_DEVICE Operand load_b(const View& lds, int row, int piece) {
+    static TILE_DEVICE Operand load_b(const View& lds, int row, int chunk) {
         const u32 lane = u32(thread_id()) % wave_size;
-        return ptx::ldmatrix(lds.at(row, piece, lane / 16 * 8 + lane % 8, lane / 8 % 2));
+        return ptx::ldmatrix(lds.at(row, chunk, lane / 16 * 8 + lane % 8, lane / 8 % 2));
     }
 
     static TILE_DEVICE void multiply(Sums& sums, const Operand& a, const Operand& b) {
@@ -67,15 +67,15 @@ struct Mma<T, 64, 16> : TensorCoreTile {
     using Operand = u64;
 
     template <class View>
-    static TILE_DEVICE Operand load_b(const View& lds, int row, int piece) {
+    static TILE_DEVICE Operand load_b(const View& lds, int row, int chunk) {
         constexpr u32 mode = View::swizzle == 8 ? 1 : View::swizzle == 4 ? 2 : View::swizzle == 2 ? 3 : 0;
-        const u32 start = (ptx::lds_address(lds.base) / 16 & 0x3FFF) + lds.offset(row, piece, 0, 0);
-        return u64(mode << 30 | View::eight_rows) << 32 | (start + (View::next_piece << 16));
+        const u32 start = (ptx::lds_address(lds.base) / 16 & 0x3FFF) + lds.offset(row, chunk, 0, 0);
+        return u64(mode << 30 | View::eight_rows) << 32 | (start + (View::next_chunk << 16));
     }
 
     template <class View>
-    static TILE_DEVICE Operand load_a(const View& lds, int row, int piece) {
-        return load_b(lds, row & ~63, piece);
+    static TILE_DEVICE Operand load_a(const View& lds, int row, int chunk) {
+        return load_b(lds, row & ~63, chunk);
     }
 
     template <int Tiles>
@@ -84,9 +84,9 @@ struct Mma<T, 64, 16> : TensorCoreTile {
     }
 
     // Each thread that wrote an operand calls this before the barrier.
-    static TILE_DEVICE void publish() { ptx::fence_async_proxy(); }
-    static TILE_DEVICE void open() { ptx::wgmma_fence(); }
-    static TILE_DEVICE void close() { ptx::wgmma_commit(); }
+    static TILE_DEVICE void fence_operands() { ptx::fence_async_proxy(); }
+    static TILE_DEVICE void begin_batch() { ptx::wgmma_fence(); }
+    static TILE_DEVICE void commit_batch() { ptx::wgmma_commit(); }
 
     // Until all but the last Pending batches have finished with their operands and their sums.
     template <int Pending>
@@ -95,9 +95,9 @@ struct Mma<T, 64, 16> : TensorCoreTile {
     }
 
     // Keeps the compiler from touching the sums on the wrong side of open or wait.
-    static TILE_DEVICE void hold(Sums& sums) {
+    static TILE_DEVICE void pin(Sums& sums) {
         TILE_UNROLL
-        for (float& value : sums.value) ptx::hold(value);
+        for (float& value : sums.value) ptx::pin(value);
     }
 };
 

@@ -29,7 +29,7 @@ TILE_DEVICE void mma_m16n8k16(float* d, const u32x4& a, u32 b0, u32 b1) {
 TILE_DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 TILE_DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 TILE_DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-TILE_DEVICE void hold(float& value) { asm volatile("" : "+f"(value)::"memory"); }
+TILE_DEVICE void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
 
 template <int Pending>
 TILE_DEVICE void wgmma_wait() {
@@ -79,22 +79,22 @@ TILE_DEVICE void wgmma(float* d, u64 a, u64 b) {
 
 namespace tile {
 
-// A piece that is not `real` becomes zeros, and `global` is not read.
+// A chunk that is not `valid` becomes zeros, and `global` is not read.
 template <Cache Hint>
-TILE_DEVICE void copy_async(u32x4* lds, const u32x4* global, bool real) {
+TILE_DEVICE void copy_async(u32x4* lds, const u32x4* global, bool valid) {
     if constexpr (Hint == Cache::stream) {
         u64 policy;
         asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
         asm volatile("{ .reg .pred absent; setp.eq.u32 absent, %2, 0;\n"
                      "cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, absent, %3; }"
                      :
-                     : "r"(ptx::lds_address(lds)), "l"(global), "r"(u32(real)), "l"(policy)
+                     : "r"(ptx::lds_address(lds)), "l"(global), "r"(u32(valid)), "l"(policy)
                      : "memory");
     } else {
         asm volatile("{ .reg .pred absent; setp.eq.u32 absent, %2, 0;\n"
                      "cp.async.cg.shared.global [%0], [%1], 16, absent; }"
                      :
-                     : "r"(ptx::lds_address(lds)), "l"(global), "r"(u32(real))
+                     : "r"(ptx::lds_address(lds)), "l"(global), "r"(u32(valid))
                      : "memory");
     }
 }

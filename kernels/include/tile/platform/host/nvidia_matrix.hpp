@@ -43,9 +43,9 @@ struct InFlight {
 
 struct Copy {
     u32x4* lds;
-    u32x4 piece;
+    u32x4 chunk;
 
-    void operator()() const { *lds = piece; }
+    void operator()() const { *lds = chunk; }
 };
 
 // The 16 elements along K of one row of the operand that a wgmma descriptor names.
@@ -53,14 +53,14 @@ template <class T>
 inline Widened<16> described_row(u64 descriptor, int row) {
     const auto field = [=](int bit) { return u32(descriptor >> bit & 0x3FFF) * 16; };
     const u32 mode = descriptor >> 62, width = mode ? 256 >> mode : 16;
-    u32x4 pieces[2];
-    for (u32 piece = 0; piece < 2; ++piece) {
+    u32x4 chunks[2];
+    for (u32 chunk = 0; chunk < 2; ++chunk) {
         const u32 address =
-            field(0) + row / 8 * field(32) + row % 8 * width + piece * (mode ? 16 : field(16));
-        pieces[piece] =
+            field(0) + row / 8 * field(32) + row % 8 * width + chunk * (mode ? 16 : field(16));
+        chunks[chunk] =
             *reinterpret_cast<const u32x4*>(dynamic_lds + (address ^ (address >> 3 & (width - 16))));
     }
-    return widen<T>(pieces);
+    return widen<T>(chunks);
 }
 
 struct GroupProduct {
@@ -112,7 +112,7 @@ inline void mma_m16n8k16(float* d, const u32x4& a, u32 b0, u32 b1) {
 
 inline void fence_async_proxy() {}
 inline void wgmma_fence() {}
-inline void hold(float&) {}
+inline void pin(float&) {}
 inline void wgmma_commit() { ++host::InFlight<host::GroupProduct>::own().batch; }
 
 template <int Pending>
@@ -130,9 +130,9 @@ inline void wgmma(float* d, u64 a, u64 b) {
 namespace tile {
 
 template <Cache>
-inline void copy_async(u32x4* lds, const u32x4* global, bool real) {
+inline void copy_async(u32x4* lds, const u32x4* global, bool valid) {
     __builtin_memset(host::aligned(lds), host::lds_poison, sizeof(u32x4));
-    host::InFlight<host::Copy>::own().issue({lds, real ? *host::aligned(global) : u32x4{}});
+    host::InFlight<host::Copy>::own().issue({lds, valid ? *host::aligned(global) : u32x4{}});
 }
 
 inline void commit_copies() { ++host::InFlight<host::Copy>::own().batch; }
