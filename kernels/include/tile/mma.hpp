@@ -1,187 +1,39 @@
 // A block's matrix multiply-accumulate: sums[m][n] += A[m][k] * B[n][k], for 16-bit A and B.
+//
+// The mma_*.hpp headers, and the kernels on them, use four terms:
+//
+//   chunk   16 bytes, or 8 elements, of one row: the unit in which operands are loaded and addressed
+//   strip   16 rows of shuffled weights, stored as chunk 0 of each row, then chunk 1 of each row, and so on
+//   run     sums in adjacent columns of one row that one lane holds: 1 on AMD, 2 on NVIDIA
+//   slot    a pipeline's buffer for the operands of one step, in LDS or in registers
 #pragma once
 
 #include "tile/mma_feeds.hpp"
+#include "tile/mma_pipeline_lds.hpp"
+#include "tile/mma_pipeline_registers.hpp"
+#include "tile/mma_tile.hpp"
 
 namespace tile {
 
-template <int M, int N, int K>
-struct Extents {
-    static constexpr int m = M, n = N, k = K;
-};
-
-// Waves take turns along M and K. Along N each has one stretch of columns, as wgmma needs.
+// A GemmTile, with the pipeline of Depth slots that suits the chip.
 template <class MatrixCore, class Block, class Waves, int Depth>
-struct BlockGemm {
-    using Core = MatrixCore;
-    using Sums = typename Core::Sums;
-    static constexpr int block_m = Block::m, block_n = Block::n, chunks = Block::k / chunk_elements;
-    static constexpr int waves = Waves::m * Waves::n * Waves::k, threads = waves * wave_size, depth = Depth;
-    static constexpr int repeat_m = block_m / (Waves::m * Core::size);
-    static constexpr int repeat_n = block_n / (Waves::n * Core::size);
-    static constexpr int repeat_k = chunks / (Waves::k * Core::chunks), lane_sums = sizeof(Sums) / 4;
-    // The chunks of LDS that reduce_split_k needs.
-    static constexpr int split_k_extent = (Waves::k - 1) * block_m * block_n / 4;
-    static_assert(repeat_m * Waves::m * Core::size == block_m &&
-                      repeat_n * Waves::n * Core::size == block_n &&
-                      repeat_k * Waves::k * Core::chunks * chunk_elements == Block::k,
-                  "warp tiles must fill the block tile");
-    static_assert(Depth >= 2 && (!Core::is_async || Waves::m % 4 == 0));
+struct BlockGemm : GemmTile<MatrixCore, Block, Waves> {
+    using Geometry = GemmTile<MatrixCore, Block, Waves>;
+    static_assert(Depth >= 2);
+    static constexpr int depth = Depth;
 
-    const int wave = uniform_wave_id();
-    Sums sums[repeat_m][repeat_n] = {};
-
-    TILE_DEVICE int wave_k() const { return Waves::k == 1 ? 0 : u32(wave) / (Waves::m * Waves::n); }
-    TILE_DEVICE int first_row(int r) const { return (r * Waves::m + u32(wave) % Waves::m) * Core::size; }
-    TILE_DEVICE int first_col(int q) const {
-        return (u32(wave) / Waves::m % Waves::n * repeat_n + q) * Core::size;
-    }
-    TILE_DEVICE int first_chunk(int k) const { return (k * Waves::k + wave_k()) * Core::chunks; }
-
-    // body(r, q) for each of this wave's warp tiles.
-    template <class Body>
-    TILE_DEVICE void for_each_tile(Body body) const {
-        sweep_span<repeat_m>([&](int r) { sweep_span<repeat_n>([&](int q) { body(r, q); }); });
-    }
-
-    // body(r, e, row, col) for each run of Core::run sums from sums[r][q][e]. It lies in the block's `row`,
-    // at `col` of every warp tile q.
-    template <class Body>
-    TILE_DEVICE void for_each_run(Body body) const {
-        sweep_span<repeat_m>([&](int r) {
-            sweep_span<lane_sums / Core::run>([&](int run) {
-                const Index at = Core::position(run * Core::run);
-                body(r, run * Core::run, first_row(r) + at.row, at.col);
-            });
-        });
-    }
-
-    TILE_DEVICE void clear() {
-        for_each_tile([&](int r, int q) { sums[r][q] = Sums{}; });
-    }
-
-    // One K step. Its sums may be read after `finish`.
-    template <class View, class Weights>
-    TILE_DEVICE void multiply(const View& a, const Weights& b, int slot) {
-        if constexpr (Core::is_async) {
-            pin_sums();
-            Core::begin_batch();
-        }
-        sweep_span<repeat_k>([&](int k) {
-            typename Core::Operand rows[repeat_m];
-            sweep_span<repeat_m>([&](int r) { rows[r] = Core::load_a(a, first_row(r), first_chunk(k)); });
-            sweep_span<Core::is_async ? 1 : repeat_n>([&](int q) {
-                const auto cols = b.operand(*this, slot, q, k);
-                sweep_span<repeat_m>([&](int r) {
-                    if constexpr (Core::is_async) Core::multiply(sums[r], rows[r], cols);
-                    else Core::multiply(sums[r][q], rows[r], cols);
-                });
-            });
-        });
-        if constexpr (Core::is_async) Core::commit_batch();
-    }
-
-    TILE_DEVICE void finish() {
-        if constexpr (Core::is_async) {
-            Core::template wait<0>();
-            pin_sums();
-        }
-    }
-
-    // A barrier, after which every wave may multiply what any wrote to LDS before it.
-    static TILE_DEVICE void share_operands() {
-        if constexpr (Core::is_async) Core::fence_operands();
-        operand_sync();
-    }
-
-    // Runs fetch(step, slot) ahead of use(step, slot), which multiplies. Where slots are registers,
-    // store_to_lds(step, slot) comes between them, and steps past the last are fetched too. It ends with no
-    // barrier. Overlap lets an asynchronous multiplication run on into the next step, at the price of a slot.
+    // For each step, calls fetch(step, slot) some steps early and then use(step, slot), which multiplies.
+    // Where slots are registers, store_to_lds(step, slot) comes just before `use`, and steps past the last
+    // are fetched too. With Overlap, an asynchronous multiplication may continue into the next step, which
+    // leaves one slot fewer for fetching. There is no barrier at the end.
     template <bool Overlap, class Fetch, class StoreToLds, class Use>
     TILE_DEVICE void pipeline(int steps, Fetch fetch, StoreToLds store_to_lds, Use use) {
-        if constexpr (has_async_copy)
-            through_lds<Overlap && Core::is_async && (Depth > 2)>(steps, fetch, use);
-        else through_registers(steps, fetch, store_to_lds, use);
-    }
-
-    // Adds up the sums of waves that shared out K, into those for which it returns true. The whole block
-    // calls it, and may then use all of the LDS that the pipeline had.
-    TILE_DEVICE bool reduce_split_k(u32x4* scratch) {
-        operand_sync();
-        if constexpr (Waves::k > 1) {
-            constexpr int group = threads / Waves::k;
-            const auto for_each_sum = [&](int part, auto body) {
-                float* own =
-                    reinterpret_cast<float*>(scratch) + (part - 1) * block_m * block_n + thread_id() % group;
-                for_each_tile([&](int r, int q) {
-                    sweep_span<lane_sums>([&](int e) {
-                        body(sums[r][q], e, own[((r * repeat_n + q) * lane_sums + e) * group]);
-                    });
-                });
-            };
-            if (wave_k() > 0) for_each_sum(wave_k(), [](Sums& tile, int e, float& lds) { lds = tile[e]; });
-            operand_sync();
-            for (int part = 1; part < Waves::k && wave_k() == 0; ++part)
-                for_each_sum(part, [](Sums& tile, int e, float& lds) { tile[e] += lds; });
-            operand_sync();
+        if constexpr (has_async_copy) {
+            constexpr int pending_multiplies = Overlap && MatrixCore::is_async && Depth > 2 ? 1 : 0;
+            pipeline_through_lds<Depth, pending_multiplies>(*this, steps, fetch, use);
+        } else {
+            pipeline_through_registers<Depth>(steps, fetch, store_to_lds, use);
         }
-        return wave_k() == 0;
-    }
-
-private:
-    TILE_DEVICE void pin_sums() {
-        for_each_tile([&](int r, int q) { Core::pin(sums[r][q]); });
-    }
-
-    template <int PendingMultiplies, class Fetch, class Use>
-    TILE_DEVICE void through_lds(int steps, Fetch fetch, Use use) {
-        constexpr int ahead = Depth - 1 - PendingMultiplies;
-        const auto start = [&](int step, int slot) {
-            if (step < steps) fetch(step, slot);
-            commit_copies();
-        };
-        const auto after = [](int slot) { return slot == Depth - 1 ? 0 : slot + 1; };
-        sweep_span<ahead>([&](int step) { start(step, step); });
-        int slot = 0, free_slot = ahead;
-        for (int step = 0; step < steps; ++step) {
-            wait_copies<ahead - 1>();
-            share_operands();
-            if constexpr (PendingMultiplies) {
-                use(step, slot);
-                start(step + ahead, free_slot);
-                Core::template wait<PendingMultiplies>();
-            } else {
-                start(step + ahead, free_slot);
-                use(step, slot);
-                finish();
-            }
-            slot = after(slot);
-            free_slot = after(free_slot);
-        }
-        finish();
-    }
-
-    // Unrolled once round the slots, since registers cannot be indexed. The loop has one way in and one way
-    // out: with more, the compiler keeps second copies of the slots and waits for loads that it need not.
-    template <class Fetch, class StoreToLds, class Use>
-    TILE_DEVICE void through_registers(int steps, Fetch fetch, StoreToLds store_to_lds, Use use) {
-        sweep_span<Depth - 1>([&](int step) {
-            fetch(step, step);
-            pin_loads();
-        });
-        int first = 0;
-        do {
-            sweep_span<Depth>([&](int slot) {
-                fetch(first + slot + Depth - 1, (slot + Depth - 1) % Depth);
-                pin_loads();
-                if (slot == 0 || first + slot < steps) {
-                    store_to_lds(first + slot, slot);
-                    use(first + slot, slot);
-                }
-                pin_loads();
-            });
-            first += Depth;
-        } while (first < steps);
     }
 };
 
