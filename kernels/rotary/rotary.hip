@@ -17,6 +17,10 @@ struct Rotary {
     static constexpr int accesses = apart ? 2 : 1, pairs = C::vector * accesses / 2;
     static constexpr int lanes = C::thread_per_block_dim, head_threads = C::thread_per_block_head;
     static constexpr int token_threads = C::thread_per_block_token;
+    // A row of the tile is one head of one token.
+    using D =
+        Distribution<token_threads * head_threads, lanes, C::repeat_token * C::repeat_head, 1, C::vector>;
+    using Heads = GatherWindow<X, D>;
 
     struct Arguments {
         X *q, *k;
@@ -32,16 +36,15 @@ struct Rotary {
     struct Pairs {
         Vector<X, C::vector> part[accesses];
 
-        static TILE_DEVICE Pairs load(const X* first, int partner) {
+        static TILE_DEVICE Pairs load(const Heads& heads, int r, int partner) {
             Pairs loaded;
-            sweep_span<accesses>([&](int p) {
-                loaded.part[p] = Vector<X, C::vector>::template load<load_hint>(first + p * partner);
-            });
+            sweep_span<accesses>(
+                [&](int p) { loaded.part[p] = heads.template load<load_hint>(r, p * partner); });
             return loaded;
         }
 
-        TILE_DEVICE void store(X* first, int partner) const {
-            sweep_span<accesses>([&](int p) { part[p].template store<store_hint>(first + p * partner); });
+        TILE_DEVICE void store(const Heads& heads, int r, int partner) const {
+            sweep_span<accesses>([&](int p) { heads.template store<store_hint>(r, p * partner, part[p]); });
         }
 
         TILE_DEVICE Pairs rotated(const Angles& by) const {
@@ -66,7 +69,7 @@ struct Rotary {
         int first_head;
 
         static TILE_DEVICE ThreadCoord of(const Arguments& a) {
-            const u32 block = u32(block_id()), across = u32(a.head_blocks), row = u32(thread_id()) / lanes;
+            const u32 block = u32(block_id()), across = u32(a.head_blocks), row = D::thread_m();
             return {i64(block / across) * (token_threads * C::repeat_token) + row / head_threads,
                     int(block % across * (head_threads * C::repeat_head) + row % head_threads)};
         }
@@ -90,32 +93,28 @@ struct Rotary {
         }
     };
 
-    template <class Body>
-    static TILE_DEVICE void sweep_heads(Body body) {
-        sweep_span<C::repeat_token * C::repeat_head>(
-            [&](int i) { body(i / C::repeat_head, i % C::repeat_head); });
-    }
-
     static TILE_DEVICE void run(const Arguments& a) {
         const ThreadCoord coord = ThreadCoord::of(a);
         const int half = int(a.rotary_dim) / 2;
-        const int pair = (int(block_id<1>()) * lanes + u32(thread_id()) % lanes) * pairs;
+        const int pair = (int(block_id<1>()) * lanes + D::thread_n()) * pairs;
         if (pair >= half || !coord.has_token(a, 0) || !coord.has_head(a, 0)) return;
         const int col = C::interleaved ? 2 * pair : pair, partner = C::interleaved ? 1 : half;
 
         i64 position[C::repeat_token];
         sweep_span<C::repeat_token>([&](int t) { position[t] = a.positions[coord.token(a, t)]; });
         // The heads are asked for before the angles, which have to wait for the positions.
-        Pairs x[C::repeat_token][C::repeat_head];
-        sweep_heads([&](int t, int h) { x[t][h] = Pairs::load(coord.address(a, t, h) + col, partner); });
+        const Heads heads = gather_window<D>(
+            [&](int r) { return coord.address(a, r / C::repeat_head, r % C::repeat_head) + col; });
+        Pairs x[D::rows];
+        sweep_span<D::rows>([&](int r) { x[r] = Pairs::load(heads, r, partner); });
         Angles angles[C::repeat_token];
         sweep_span<C::repeat_token>([&](int t) {
             const i64 at = position[t] * a.table_stride + pair;
             angles[t] = {Vector<X, pairs>::load(a.cos + at), Vector<X, pairs>::load(a.sin + at)};
         });
 
-        sweep_heads(
-            [&](int t, int h) { x[t][h].rotated(angles[t]).store(coord.address(a, t, h) + col, partner); });
+        sweep_span<D::rows>(
+            [&](int r) { x[r].rotated(angles[r / C::repeat_head]).store(heads, r, partner); });
     }
 };
 

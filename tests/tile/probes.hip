@@ -60,3 +60,18 @@ TILE_DEVICE void row_sums(const Arguments<float, float>& a) {
     }
     store_per_row<D>(a.out, a.rows, row, total);
 }
+
+// Copies a matrix one tile wide with its rows reversed. Threads past the last row repeat that row.
+template <class C>
+TILE_DEVICE void reverse_rows(const Arguments<float, float>& a) {
+    using D = Shape<C>;
+    const auto row = [&](int r) { return min(block_id() * D::block_m + D::tile_row(r), a.rows - 1); };
+    const auto in = gather_window<D>([&](int r) { return a.in + (a.rows - 1 - row(r)) * a.cols; });
+    const auto out = gather_window<D>([&](int r) { return a.out + row(r) * a.cols; });
+    sweep_span<D::rows>([&](int r) {
+        sweep_span<D::repeat_n>([&](int q) {
+            const int col = D::tile_col(q * D::width);
+            out.store(r, col, in.load(r, col));
+        });
+    });
+}

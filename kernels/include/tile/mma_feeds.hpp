@@ -9,16 +9,18 @@
 
 namespace tile {
 
-// Shares out the chunks of a tile's rows among a block's threads, neighbours to neighbours.
+// Divides the chunks of a tile's rows among a block's threads. Neighbouring threads get neighbouring chunks.
 template <int Rows, int Chunks, int Threads>
 struct RowPartition {
     static constexpr int across = power_of_two_in(Chunks, 32), down = Threads / across;
     static constexpr int rows = (Rows + down - 1) / down, chunks = Chunks / across;
+    // Its elements are whole chunks, and it may have more rows than the tile.
+    using D = Distribution<down, across, rows, chunks, 1>;
 
-    static TILE_DEVICE int row(int r) { return r * down + u32(thread_id()) / across; }
-    static TILE_DEVICE int chunk(int q) { return q * across + u32(thread_id()) % across; }
+    static TILE_DEVICE int row(int r) { return D::tile_row(r); }
+    static TILE_DEVICE int chunk(int q) { return D::tile_col(q); }
     static TILE_DEVICE bool inside(int r) { return (r + 1) * down <= Rows || row(r) < Rows; }
-    // A thread with no row of its own can repeat another's work instead of branching.
+    // Wraps a row past the tile's end, so that the thread repeats another's work instead of branching.
     static TILE_DEVICE int row_or_repeat(int r) { return inside(r) ? row(r) : u32(row(r)) % Rows; }
 };
 
@@ -31,18 +33,18 @@ struct RowFeed {
 
     u32x4* lds;
     int row_chunks;
-    const u32x4* start[Partition::rows];
+    GatherWindow<const u32x4, typename Partition::D> source;
     bool valid[Partition::rows];
     u32x4 registers[has_async_copy ? 1 : G::depth][Partition::rows][Partition::chunks];
 
-    // row_of(i) is the matrix's row for the tile's row i, or negative where that may hold anything.
+    // row_of(i) is the matrix's row for row i of the tile. If it is negative, row i may hold any values.
     template <class RowOf>
     TILE_DEVICE RowFeed(u32x4* lds, const void* matrix, int row_chunks, RowOf row_of)
         : lds(lds), row_chunks(row_chunks) {
-        sweep_span<Partition::rows>([&](int r) {
+        source = gather_window<typename Partition::D>([&](int r) {
             const i64 row = row_of(Partition::row_or_repeat(r));
             valid[r] = row >= 0;
-            start[r] = static_cast<const u32x4*>(matrix) + (valid[r] ? row : 0) * row_chunks;
+            return static_cast<const u32x4*>(matrix) + (valid[r] ? row : 0) * row_chunks;
         });
     }
 
@@ -59,15 +61,18 @@ struct RowFeed {
 
     TILE_DEVICE void fetch(int step, int slot) {
         for_each_chunk(step, [&](int r, int q, int chunk) {
-            // A branch around a load into registers would make the compiler wait for every load before it.
-            if constexpr (!has_async_copy)
-                registers[slot][r][q] = load_unit<Cache::keep>(start[r] + min(chunk, row_chunks - 1));
-            else if (Partition::inside(r))
+            if constexpr (!has_async_copy) {
+                // Clamps to the last chunk, since a branch would make the compiler wait for all earlier
+                // loads.
+                registers[slot][r][q] = load_unit<Cache::keep>(source.address(r, min(chunk, row_chunks - 1)));
+            } else if (Partition::inside(r)) {
                 copy_async<Cache::keep>(view(step, slot).at(Partition::row(r), Partition::chunk(q)),
-                                        start[r] + chunk, valid[r] && chunk < row_chunks);
+                                        source.address(r, chunk), valid[r] && chunk < row_chunks);
+            }
         });
     }
 
+    // Moves a slot from registers to LDS, with zeros past the end of K.
     TILE_DEVICE void store_to_lds(int step, int slot) {
         for_each_chunk(step, [&](int r, int q, int chunk) {
             u32x4 value = registers[slot][r][q];
@@ -104,7 +109,7 @@ struct WeightFeed {
         });
     }
 
-    TILE_DEVICE auto operand(const G& gemm, int slot, int q, int k) const {
+    TILE_DEVICE auto operand(const typename G::Geometry& gemm, int slot, int q, int k) const {
         return G::Core::load_b(View{lds + slot * View::extent}, gemm.first_col(q), gemm.first_chunk(k));
     }
 };
@@ -127,7 +132,9 @@ struct WeightFeed<G, Hint, false> {
         });
     }
 
-    TILE_DEVICE auto operand(const G&, int slot, int q, int k) const { return registers[slot][k][q]; }
+    TILE_DEVICE auto operand(const typename G::Geometry&, int slot, int q, int k) const {
+        return registers[slot][k][q];
+    }
 };
 
 }  // namespace tile

@@ -4,6 +4,7 @@
 #include "tile/convert.hpp"
 #include "tile/distribution.hpp"
 #include "tile/entry.hpp"
+#include "tile/gather_window.hpp"
 #include "tile/reduce.hpp"
 #include "tile/sweep.hpp"
 #include "tile/window.hpp"

@@ -36,6 +36,10 @@ template <class T> struct Mutable { using type = T; };
 template <class T> struct Mutable<const T> { using type = T; };
 template <class T> using without_const = typename Mutable<T>::type;
 
+template <class T> struct Pointee;
+template <class T> struct Pointee<T*> { using type = T; };
+template <class T> using without_pointer = typename Pointee<T>::type;
+
 template <int Bytes>
 using unit = select<Bytes == 1, u8,
                     select<Bytes == 2, u16, select<Bytes == 4, u32, select<Bytes == 8, u32x2, u32x4>>>>;
