@@ -4,7 +4,7 @@
 #include "ck_tile/core.hpp"
 #include "tile/entry.hpp"
 
-// CK bounds a kernel's block from above only, which the compiler's choice of registers depends on.
+// Use CK's launch bounds, which set only a maximum block size. Register allocation depends on that.
 #undef TILE_GLOBAL
 #define TILE_GLOBAL(threads, blocks) extern "C" __global__ __launch_bounds__(threads, blocks)
 

@@ -36,7 +36,7 @@ struct FusedMoeArguments {
 
 template <class C>
 TILE_DEVICE void ck_fused_moe(const FusedMoeArguments& a) {
-    // CK's assembly wants these in scalar registers, and clang 22 gives it vector ones unless it sees this.
+    // CK's assembly needs these in scalar registers, and without readfirstlane clang 22 uses vector ones.
     const auto scalar = [](tile::i64 size) { return __builtin_amdgcn_readfirstlane(cktune::index(size)); };
     typename CkFusedMoe<C>::Kernel{}({
         .a_ptr = a.x,

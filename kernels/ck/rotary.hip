@@ -64,7 +64,8 @@ struct CkRotary {
         decltype(ck_tile::load_tile(part(0))) tiles[steps];
         TILE_UNROLL
         for (int step = 0; step < steps; ++step) {
-            // CK takes positions to be consecutive. Here each thread moves the tables' windows to its own.
+            // CK assumes consecutive positions, so each thread shifts the tables' windows to its own
+            // position.
             const int row = ck_tile::min(step * rows_at_once + own_row, rows - 1);
             const int origin = index(a.positions[first_token + row]) - own_row;
             const auto table = [&](const X* first) {

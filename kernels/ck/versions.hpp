@@ -1,5 +1,5 @@
-// Two of CK's templates have changed their parameters. Overloads on the template itself find out which
-// form these headers have, so that no argument can land in another's place.
+// Two of CK's templates have changed their parameters. Overloads on the template itself detect which form
+// these headers have, so that no argument is passed in the wrong position.
 #ifndef CKTUNE_CK_VERSIONS
 #define CKTUNE_CK_VERSIONS
 

@@ -1,4 +1,14 @@
 // GEMM 1: y times w2, scaled by the routing weight.
+//
+//                             one slice      block_n1 a step, across all of hidden
+//                              +-----+      +-----+-----+-----+
+//   DownFromLds        block_m |  y  |  ->  |  0  |  1  | ... |   added to the tokens' fp32 sums
+//                              +-----+      +-----+-----+-----+
+//
+//                               block_k1 a step, across all of intermediate
+//                              +-----+-----+-----+      +----------+
+//   DownFromMemory     block_m |  0  |  1  | ... |  ->  | block_n1 |   a 16-bit row for each pair
+//                              +-----+-----+-----+      +----------+
 #pragma once
 
 #include "expert_tile.hpp"
@@ -10,7 +20,7 @@ using DownGemm =
     BlockGemm<Mma<typename C::T, C::warp_m1, C::warp_k1>, Extents<C::block_m, C::block_n1, C::block_k1>,
               Extents<C::warp_per_block_m1, C::warp_per_block_n1, C::warp_per_block_k1>, C::pipeline_depth>;
 
-// From one slice of y in LDS to every output column, added to the fp32 sums of the rows' tokens.
+// Multiplies one slice of y in LDS into every output column, and adds the results to the tokens' fp32 sums.
 template <class C>
 struct DownFromLds {
     using G = DownGemm<C>;
@@ -57,7 +67,7 @@ struct DownFromLds {
     }
 };
 
-// From all of y in global memory to one slice of the output columns, as a row for each (token, slot) pair.
+// Multiplies whole rows of y in global memory into one slice of the output columns, with a row for each pair.
 template <class C>
 struct DownFromMemory {
     using G = DownGemm<C>;

@@ -1,4 +1,13 @@
-// What every GEMM kernel of the layer does: find its tile of sorted rows, and multiply it by an expert.
+// What the MoE's GEMM kernels have in common: a block finds its tile of sorted rows, gathers those rows, and
+// multiplies them by one slice of the tile's expert. tile/mma.hpp defines chunk, strip, run and slot.
+//
+//                           slice 0   slice 1   slice 2     slices divide the output columns
+//                         +---------+---------+---------+
+//   expert 0   tile 0     | block 0 | block 2 | block 4 |   a tile is block_m sorted rows of one expert
+//              tile 1     | block 1 | block 3 | block 5 |
+//                         +---------+---------+---------+   blocks are numbered here for group_m = 2
+//   expert 3   tile 2     | block 6 | block 7 | block 8 |   and one chiplet
+//                         +---------+---------+---------+
 #pragma once
 
 #include "sorting.hpp"
@@ -20,9 +29,12 @@ struct GemmArguments {
 // A tile of sorted rows, and a slice of the columns.
 struct BlockCoord { u32 tile, slice; };
 
-// Blocks go down group_m tiles before they move on a slice, so that those which run together share both
-// rows and weights. Chiplets with caches of their own get blocks in turn, so each is given one long stretch.
-// The grid suits the worst routing, and this returns false for the blocks that are left over.
+// Maps this block to a tile and a slice. Returns false if it has none, as the grid is sized for the worst
+// routing.
+//
+// Consecutive ids cover group_m tiles of one slice before the next slice, so that concurrent blocks reuse
+// both rows and weights. The GPU assigns blocks round-robin to chiplets, which have separate caches, so the
+// ids are remapped to give each chiplet one contiguous range.
 TILE_DEVICE bool find_block_coord(const GemmArguments& a, u32 block_m, BlockCoord& coord) {
     const u32 tiles = u32(a.total_tokens_post_pad[0]) / block_m, blocks = tiles * u32(a.slices);
     const u32 chiplets = u32(a.chiplets), per_chiplet = (blocks + chiplets - 1) / chiplets;
@@ -35,7 +47,7 @@ TILE_DEVICE bool find_block_coord(const GemmArguments& a, u32 block_m, BlockCoor
     return true;
 }
 
-// The rows of a tile, in LDS.
+// The token, pair and routing weight of each row of a tile. It is kept in LDS.
 template <int Rows>
 struct TileRows {
     i32 token[Rows], pair[Rows];  // negative for padding; a pair is token * topk + slot
@@ -53,7 +65,8 @@ struct TileRows {
     }
 };
 
-// Operands come first, where their alignment is sure. The plan states the size, and this holds it to that.
+// A block's dynamic LDS. The operands come first, so that they are aligned. The plan computes the size
+// separately, and `get` checks that the two agree.
 template <class C, int Extent>
 struct Lds {
     u32x4 operands[Extent];
@@ -74,7 +87,7 @@ struct Matrix {
         return {all + index * height * (k / chunk_elements), int(height), int(k / chunk_elements)};
     }
 
-    // Rows past the last are computed from the last strip, and thrown away.
+    // The strip that starts at `row`. Past the end it is the last strip, whose results are then discarded.
     TILE_DEVICE const u32x4* strip(int row) const {
         return first + i64(min(row, height - strip_rows)) * row_chunks;
     }
@@ -83,13 +96,13 @@ struct Matrix {
 template <class C>
 inline constexpr Cache weight_hint = C::stream_weights ? Cache::stream : Cache::keep;
 
-// Gathered rows times weights, over the whole of K.
+// Multiplies gathered rows by weights, over the whole of K.
 template <class C, class G>
 struct Projection {
     using Weights = WeightFeed<G, weight_hint<C>>;
     static constexpr int extent = max(RowFeed<G>::extent + Weights::extent, G::split_k_extent);
 
-    // Returns whether this wave holds finished sums. The LDS is free again.
+    // Returns whether this wave holds finished sums. The caller may then reuse the LDS.
     template <class StripOf>
     static TILE_DEVICE bool run(G& gemm, u32x4* lds, const void* matrix, const i32* row_of, int row_chunks,
                                 StripOf strip_of) {
@@ -118,7 +131,7 @@ TILE_DEVICE void store_run(const View& lds, u32 row, u32 col, ValueOf value_of) 
     narrow<T>(values).store(reinterpret_cast<T*>(lds.at(row, col / chunk_elements)) + col % chunk_elements);
 }
 
-// Copies a tile from LDS to the rows row_of[i] of a 16-bit matrix, in whole chunks.
+// Copies row i of a tile in LDS to row row_of[i] of a 16-bit matrix, in whole chunks. Skips negative rows.
 template <int Threads, class View>
 TILE_DEVICE void scatter_rows(const View& lds, void* matrix, const i32* row_of, int row_chunks,
                               int first_chunk) {

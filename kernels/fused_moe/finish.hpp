@@ -1,4 +1,9 @@
-// The last kernel of each pipeline. A thread makes one chunk of `out`.
+// The last kernel of each pipeline. Each thread writes one chunk of `out`.
+//
+//   moe_cast       sums[token], fp32             [ c0 | c1 | ... ]  ->  out[token]
+//
+//   moe_combine    expert_outputs[token, 0]      [ c0 | c1 | ... ]
+//                  expert_outputs[token, 1]    + [ c0 | c1 | ... ]  ->  out[token]
 #pragma once
 
 #include "tile/tile.hpp"
@@ -30,7 +35,7 @@ TILE_DEVICE void moe_cast(const tile::moe::CastArguments<typename C::T>& a) {
         narrow<typename C::T>(Vector<float, 8>::load(a.sums + chunk * 8)).store(a.out + chunk * 8);
 }
 
-// Sums a token's shares in slot order. The grid is tokens by stretches of a row.
+// Sums a token's expert outputs, in top-k order. The grid is tokens by segments of a row.
 template <class C>
 TILE_DEVICE void moe_combine(const tile::moe::CombineArguments<typename C::T>& a) {
     using namespace tile;
@@ -44,7 +49,7 @@ TILE_DEVICE void moe_combine(const tile::moe::CombineArguments<typename C::T>& a
         bool routed[batch];
         sweep_span<batch>([&](int i) {
             const i64 pair = token * a.topk + tile::min(first + i, int(a.topk) - 1);
-            // Sorting leaves out an id that names no expert, so nothing wrote its share.
+            // Sorting drops a pair whose expert id is out of range, so its output was never written.
             routed[i] = u32(a.topk_ids[pair]) < a.experts && first + i < a.topk;
             outputs[i] = Chunk::load(a.expert_outputs + (pair * a.row_chunks + chunk) * 8);
         });

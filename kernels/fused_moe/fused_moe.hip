@@ -11,7 +11,7 @@
 using namespace tile;
 using namespace tile::moe;
 
-// body(expert, slice, lds), unless the routing leaves this block without a tile.
+// Loads this block's tile rows and calls body(expert, slice, lds), unless the block has no tile.
 template <class C, int Extent, class Body>
 TILE_DEVICE void with_block_tile(const GemmArguments& a, Body body) {
     BlockCoord coord;

@@ -1,4 +1,11 @@
 // GEMM 0: y = activation(gate) * up, for a tile of rows and a slice of the intermediate columns.
+//
+//               hidden          2 * slice, in warp tiles          slice
+//             +--------+      +------+----+------+----+         +---+---+
+//     block_m |   x    |  ->  | gate | up | gate | up |   ->    | y | y |   in LDS
+//             +--------+      +------+----+------+----+         +---+---+
+//
+// Without C::gate_up there are no tiles of up, and y = activation(gate).
 #pragma once
 
 #include "expert_tile.hpp"
@@ -7,7 +14,7 @@ namespace tile::moe {
 
 template <class C>
 struct GateUp {
-    // Warp tiles of the gate and of up take turns, so that the lane which holds one holds the other.
+    // Warp tiles of the gate and of up alternate, so that one lane holds both values for an element of y.
     static constexpr int parts = C::gate_up ? 2 : 1;
     using G = BlockGemm<
         Mma<typename C::T, C::warp_m0, C::warp_k0>, Extents<C::block_m, parts * C::slice, C::block_k0>,

@@ -1,8 +1,12 @@
-// Reorders 16-bit weights into strips of 16 rows, in which the rows' 16-byte chunks take turns:
+// Reorders 16-bit weights into strips. With r for a row and c for a chunk, one strip is:
+//
+//   before   r0c0  r0c1  ...          after   r0c0 r1c0 ... r15c0 | r0c1 r1c1 ... r15c1 | ...
+//            ...
+//            r15c0 r15c1 ...
 //
 //   offset(n, k) = n / 16 * 16 * K + k / 8 * 128 + n % 16 * 8 + k % 8
 //
-// Where 32 divides K, that is CK's pre-shuffle for its 16x16x32 warp tile.
+// Where 32 divides K, this is CK's pre-shuffle for its 16x16x32 warp tile.
 #pragma once
 
 #include "tile/tile.hpp"

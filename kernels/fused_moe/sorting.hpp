@@ -1,5 +1,9 @@
-// Lists the (token, slot) pairs by expert, in CK's layout: experts ascend, tokens ascend within one, and
-// each list is padded to whole tiles of `unit` rows. An empty expert gets no tile.
+// Lists the pairs by expert, in CK's layout. A pair is a token and one of its top-k slots, numbered
+// token * topk + slot. Experts ascend, tokens ascend within an expert, and each expert's list is padded to
+// whole tiles of `unit` rows. An expert with no pairs gets no tile. With unit = 4 and "-" for padding:
+//
+//   sorted_token_ids    | t0 t1 t2 t4 | t5 -  -  -  | t0 t3 -  -  |
+//   sorted_expert_ids   |      0      |      0      |      3      |
 #pragma once
 
 #include "tile/platform/lane_rank.hpp"
@@ -7,7 +11,7 @@
 
 namespace tile::moe {
 
-// An entry of sorted_token_ids. A row of padding names the token after the last.
+// An entry of sorted_token_ids. In a row of padding, the token is one past the last.
 struct SortedId {
     u32 bits;
 
@@ -25,11 +29,11 @@ struct SortingArguments {
     i32* total_tokens_post_pad;  // the rows in use, then the tokens
     u32x4* zeroed;               // the buffer that the GEMM adds to
     i64 tokens, experts, topk, unit;
-    i64 zeroed_chunks, zeroed_span;  // in all, and for each block after the experts' own
+    i64 zeroed_chunks, zeroed_span;  // the total, and the part of each block after the experts'
 };
 
-// A block for each expert reads all the ids. That is little beside the GEMMs, and with nothing to pass
-// between blocks it takes one launch. Each wave has a stretch of the ids, so ballots keep them in order.
+// Each expert has a block, which reads all the ids. That is cheap beside the GEMMs, and takes one launch
+// because blocks exchange nothing. Each wave reads a contiguous range of ids, so ballots keep their order.
 template <int Threads>
 struct Sorting {
     static constexpr int waves = Threads / wave_size, batch = 8;
@@ -38,8 +42,8 @@ struct Sorting {
         struct { u32 own_pairs, earlier_tiles; } of_wave[waves];
     };
 
-    // body(pair, expert) for this wave's stretch, with several loads in flight. Past the end the expert is
-    // ~0.
+    // Calls body(pair, expert) for this wave's range, with several loads in flight. Past the end, the expert
+    // is ~0.
     template <class Body>
     static TILE_DEVICE void scan(const SortingArguments& a, Body body) {
         const int pairs = int(a.tokens * a.topk), per_wave = (pairs + Threads - 1) / Threads * wave_size;
@@ -61,7 +65,7 @@ struct Sorting {
         block_sync();
         u32 own = 0, earlier_tiles = 0;
         scan(a, [&](int, u32 id) {
-            // Whatever their order, every unit-th pair of an expert opens a tile.
+            // Counts the tiles of earlier experts: every unit-th pair of an expert starts one, in any order.
             if (id < expert) earlier_tiles += atomic_add(counts + id, 1u) % u32(a.unit) == 0;
             own += popcount(ballot(id == expert));
         });
@@ -88,7 +92,8 @@ struct Sorting {
             next += popcount(own);
         });
         block_sync();
-        // Dividing and fetching weights in the scan would stall a whole wave for each pair that it finds.
+        // Fills in the weights, ids and padding. In the scan, the division and the load would stall a whole
+        // wave for each pair found.
         const u32 end_tile = (end + unit - 1) / unit;
         for (u32 row = first_tile * unit + thread_id(); row < end_tile * unit; row += Threads) {
             const u32 pair = row < end ? a.sorted_token_ids[row].bits : 0;

@@ -1,10 +1,10 @@
-// The kernels that check and time other kernels. They stand in for the runtime's memset and copy too.
+// The kernels that check and time other kernels. They also replace the runtime's memset and copy.
 #include "tile/tile.hpp"
 
 using namespace tile;
 
-// A tensor in its allocation, counted in units: a guard band, `rows` rows of `cols` that lie `stride`
-// apart, and another guard band. The blocks of a launch share it out in spans of `span` units.
+// A tensor's layout in its allocation, counted in units: a guard band, `rows` rows of `cols` that lie
+// `stride` apart, and another guard band. Each block of a launch handles `span` units.
 struct Extent {
     i64 guard, rows, cols, stride, span;
 
@@ -55,7 +55,8 @@ struct FillArguments {
     Unit* allocation;
     const Unit* pattern;
     i64 guard, rows, cols, stride, span, period, guard_byte;
-    i64 pitch;  // from one copy of the tensor to the next; each goes on in the pattern where the last stopped
+    // The distance between copies of the tensor. Each copy continues the pattern where the last one stopped.
+    i64 pitch;
 };
 
 template <class C>
@@ -76,7 +77,7 @@ struct CompareArguments {
     i64 lone_nan;  // FNUZ's only NaN, which sits where -0 would; otherwise -1
 };
 
-// Numbers of any format, ordered by their bits.
+// Compares numbers of any format by their bits.
 template <class Element>
 struct Format {
     static constexpr Element sign = Element(1) << (8 * sizeof(Element) - 1);
@@ -91,7 +92,7 @@ struct Format {
         return !(bits & sign) ? magnitude : largest ? -magnitude : i64(u64(magnitude) - sign);
     }
 
-    // A NaN bound asks for NaN, and bounds the wrong way round accept anything.
+    // A NaN lower bound requires NaN, and low > high accepts any value.
     TILE_DEVICE bool accepts(Element value, Element low, Element high) const {
         if (is_nan(low)) return is_nan(value);
         if (order(low) > order(high)) return true;
@@ -169,12 +170,12 @@ TILE_DEVICE void copy(const StreamArguments& a) {
 }
 
 struct GateArguments {
-    volatile u32* flags;  // in host memory: the host sets the first to open the gate, which sets the second
-                          // if it gives up
+    // In host memory. The host sets flags[0] to open the gate, and the gate sets flags[1] if it times out.
+    volatile u32* flags;
     i64 polls;
 };
 
-// Holds a stream until the host has queued all of a sample behind it.
+// Blocks a stream until the host has queued all the launches of a sample.
 template <class C>
 TILE_DEVICE void gate(const GateArguments& a) {
     if (thread_id() != 0) return;

@@ -1,7 +1,8 @@
-// Turns each pair (a, b) of a head's columns by its token's angle: (a cos - b sin, b cos + a sin), in place.
+// Rotates each pair (a, b) of a head's columns by its token's angle: (a cos - b sin, b cos + a sin), in
+// place.
 //
-// A thread owns both elements of its pairs, so no thread reads what another writes, and it uses the same
-// cos and sin for all of its heads. The heads of k are numbered on from those of q.
+// A thread owns both elements of its pairs, so no thread reads what another writes, and it uses the same cos
+// and sin for all of its heads. The heads of k are numbered after those of q.
 #include "tile/tile.hpp"
 
 using namespace tile;
@@ -81,8 +82,8 @@ struct Rotary {
             return first_head + h * head_threads < int(a.heads + a.kv_heads);
         }
 
-        // Past the end, a thread does its first token or head again, and so stores the same result twice.
-        // With a branch instead, the compiler holds the later loads back until the first store is done.
+        // Past the end, a thread repeats its first token or head, and so stores the same result twice. With a
+        // branch instead, the compiler would delay the later loads until the first store is done.
         TILE_DEVICE i64 token(const Arguments& a, int t) const {
             return first_token + (t && has_token(a, t) ? t * token_threads : 0);
         }
@@ -102,7 +103,7 @@ struct Rotary {
 
         i64 position[C::repeat_token];
         sweep_span<C::repeat_token>([&](int t) { position[t] = a.positions[coord.token(a, t)]; });
-        // The heads are asked for before the angles, which have to wait for the positions.
+        // Load the heads before the angles, whose addresses have to wait for the positions.
         const Heads heads = gather_window<D>(
             [&](int r) { return coord.address(a, r / C::repeat_head, r % C::repeat_head) + col; });
         Pairs x[D::rows];

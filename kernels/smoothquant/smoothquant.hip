@@ -38,7 +38,8 @@ struct Smoothquant {
         else sweep(y, [&](Index i) { amax[i.row] = fmax(fabs(y[i]), amax[i.row]); });
     }
 
-    // Division by a row's scale, at the price of three multiplications an element.
+    // Divides by a row's scale with three multiplications an element: the reciprocal's estimate, refined
+    // once.
     struct Divisor {
         float prescale, scale, reciprocal;
 
@@ -56,7 +57,7 @@ struct Smoothquant {
         Rows scales;
         Divisors divisors;
         sweep_span<D::rows>([&](int r) {
-            // The reciprocal of a tiny scale would overflow, so both sides are raised first.
+            // The reciprocal of a tiny scale would overflow, so it and y are first multiplied by 2^64.
             const bool tiny = bit_cast<float>(reduced[r]) < 0x1p-64f;
             const float prescale = tiny ? 0x1p64f : 1.0f;
             const float scale = bit_cast<float>(reduced[r]) * prescale / (same<Q, i8> ? 127.0f : fp8_max);
@@ -72,7 +73,7 @@ struct Smoothquant {
         return narrow<Q, rounding>(transform(y, [&](Index i) { return by[i.row].divide(y[i]); }));
     }
 
-    // The row stays in registers: as y, or with `recompute` as x, which takes half of them.
+    // Keeps the row in registers: as y, or with `recompute` as x, which needs half as many.
     static TILE_DEVICE void one_pass(const Arguments& a) {
         i64 row = block_id() * D::block_m;
         auto in = window<D, C::pad_n>(a.x, a.m, a.n, a.x_stride, row);
@@ -104,7 +105,7 @@ struct Smoothquant {
         } while (C::persistent && row < a.m);
     }
 
-    // The second pass walks backwards, so that it starts on what the cache saw last.
+    // Reads the row twice. The second pass goes backwards, to start on the data that was cached last.
     static TILE_DEVICE void two_pass(const Arguments& a) {
         const int steps = int((a.n + D::block_n - 1) / D::block_n);
         for (i64 row = block_id() * D::block_m; row < a.m; row += a.grid_rows) {

@@ -1,8 +1,8 @@
 // Selection by a threshold, in one pass over the row whose cost does not depend on k.
 //
-// Vector v of a row belongs to group v % C::groups, and the pass keeps each group's greatest key. A key that
-// k groups reach is one that k elements reach, so only those groups are read again, and only their elements
-// that reach it are sorted: usually few more than k.
+// Vector v of a row belongs to group v % C::groups, and the pass keeps each group's greatest key. If k groups
+// have a key at or above a threshold, so do at least k elements. Only such groups are read again, and only
+// their elements at or above the threshold are sorted: usually few more than k.
 #pragma once
 
 #include "row.hpp"
@@ -28,7 +28,7 @@ struct FilterPipeline {
         u16 listed[C::groups];
     };
 
-    // The keys of the groups first, first + C::threads, ...
+    // Finds the greatest key of each of the groups first, first + C::threads, ...
     template <int Groups>
     static TILE_DEVICE SoftmaxState scan(const Row& row, u32 first, Key (&group_keys)[Groups]) {
         static_assert(C::issues % Groups == 0);
@@ -59,8 +59,8 @@ struct FilterPipeline {
         if (thread_id() == 0) lds.candidates_found = 0;
     }
 
-    // Folds the threads' maxima into about 2k buckets and takes the k-th: far cheaper than the k-th of all
-    // groups, and only some 40% more elements reach it.
+    // Folds the threads' maxima into about 2k buckets and returns the k-th greatest. That is far cheaper than
+    // the k-th of all groups, and only some 40% more elements pass it.
     static TILE_DEVICE Key find_threshold(Lds& lds, int k, Key mine) {
         const int thread = thread_id(), buckets = min((2 * k + 31) / 32 * 32, C::threads);
         lds.maxima[thread] = mine;
@@ -78,7 +78,8 @@ struct FilterPipeline {
         return lds.threshold;
     }
 
-    // Appends the keys that reach `threshold`, as far as there is room, and counts them all.
+    // Adds the number of keys at or above `threshold` to `length`, and calls put(position, i) for each. `put`
+    // must drop those that do not fit.
     template <int Count, class Put>
     static TILE_DEVICE void append(const Key (&keys)[Count], Key threshold, u32& length, Put put) {
         u32 count = 0;
@@ -104,7 +105,7 @@ struct FilterPipeline {
         }
     }
 
-    // From the keys of all groups to the row's k best, sorted, in lds.best.
+    // Given the keys of all groups, leaves the row's k best keys in lds.best, sorted.
     template <int Groups>
     static TILE_DEVICE void select(Lds& lds, const Row& row, int k, const Key (&group_keys)[Groups]) {
         clear_candidates(lds);
@@ -126,7 +127,8 @@ struct FilterPipeline {
             }
             block_sync();
             if (found <= capacity) return;
-            // Ties or a sorted row let too many through. The k-th of those that fitted is a higher threshold.
+            // Ties or a sorted row overflowed the list. Retry with the k-th of those listed, a higher
+            // threshold.
             threshold = lds.best[k - 1];
             clear_candidates(lds);
         }

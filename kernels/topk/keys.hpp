@@ -1,4 +1,4 @@
-// An element as one unsigned integer that sorts in top-k's order, and the value that is written for it.
+// Encodes an element as one unsigned key that sorts in top-k's order, and computes the value to write for it.
 #pragma once
 
 #include "tile/tile.hpp"
@@ -7,8 +7,9 @@ namespace topk {
 
 using namespace tile;
 
-// The value's rank in the high bits and the complement of the column in the low ones. So the keys of a row
-// are distinct, the lower column wins a tie, and a single maximum finds both. No element's key is 0.
+// A key has the value's rank in its high bits and the complement of the column in its low bits. So the keys
+// of a row are distinct, the lower column wins a tie, and one maximum finds both value and column. No
+// element's key is 0.
 template <class X, bool Long>
 struct Keys {
     using Key = select<Long, u64, u32>;
@@ -16,7 +17,7 @@ struct Keys {
     static constexpr u32 last_col = Long ? ~0u : same<X, bf16> ? 0xFFFF : 0x1FFF;
     static_assert(Long || sizeof(X) == 2);
 
-    // Both zeros have one rank, and so have all NaNs: the highest.
+    // +0 and -0 get the same rank. All NaNs get the highest.
     static TILE_DEVICE Key of(float value, bool is_nan, u32 col) {
         const u32 bits = bit_cast<u32>(value), negative = u32(i32(bits) >> 31);
         const u32 rank = is_nan ? (Long ? ~0u : ~last_col) : ((bits | 0x80000000) ^ negative) - negative;
@@ -33,8 +34,8 @@ struct Keys {
     }
 };
 
-// The greatest key under `limit`, where 0 is no limit. Subtracting the limit wraps the keys under it round
-// to the top, so those already taken need no mask.
+// Finds the greatest key below `limit`, where 0 means no limit. Unsigned subtraction of the limit wraps the
+// keys below it to the highest values, so keys that were already selected need no mask.
 template <class Key>
 struct MaxBelow {
     Key limit, wrapped = 0;
@@ -54,7 +55,7 @@ TILE_DEVICE u64 max_over_lanes(u64 key) {
     return u64(high) << 32 | max_over_lanes<Lanes>(u32(key >> 32) == high ? u32(key) : 0u);
 }
 
-// Columns past the end of a row read as this, and so lose every tie to real ones.
+// The padding for columns past the end of a row. Having higher indices, they lose ties to real columns.
 template <class X>
 TILE_DEVICE X minus_infinity() {
     return bit_cast<X>(unit<sizeof(X)>(same<X, float> ? 0xFF800000 : same<X, bf16> ? 0xFF80 : 0xFC00));
@@ -62,11 +63,11 @@ TILE_DEVICE X minus_infinity() {
 
 TILE_DEVICE float exp(float x) { return fast_exp2(x * log2_e); }
 
-// Softmax's denominator over some of a row, as the sum of exp(x - maximum).
+// Online softmax over part of a row: the maximum so far, and the sum of exp(x - maximum).
 struct SoftmaxState {
     float maximum, sum;
 
-    // A finite maximum keeps columns of -inf from making NaN.
+    // The maximum starts finite, because -inf - -inf would be NaN for columns of -inf.
     static TILE_DEVICE SoftmaxState empty() { return {-3.402823466e38f, 0.0f}; }
 
     TILE_DEVICE void raise_max(float candidate) {

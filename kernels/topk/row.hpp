@@ -21,8 +21,9 @@ struct Common {
         float* values;
         i32* indices;
         i64 rows, cols, k, x_stride, out_stride;
-        i64 grid_rows;    // rows that the whole grid covers at once
-        Key* group_keys;  // this and `softmax_states` go from the first launch of a split row to the second
+        i64 grid_rows;  // rows that the whole grid covers at once
+        // When blocks split a row, these pass results from the first launch to the second.
+        Key* group_keys;
         SoftmaxState* softmax_states;
         i64 states_per_row;
     };
@@ -47,8 +48,9 @@ struct Common {
         return K::of(to_float(part[i]), vector * C::vector + i);
     }
 
-    // The key that the vector's greatest element would have in its last column: never more than its real one,
-    // and in the same order among vectors. It costs far less than a key for each element.
+    // Returns one key for a whole vector, and adds the vector to `softmax`. The key is that of its greatest
+    // element as if in its last column, so it never exceeds that element's true key, and orders vectors the
+    // same way. It costs far less than a key for each element.
     static TILE_DEVICE Key vector_key(const Part& part, u32 vector, SoftmaxState& softmax) {
         float x[C::vector];
         sweep_span<C::vector>([&](int i) { x[i] = to_float(part[i]); });

@@ -55,7 +55,7 @@ struct WavePipeline {
                 if (C::renormalize && done + lanes >= k) {
                     const float sum = reduce_lanes<lanes>(total[r], Sum{});
                     value /= sum;
-                    // This same lane wrote them, in earlier batches.
+                    // This lane wrote these values in earlier batches, so it needs no barrier.
                     for (int earlier = lane; earlier < done && row < a.rows; earlier += lanes)
                         a.values[at + earlier] /= sum;
                 }
@@ -84,8 +84,8 @@ struct WavePipeline {
     }
 };
 
-// A block takes a row of any width, and a thread remembers only the best of its own columns. When that one
-// wins a round, the thread's whole wave reads those columns again to find its next.
+// A block takes a row of any width, and each thread keeps only the best key of its own columns. When that key
+// wins a round, the thread's whole wave reads those columns again to find the thread's next best.
 template <class C>
 struct BlockPipeline {
     using Base = Common<C>;
@@ -93,13 +93,13 @@ struct BlockPipeline {
     using Row = typename Base::Row;
 
     struct Lds {
-        // Rounds take turns at the two, so one barrier a round is enough.
+        // Rounds alternate between two buffers, so one barrier a round is enough.
         Key of_wave[2][Base::waves];
         Key best[max_k];
         SoftmaxState softmax_states[Base::waves];
     };
 
-    // Offers `next` the vectors first, first + step, ...
+    // Adds the keys of the vectors first, first + step, ... to `next`.
     template <bool WithSoftmax>
     static TILE_DEVICE void scan(const Row& row, u32 first, u32 step, MaxBelow<Key>& next,
                                  SoftmaxState& softmax) {

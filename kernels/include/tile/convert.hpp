@@ -1,4 +1,4 @@
-// To fp32 and back. Floats round to nearest even; int8 and fp8 saturate.
+// Conversions to and from fp32. Floats round to nearest even; int8 and fp8 saturate.
 #pragma once
 
 #include "tile/distribution.hpp"
@@ -13,7 +13,7 @@ TILE_DEVICE float to_float(float value) { return value; }
 TILE_DEVICE float to_float(fp16 value) { return unpack(value); }
 TILE_DEVICE float to_float(bf16 value) { return bit_cast<float>(u32(value.bits) << 16); }
 
-// Two narrowed values side by side, `a` in the low bits: chips convert in pairs.
+// Narrows two values into one word, with `a` in the low bits, because chips convert in pairs.
 template <class To, Round Mode = Round::nearest>
 TILE_DEVICE u32 narrow_pair(float a, float b) {
     if constexpr (same<To, i8>) return pack<Mode>(To{}, a, b);

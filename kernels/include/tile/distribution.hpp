@@ -35,7 +35,7 @@ struct Distribution {
     }
 };
 
-// One thread's share of a tile. It stays in registers as long as indices are constant after unrolling.
+// One thread's elements of a tile. They stay in registers as long as indices are constant after unrolling.
 template <class T, class D>
 struct Tile {
     using Element = T;

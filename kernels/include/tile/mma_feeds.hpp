@@ -1,7 +1,7 @@
 // How a block's operands get from global memory to its matrix cores, several steps ahead of their use.
 //
-// A feed has G::depth slots. Where copies are asynchronous, the slots are in LDS. Elsewhere they are
-// registers: rows then pass through LDS on their turn, and weights never touch it.
+// A feed has G::depth slots, and needs `extent` chunks of LDS. Where copies are asynchronous, the slots are
+// in LDS. Elsewhere they are registers: rows then go to LDS just before their step, and weights bypass LDS.
 #pragma once
 
 #include "tile/mma_views.hpp"

@@ -40,14 +40,14 @@ struct GemmTile {
     }
     TILE_DEVICE int first_chunk(int k) const { return (k * Waves::k + wave_k()) * Core::chunks; }
 
-    // body(r, q) for each of this wave's warp tiles.
+    // Calls body(r, q) for each of this wave's warp tiles.
     template <class Body>
     TILE_DEVICE void for_each_tile(Body body) const {
         sweep_span<repeat_m>([&](int r) { sweep_span<repeat_n>([&](int q) { body(r, q); }); });
     }
 
-    // body(r, e, row, col) for each run of Core::run sums from sums[r][q][e]. It lies in the block's `row`,
-    // at `col` of every warp tile q.
+    // Calls body(r, e, row, col) for each run. In warp tile q, the run is the Core::run sums that start at
+    // sums[r][q][e]. `row` is its row in the block's tile, and `col` its column within the warp tile.
     template <class Body>
     TILE_DEVICE void for_each_run(Body body) const {
         sweep_span<repeat_m>([&](int r) {
@@ -62,7 +62,7 @@ struct GemmTile {
         for_each_tile([&](int r, int q) { sums[r][q] = Sums{}; });
     }
 
-    // One K step. Its sums may be read after `finish`.
+    // Multiplies one K step. Call `finish` before reading the sums.
     template <class View, class Weights>
     TILE_DEVICE void multiply(const View& a, const Weights& b, int slot) {
         if constexpr (Core::is_async) {
@@ -90,14 +90,14 @@ struct GemmTile {
         }
     }
 
-    // A barrier, after which every wave may multiply what any wrote to LDS before it.
+    // A barrier. After it, any wave may multiply operands that other waves wrote to LDS before it.
     static TILE_DEVICE void share_operands() {
         if constexpr (Core::is_async) Core::fence_operands();
         operand_sync();
     }
 
-    // Adds up the sums of waves that shared out K, into those for which it returns true. The whole block
-    // calls it, and may then use all of the LDS that the pipeline had.
+    // Adds together the sums of the waves that split K, and returns whether this wave holds the totals. The
+    // whole block must call it, and may then reuse all of the pipeline's LDS.
     TILE_DEVICE bool reduce_split_k(u32x4* scratch) {
         operand_sync();
         if constexpr (Waves::k > 1) {

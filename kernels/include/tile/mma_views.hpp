@@ -1,7 +1,7 @@
 // Where the 16-byte chunks of a K-major matrix operand lie.
 //
-// at(row0, chunk0, row, chunk) takes the corner of a warp tile apart from a lane's place in it, so that
-// the compiler can work out the lane's part once.
+// In at(row0, chunk0, row, chunk), the first two are a warp tile's corner and the last two a lane's offset
+// from it. They are passed separately so that the compiler computes the lane's part only once.
 #pragma once
 
 #include "tile/tile.hpp"
@@ -13,13 +13,13 @@ inline constexpr int chunk_elements = 8, strip_rows = 16;
 // The greatest power of two that divides `number` and is at most `limit`.
 TILE_DEVICE constexpr int power_of_two_in(int number, int limit) { return min(number & -number, limit); }
 
-// In LDS, for data that comes row by row: panels up to 128 bytes wide, in which each row's chunks are
-// permuted so that a column of eight falls into different banks.
+// An LDS layout for data that arrives row by row. It has panels up to 128 bytes wide, in which each row's
+// chunks are permuted so that the same chunk of eight rows falls into different banks.
 template <int Rows, int Chunks>
 struct SwizzledTile {
     static constexpr int rows = Rows, chunks = Chunks, swizzle = power_of_two_in(Chunks, 8);
     static constexpr int eight_rows = 8 * swizzle, next_chunk = 1;
-    // The pattern is one of address bits, so every tile starts on a multiple of 1024 bytes.
+    // The size in chunks. The swizzle works on address bits, so tiles must start on multiples of 1024 bytes.
     static constexpr int extent = (Rows * Chunks + 63) / 64 * 64;
 
     u32x4* base;
@@ -35,7 +35,7 @@ struct SwizzledTile {
     TILE_DEVICE u32x4* at(u32 row, u32 chunk) const { return at(0, chunk, row, 0); }
 };
 
-// In LDS, for data that comes in strips: the same chunk of eight rows lies together, as it does there.
+// An LDS layout for data that arrives in strips. As in a strip, the same chunk of eight rows is contiguous.
 template <int Rows, int Chunks>
 struct BlockedTile {
     static constexpr int swizzle = 1, eight_rows = 8 * Chunks, next_chunk = 8;
@@ -52,8 +52,8 @@ struct BlockedTile {
     }
 };
 
-// In global memory: a stretch of K of weights that were shuffled into strips of 16 rows, whose chunks take
-// turns. strip_of(i) is the start of the strip that holds the tile's rows from 16 * i.
+// A range of K of shuffled weights in global memory. strip_of(i) is the start of the strip that holds the
+// tile's rows from 16 * i.
 template <class StripOf>
 struct Strips {
     StripOf strip_of;

@@ -17,7 +17,7 @@ struct Max {
     TILE_DEVICE u32 operator()(u32 a, u32 b) const { return max(a, b); }
 };
 
-// Over each aligned group of Lanes lanes.
+// Reduces over each aligned group of Lanes lanes.
 template <int Lanes, class T, class Combine>
 TILE_DEVICE T reduce_lanes(T value, Combine combine) {
     static_assert(Lanes <= wave_size && (Lanes & (Lanes - 1)) == 0);
@@ -31,7 +31,7 @@ TILE_DEVICE T reduce_lanes(T value, Combine combine) {
     }
 }
 
-// Over the threads that share a row. Where a row spans several waves, the whole block must call it.
+// Reduces over the threads that share a row. Where a row spans several waves, the whole block must call it.
 template <class D, class T, class Combine>
 TILE_DEVICE PerRow<T, D::rows> reduce_rows(PerRow<T, D::rows> partial, Combine combine) {
     constexpr int lanes = min(D::threads_n, wave_size), waves = D::threads_n / lanes;
@@ -48,7 +48,7 @@ TILE_DEVICE PerRow<T, D::rows> reduce_rows(PerRow<T, D::rows> partial, Combine c
         for (int r = 0; r < D::rows; ++r) partial[r] = lds[r][D::thread_m()][lane_id() % waves];
         // Lets the next reduction use the same LDS.
         block_sync();
-        // Repeats do not change a maximum, so it may take the one-instruction path over the whole wave.
+        // Duplicates do not change a maximum, so it can use the single instruction that reduces a whole wave.
         constexpr bool whole_wave = has_wave_max && same<T, u32> && same<Combine, Max>;
         TILE_UNROLL
         for (int r = 0; r < D::rows; ++r)

@@ -1,7 +1,7 @@
 // Unrolled loops over the elements that one thread holds.
 //
-// Unpacks (UnpackM, UnpackN) hand the body that many neighbouring elements at once, row by row, so that
-// it can combine them in one instruction. They change the grouping only, never who holds what.
+// UnpackM and UnpackN pass the body that many neighbouring elements at once, row by row, so that it can
+// combine them in one instruction. They do not change which thread holds an element.
 #pragma once
 
 #include "tile/distribution.hpp"
@@ -37,7 +37,7 @@ TILE_DEVICE Sweeper<D, UnpackM, UnpackN, Body> sweeper(const Tile<T, D>&, Body b
     return {body};
 }
 
-// body(Index...) for all of this thread's elements.
+// Calls body(Index...) for all of this thread's elements.
 template <int UnpackM = 1, int UnpackN = 1, class T, class D, class Body>
 TILE_DEVICE void sweep(const Tile<T, D>& over, Body body) {
     auto steps = sweeper<UnpackM, UnpackN>(over, body);
@@ -45,7 +45,7 @@ TILE_DEVICE void sweep(const Tile<T, D>& over, Body body) {
     for (int access = 0; access < steps.accesses; ++access) steps.issue(access);
 }
 
-// body(int...) for one span of a tile, such as D::rows, D::cols or D::repeat_n.
+// Calls body(int...) over one span of a tile, such as D::rows, D::cols or D::repeat_n.
 template <int Span, int Unpack = 1, class Body>
 TILE_DEVICE void sweep_span(Body body) {
     static_assert(Span % Unpack == 0, "unpacks must divide the span");

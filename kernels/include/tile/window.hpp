@@ -11,7 +11,7 @@ template <class T, class D, bool PadN = true>
 struct Window {
     using Element = without_const<T>;
 
-    // All four are seen from this thread's first element.
+    // `first` is this thread's first element, and the rows and columns left are counted from it.
     T* first;
     i64 stride;
     i64 rows_left;

@@ -36,8 +36,8 @@ HIP_MATH _Float16 __ocml_log_f16(_Float16 x) { return __builtin_logf16(x); }
 HIP_MATH _Float16 __ocml_ceil_f16(_Float16 x) { return __builtin_ceilf16(x); }
 HIP_MATH _Float16 __ocml_floor_f16(_Float16 x) { return __builtin_floorf16(x); }
 
-// CK mentions these too. A kernel that calls one does not compile: an imitation would not be the code that
-// the user goes on to build.
+// CK refers to these too. Calling one is a compile error, because a substitute would differ from the code
+// that the user later builds with ROCm.
 #define HIP_ABSENT(name) \
     __device__ __attribute__((error("it needs ROCm's device library: install ROCm"))) name
 #define HIP_ABSENT_UNARY(name)                           \

@@ -42,7 +42,8 @@ inline constexpr int warpSize = 64;
 inline constexpr int warpSize = 32;
 #endif
 
-// Objects, since CK has parameters of these names; with properties, so that `threadIdx.x` is a plain number.
+// These are objects rather than macros, because CK has parameters of the same names. Properties make
+// `threadIdx.x` a plain number.
 #define HIP_AXIS(axis, value)                             \
     __declspec(property(get = get_##axis)) unsigned axis; \
     static __device__ __forceinline__ unsigned get_##axis() { return value; }

@@ -34,7 +34,8 @@ TILE_DEVICE void pause() { __builtin_amdgcn_s_sleep(32); }
 
 TILE_DEVICE u32 shuffle(u32 value, int lane) { return __builtin_amdgcn_ds_bpermute(lane * 4, value); }
 
-// DPP costs nothing beyond the move; a swizzle goes through the LDS crossbar but needs no address.
+// Uses DPP where it can, which costs only a move. The next choice is ds_swizzle, which goes through the LDS
+// crossbar but needs no address.
 template <int Mask>
 TILE_DEVICE u32 shuffle_xor(u32 value) {
     constexpr int swap_neighbours = 0xB1, swap_pairs = 0x4E, rotate_row_by_8 = 0x128;

@@ -1,4 +1,4 @@
-// A lane's place among those that voted in a ballot.
+// Counts the lower-numbered lanes that voted in a ballot.
 #pragma once
 
 #include "tile/platform.hpp"

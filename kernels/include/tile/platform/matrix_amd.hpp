@@ -23,7 +23,7 @@ TILE_DEVICE void operand_sync() {
 
 TILE_DEVICE int uniform_wave_id() { return wave_id(); }
 
-// To save registers, the scheduler would move a prefetch down to its first use.
+// Stops the scheduler from moving a prefetch down to its first use, as it would to save registers.
 TILE_DEVICE void pin_loads() { __builtin_amdgcn_sched_barrier(0); }
 
 template <int Run>

@@ -1,4 +1,4 @@
-// Tensor cores: mma.sync from sm_80 on, and Hopper's wgmma, which a warp tile of 64 rows stands for.
+// Tensor cores: mma.sync from sm_80 on, and Hopper's wgmma, which a warp tile of 64 rows selects.
 #pragma once
 
 #if defined(TILE_HOST)
@@ -59,7 +59,7 @@ struct Mma : TensorCoreTile {
     }
 };
 
-// Four waves in a row, each with the next 16 rows of A, multiply straight from LDS.
+// wgmma: four consecutive waves, each with the next 16 rows of A, multiply straight from LDS.
 template <class T>
 struct Mma<T, 64, 16> : TensorCoreTile {
     static_assert(sizeof(T) && TILE_NVIDIA == 90, "only Hopper has wgmma");
@@ -88,13 +88,13 @@ struct Mma<T, 64, 16> : TensorCoreTile {
     static TILE_DEVICE void begin_batch() { ptx::wgmma_fence(); }
     static TILE_DEVICE void commit_batch() { ptx::wgmma_commit(); }
 
-    // Until all but the last Pending batches have finished with their operands and their sums.
+    // Waits until all but the last Pending batches have finished with their operands and their sums.
     template <int Pending>
     static TILE_DEVICE void wait() {
         ptx::wgmma_wait<Pending>();
     }
 
-    // Keeps the compiler from touching the sums on the wrong side of open or wait.
+    // Stops the compiler from moving accesses to the sums across begin_batch or wait.
     static TILE_DEVICE void pin(Sums& sums) {
         TILE_UNROLL
         for (float& value : sums.value) ptx::pin(value);

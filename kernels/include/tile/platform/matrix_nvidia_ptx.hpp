@@ -101,7 +101,7 @@ TILE_DEVICE void copy_async(u32x4* lds, const u32x4* global, bool valid) {
 
 TILE_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
-// Until all but this thread's last Pending commits have arrived.
+// Waits until all but this thread's last Pending commits have arrived.
 template <int Pending>
 TILE_DEVICE void wait_copies() {
     asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");

@@ -31,7 +31,7 @@ TILE_DEVICE u32 shuffle_xor(u32 value) {
     return __shfl_xor_sync(all_lanes, value, Mask);
 }
 
-// The caller promises that the lanes agree, and there are no scalar registers to gain.
+// Does nothing: the lanes already agree, and NVIDIA has no scalar register to move the value to.
 TILE_DEVICE u32 uniform(u32 value) { return value; }
 
 TILE_DEVICE u64 ballot(bool vote) { return __ballot_sync(all_lanes, vote); }

@@ -26,7 +26,7 @@ TILE_UNARY(fast_rsqrt, "rsqrt.approx.ftz.f32")
 
 }  // namespace tile
 
-// It is built on the functions above.
+// Included here because it calls the functions above.
 #include "tile/platform/soft_fp8.hpp"
 
 namespace tile {

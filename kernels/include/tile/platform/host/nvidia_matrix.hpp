@@ -1,7 +1,7 @@
 // The instructions of platform/matrix_nvidia_ptx.hpp, as the PTX manual defines them.
 //
-// What is asynchronous happens as late as it may, and a copy spoils its destination as early as it may.
-// So a wait that is missing, or a buffer that is reused too soon, gives a wrong result every time.
+// Asynchronous operations complete as late as the rules allow, and a copy poisons its destination when it is
+// issued. So a missing wait, or a buffer that is reused too soon, gives a wrong result every time.
 #pragma once
 
 #include "tile/platform/host/widen.hpp"

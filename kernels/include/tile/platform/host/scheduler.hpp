@@ -1,8 +1,7 @@
 // Runs one block with a fiber for each lane.
 //
-// A wave runs as far ahead of the others as it can, up to the next barrier, and a lane as far ahead of
-// its wave as it can, up to the next cross-lane operation. So a missing barrier shows in one of the
-// two orders every time, where a GPU shows it once in a while.
+// Each wave runs alone up to the next barrier, and each lane alone up to the next cross-lane operation. So a
+// missing barrier always fails in forward or in reverse order, where a GPU would fail only now and then.
 #pragma once
 
 #include "tile/platform/host/fiber.hpp"
@@ -27,7 +26,8 @@ inline Context scheduler;
 inline Dim3 thread, block;
 inline u64 block_serial;
 inline const char* fault;
-// Two mailboxes take turns, so that a lane may post again while others still read the last round.
+// Rounds alternate between two buffers, so that a lane may write again while others still read the last
+// round.
 alignas(64) inline char mailboxes[2][wave_size * exchange_bytes];
 inline int round;
 

@@ -16,7 +16,7 @@ extern "C" {
     using namespace tile;
     const float magnitude = __builtin_fabsf(value);
     const u32 bits = bit_cast<u32>(magnitude);
-    // Adding a half leaves a unit in the last place of 2^-24, so the addition rounds a subnormal for us.
+    // Adding 0.5 makes the unit in the last place 2^-24, so the addition itself rounds a subnormal.
     const u32 code = value != value          ? 0x7E00
                      : magnitude >= 65520.0f ? 0x7C00
                      : magnitude < 0x1p-14f  ? bit_cast<u32>(magnitude + 0.5f) - bit_cast<u32>(0.5f)
@@ -24,8 +24,8 @@ extern "C" {
     return bit_cast<_Float16>(u16(code | (bit_cast<u32>(value) >> 16 & 0x8000)));
 }
 
-// A __bf16 is returned in the low bits of a float's register. Under its own type it would be made by
-// calling this very function.
+// Declared as returning float, since a __bf16 is returned in the low bits of a float's register. Converting
+// to __bf16 here would call this function recursively.
 inline float tile_narrow_to_bf16(float value) asm("__truncsfbf2");
 [[gnu::used]] inline float tile_narrow_to_bf16(float value) {
     using namespace tile;
