@@ -4,13 +4,13 @@ import pytest
 
 from tests.bench.planted import plant
 
-STORE = "out.template store<store_hint>(quantise(y, publish_scales(a, row, amax)));"
+STORE = "out.template store<store_hint>(quantise(y, store_scales(a, row, amax)));"
 LAST = "if (row == 0 && thread_id() == 0) "
 OUT = "auto out = window<D, C::pad_n>(a.qy, a.m, a.n, a.y_stride, row);"
 IN = "auto in = window<D, C::pad_n>(a.x, a.m, a.n, a.x_stride, row);\n        auto out"
 
 FAULTS = {
-    "no write": (STORE, "publish_scales(a, row, amax);", "wrong", "qy[0, 0] is -128"),
+    "no write": (STORE, "store_scales(a, row, amax);", "wrong", "qy[0, 0] is -128"),
     "no scale": ("store_per_row<D>(a.yscale, a.m, row, scales);", "", "wrong", "yscale[0] is nan"),
     "a skipped tail": (OUT, OUT.replace("a.n,", "a.n - 8,"), "wrong", "qy[0, 1992]"),
     "a skipped last row": (OUT, OUT.replace("a.m,", "a.m - 1,"), "wrong", "qy[299, 0]"),

@@ -83,7 +83,7 @@ def test_it_travels_to_a_machine_without_the_file(own, tmp_path):
 
 def test_a_compile_error_shows_the_compilers_lines(cli, own):
     done = cli("run", own(".hip", "fast_rsqrt", "fast_rsqr"), *FEW, status=1)
-    assert "rmsnorm.hip:15" in done.stdout + done.stderr
+    assert "rmsnorm.hip:21" in done.stdout + done.stderr
     assert "undeclared identifier 'fast_rsqr'" in " ".join((done.stdout + done.stderr).split())
 
 

@@ -109,13 +109,13 @@ class Planted(Native):
 @pytest.mark.parametrize(
     ("arch", "space", "file", "right", "wrong"),
     [
-        ("gfx942", WIDE_MFMA, "expert_tile.hpp", "(row_pieces + G::pieces - 1) /", "row_pieces /"),
+        ("gfx942", WIDE_MFMA, "expert_tile.hpp", "(row_chunks + G::chunks - 1) /", "row_chunks /"),
         (
             "gfx942",
             WIDE_MFMA,
             "gate_up.hpp",
-            "tile % parts * gate_pieces",
-            "(tile + 1) % parts * gate_pieces",
+            "tile % parts * gate_chunks",
+            "(tile + 1) % parts * gate_chunks",
         ),
         (
             "gfx942",
@@ -125,8 +125,8 @@ class Planted(Native):
             "e / 4 * 4 + group * 16",
         ),
         ("gfx942", WIDE_MFMA, "down.hpp", "G::share_operands();", ""),
-        ("sm_90", WMMA, "tile/mma.hpp", "wait_copies<ahead - 1>", "wait_copies<ahead>"),
-        ("sm_90", WGMMA, "tile/mma.hpp", "Depth - 1 - Unfinished", "Depth - 1"),
+        ("sm_90", WMMA, "tile/mma_pipeline_lds.hpp", "wait_copies<ahead - 1>", "wait_copies<ahead>"),
+        ("sm_90", WGMMA, "tile/mma_pipeline_lds.hpp", "Depth - 1 - PendingMultiplies", "Depth - 1"),
     ],
     ids=["K tail", "gate for up", "lane layout", "barrier", "copy not awaited", "operand overwritten"],
 )

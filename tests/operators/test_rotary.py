@@ -143,7 +143,7 @@ def test_timing_reads_a_table_row_for_every_token(tokens):
 @pytest.mark.parametrize(
     ("right", "wrong"),
     [
-        ("position[t] * a.table_stride", "share.token(a, t) * a.table_stride"),
+        ("position[t] * a.table_stride", "coord.token(a, t) * a.table_stride"),
         ("partner = C::interleaved ? 1 : half", "partner = int(a.head_dim) / 2"),
         ("int(a.heads + a.kv_heads)", "int(a.heads)"),
         ("-b * sin", "to_float(from_float<X>(-b * sin))"),

@@ -100,3 +100,11 @@ def test_rows_reduce_across_lanes_and_waves_with_padding(chip, threads_m):
     padding = -x.shape[1] % (256 // threads_m * 4)
     found = probe(chip, "row_sums", shape, 256, ceil_div(37, 2 * threads_m), x, np.float32, 37)
     np.testing.assert_array_equal(found, x.sum(axis=1) + padding)
+
+
+@pytest.mark.parametrize("threads_m", [1, 4])
+def test_a_gather_window_reads_and_writes_the_rows_that_it_is_given(chip, threads_m):
+    shape = {"threads_m": threads_m, "repeat_m": 3, "repeat_n": 2, "width": 4}
+    x = np.arange(37 * 512 // threads_m, dtype=np.float32).reshape(37, -1)
+    found = probe(chip, "reverse_rows", shape, 64, ceil_div(37, 3 * threads_m), x, np.float32, x.size)
+    np.testing.assert_array_equal(found, x[::-1].ravel())

@@ -28,7 +28,7 @@ from cktune.spec.setting import Setting
 from cktune.store.files import SWEEPS
 
 _FINISH_THREADS = 256
-_PIECE_ELEMENTS = 8
+_CHUNK_ELEMENTS = 8
 
 
 def _gemm_parameters(g: int, name: str, block_n: int, block_k: int) -> tuple[Setting, ...]:
@@ -91,8 +91,8 @@ def _fused(problem: Problem, config: Config, target: Target) -> tuple[tuple[Laun
     first, second = gemms_of(problem, config)
     (footprint,) = footprints(problem, config, target)
     constants = _gate_up_constants(problem, first) | _down_constants(second)
-    pieces, sums_bytes = (
-        problem.tokens * problem.hidden // _PIECE_ELEMENTS,
+    chunks, sums_bytes = (
+        problem.tokens * problem.hidden // _CHUNK_ELEMENTS,
         4 * problem.tokens * problem.hidden,
     )
     launches = (
@@ -103,8 +103,8 @@ def _fused(problem: Problem, config: Config, target: Target) -> tuple[tuple[Laun
             "moe_cast",
             constants={"T": problem.dtype},
             threads=_FINISH_THREADS,
-            grid=(ceil_div(pieces, _FINISH_THREADS),),
-            arguments={"sums": "sums", "out": "out", "pieces": pieces},
+            grid=(ceil_div(chunks, _FINISH_THREADS),),
+            arguments={"sums": "sums", "out": "out", "chunks": chunks},
         ),
     )
     return launches, {"sums": sums_bytes}
@@ -114,25 +114,25 @@ def _split(problem: Problem, config: Config, target: Target) -> tuple[tuple[Laun
     first, second = gemms_of(problem, config)
     gate_up, down = footprints(problem, config, target)
     job = problem, config, target
-    pairs, row_pieces = problem.tokens * problem.topk, problem.hidden // _PIECE_ELEMENTS
+    pairs, row_chunks = problem.tokens * problem.topk, problem.hidden // _CHUNK_ELEMENTS
     launches = (
         sorting_launch(problem, config.block_m),
         _gemm_launch("moe_gate_up", ("x", "y"), _gate_up_constants(problem, first), first, gate_up, *job),
-        _gemm_launch("moe_down", ("y", "shares"), _down_constants(second), second, down, *job),
+        _gemm_launch("moe_down", ("y", "expert_outputs"), _down_constants(second), second, down, *job),
         Launch(
             SOURCE,
             "moe_combine",
             constants={"T": problem.dtype},
             threads=_FINISH_THREADS,
-            grid=(problem.tokens, ceil_div(row_pieces, _FINISH_THREADS)),
+            grid=(problem.tokens, ceil_div(row_chunks, _FINISH_THREADS)),
             arguments={
-                **{name: name for name in ("shares", "topk_ids", "out")},
+                **{name: name for name in ("expert_outputs", "topk_ids", "out")},
                 **{name: problem[name] for name in ("experts", "topk")},
-                "row_pieces": row_pieces,
+                "row_chunks": row_chunks,
             },
         ),
     )
-    return launches, {"y": 2 * pairs * problem.intermediate, "shares": 2 * pairs * problem.hidden}
+    return launches, {"y": 2 * pairs * problem.intermediate, "expert_outputs": 2 * pairs * problem.hidden}
 
 
 def _tiling_constants(g: int, gemm: Gemm) -> dict[str, Value]:

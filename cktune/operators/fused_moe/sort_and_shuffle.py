@@ -7,11 +7,11 @@ from cktune.store.files import KERNELS
 
 SOURCE = KERNELS / "fused_moe" / "fused_moe.hip"
 LAYOUT_NAME = "shuffled_16x32"
-PIECE_BYTES = 16
+CHUNK_BYTES = 16
 STRIP_ROWS = 16
 
 _PAIRS_FOR_A_SMALL_BLOCK = 2048
-_ZEROED_PIECES_A_THREAD = 8
+_ZEROED_CHUNKS_A_THREAD = 8
 
 
 def sorted_capacity(problem: Problem, unit: int) -> int:
@@ -38,19 +38,19 @@ def sorting_workspaces(problem: Problem, unit: int) -> dict[str, int]:
 def sorting_launch(problem: Problem, unit: int, zeroed: str = "out", zeroed_bytes: int = 0) -> Launch:
     """Fills `sorting_workspaces` for tiles of `unit` rows, and clears the start of the buffer `zeroed`."""
     threads = 256 if problem.tokens * problem.topk <= _PAIRS_FOR_A_SMALL_BLOCK else 1024
-    pieces, span = zeroed_bytes // PIECE_BYTES, threads * _ZEROED_PIECES_A_THREAD
+    chunks, span = zeroed_bytes // CHUNK_BYTES, threads * _ZEROED_CHUNKS_A_THREAD
     return Launch(
         SOURCE,
         "moe_sorting",
         constants={},
         threads=threads,
-        grid=(problem.experts + ceil_div(pieces, span),),
+        grid=(problem.experts + ceil_div(chunks, span),),
         arguments={
             **{name: name for name in ("topk_ids", "topk_weights", *sorting_workspaces(problem, unit))},
             **{name: problem[name] for name in ("tokens", "experts", "topk")},
             "unit": unit,
             "zeroed": zeroed,
-            "zeroed_units": pieces,
+            "zeroed_chunks": chunks,
             "zeroed_span": span,
         },
         dynamic_lds=4 * problem.experts,
@@ -70,7 +70,7 @@ def weight_layout(problem: Problem) -> Layout:
             constants={},
             threads=256,
             grid=(rows // STRIP_ROWS,),
-            arguments={"weights": name, "shuffled": f"{name}_shuffled", "row_pieces": 2 * k // PIECE_BYTES},
+            arguments={"weights": name, "shuffled": f"{name}_shuffled", "row_chunks": 2 * k // CHUNK_BYTES},
         )
         for name, (rows, k) in matrices.items()
     )

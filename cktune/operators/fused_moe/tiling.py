@@ -12,7 +12,7 @@ from cktune.operators.fused_moe.inputs import w1_parts
 WGMMA = "64xNx16"
 WARP_TILES = ("16x16x32", "32x32x16", "16x16x16", WGMMA)
 
-_ROSTER_BYTES_A_ROW = 12
+_TILE_ROW_BYTES = 12
 # Addresses, counters and the epilogue's temporaries, as the compilers were seen to need them.
 _OTHER_REGISTERS = 32
 
@@ -114,11 +114,15 @@ def gemms_of(problem: Problem, config: Config) -> tuple[Gemm, Gemm]:
 def footprints(problem: Problem, config: Config, target: Target) -> list[Footprint]:
     """Of the fused kernel, or of each of the two."""
     first, second = gemms_of(problem, config)
-    roster = _ROSTER_BYTES_A_ROW * config.block_m
+    tile_rows = _TILE_ROW_BYTES * config.block_m
     if config.pipeline == "split":
-        return [Footprint(g.projection_bytes(target) + roster, g.registers(target)) for g in (first, second)]
+        return [
+            Footprint(g.projection_bytes(target) + tile_rows, g.registers(target)) for g in (first, second)
+        ]
     lds = max(first.projection_bytes(target), first.result_bytes + second.weight_slot_bytes(target))
-    return [Footprint(lds + roster, max(first.registers(target), second.registers(target, rows_in_lds=True)))]
+    return [
+        Footprint(lds + tile_rows, max(first.registers(target), second.registers(target, rows_in_lds=True)))
+    ]
 
 
 def _copies_to_lds(target: Target) -> bool:

@@ -158,12 +158,12 @@ class Native(Implementation):
         groups = {"groups": config.blocks_per_row * config.groups_per_thread * config.block_size}
         if config.blocks_per_row == 1:
             return Plan((_launch("topk_filter", problem, config, problem.rows, issues | groups),))
-        masses = config.blocks_per_row * config.block_size // target.wave_size
+        states = config.blocks_per_row * config.block_size // target.wave_size
         workspaces = {
             "group_keys": problem.rows * groups["groups"] * (8 if _long_keys(problem, config) else 4),
-            "masses": problem.rows * masses * 8,
+            "softmax_states": problem.rows * states * 8,
         }
-        shared: dict[str, Argument] = {**{name: name for name in workspaces}, "masses_per_row": masses}
+        shared: dict[str, Argument] = {**{name: name for name in workspaces}, "states_per_row": states}
         split = issues | groups | {"blocks_per_row": config.blocks_per_row}
         launches = (
             _launch(
