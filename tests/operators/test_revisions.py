@@ -30,12 +30,12 @@ OPERATORS = {
 IMPLEMENTATIONS = {
     ("smoothquant", "native"): (1, "bf38cdf739c82646"),
     ("smoothquant", "ck"): (1, "d08a305bd2c8c3aa"),
-    ("topk", "native"): (1, "55b671dd0d5ab1e2"),
+    ("topk", "native"): (2, "35ef969b326d1e2e"),
     ("topk", "ck"): (1, "fe36ff549f22f2d9"),
     ("rotary", "native"): (1, "3dd684a0379ab4cb"),
     ("rotary", "ck"): (1, "b391f991d5114054"),
-    ("fused_moe", "native"): (1, "93b73b14c8acf1bd"),
-    ("fused_moe", "ck"): (1, "4a5bac2ca666de92"),
+    ("fused_moe", "native"): (2, "ce4526a5b321c90a"),
+    ("fused_moe", "ck"): (2, "7a0f81679ea537f9"),
 }
 
 

@@ -43,6 +43,7 @@ def _gemm_parameters(g: int, name: str, block_n: int, block_k: int) -> tuple[Set
 
 
 class Native(Implementation):
+    revision = 2
     sweep = SWEEPS / "fused_moe.toml"
     parameters = (
         Setting("pipeline", "fused", "one GEMM kernel with atomics, or two without", ("fused", "split")),

@@ -60,6 +60,7 @@ def _long_keys(problem: Problem, config: Config) -> bool:
 
 
 class Native(Implementation):
+    revision = 2
     sweep = SWEEPS / "topk.toml"
     parameters = (
         Setting(
