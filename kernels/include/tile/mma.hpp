@@ -35,6 +35,10 @@ struct BlockGemm : GemmTile<MatrixCore, Block, Waves> {
             pipeline_through_registers<Depth>(steps, fetch, store_to_lds, use);
         }
     }
+
+    // The names of release 0.1.0, which users' kernels may have.
+    static constexpr int pieces = Geometry::chunks, join_extent = Geometry::split_k_extent;
+    TILE_DEVICE bool join_waves(u32x4* scratch) { return this->reduce_split_k(scratch); }
 };
 
 }  // namespace tile

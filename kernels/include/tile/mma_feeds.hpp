@@ -82,6 +82,9 @@ struct RowFeed {
                                     value);
         });
     }
+
+    // The name of release 0.1.0, which users' kernels may have.
+    TILE_DEVICE void land(int step, int slot) { store_to_lds(step, slot); }
 };
 
 // Operand B: shuffled weights.
