@@ -25,7 +25,7 @@ OPERATORS = {
     "smoothquant": (1, "3c6da4806a40b49f"),
     "topk": (1, "273d570f5aad0dec"),
     "rotary": (1, "aaf00a09bce895d1"),
-    "fused_moe": (1, "3d882363bbf5cf33"),
+    "fused_moe": (1, "67e0bd70c5cb41c2"),
 }
 IMPLEMENTATIONS = {
     ("smoothquant", "native"): (1, "bf38cdf739c82646"),

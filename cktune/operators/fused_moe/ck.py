@@ -43,7 +43,7 @@ class CkFusedMoe(ck_base.CkImplementation):
         return None
 
     def baseline(self, problem: Problem, target: Target) -> Config:
-        """CK always interleaves. Where that would be wrong, this is the nearest valid config."""
+        """Returns CK's config, which interleaves, or the other one where that would be wrong."""
         return self.config(pipe_interleave=_can_interleave(problem))
 
     def invalid(self, problem: Problem, config: Config, target: Target) -> str | None:
@@ -114,7 +114,7 @@ def _can_interleave(problem: Problem) -> bool:
 
 
 def _tiles(problem: Problem) -> int:
-    """As many as CK launches. Those that the routing leaves empty end at once."""
+    """Returns how many tiles CK launches. Those that the routing leaves empty end at once."""
     return ceil_div(sort_and_shuffle.sorted_capacity(problem, _TOKENS), _TOKENS)
 
 

@@ -81,7 +81,7 @@ class FusedMoe(Operator):
     def inputs(self, problem: Problem, rng: Generator) -> Arrays:
         used = experts_used(problem)
         routings = min(_MOST_ROUTINGS, max(4, _ROUTED_TOKENS // problem.tokens))
-        # No weight is so small that its expert's share could hide in the tolerance of the others.
+        # A token's weights are of one magnitude, or an expert's output could hide in the others' tolerance.
         weights = rng.uniform(1, 3, (problem.tokens, problem.topk))
         return {
             **draw_patterns(problem, rng),
@@ -91,7 +91,7 @@ class FusedMoe(Operator):
 
     def edge_inputs(self, problem: Problem, inputs: Arrays, rng: Generator) -> Mapping[str, Arrays]:
         experts = np.arange(problem.experts)
-        # The odd ones, so that the first is empty, as is the last where there are enough.
+        # Use the odd experts, so that the first is empty, and the last too where there are enough.
         few = np.concatenate([experts[1::2], experts[::2]])[: max(problem.topk, (problem.experts - 1) // 2)]
         crowded = np.tile(experts[::-1][: problem.topk], (problem.tokens, 1))
         broken = inputs["x"].copy()

@@ -1,5 +1,6 @@
-"""A few hundred random rows that stand for all of x, w1 and w2, which the device fills by repeating them.
+"""The MoE's test inputs: repeating patterns for x, w1 and w2, and random routings.
 
+The device fills the three tensors by repeating a few hundred random rows.
 The weights' periods are primes, greater than the number of matrices and no factor of a matrix's height.
 So every expert's gate, up and down matrix starts at a different row of its pattern, and no tile of one
 equals the same tile of another. Nothing repeats along the summed axis.
@@ -26,7 +27,7 @@ def w1_parts(problem: Problem) -> int:
 
 
 def draw_patterns(problem: Problem, rng: Generator) -> dict[str, Array]:
-    """Scaled so that the activation sees values of about 1, where it is far from linear."""
+    """Draws x, w1 and w2, scaled so that the activation sees about 1, where it is far from linear."""
     hidden, intermediate, experts = problem.hidden, problem.intermediate, problem.experts
     w1_rows = min(experts * w1_parts(problem) * intermediate, _period(max(2 * experts, 250), intermediate))
     w2_rows = min(experts * hidden, _period(max(experts, 130), hidden))
@@ -49,24 +50,24 @@ def _period(above: int, height: int) -> int:
 
 
 def _emphasis(rows: int, intermediate: int) -> Array:
-    """Gives each K step of w2 a row that leans on it: among a thousand equal steps, one is easily lost."""
+    """Returns factors that make each K step dominate some row of w2, so that a skipped step shows."""
     steps = intermediate // SIZE_STEP
     period = min(rows, steps)
-    leans = np.arange(intermediate) // SIZE_STEP % period == np.arange(rows)[:, None] % period
-    return np.where(leans, np.float32(math.sqrt(period)), np.float32(1))
+    dominant = np.arange(intermediate) // SIZE_STEP % period == np.arange(rows)[:, None] % period
+    return np.where(dominant, np.float32(math.sqrt(period)), np.float32(1))
 
 
 def popularity(problem: Problem) -> Array:
-    """Of each expert, the most popular first. Skewed routing follows Zipf's law."""
+    """Returns each expert's relative rate, the highest first. Skewed routing follows Zipf's law."""
     ranks = np.arange(1.0, problem.experts + 1)
     return 1 / ranks if problem.routing == "skewed" else np.ones_like(ranks)
 
 
 @lru_cache
 def experts_used(problem: Problem) -> int:
-    """How many experts get a token when each token chooses freely, on average."""
+    """Returns how many experts get a token on average. Every routing uses so many, to move equal bytes."""
     rates = popularity(problem)
-    # A token takes the experts whose exponential clocks ring first. Find the time by which topk have rung.
+    # Model a token as taking the topk least of exponential draws, and bisect for the usual cut-off.
     early, late = 0.0, 64.0 * problem.experts
     for _ in range(50):
         middle = (early + late) / 2
@@ -76,13 +77,13 @@ def experts_used(problem: Problem) -> int:
 
 
 def draw_routing(problem: Problem, used: int, rng: Generator) -> Array:
-    """topk_ids: distinct for each token, and over exactly `used` experts."""
+    """Draws topk_ids that are distinct for each token, and name exactly `used` experts."""
     rates, topk = popularity(problem)[:used], problem.topk
     ranks = np.empty((problem.tokens, topk), np.int64)
     for first in range(0, problem.tokens, _TOKENS_AT_ONCE):
         part = ranks[first : first + _TOKENS_AT_ONCE]
-        clocks = rng.standard_exponential((len(part), used)) / rates
-        part[:] = rng.permuted(np.argpartition(clocks, topk - 1, axis=1)[:, :topk], axis=1)
+        draws = rng.standard_exponential((len(part), used)) / rates
+        part[:] = rng.permuted(np.argpartition(draws, topk - 1, axis=1)[:, :topk], axis=1)
     pairs = ranks.reshape(-1)
     order = rng.permutation(pairs.size)
     present, first_seen = np.unique(pairs[order], return_index=True)
@@ -93,7 +94,7 @@ def draw_routing(problem: Problem, used: int, rng: Generator) -> Array:
 
 
 def draw_among(experts: Array, problem: Problem, rng: Generator) -> Array:
-    """topk_ids that name only `experts`, of which there are at least topk."""
+    """Draws topk_ids that name only `experts`, of which there are at least topk."""
     starts = rng.integers(len(experts), size=(problem.tokens, 1))
     ids: Array = experts[(starts + np.arange(problem.topk)) % len(experts)]
     return ids

@@ -62,7 +62,7 @@ class Native(Implementation):
         return None if target.matrix else f"{target.arch} lacks the matrix instructions of gfx90a and later"
 
     def baseline(self, problem: Problem, target: Target) -> Config:
-        """CK's only config, with its tiles halved, the K step first, until it fits."""
+        """Returns CK's only config, with its tiles halved, the K step first, until it fits."""
         tile = warp_tiles_of(target)[0]
         nearest = [
             self.config(block_n0=n0, block_k1=n0, block_n1=n1, block_k0=k0, warp_tile0=tile, warp_tile1=tile)
@@ -164,7 +164,7 @@ def _gemm_launch(
     config: Config,
     target: Target,
 ) -> Launch:
-    """A block for each tile of rows and each slice of `gemm`'s columns."""
+    """Returns a launch with a block for each tile of rows and each slice of `gemm`'s columns."""
     rows, result = rows_and_result
     slices = ceil_div(problem.intermediate if rows == "x" else problem.hidden, gemm.block.n)
     blocks = most_tiles(problem, config.block_m) * slices
@@ -196,7 +196,7 @@ def _gemm_launch(
 
 
 def _two_fit(threads: int, footprint: Footprint, target: Target) -> bool:
-    """A second block hides the first's start and end, so the compiler is told to leave room where it can."""
+    """Returns whether two blocks fit a compute unit. The second hides the first's start and end."""
     lds_fits = 2 * (footprint.lds_bytes + 1024) <= target.lds_pool_bytes
     waves_fit = 2 * threads <= 4 * target.max_waves * target.wave_size
     return lds_fits and waves_fit and 1.25 * footprint.registers <= register_budget(threads, target, 2)

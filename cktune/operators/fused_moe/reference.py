@@ -18,36 +18,36 @@ _CK_SLICE = 512
 
 
 def activate(z: Array, activation: str) -> Array:
-    """GELU is the tanh form, as in CK's kernel."""
+    """Applies SiLU or GELU. GELU is the tanh form, as in CK's kernel."""
     slope = 1 if activation == "silu" else 2 * (0.797885 + 0.035677 * z * z)
     activated: Array = z / (1 + np.exp(-z * slope))
     return activated
 
 
 def reference(problem: Problem, inputs: Arrays, target: Target) -> dict[str, Bounds]:
-    """Allows for rounding y and each expert's share to 16 bits, as independent errors."""
+    """Returns bounds that allow for rounding y and each expert's output to 16 bits, independently."""
     return {"out": _bounds(problem, inputs, additions=0)}
 
 
 def reference_for_ck(problem: Problem, inputs: Arrays, target: Target) -> dict[str, Bounds]:
-    """Also allows for CK's 16-bit running sums."""
+    """Returns bounds that also allow for CK's 16-bit running sums."""
     return {"out": _bounds(problem, inputs, problem.topk * ceil_div(problem.intermediate, _CK_SLICE))}
 
 
 def _bounds(problem: Problem, inputs: Arrays, additions: int) -> Bounds:
     dtype = DTYPES[problem.dtype]
     roundoff = float(ml_dtypes.finfo(dtype).eps) / 2
-    out, term_squares, share_squares = _sums(problem, inputs, float(ml_dtypes.finfo(dtype).tiny) / roundoff)
+    out, term_squares, output_squares = _sums(problem, inputs, float(ml_dtypes.finfo(dtype).tiny) / roundoff)
     # A running sum wanders from zero to `out`, by steps whose squares add up to term_squares. How far it
     # strays is itself random, which makes the error's tail exponential, so twice its usual size is allowed.
-    rounded_squares = term_squares + share_squares + additions * 4 * (out**2 + term_squares) / 3
+    rounded_squares = term_squares + output_squares + additions * 4 * (out**2 + term_squares) / 3
     bounds = Bounds.around(out, _DEVIATIONS * roundoff * np.sqrt(rounded_squares / 3))
     columns = np.arange(problem.hidden) % out.shape[1]
     return Bounds(*(bound.astype(dtype).take(columns, axis=1) for bound in (bounds.low, bounds.high)))
 
 
 def _sums(problem: Problem, inputs: Arrays, least_y: float) -> Array:
-    """For one period of out's columns: out, and the sums of the squares of its terms and its experts' shares.
+    """Returns one period of out, and the summed squares of its terms and of its experts' outputs.
 
     A y below `least_y` may be flushed to zero, which is as bad as rounding one of that size.
     """
@@ -68,6 +68,6 @@ def _sums(problem: Problem, inputs: Arrays, least_y: float) -> Array:
         y = gated[x_rows][:, (expert * w1_parts(problem) * intermediate + np.arange(y_period)) % len(w1)]
         down = folded[(expert * hidden + np.arange(out_period)) % len(w2)].T
         weights = inputs["topk_weights"][tokens, slots, None]
-        share = weights * (y @ down)[which]
-        sums[:, tokens] += share, weights**2 * ((y**2 + least_y**2) @ down**2)[which], share**2
+        output = weights * (y @ down)[which]
+        sums[:, tokens] += output, weights**2 * ((y**2 + least_y**2) @ down**2)[which], output**2
     return sums

@@ -11,16 +11,16 @@ CHUNK_BYTES = 16
 STRIP_ROWS = 16
 
 _PAIRS_FOR_A_SMALL_BLOCK = 2048
-_ZEROED_CHUNKS_A_THREAD = 8
+_ZEROED_CHUNKS_PER_THREAD = 8
 
 
 def sorted_capacity(problem: Problem, unit: int) -> int:
-    """The rows that CK allots to the sorted lists."""
+    """Returns the rows that CK allots to the sorted lists."""
     return int(problem.tokens * problem.topk + problem.experts * unit - problem.topk)
 
 
 def most_tiles(problem: Problem, unit: int) -> int:
-    """The most tiles that any routing fills."""
+    """Returns the most tiles that any routing fills."""
     pairs = problem.tokens * problem.topk
     return int((pairs + min(problem.experts, pairs) * (unit - 1)) // unit)
 
@@ -38,7 +38,7 @@ def sorting_workspaces(problem: Problem, unit: int) -> dict[str, int]:
 def sorting_launch(problem: Problem, unit: int, zeroed: str = "out", zeroed_bytes: int = 0) -> Launch:
     """Fills `sorting_workspaces` for tiles of `unit` rows, and clears the start of the buffer `zeroed`."""
     threads = 256 if problem.tokens * problem.topk <= _PAIRS_FOR_A_SMALL_BLOCK else 1024
-    chunks, span = zeroed_bytes // CHUNK_BYTES, threads * _ZEROED_CHUNKS_A_THREAD
+    chunks, span = zeroed_bytes // CHUNK_BYTES, threads * _ZEROED_CHUNKS_PER_THREAD
     return Launch(
         SOURCE,
         "moe_sorting",

@@ -32,7 +32,7 @@ def warp_tiles_of(target: Target) -> tuple[str, ...]:
 @dataclass(frozen=True)
 class Gemm:
     block: Extents
-    """Along N it counts the gate's columns or up's, not both."""
+    """The block's tile. Along N it counts the gate's columns or up's, not both."""
     waves: Extents
     warp_tile: str
     parts: int
@@ -41,14 +41,14 @@ class Gemm:
 
     @property
     def warp(self) -> Extents:
-        """What one wave covers. Of a wgmma that is a quarter of the rows, in steps of 16 columns."""
+        """Returns what one wave covers. Of a wgmma that is a quarter of the rows, by 16 columns."""
         return (
             Extents(16, 16, 16) if self.warp_tile == WGMMA else Extents(*map(int, self.warp_tile.split("x")))
         )
 
     @property
     def thread_per_block(self) -> Extents:
-        """CK's name for the elements that all the waves cover at once."""
+        """Returns the elements that all the waves cover at once. The name is CK's."""
         return Extents(*(warp * waves for warp, waves in zip(self.warp, self.waves, strict=True)))
 
     @property
@@ -74,13 +74,13 @@ class Gemm:
         return self.depth * _tile_bytes(self.parts * self.block.n, self.block.k) if in_lds else 0
 
     def projection_bytes(self, target: Target) -> int:
-        """LDS for a pass over all of K. The operands, the sums of waves and the result take turns in it."""
+        """Returns the LDS of a pass over K, which holds the operands, split-K sums and result in turn."""
         rows = (self.depth if _copies_to_lds(target) else 2) * _tile_bytes(self.block.m, self.block.k)
         joined = 4 * (self.waves.k - 1) * self.block.m * self.parts * self.block.n
         return max(rows + self.weight_slot_bytes(target), joined, self.result_bytes)
 
     def registers(self, target: Target, *, rows_in_lds: bool = False) -> int:
-        """The least that a thread needs."""
+        """Returns the fewest registers that a thread needs."""
         sums = self.block.m // self.waves.m * self.wave_columns // target.wave_size
         operand = 8 if target.matrix == "wmma11" else 4
         if _copies_to_lds(target):
@@ -99,7 +99,7 @@ class Footprint(NamedTuple):
 
 
 def gemms_of(problem: Problem, config: Config) -> tuple[Gemm, Gemm]:
-    """Gate (and up), then down."""
+    """Returns the gate (and up) GEMM, then the down GEMM."""
 
     def gemm(g: int, block_n: int, parts: int) -> Gemm:
         waves = Extents(*(config[f"warp_per_block_{axis}{g}"] for axis in "mnk"))
@@ -112,7 +112,7 @@ def gemms_of(problem: Problem, config: Config) -> tuple[Gemm, Gemm]:
 
 
 def footprints(problem: Problem, config: Config, target: Target) -> list[Footprint]:
-    """Of the fused kernel, or of each of the two."""
+    """Returns the footprint of the fused kernel, or of each of the two split ones."""
     first, second = gemms_of(problem, config)
     tile_rows = _TILE_ROW_BYTES * config.block_m
     if config.pipeline == "split":

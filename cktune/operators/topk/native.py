@@ -15,8 +15,8 @@ from cktune.store.files import KERNELS, SWEEPS
 # The row widths that CK ships.
 _CK_WIDTHS = (8, 16, 32, 64, 128, 192)
 _WIDEST_BASELINE_WAVE = 1024
-_MAX_KEYS_A_THREAD = 128
-_MAX_GROUPS_A_THREAD = 32
+_MAX_KEYS_PER_THREAD = 128
+_MAX_GROUPS_PER_THREAD = 32
 _MAX_GROUPS = 16384
 # Rows up to this wide have room for the column beside the value in a 32-bit key.
 _SHORT_KEY_COLS = {"bf16": 1 << 16, "fp16": 1 << 13, "fp32": 0}
@@ -40,7 +40,7 @@ def _vector(problem: Problem, config: Config) -> int:
 
 
 def _wave_shape(problem: Problem, config: Config, target: Target) -> tuple[int, int]:
-    """Lanes and issues for a row. Issues go 1, 2, 3, 4, 6, 8, 12, ..., so that widths share kernels."""
+    """Returns a row's lanes and issues. Issues go 1, 2, 3, 4, 6, 8, ..., so that widths share kernels."""
     vectors = problem.cols // _vector(problem, config)
     lanes = config.lanes_per_row or min(1 << (vectors - 1).bit_length(), target.wave_size)
     needed = ceil_div(vectors, lanes)
@@ -49,7 +49,7 @@ def _wave_shape(problem: Problem, config: Config, target: Target) -> tuple[int, 
 
 
 def _step_cols(problem: Problem, config: Config) -> int:
-    """The columns that the blocks of a row read in one step."""
+    """Returns the columns that the blocks of a row read in one step."""
     return int(config.blocks_per_row * config.block_size * config.issues_per_step * _vector(problem, config))
 
 
@@ -84,7 +84,7 @@ class Native(Implementation):
     )
 
     def baseline(self, problem: Problem, target: Target) -> Config:
-        """CK's dispatch, carried on past its 192 columns for as long as a wave can hold the row."""
+        """Returns CK's choice, extended past its 192 columns for as long as a wave can hold the row."""
         if problem.cols > _WIDEST_BASELINE_WAVE:
             return self.config(pipeline="block", bytes_per_issue=widest_issue(problem), issues_per_step=4)
         width = next((width for width in _CK_WIDTHS if problem.cols <= width), problem.cols)
@@ -105,16 +105,18 @@ class Native(Implementation):
             lanes, issues = _wave_shape(problem, config, target)
             if not is_power_of_two(lanes) or lanes > target.wave_size:
                 return f"lanes_per_row must divide the wave's {target.wave_size}"
-            if config.issues_per_col * issues * _vector(problem, config) > _MAX_KEYS_A_THREAD:
-                return f"in the wave pipeline a thread holds at most {_MAX_KEYS_A_THREAD} elements"
+            if config.issues_per_col * issues * _vector(problem, config) > _MAX_KEYS_PER_THREAD:
+                return f"in the wave pipeline a thread holds at most {_MAX_KEYS_PER_THREAD} elements"
         if config.pipeline == "filter":
             held = config.groups_per_thread * config.blocks_per_row
             if config.block_size < problem.k:
                 return "the filter pipeline needs at least k threads"
             if config.issues_per_step % config.groups_per_thread:
                 return "groups_per_thread must divide issues_per_step"
-            if held > _MAX_GROUPS_A_THREAD or held * config.block_size > _MAX_GROUPS:
-                return f"a row has at most {_MAX_GROUPS} groups, and {_MAX_GROUPS_A_THREAD} times block_size"
+            if held > _MAX_GROUPS_PER_THREAD or held * config.block_size > _MAX_GROUPS:
+                return (
+                    f"a row has at most {_MAX_GROUPS} groups, and {_MAX_GROUPS_PER_THREAD} times block_size"
+                )
         return invalid_block(config.block_size, target)
 
     def wasteful(self, problem: Problem, config: Config, target: Target) -> str | None:
