@@ -1,4 +1,4 @@
-"""The copy bandwidth that results are held against."""
+"""Measures the copy bandwidth that results are compared with."""
 
 from cktune.bench import harness
 from cktune.bench.timers import Timer
@@ -11,7 +11,7 @@ _LAUNCHES = 4
 
 
 def copy_gbps(device: Device, kernels: LoadedKernels, timer: Timer) -> float:
-    """Bytes read plus bytes written, by a copy far larger than the cache or as large as is quick."""
+    """Returns GB/s read plus written by a copy far larger than the cache, or as large as is quick."""
     description = device.description
     largest = min(max(4 * description.target.cache_bytes, 256 << 20), description.free_bytes // 4) // 16 * 16
     buffers = {name: device.allocate(largest) for name in ("source", "destination")}

@@ -1,12 +1,14 @@
 """One problem's tensors, workspaces and weight layouts on the device."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from cktune.bench.harness import Guarded
 from cktune.bench.rotation import Rotation
-from cktune.core.plan import Layout, Plan, ceil_div
-from cktune.devices.device import Call, Device
+from cktune.core.plan import Launch, Layout, Plan, ceil_div
+from cktune.devices.device import Call, Device, Region
 from cktune.devices.loaded_kernels import LoadedKernels
 from cktune.spec.tensor import Array, Tensor
 
@@ -15,24 +17,62 @@ ORDINARY_GUARD = 0x7B
 # A NaN, which shows where a huge number would be multiplied by zero.
 NAN_GUARD = 0xFF
 
+_ALIGNMENT = 256
+
+
+class Placement(NamedTuple):
+    """Where the check puts the first copy of a tensor. Timing uses the default."""
+
+    shifted: bool = False
+    """It is at its least alignment."""
+    first_row: int = 0
+    """Kernels get an address this many rows before it, as if it were that far down a table."""
+
+
+USUAL = Placement()
+
 
 @dataclass(eq=False)
 class DeviceTensor:
-    """The copies of a tensor. The check uses the first; cold timing rotates over all."""
+    """The copies of a tensor. The check uses the first, and cold timing rotates over all."""
 
-    guarded: Guarded
+    tensor: Tensor
     allocation: int
     copies: int
-    holds: Array | None = None
-    """The pattern that the first copy is known to hold."""
+    size: int
+    """The bytes that a kernel may use. A workspace's tensor is rounded up from that."""
+    holds: tuple[int, Placement] | None = None
+    """The id of the array that the first copy is known to hold, and where."""
     all_filled: bool = False
     calls: dict[tuple[object, ...], Call] = field(default_factory=dict)
+    """The harness's launches on it, kept so that each is bound only once."""
 
-    def address(self, copy: int = 0) -> int:
-        return self.allocation + copy % self.copies * self.guarded.bytes + self.guarded.guard_bytes
+    def __post_init__(self) -> None:
+        self._guarded = Guarded(self.tensor), Guarded(self.tensor, self.tensor.alignment)
+
+    def guarded(self, placement: Placement = USUAL) -> Guarded:
+        return self._guarded[placement.shifted]
+
+    def start(self, placement: Placement = USUAL, copy: int = 0) -> int:
+        """Returns the address of its first element."""
+        guarded = self.guarded(placement)
+        return self.allocation + copy % self.copies * guarded.bytes + guarded.guard_bytes
+
+    def address(self, placement: Placement = USUAL, copy: int = 0) -> int:
+        """Returns the address that kernels get."""
+        skipped = placement.first_row and placement.first_row * _row_bytes(self.tensor)
+        return self.start(placement, copy) - skipped
+
+    def region(self, placement: Placement, *, writable: bool) -> Region:
+        rows, cols, stride = self.tensor.matrix
+        element = self.tensor.numpy.itemsize
+        row_bytes, stride_bytes = (cols * element, stride * element) if rows > 1 else (self.size, self.size)
+        return Region(self.start(placement), self.size, row_bytes, stride_bytes, writable)
 
 
 class ProblemBuffers:
+    """Owns a problem's device memory, and fills an input only when it must hold something else."""
+
     def __init__(self, device: Device, kernels: LoadedKernels, rotation: Rotation) -> None:
         self.device = device
         self.kernels = kernels
@@ -42,11 +82,14 @@ class ProblemBuffers:
         self._allocations: list[int] = []
         self._patterns: dict[int, tuple[Array, int]] = {}
         self._scratch: dict[tuple[str, str, int], DeviceTensor] = {}
-        self._laid_out: dict[str, list[Array | None]] = {}
+        self._laid_out: dict[str, list[object]] = {}
 
-    def add_tensors(self, tensors: Mapping[str, Tensor]) -> None:
-        for name, tensor in tensors.items():
-            self.tensors[name] = self._region(tensor, self.rotation.copies_of(tensor.span_bytes))
+    def add_tensor(self, name: str, tensor: Tensor, rows_before: int = 0) -> None:
+        """Allocates a tensor, after room for `rows_before` rows that are never filled."""
+        copies = self.rotation.copies_of(tensor.span_bytes)
+        lead = ceil_div(rows_before * _row_bytes(tensor), _ALIGNMENT) * _ALIGNMENT
+        allocation = self.allocate(lead + Guarded(tensor).bytes * copies) + lead
+        self.tensors[name] = DeviceTensor(tensor, allocation, copies, tensor.span_bytes)
 
     def allocate(self, size: int) -> int:
         self._allocations.append(self.device.allocate(size))
@@ -58,7 +101,7 @@ class ProblemBuffers:
             self.device.free(self._allocations.pop())
 
     def pattern(self, array: Array) -> int:
-        """The address of `array` on the device."""
+        """Returns the address of `array` on the device, after uploading it the first time."""
         if id(array) not in self._patterns:
             address = self.allocate(array.nbytes)
             self.device.upload(address, array.tobytes())
@@ -66,54 +109,47 @@ class ProblemBuffers:
             self._patterns[id(array)] = array, address
         return self._patterns[id(array)][1]
 
-    def fill(self, region: DeviceTensor, array: Array, guard_byte: int, copies: int = 1) -> Call:
-        key = ("fill", id(array), guard_byte, copies)
-        if key not in region.calls:
-            launch = region.guarded.fill(array.size, guard_byte, copies, self.compute_units)
-            addresses = {"allocation": region.allocation, "pattern": self.pattern(array)}
-            region.calls[key] = self.kernels.bind(launch, addresses)
-        return region.calls[key]
+    def fill(
+        self,
+        tensor: DeviceTensor,
+        array: Array,
+        guard_byte: int,
+        placement: Placement = USUAL,
+        copies: int = 1,
+    ) -> Call:
+        """Returns a call that repeats `array` over the first `copies` copies, and writes their guards."""
+        key = ("fill", id(array), guard_byte, placement.shifted, copies)
+        if key not in tensor.calls:
+            launch = tensor.guarded(placement).fill(array.size, guard_byte, copies, self.compute_units)
+            addresses = {"allocation": tensor.allocation, "pattern": self.pattern(array)}
+            tensor.calls[key] = self.kernels.bind(launch, addresses)
+        return tensor.calls[key]
 
-    def load_input(self, name: str, array: Array, guard_byte: int) -> None:
-        """Makes the first copy of a read-only tensor hold `array`; the others get the first array loaded."""
-        region = self.tensors[name]
-        if region.holds is not array:
-            self.device.launch(
-                [self.fill(region, array, guard_byte, 1 if region.all_filled else region.copies)]
-            )
-            region.holds, region.all_filled = array, True
+    def load_input(self, name: str, array: Array, guard_byte: int, placement: Placement = USUAL) -> None:
+        """Makes the first copy of a read-only tensor hold `array`."""
+        tensor = self.tensors[name]
+        if tensor.holds != (id(array), placement):
+            self.device.launch([self.fill(tensor, array, guard_byte, placement)])
+            tensor.holds = id(array), placement
+
+    def load_timed_input(self, name: str, array: Array) -> None:
+        """Makes every copy of a read-only tensor hold `array`."""
+        tensor = self.tensors[name]
+        if not tensor.all_filled:
+            self.device.launch([self.fill(tensor, array, ORDINARY_GUARD, USUAL, tensor.copies)])
+            tensor.holds, tensor.all_filled = (id(array), USUAL), True
+        self.load_input(name, array, ORDINARY_GUARD)
 
     def invalidate(self) -> None:
-        """After a wrong kernel, which may have written anywhere, everything is made afresh."""
+        """Has everything filled again. A wrong kernel may have written anywhere."""
         self._laid_out.clear()
-        for region in self.tensors.values():
-            region.holds, region.all_filled = None, False
+        for tensor in self.tensors.values():
+            tensor.holds, tensor.all_filled = None, False
 
     def workspaces(self, plan: Plan) -> dict[str, DeviceTensor]:
         return {name: self._buffer("", name, size, 1) for name, size in plan.workspaces.items()}
 
-    def calls(self, plan: Plan, copies: int = 1) -> list[Sequence[Call]]:
-        """The plan's calls on each of the first `copies` copies."""
-        regions = {**self.tensors, **self.workspaces(plan), **self._weights(plan.layout)}
-        address_sets = [self._addresses(regions, copy) for copy in range(copies)]
-        return list(
-            zip(*(self.kernels.bind_each(launch, address_sets) for launch in plan.launches), strict=True)
-        )
-
-    def lay_out(self, layout: Layout | None) -> None:
-        """Brings the layout's buffers up to date with the tensors that they are made from."""
-        if layout is None:
-            return
-        names = {value for launch in layout.launches for value in launch.arguments.values()}
-        sources = [region.holds for name, region in self.tensors.items() if name in names]
-        if list(map(id, self._laid_out.get(layout.name, [self]))) != list(map(id, sources)):
-            weights = self._weights(layout)
-            for copy in range(max(region.copies for region in weights.values())):
-                addresses = self._addresses({**self.tensors, **weights}, copy)
-                self.device.launch([self.kernels.bind(launch, addresses) for launch in layout.launches])
-            self._laid_out[layout.name] = sources
-
-    def _weights(self, layout: Layout | None) -> dict[str, DeviceTensor]:
+    def layout_buffers(self, layout: Layout | None) -> dict[str, DeviceTensor]:
         if layout is None:
             return {}
         copies_of = self.rotation.copies_of
@@ -122,16 +158,49 @@ class ProblemBuffers:
             for name, size in layout.buffers.items()
         }
 
+    def calls(self, plan: Plan, copies: int) -> list[Sequence[Call]]:
+        """Returns the plan's calls on each of the first `copies` copies, for timing."""
+        tensors = {**self.tensors, **self.workspaces(plan), **self.layout_buffers(plan.layout)}
+        address_sets = [
+            {name: each.address(USUAL, copy) for name, each in tensors.items()} for copy in range(copies)
+        ]
+        return list(
+            zip(*(self.kernels.bind_each(launch, address_sets) for launch in plan.launches), strict=True)
+        )
+
+    def lay_out(self, layout: Layout | None, regions: Sequence[Region] = ()) -> None:
+        """Brings the layout's buffers up to date with their sources. `regions` hold for the first copy."""
+        if layout is None:
+            return
+        sources = {name: self.tensors[name] for name in named_by(layout.launches) if name in self.tensors}
+        state: list[object] = [(source.holds, source.all_filled) for source in sources.values()]
+        if self._laid_out.get(layout.name) == state:
+            return
+        outputs = self.layout_buffers(layout)
+        timed = all(source.all_filled for source in sources.values())
+        for copy in range(max(each.copies for each in outputs.values()) if timed else 1):
+            addresses = {name: each.address(USUAL, copy) for name, each in outputs.items()}
+            for name, source in sources.items():
+                placement = source.holds[1] if source.holds and copy % source.copies == 0 else USUAL
+                addresses[name] = source.address(placement, copy)
+            calls = [self.kernels.bind(launch, addresses) for launch in layout.launches]
+            self.device.launch(calls, regions=() if copy else regions)
+        self._laid_out[layout.name] = state
+
     def _buffer(self, owner: str, name: str, size: int, copies: int) -> DeviceTensor:
         key = (owner, name, size)
         if key not in self._scratch:
-            self._scratch[key] = self._region(Tensor((ceil_div(size or 1, 16) * 16,), "int8", "out"), copies)
+            tensor = Tensor((ceil_div(size or 1, 16) * 16,), "int8", "out")
+            self._scratch[key] = DeviceTensor(
+                tensor, self.allocate(Guarded(tensor).bytes * copies), copies, size
+            )
         return self._scratch[key]
 
-    def _region(self, tensor: Tensor, copies: int) -> DeviceTensor:
-        guarded = Guarded(tensor)
-        return DeviceTensor(guarded, self.allocate(guarded.bytes * copies), copies)
 
-    @staticmethod
-    def _addresses(regions: Mapping[str, DeviceTensor], copy: int) -> dict[str, int]:
-        return {name: region.address(copy) for name, region in regions.items()}
+def named_by(launches: Sequence[Launch]) -> Mapping[str, None]:
+    """Returns, in order, the names of the tensors and buffers that `launches` take."""
+    return dict.fromkeys(v for launch in launches for v in launch.arguments.values() if isinstance(v, str))
+
+
+def _row_bytes(tensor: Tensor) -> int:
+    return (tensor.stride or math.prod(tensor.shape[1:])) * tensor.numpy.itemsize

@@ -1,60 +1,83 @@
-"""The inputs of a problem, and the bounds on its outputs, as patterns in each tensor's own dtype."""
+"""Makes a problem's cases: its inputs and the bounds on its outputs, in each tensor's own dtype."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from cktune.core.errors import InputError
 from cktune.core.params import Problem
 from cktune.core.target import Target
-from cktune.spec.operator import Arrays, Operator, Reference
+from cktune.spec.check_inputs import TableRows
+from cktune.spec.operator import Arrays, Changes, Operator, Reference
 from cktune.spec.tensor import Array, Bounds, Tensor
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Case:
     edge: str | None
     """The name of the edge case, or None for ordinary inputs."""
     inputs: Arrays
-    """An array that an edge case leaves alone is the very object that the ordinary case has."""
+    """An array that this case does not replace is the same object as in the first case."""
+    first_rows: Mapping[str, int]
+    """The row number at which a lookup table's array starts, where that is not 0."""
     bounds: Mapping[str, Bounds]
 
 
 def make_cases(operator: Operator, problem: Problem, target: Target, seed: int) -> list[Case]:
-    """The ordinary case, then the edge cases."""
+    """Returns the case that is timed, one or more further ordinary ones, and then the edge cases."""
     tensors = operator.tensors(problem, target)
     rng = np.random.default_rng(seed)
 
-    def cast(arrays: Arrays) -> dict[str, Array]:
-        return {name: _cast(array, tensors[name]) for name, array in arrays.items()}
-
-    def case(edge: str | None, inputs: Arrays) -> Case:
+    def case(edge: str | None, base: Arrays, changes: Changes) -> Case:
+        tables = {name: rows for name, rows in changes.items() if isinstance(rows, TableRows)}
+        arrays = {
+            name: rows.values if isinstance(rows, TableRows) else rows for name, rows in changes.items()
+        }
+        inputs = {**base, **{name: _cast(array, tensors[name]) for name, array in arrays.items()}}
         bounds = operator.reference(problem, _visible(inputs, tensors), target)
         _require(operator, "reference", bounds, [name for name, t in tensors.items() if t.role != "in"])
-        return Case(edge, inputs, _rounded(bounds, tensors))
+        return Case(
+            edge, inputs, {name: rows.first_row for name, rows in tables.items()}, _rounded(bounds, tensors)
+        )
 
-    # NaN, infinities and overflow are the point of edge cases.
+    # Edge cases overflow and make NaN on purpose.
     with np.errstate(all="ignore"):
         made = operator.inputs(problem, rng)
         _require(operator, "inputs", made, [name for name, t in tensors.items() if t.role != "out"])
-        ordinary = cast(made)
-        edges = operator.edge_inputs(problem, _visible(ordinary, tensors), rng)
-        return [case(None, ordinary), *(case(name, ordinary | cast(edge)) for name, edge in edges.items())]
+        first = case(None, {}, made)
+        visible = _visible(first.inputs, tensors)
+        edges = operator.edge_inputs(problem, visible, rng)
+        more = operator.more_inputs(problem, visible, rng)
+        if not more:
+            raise InputError(f"{operator.name}.more_inputs() must return at least one case.")
+        return [
+            first,
+            *(case(None, first.inputs, changes) for changes in more),
+            *(
+                case(name, first.inputs, changes)
+                for name, given in edges.items()
+                for changes in _listed(given)
+            ),
+        ]
 
 
-def judged_by(
-    reference: Reference, cases: list[Case], operator: Operator, problem: Problem, target: Target
+def with_reference(
+    reference: Reference, cases: Sequence[Case], operator: Operator, problem: Problem, target: Target
 ) -> list[Case]:
-    """The same inputs, under another reference's bounds."""
+    """Returns the same inputs with another reference's bounds."""
     tensors = operator.tensors(problem, target)
     with np.errstate(all="ignore"):
-        bounds = (reference(problem, _visible(case.inputs, tensors), target) for case in cases)
-        return [Case(c.edge, c.inputs, _rounded(b, tensors)) for c, b in zip(cases, bounds, strict=True)]
+        return [
+            replace(
+                case, bounds=_rounded(reference(problem, _visible(case.inputs, tensors), target), tensors)
+            )
+            for case in cases
+        ]
 
 
 def poison(bounds: Bounds) -> Array:
-    """For each element a value outside its bounds, so that one that is never written is always wrong."""
+    """Returns a value outside each element's bounds, so that one which is never written is always wrong."""
     dtype = bounds.low.dtype
     if dtype.kind == "i":
         limits = np.iinfo(dtype)
@@ -65,7 +88,12 @@ def poison(bounds: Bounds) -> Array:
     return np.where(must_be_nan, np.ones((), dtype), np.full((), np.nan, dtype))
 
 
+def _listed(given: Changes | Sequence[Changes]) -> Sequence[Changes]:
+    return [given] if isinstance(given, Mapping) else given
+
+
 def _visible(arrays: Arrays, tensors: Mapping[str, Tensor]) -> dict[str, Array]:
+    """Cuts each array down to the part that the first copy of its tensor holds."""
     return {n: a[: tensors[n].shape[0]] if a.size > tensors[n].size else a for n, a in arrays.items()}
 
 

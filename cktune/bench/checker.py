@@ -1,22 +1,35 @@
-"""Runs a plan on every case, and holds each element of each tensor to its bounds on the device."""
+"""Runs a plan through every pass, and holds each element of each tensor to its bounds on the device."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
+from itertools import zip_longest
+from typing import Any
 
 import numpy as np
 
-from cktune.bench.buffers import NAN_GUARD, ORDINARY_GUARD, DeviceTensor, ProblemBuffers
+from cktune.bench.buffers import (
+    NAN_GUARD,
+    ORDINARY_GUARD,
+    USUAL,
+    DeviceTensor,
+    Placement,
+    ProblemBuffers,
+    named_by,
+)
 from cktune.bench.cases import Case, poison
+from cktune.bench.passes import FILL_BYTES, Pass, Start, plan_passes
+from cktune.bench.reasons import Expectation, explain_stray_access, explain_wrong_element
 from cktune.core.errors import Status
 from cktune.core.plan import Plan
-from cktune.devices.device import Call
+from cktune.devices.device import Call, Region, StrayAccess
 from cktune.spec.operator import Implementation
-from cktune.spec.tensor import Bounds
+from cktune.spec.tensor import Array, Bounds
 
+# What the compare kernel reports for a tensor: how many elements are wrong, and the first one's complement.
 _SLOT = struct.Struct("<QQ")
 _SLOTS = 64
-_GARBAGE = np.full(16, -1, np.int8)
 
 
 @dataclass(frozen=True)
@@ -31,116 +44,173 @@ class CheckResult:
 
 
 @dataclass(frozen=True)
-class _Expectation:
-    name: str
-    region: DeviceTensor
-    bounds: Bounds | None
-    """None for a workspace, of which only the guard bands are looked at."""
-    guard_byte: int
+class _Step:
+    """A pass, bound to the memory that a plan uses. Plans that use the same memory share their steps."""
+
+    run: Pass
+    inputs: Sequence[tuple[str, Array, int, Placement]]
+    """The arguments of `load_input` for each read-only tensor."""
+    fills: Sequence[Call]
+    addresses: Mapping[str, int]
+    regions: Mapping[str, Region]
+    expectations: Sequence[Expectation]
+    compares: Sequence[Call]
 
 
 class Checker:
+    """Checks plans on one problem."""
+
     def __init__(self, buffers: ProblemBuffers, cases: Sequence[Case]) -> None:
         self._buffers = buffers
         self._device = buffers.device
-        self._cases = cases
-        self._poison = [{name: poison(bounds) for name, bounds in case.bounds.items()} for case in cases]
-        self._verdicts = buffers.allocate(_SLOTS * _SLOT.size)
-        self._device.upload(self._verdicts, bytes(_SLOTS * _SLOT.size))
+        self._first = cases[0]
+        self._passes = plan_passes(cases, both_orders=buffers.device.description.identity.emulated)
+        self._poison = cache(lambda case, name: poison(case.bounds[name]))
+        self._steps: dict[tuple[object, ...], list[_Step]] = {}
+        self._passed_layouts: set[str] = set()
+        self._results = buffers.allocate(_SLOTS * _SLOT.size)
+        self._device.upload(self._results, bytes(_SLOTS * _SLOT.size))
 
     def check(self, plan: Plan) -> CheckResult:
         failed: dict[str, str] = {}
+        bound: dict[tuple[int, ...], list[Call]] = {}
         try:
-            (calls,) = self._buffers.calls(plan)
-            for number, case in enumerate(self._cases):
-                faults = (self._run(plan, calls, number, reverse) for reverse in self._device.wave_orders)
-                if fault := next(filter(None, faults), None):
+            for step in self._steps_for(plan):
+                edge, key = step.run.case.edge, tuple(step.addresses.values())
+                if key not in bound:
+                    bound[key] = [
+                        self._buffers.kernels.bind(launch, step.addresses) for launch in plan.launches
+                    ]
+                if edge not in failed and (fault := self._run(step, plan, bound[key])):
                     self._buffers.invalidate()
-                    if case.edge is None:
-                        return CheckResult("wrong", fault)
-                    failed[case.edge] = f"with {case.edge}, {fault}"
-        except Exception:
+                    if edge is None:
+                        return CheckResult("wrong", step.run.start.value + fault)
+                    failed[edge] = f"with {edge}, {fault}"
+        except BaseException:
             self._buffers.invalidate()
             raise
+        if plan.layout:
+            self._passed_layouts.add(plan.layout.name)
         return CheckResult("edge", "; ".join(failed.values()), tuple(failed)) if failed else CheckResult("ok")
 
-    def _run(self, plan: Plan, calls: Sequence[Call], number: int, reverse: bool) -> str | None:
-        expectations = self._prepare(plan, number)
-        self._buffers.lay_out(plan.layout)
-        self._device.launch(calls, reverse=reverse)
-        self._device.launch([self._compare(expected, slot) for slot, expected in enumerate(expectations)])
-        verdicts = self._device.download(self._verdicts, len(expectations) * _SLOT.size)
-        if not any(verdicts):
+    def _run(self, step: _Step, plan: Plan, calls: Sequence[Call]) -> str | None:
+        """Runs one pass, and returns what was wrong."""
+        device, regions = self._device, list(step.regions.values())
+        for arguments in step.inputs:
+            self._buffers.load_input(*arguments)
+        device.launch(step.fills)
+        try:
+            if layout := plan.layout:
+                writable = [r._replace(writable=name in layout.buffers) for name, r in step.regions.items()]
+                self._buffers.lay_out(layout, writable)
+            device.launch(calls, reverse=step.run.reverse, regions=regions)
+        except StrayAccess as stray:
+            return explain_stray_access(stray, step.regions)
+        device.launch(step.compares)
+        results = device.download(self._results, len(step.compares) * _SLOT.size)
+        if not any(results):
             return None
-        self._device.upload(self._verdicts, bytes(len(verdicts)))
+        device.upload(self._results, bytes(len(results)))
         return next(
-            self._explain(expected, wrong, first ^ (2**64 - 1))
-            for expected, (wrong, first) in zip(expectations, _SLOT.iter_unpack(verdicts), strict=True)
+            explain_wrong_element(device, expected, wrong, first ^ (2**64 - 1))
+            for expected, (wrong, first) in zip(step.expectations, _SLOT.iter_unpack(results), strict=True)
             if wrong
         )
 
-    def _prepare(self, plan: Plan, number: int) -> list[_Expectation]:
-        """Fresh inputs, poisoned outputs and garbage in the workspaces."""
-        buffers, case, ordinary = self._buffers, self._cases[number], self._cases[0]
-        guard_byte = NAN_GUARD if case.edge else ORDINARY_GUARD
-        written, read, fills = [], [], []
-        for name, region in buffers.tensors.items():
-            if name in case.bounds:
-                start = case.inputs[name] if name in case.inputs else self._poison[number][name]
-                fills.append(buffers.fill(region, start, guard_byte))
-                written.append(_Expectation(name, region, case.bounds[name], guard_byte))
-            else:
-                array = case.inputs[name]
-                own_guard = ORDINARY_GUARD if array is ordinary.inputs[name] else guard_byte
-                buffers.load_input(name, array, own_guard)
-                read.append(_Expectation(name, region, Bounds.exact(array), own_guard))
-        for name, region in buffers.workspaces(plan).items():
-            fills.append(buffers.fill(region, _GARBAGE, guard_byte))
-            written.append(_Expectation(name, region, None, guard_byte))
-        self._device.launch(fills)
-        return written + read
+    def _steps_for(self, plan: Plan) -> list[_Step]:
+        # Weights that only a layout reads can be gigabytes. They are moved until that layout has passed once.
+        layout, unmoved = plan.layout, frozenset[str]()
+        if layout and layout.name in self._passed_layouts:
+            unmoved = frozenset(named_by(layout.launches).keys() - named_by(plan.launches).keys())
+        workspaces, laid_out = self._buffers.workspaces(plan), self._buffers.layout_buffers(layout)
+        key = (unmoved, *workspaces.values(), *laid_out.values())
+        if key not in self._steps:
+            self._steps[key] = [
+                self._bind(run, following, unmoved, workspaces, laid_out)
+                for run, following in zip_longest(self._passes, self._passes[1:])
+            ]
+        return self._steps[key]
 
-    def _compare(self, expected: _Expectation, slot: int) -> Call:
-        buffers, region = self._buffers, expected.region
-        bounds = expected.bounds or Bounds.exact(_GARBAGE)
-        key = ("compare", id(bounds.low), expected.guard_byte, slot)
-        if key not in region.calls:
-            launch = region.guarded.compare(
+    def _bind(
+        self,
+        run: Pass,
+        following: Pass | None,
+        unmoved: Collection[str],
+        workspaces: Mapping[str, DeviceTensor],
+        laid_out: Mapping[str, DeviceTensor],
+    ) -> _Step:
+        def placement_in(one: Pass, name: str) -> Placement:
+            return Placement(one.shifted and name not in unmoved, one.case.first_rows.get(name, 0))
+
+        buffers, case = self._buffers, run.case
+        guard_byte = NAN_GUARD if case.edge else ORDINARY_GUARD
+        placements = {name: placement_in(run, name) for name in buffers.tensors}
+        inputs, fills, written, read = [], [], [], []
+        for name, tensor in {**buffers.tensors, **workspaces}.items():
+            placement = placements.get(name, USUAL)
+            if tensor.tensor.role != "in":
+                if (start := self._start_of(run, name, tensor)) is not None:
+                    fills.append(buffers.fill(tensor, start, guard_byte, placement))
+                written.append(Expectation(name, tensor, placement, case.bounds.get(name), guard_byte))
+                continue
+            array = case.inputs[name]
+            own_guard = ORDINARY_GUARD if array is self._first.inputs[name] else guard_byte
+            inputs.append((name, array, own_guard, placement))
+            # An input that the next pass uses as it is can be compared then, which saves reading it.
+            stays = (
+                following
+                and following.case.inputs[name] is array
+                and placement_in(following, name) == placement
+                and bool(following.case.edge) == bool(case.edge)
+            )
+            if not stays or run is self._passes[0]:
+                read.append(Expectation(name, tensor, placement, Bounds.exact(array), own_guard))
+        everything = {**buffers.tensors, **workspaces, **laid_out}
+        outputs = {expected.name for expected in written}
+        return _Step(
+            run,
+            inputs,
+            fills,
+            {name: tensor.address(placements.get(name, USUAL)) for name, tensor in everything.items()},
+            {
+                name: t.region(placements.get(name, USUAL), writable=name in outputs)
+                for name, t in everything.items()
+            },
+            written + read,
+            [self._compare(expected, slot) for slot, expected in enumerate(written + read)],
+        )
+
+    def _start_of(self, run: Pass, name: str, tensor: DeviceTensor) -> Array | None:
+        """Returns what a tensor that is written holds before the pass; None for what the last one left."""
+        if name in run.case.inputs:
+            return run.case.inputs[name]
+        if run.start is Start.LEFTOVER:
+            return None
+        if run.start is Start.POISON and name in run.case.bounds:
+            return self._poison(run.case, name)
+        return _repeated_byte(FILL_BYTES[run.start], tensor.tensor.numpy)
+
+    def _compare(self, expected: Expectation, slot: int) -> Call:
+        buffers, tensor = self._buffers, expected.tensor
+        bounds = expected.bounds or Bounds.exact(_repeated_byte(0, tensor.tensor.numpy))
+        key = ("compare", id(bounds.low), expected.guard_byte, expected.placement.shifted, slot)
+        if key not in tensor.calls:
+            launch = tensor.guarded(expected.placement).compare(
                 bounds.low.size,
                 expected.guard_byte,
                 buffers.compute_units,
                 guards_only=expected.bounds is None,
             )
             addresses = {
-                "allocation": region.allocation,
+                "allocation": tensor.allocation,
                 "low": buffers.pattern(bounds.low),
                 "high": buffers.pattern(bounds.high),
-                "verdict": self._verdicts + slot * _SLOT.size,
+                "verdict": self._results + slot * _SLOT.size,
             }
-            region.calls[key] = buffers.kernels.bind(launch, addresses)
-        return region.calls[key]
+            tensor.calls[key] = buffers.kernels.bind(launch, addresses)
+        return tensor.calls[key]
 
-    def _explain(self, expected: _Expectation, wrong: int, position: int) -> str:
-        name, guarded = expected.name, expected.region.guarded
-        tensor, element = guarded.tensor, guarded.tensor.numpy.itemsize
-        offset = position * element - guarded.guard_bytes
-        if offset < 0:
-            return f"it wrote before the start of {name}"
-        if offset >= tensor.span_bytes or expected.bounds is None:
-            return f"it wrote past the end of {name}"
-        _, cols, stride = tensor.matrix
-        row, col = divmod(offset // element, stride)
-        if col >= cols:
-            return f"it wrote into the gap after row {row} of {name}"
-        if tensor.role == "in":
-            return f"it changed its input {name}"
-        flat = row * cols + col
-        index = ", ".join(map(str, np.unravel_index(flat, tensor.shape)))
-        found = np.frombuffer(
-            self._device.download(expected.region.address() + offset, element), tensor.numpy
-        )[0]
-        low, high = (
-            f"{float(b.flat[flat % b.size]):.8g}" for b in (expected.bounds.low, expected.bounds.high)
-        )
-        wanted = low if low == high else f"{low} to {high}"
-        return f"{name}[{index}] is {float(found):.8g}, not {wanted} ({wrong:,} of {tensor.size:,} wrong)"
+
+@cache
+def _repeated_byte(byte: int, dtype: np.dtype[Any]) -> Array:
+    return np.full(16, byte, np.uint8).view(dtype)

@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from cktune.core.plan import Kernel, Launch, ceil_div
-from cktune.spec.tensor import DTYPES, Tensor
+from cktune.spec.tensor import DTYPES, WIDEST_ACCESS, Tensor
 from cktune.store.files import KERNELS
 
 SOURCE = KERNELS / "harness" / "harness.hip"
@@ -26,19 +26,24 @@ class Guarded:
     """A tensor between two guard bands."""
 
     tensor: Tensor
+    shift: int = 0
+    """Bytes by which the tensor starts past a multiple of 256. Each band is that much longer."""
 
     @cached_property
     def guard_bytes(self) -> int:
-        # A row past the last would start a whole gap further on.
+        # The band is longer by a gap between rows, so that a write to one row too many lands in it.
         _, cols, stride = self.tensor.matrix
-        return _aligned(_GUARD_BYTES + min((stride - cols) * self.tensor.numpy.itemsize, 1 << 20))
+        return (
+            _aligned(_GUARD_BYTES + min((stride - cols) * self.tensor.numpy.itemsize, 1 << 20)) + self.shift
+        )
 
     @cached_property
     def bytes(self) -> int:
-        return _aligned(self.tensor.span_bytes + 2 * self.guard_bytes)
+        """Returns the size of one copy, which is the same at any shift."""
+        return _aligned(self.tensor.span_bytes + 2 * (self.guard_bytes - self.shift + WIDEST_ACCESS))
 
     def fill(self, period: int, guard_byte: int, copies: int, compute_units: int) -> Launch:
-        """Repeats `pattern`, of `period` elements, over each copy in `allocation`."""
+        """Returns a launch that repeats `pattern`, of `period` elements, over each copy."""
         unit, blocks, extent = self._extent(period, guard_byte, compute_units)
         extent["pitch"] = self.bytes // unit
         arguments: dict[str, str | int] = {"allocation": "allocation", "pattern": "pattern", **extent}
@@ -47,12 +52,12 @@ class Guarded:
     def compare(
         self, period: int, guard_byte: int, compute_units: int, *, guards_only: bool = False
     ) -> Launch:
-        """Holds `allocation` to the patterns `low` and `high`, and adds what is wrong to `verdict`."""
+        """Returns a launch that counts in `verdict` the elements outside the patterns `low` to `high`."""
         unit, blocks, extent = self._extent(period, guard_byte, compute_units)
         if guards_only:
             blocks, extent["span"] = 1, 0
         dtype = self.tensor.numpy
-        # Infinity where the format has one; the others saturate.
+        # The greatest value that is not NaN. The fp8 formats have no infinity.
         top = 0 if dtype.kind == "i" else ml_dtypes.finfo(dtype).max if dtype.itemsize == 1 else np.inf
         arguments = {
             **{name: name for name in ("allocation", "low", "high", "verdict")},
@@ -67,7 +72,9 @@ class Guarded:
         rows, cols, stride = self.tensor.matrix
         element = self.tensor.numpy.itemsize
         lengths = {"cols": cols * element, "stride": stride * element, "period": period * element}
-        unit = element if any(length % _WIDE_UNIT for length in lengths.values()) else _WIDE_UNIT
+        unit = (
+            element if any(length % _WIDE_UNIT for length in (*lengths.values(), self.shift)) else _WIDE_UNIT
+        )
         body = self.tensor.span_bytes // unit
         span = _THREADS * min(ceil_div(body, 8 * compute_units * _THREADS), 32)
         extent = {name: length // unit for name, length in lengths.items()}
@@ -76,7 +83,7 @@ class Guarded:
 
 
 def stream(function: str, size: int) -> Launch:
-    """`copy` or `evict` over `size` bytes of `source`, a multiple of 16."""
+    """Returns a launch of `copy` or `evict` over `size` bytes of `source`, a multiple of 16."""
     arguments: dict[str, str | int] = {"source": "source", "destination": "destination", "words": size // 4}
     blocks = ceil_div(size, _THREADS * _REPEATS * 16)
     return Launch(SOURCE, function, {"repeats": _REPEATS}, _THREADS, (blocks,), arguments)

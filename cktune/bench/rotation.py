@@ -19,14 +19,14 @@ class Rotation:
     evict_bytes: int = 0
 
     def copies_of(self, size: int) -> int:
-        """A tensor of more than twice the cache has pushed its own start out by the time it ends."""
+        """Returns a tensor's copies. One of over twice the cache evicts itself, and needs no more."""
         return self.copies if size <= self.evict_bytes else 1
 
 
 def plan_rotation(work: Work, target: Target, timing: Timing | None, *, varied: bool = False) -> Rotation:
-    """It follows from the problem alone, so that every config is timed the same way.
+    """Returns a problem's rotation. It does not depend on the config, so that all are timed alike.
 
-    With `varied`, the copies differ in a way that bears on the time, so each launch gets its own.
+    With `varied`, the copies hold different data that affects the time, so each launch gets its own.
     """
     if timing is None or timing.timer == "host":
         return Rotation()

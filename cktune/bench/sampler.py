@@ -11,7 +11,7 @@ from cktune.core.plan import Plan
 from cktune.devices.device import Call
 from cktune.spec.operator import Arrays
 
-# More than a race has entrants.
+# This is more than a race has entrants, so that none is captured twice.
 _BATCHES_KEPT = 40
 _LONGEST_SAMPLE_SECONDS = 0.5
 # Two samples this close give an interval of 8% at most, which leaves a config this far behind no hope.
@@ -25,10 +25,10 @@ class Sampler:
         self._timer = timer
         self._fastest_us = math.inf
         self._batches: dict[Hashable, Batch] = {}
-        self._read_only = {n: a for n, a in inputs.items() if buffers.tensors[n].guarded.tensor.role == "in"}
+        self._read_only = {n: a for n, a in inputs.items() if buffers.tensors[n].tensor.role == "in"}
         # A tensor that is changed in place starts each sample afresh, or it would drift to zero or infinity.
         self._before = [
-            buffers.fill(buffers.tensors[name], array, ORDINARY_GUARD, buffers.tensors[name].copies)
+            buffers.fill(buffers.tensors[name], array, ORDINARY_GUARD, copies=buffers.tensors[name].copies)
             for name, array in inputs.items()
             if name not in self._read_only
         ]
@@ -38,12 +38,12 @@ class Sampler:
             self._before.append(buffers.kernels.bind(evict, {"source": filler, "destination": filler}))
 
     def sample(self, key: Hashable, plan: Plan, count: int) -> list[float]:
-        """`count` samples, or two of a plan that is clearly slower than an earlier one.
+        """Returns `count` samples, or two of a plan that is clearly slower than an earlier one.
 
         `key` names `plan`, so that its launches are bound and captured only once.
         """
         for name, array in self._read_only.items():
-            self._buffers.load_input(name, array, ORDINARY_GUARD)
+            self._buffers.load_timed_input(name, array)
         self._buffers.lay_out(plan.layout)
         batch = self._batches.pop(key) if key in self._batches else self._prepare(plan)
         self._batches[key] = batch

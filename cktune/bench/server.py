@@ -1,4 +1,4 @@
-"""Everything that can be asked of a worker."""
+"""The methods that the parent calls in a worker."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import ExitStack
@@ -7,7 +7,7 @@ from functools import cache
 
 from cktune.bench.bandwidth import copy_gbps
 from cktune.bench.buffers import ProblemBuffers
-from cktune.bench.cases import judged_by, make_cases
+from cktune.bench.cases import make_cases, with_reference
 from cktune.bench.checker import Checker, CheckResult
 from cktune.bench.rotation import plan_rotation
 from cktune.bench.sampler import Sampler
@@ -23,6 +23,8 @@ from cktune.spec.operator import Operator, Reference
 
 @dataclass(frozen=True)
 class Setup:
+    """All that a worker needs to prepare for a problem."""
+
     operator: Operator
     problem: Problem
     seed: int
@@ -44,7 +46,7 @@ class BenchServer:
         return self._device.description
 
     def load(self, objects: Sequence[CodeObject], object_of: Mapping[Kernel, str]) -> None:
-        """`object_of` gives the digest of each kernel's object, sent now or earlier."""
+        """Loads kernels. `object_of` gives the digest of each one's object, sent now or earlier."""
         self._objects |= {code.digest: code for code in objects}
         for kernel, digest in object_of.items():
             self._kernels.load(kernel, self._objects[digest])
@@ -62,9 +64,12 @@ class BenchServer:
         rotation = plan_rotation(operator.work(problem), target, setup.timing, varied=varied)
         buffers = ProblemBuffers(self._device, self._kernels, rotation)
         self._problem.callback(buffers.close)
-        buffers.add_tensors(tensors)
+        for name, tensor in tensors.items():
+            buffers.add_tensor(name, tensor, max(case.first_rows.get(name, 0) for case in cases))
         self._checker = Checker(buffers, cases)
-        self._coarser = cache(lambda own: Checker(buffers, judged_by(own, cases, operator, problem, target)))
+        self._coarser = cache(
+            lambda own: Checker(buffers, with_reference(own, cases, operator, problem, target))
+        )
         if setup.timing:
             self._sampler = Sampler(buffers, self._timer(setup.timing.timer), inputs)
             self._problem.callback(self._sampler.close)

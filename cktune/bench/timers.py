@@ -26,7 +26,7 @@ class Batch:
 
 
 class Timer:
-    """The host's clock, for a device whose launches end before they return."""
+    """Times by the host's clock, for a device whose launches end before they return."""
 
     def __init__(self, device: Device) -> None:
         self._device = device
@@ -38,7 +38,7 @@ class Timer:
         """Frees what `prepare` made."""
 
     def sample(self, batch: Batch, before: Sequence[Call] = ()) -> float:
-        """Microseconds a launch. `before` runs first, untimed."""
+        """Returns microseconds a launch. `before` runs first, untimed."""
         self._device.launch(before)
         start = time.perf_counter()
         self._device.launch(batch.calls)
@@ -46,7 +46,7 @@ class Timer:
 
 
 class StreamTimer(Timer):
-    """Two events, in a stream that a gate kernel holds until the whole sample is queued."""
+    """Times between two events, in a stream that a gate kernel holds until the whole sample is queued."""
 
     def __init__(self, gpu: Gpu, kernels: LoadedKernels) -> None:
         self._gpu = gpu
@@ -79,7 +79,7 @@ class StreamTimer(Timer):
 
 
 class GraphTimer(StreamTimer):
-    """The same with a captured graph, which leaves the least time between launches."""
+    """Times a captured graph in the same way, which leaves the least time between launches."""
 
     def prepare(self, calls: Sequence[Call], launches: int) -> Batch:
         gpu = self._gpu

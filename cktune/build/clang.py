@@ -14,6 +14,15 @@ from cktune.core.plan import Usage
 
 _PINNED_VERSION = "0.17.1"
 _COMMON = ["-std=c++20", "-fno-strict-aliasing", "-fno-color-diagnostics"]
+# Calls the hooks of tile/platform/host/access_check.hpp before each access, except to plain variables.
+_ACCESS_HOOKS = [
+    *("-fsanitize=kernel-hwaddress", "-mllvm=-hwasan-instrument-with-calls"),
+    *(
+        "-mllvm=-hwasan-kernel-mem-intrinsic-prefix",
+        "-mllvm=-hwasan-instrument-stack=0",
+        "-mllvm=-hwasan-globals=0",
+    ),
+]
 
 
 @cache
@@ -79,6 +88,7 @@ class HostClang(_Clang):
             *("-x", "c++", "-O2", *_COMMON, f"--target={platform.machine()}-linux-gnu", "-fPIC", "-nostdinc"),
             *("-fvisibility=hidden", "-fno-exceptions", "-fno-rtti", "-fno-threadsafe-statics"),
             *("-fno-math-errno", "-fno-unroll-loops", "-fno-stack-protector", "-DTILE_HOST"),
+            *_ACCESS_HOOKS,
             *target_macros(self.target),
         ]
 

@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import os
 import platform
+import sys
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,13 +12,33 @@ from typing import Any
 
 from cktune.core.records import DeviceId
 from cktune.core.target import MAX_THREADS
-from cktune.devices.device import Call, Device, DeviceInfo, LaunchError
+from cktune.devices.device import Call, Device, DeviceInfo, LaunchError, Region, StrayAccess
 from cktune.devices.targets import find_target
 
 # Few enough compute units that a persistent grid has to loop even over a small problem.
 _COMPUTE_UNITS = 2
 # Not a multiple of the page, or the tops of all stacks would fall into one cache set.
 _STACK_BYTES = 256 * 1024 + 192
+
+# Allocations lie this far apart, so that not even a wrapped 32-bit index takes a kernel from one to another.
+_FIRST_ADDRESS, _SPACING, _SPACED_ALLOCATIONS = 1 << 44, (1 << 36) + (1_000_003 << 12), 800
+_STRAY_ACCESS = b"an access outside the tensors"
+
+_libc = ctypes.CDLL(None)
+_libc.mmap.restype = ctypes.c_long
+_libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long)
+_libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
+
+
+class _AccessRules(ctypes.Structure):
+    """The ctypes mirror of `tile::host::AccessRules`."""
+
+    _fields_ = (
+        ("regions", ctypes.POINTER(ctypes.c_uint64)),
+        ("count", ctypes.c_uint64),
+        ("stray_address", ctypes.c_uint64),
+        ("stray_is_write", ctypes.c_uint64),
+    )
 
 
 class _Launch(ctypes.Structure):
@@ -30,13 +51,12 @@ class _Launch(ctypes.Structure):
         ("grid", ctypes.c_uint32 * 3),
         ("lds_bytes", ctypes.c_uint32),
         ("reverse", ctypes.c_uint32),
+        ("access_rules", ctypes.POINTER(_AccessRules)),
     )
 
 
 class Cpu(Device):
     """A device that emulates a GPU target on the host."""
-
-    wave_orders = (False, True)
 
     def __init__(self, arch: str) -> None:
         target = replace(find_target(arch), compute_units=_COMPUTE_UNITS, peak_tflops=None)
@@ -51,22 +71,27 @@ class Cpu(Device):
             free_bytes=os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 2,
             name=f"cpu:{target.arch}",
         )
-        self._maps: dict[int, mmap.mmap] = {}
-        self._stacks = self.allocate(MAX_THREADS * _STACK_BYTES)
+        self._sizes: dict[int, int] = {}
+        self._stack_memory = mmap.mmap(-1, MAX_THREADS * _STACK_BYTES, flags=mmap.MAP_PRIVATE)
+        self._stacks = ctypes.addressof(ctypes.c_char.from_buffer(self._stack_memory))
         # The loader identifies a library by its path, so this counter gives each one a new path.
         self._libraries = 0
 
     def allocate(self, size: int) -> int:
-        try:
-            memory = mmap.mmap(-1, max(size, 1), flags=mmap.MAP_PRIVATE)
-        except (OSError, OverflowError) as error:
-            raise LaunchError(f"out of memory for {size} bytes") from error
-        address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
-        self._maps[address] = memory
+        places = range(_FIRST_ADDRESS, _FIRST_ADDRESS + _SPACED_ALLOCATIONS * _SPACING, _SPACING)
+        # Python's own mmap takes no address. The system picks another where this one is taken.
+        hint = next((place for place in places if place not in self._sizes), None)
+        size, flags = max(size, 1), mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+        address: int = _libc.mmap(
+            hint, min(size, sys.maxsize), mmap.PROT_READ | mmap.PROT_WRITE, flags, -1, 0
+        )
+        if address == -1:
+            raise LaunchError(f"out of memory for {size} bytes")
+        self._sizes[address] = size
         return address
 
     def free(self, address: int) -> None:
-        self._maps.pop(address).close()
+        _libc.munmap(address, self._sizes.pop(address))
 
     def upload(self, address: int, data: bytes) -> None:
         ctypes.memmove(address, data, len(data))
@@ -97,10 +122,15 @@ class Cpu(Device):
     def words(self, packed: Any) -> Any:
         return packed
 
-    def launch(self, calls: Sequence[Call], *, reverse: bool = False) -> None:
+    def launch(self, calls: Sequence[Call], *, reverse: bool = False, regions: Sequence[Region] = ()) -> None:
+        words = [word for region in regions for word in region]
+        rules = _AccessRules((ctypes.c_uint64 * len(words))(*words), len(regions))
         for call in calls:
             launch = _Launch(call.arguments, self._stacks, _STACK_BYTES, call.grid, call.dynamic_lds, reverse)
-            if fault := call.function(ctypes.byref(launch)):
+            launch.access_rules = ctypes.pointer(rules) if regions else None
+            if (fault := call.function(ctypes.byref(launch))) == _STRAY_ACCESS:
+                raise StrayAccess(rules.stray_address, bool(rules.stray_is_write))
+            if fault:
                 raise LaunchError(fault.decode())
 
     def synchronize(self) -> None:

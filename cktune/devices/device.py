@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from cktune.core.errors import DeviceError
 from cktune.core.records import DeviceId
@@ -18,6 +18,15 @@ class NoRuntimeError(DeviceError):
 
 class LaunchError(DeviceError):
     """The device refused a call, and is still usable."""
+
+
+class StrayAccess(DeviceError):
+    """A kernel was stopped before an access outside its regions. The device is still usable."""
+
+    def __init__(self, address: int, is_write: bool) -> None:
+        super().__init__(address, is_write)
+        self.address = address
+        self.is_write = is_write
 
 
 class DeviceFault(DeviceError):
@@ -56,13 +65,20 @@ class Call:
     arguments: Any
 
 
+class Region(NamedTuple):
+    """Memory that a kernel may access: rows that lie `stride_bytes` apart."""
+
+    start: int
+    bytes: int
+    row_bytes: int
+    stride_bytes: int
+    writable: bool
+
+
 class Device(ABC):
     """An open device, which allocates memory, loads code objects and launches kernels."""
 
     description: DeviceInfo
-
-    wave_orders: tuple[bool, ...] = (False,)
-    """The values of `reverse` that a check should try."""
 
     @abstractmethod
     def allocate(self, size: int) -> int:
@@ -95,8 +111,12 @@ class Device(ABC):
         """Returns the 8-byte fields of a result of `pack`. Assigning to one changes later launches."""
 
     @abstractmethod
-    def launch(self, calls: Sequence[Call], *, reverse: bool = False) -> None:
-        """Queues `calls` in order. With `reverse`, a device that orders waves itself runs them backwards."""
+    def launch(self, calls: Sequence[Call], *, reverse: bool = False, regions: Sequence[Region] = ()) -> None:
+        """Queues `calls` in order.
+
+        Only the cpu device heeds the keywords. With `reverse` it runs blocks, waves and lanes backwards.
+        With `regions` it raises StrayAccess at the first access to any other memory.
+        """
 
     @abstractmethod
     def synchronize(self) -> None: ...

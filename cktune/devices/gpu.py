@@ -7,7 +7,7 @@ from typing import Any
 
 from cktune.core.errors import DeviceError
 from cktune.core.records import DeviceId
-from cktune.devices.device import Call, Device, DeviceInfo
+from cktune.devices.device import Call, Device, DeviceInfo, Region
 from cktune.devices.driver import Card, Driver
 from cktune.devices.targets import find_target, fit_to_device
 
@@ -69,7 +69,7 @@ class Gpu(Device):
     def words(self, packed: Any) -> Any:
         return self.driver.words(packed)
 
-    def launch(self, calls: Sequence[Call], *, reverse: bool = False) -> None:
+    def launch(self, calls: Sequence[Call], *, reverse: bool = False, regions: Sequence[Region] = ()) -> None:
         for call in calls:
             self.driver.launch(call, self.stream)
 

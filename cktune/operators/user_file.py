@@ -25,6 +25,7 @@ _REASON = (str, type(None))
 _RETURNS: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("unsupported", "invalid", "wasteful"), _REASON),
     **dict.fromkeys(("tensors", "inputs", "edge_inputs", "reference"), (Mapping,)),
+    "more_inputs": (list, tuple),
     "work": (Work,),
     "baseline": (Config,),
     "plan": (Plan,),

@@ -11,10 +11,13 @@ from cktune.core.cpp_recipe import CppRecipe
 from cktune.core.params import Config, Params, Problem
 from cktune.core.plan import Plan
 from cktune.core.target import Target
+from cktune.spec.check_inputs import TableRows
 from cktune.spec.setting import Setting
 from cktune.spec.tensor import Array, Bounds, Tensor
 
 Arrays = Mapping[str, Array]
+Changes = Mapping[str, Array | TableRows]
+"""Replacements for some of an operator's inputs."""
 Reference = Callable[[Problem, Arrays, Target], Mapping[str, Bounds]]
 
 
@@ -115,8 +118,17 @@ class Operator(ABC):
         is longer along the first axis is checked on its start, and cold timing rotates through the rest.
         """
 
-    def edge_inputs(self, problem: Problem, inputs: Arrays, rng: Generator) -> Mapping[str, Arrays]:
-        """Returns edge cases by name. Each replaces some of `inputs`."""
+    def more_inputs(self, problem: Problem, inputs: Arrays, rng: Generator) -> Sequence[Changes]:
+        """Returns one or more further ordinary cases, which must have other outputs than `inputs`.
+
+        Each replaces some of `inputs`. The default is a second draw of them all.
+        """
+        return [self.inputs(problem, rng)]
+
+    def edge_inputs(
+        self, problem: Problem, inputs: Arrays, rng: Generator
+    ) -> Mapping[str, Changes | Sequence[Changes]]:
+        """Returns edge cases by name. Each replaces some of `inputs`, and a name may have a list of them."""
         return {}
 
     @abstractmethod

@@ -21,6 +21,9 @@ DTYPES: dict[str, np.dtype[Any]] = {
     "int64": np.dtype(np.int64),
 }
 
+WIDEST_ACCESS = 16
+"""The most bytes that a kernel moves in one access."""
+
 _PRIMES = (61, 127, 251, 509, 1021, 2039, 4093)
 _PATTERN_ELEMENTS = 1 << 18
 
@@ -60,6 +63,17 @@ class Tensor:
         """Returns the bytes from its first element to the end of its last, gaps between rows included."""
         rows, cols, stride = self.matrix
         return ((rows - 1) * stride + cols) * self.numpy.itemsize
+
+    @property
+    def alignment(self) -> int:
+        """Returns the least alignment in bytes that `call` accepts, and so the one that the check tries.
+
+        A valid config's vector width divides the row and the stride, so it must divide the address too.
+        """
+        element = self.numpy.itemsize
+        if self.any_alignment:
+            return element
+        return math.gcd(WIDEST_ACCESS, self.shape[-1] * element, (self.stride or 0) * element)
 
 
 @dataclass(frozen=True)

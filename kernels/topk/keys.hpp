@@ -93,10 +93,18 @@ template <class C>
 struct Activation {
     // Renormalising cancels the denominator.
     static constexpr bool needs_softmax_state = C::softmax && !C::renormalize;
+    static constexpr bool needs_row_max = (C::softmax || C::sigmoid) && C::renormalize;
+
+    // sigmoid(x) / exp(shift). Renormalising cancels the factor, which keeps the row's greatest value
+    // at a half or more. Without it, a row of logits under -88 would sum to zero.
+    static TILE_DEVICE float scaled_sigmoid(float x, float shift) {
+        return fast_rcp(exp(shift) + exp(shift - x));
+    }
 
     static TILE_DEVICE float of(float x, float row_max, SoftmaxState row) {
         if constexpr (needs_softmax_state) return exp(x - row.maximum) * fast_rcp(row.sum);
         else if constexpr (C::softmax) return exp(x - row_max);
+        else if constexpr (C::sigmoid && C::renormalize) return scaled_sigmoid(x, fmin(row_max, 0.0f));
         else if constexpr (C::sigmoid) return fast_rcp(1.0f + exp(-x));
         else return x;
     }

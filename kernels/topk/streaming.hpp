@@ -45,7 +45,7 @@ struct WavePipeline {
                     sweep_span<D::cols>([&](int c) { next.add(keys[r][c]); });
                     last[r] += max_over_lanes<lanes>(next.wrapped);
                     if (round == lane) kept[r] = last[r];
-                    if (C::softmax && C::renormalize && done + round == 0) row_max[r] = K::value(last[r]);
+                    if (Activation<C>::needs_row_max && done + round == 0) row_max[r] = K::value(last[r]);
                 });
             const int slot = done + lane;
             sweep_span<D::rows>([&](int r) {

@@ -1,29 +1,28 @@
-"""smoothquant with a fault planted in a copy of its real source."""
+"""A built-in operator with a fault planted in a copy of its real source."""
 
+import copy
 import shutil
 from dataclasses import replace
+from functools import partial
 
-from cktune.operators.smoothquant.definition import Smoothquant
-from cktune.operators.smoothquant.native import Native
+from cktune.operators.registry import find_operator
 from cktune.store.files import KERNELS
 
 
-class Planted(Native):
-    def __init__(self, source):
-        self.source = source
-
-    def plan(self, problem, config, target):
-        plan = super().plan(problem, config, target)
-        return replace(plan, launches=(replace(plan.launches[0], source=self.source),))
-
-
-def plant(folder, right, wrong, file="smoothquant.hip"):
+def plant(folder, right, wrong, file="smoothquant.hip", name="smoothquant"):
     """A header beside the kernel takes the place of the library's."""
-    shutil.copy(KERNELS / "smoothquant/smoothquant.hip", folder)
+    shutil.copytree(KERNELS / name, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.hsaco"))
     shutil.copytree(KERNELS / "include/tile", folder / "tile")
     text = (folder / file).read_text()
     assert right in text
     (folder / file).write_text(text.replace(right, wrong))
-    operator = Smoothquant()
-    operator.implementations = (Planted(folder / "smoothquant.hip"),)
+    operator = copy.copy(find_operator(name))
+    native = copy.copy(operator.implementations[0])
+    native.plan = partial(plan_from, folder, operator.implementations[0])
+    operator.implementations = (native,)
     return operator
+
+
+def plan_from(folder, native, *arguments):
+    plan = native.plan(*arguments)
+    return replace(plan, launches=[replace(each, source=folder / each.source.name) for each in plan.launches])

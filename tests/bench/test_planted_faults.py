@@ -32,7 +32,8 @@ FAULTS = {
         "row_window<D, C::pad_n>(a.smscale, a.n);\n        auto next",
         "row_window<D, C::pad_n>(a.smscale, a.n + 8); in.cols_left += 8;\n        auto next",
         "wrong",
-        "qy[0, ",
+        # The cpu device stops the read. On a GPU it shows in what is computed from it.
+        "gap after row 0 of x|qy[0, ",
     ),
     "a changed input": (STORE, STORE + LAST + "((X*)a.x)[0].bits ^= 1;", "wrong", ""),
     "the wrong rounding": (
@@ -65,7 +66,7 @@ def test_a_planted_fault_fails(check, device, tmp_path, fault):
     right, wrong, status, reason = FAULTS[fault]
     (result,) = check(plant(tmp_path, right, wrong), device, **SELECTION)
     assert result.status == status
-    assert reason in result.reason
+    assert any(part in result.reason for part in reason.split("|"))
 
 
 def test_the_copy_passes_without_a_fault(passes, device, tmp_path):

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cktune.bench.cases import judged_by, make_cases
+from cktune.bench.cases import make_cases, with_reference
 from cktune.devices.targets import find_target
 from cktune.operators.fused_moe.definition import OPERATOR
 from cktune.operators.fused_moe.inputs import draw_routing, experts_used
@@ -94,7 +94,7 @@ def test_ck_s_running_sums_need_bounds_of_their_own():
     layer = Layer(problem_of(f"4x{MIXTRAL}"))
     outs = [layer.out(token, like_ck=True) for token in range(4)]
     assert not all(map(layer.accepts, range(4), outs))
-    layer.cases = judged_by(reference_for_ck, layer.cases, OPERATOR, layer.problem, TARGET)
+    layer.cases = with_reference(reference_for_ck, layer.cases, OPERATOR, layer.problem, TARGET)
     assert all(map(layer.accepts, range(4), outs))
     assert not layer.accepts(0, layer.out(0, "misrouted"))
     assert not layer.accepts(0, layer.out(0, "gate K step", slice(128)))
@@ -137,7 +137,7 @@ def test_skewed_routing_crowds_a_few_experts():
 
 
 def test_the_edge_cases_empty_and_crowd_the_experts():
-    _, empty, crowded = Layer(problem_of("50x16x16x8x1")).cases
+    *_, empty, crowded = Layer(problem_of("50x16x16x8x1")).cases
     assert set(empty.inputs["topk_ids"].ravel().tolist()) == {1, 3, 5}
     assert set(crowded.inputs["topk_ids"].ravel().tolist()) == {7}
     assert (

@@ -22,10 +22,10 @@ from cktune.spec.shape_probe import values_of
 from cktune.spec.sizes import parse_sizes
 
 OPERATORS = {
-    "smoothquant": (1, "3c6da4806a40b49f"),
-    "topk": (1, "273d570f5aad0dec"),
-    "rotary": (1, "aaf00a09bce895d1"),
-    "fused_moe": (1, "67e0bd70c5cb41c2"),
+    "smoothquant": (2, "0e2da6db753564b3"),
+    "topk": (2, "62a8e49092820433"),
+    "rotary": (2, "8522c800392df722"),
+    "fused_moe": (2, "68ecf64f2cee61ff"),
 }
 IMPLEMENTATIONS = {
     ("smoothquant", "native"): (1, "bf38cdf739c82646"),

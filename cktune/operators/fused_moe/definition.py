@@ -1,6 +1,6 @@
 """What fused_moe computes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.random import Generator
@@ -12,6 +12,9 @@ from cktune.operators.fused_moe.inputs import (
     draw_among,
     draw_patterns,
     draw_routing,
+    draw_tokens,
+    draw_unusual_weights,
+    draw_weights,
     experts_used,
     w1_parts,
 )
@@ -32,6 +35,7 @@ class FusedMoe(Operator):
     """Send each token through its top-k experts' gated MLPs, and sum the results by routing weight."""
 
     name = "fused_moe"
+    revision = 2
     dimensions = ("tokens", "hidden", "intermediate", "experts", "topk")
     options = (
         Setting("gating", "gate_up", "whether w1 has an up half after its gate", ("gate_up", "gate_only")),
@@ -81,13 +85,23 @@ class FusedMoe(Operator):
     def inputs(self, problem: Problem, rng: Generator) -> Arrays:
         used = experts_used(problem)
         routings = min(_MOST_ROUTINGS, max(4, _ROUTED_TOKENS // problem.tokens))
-        # A token's weights are of one magnitude, or an expert's output could hide in the others' tolerance.
-        weights = rng.uniform(1, 3, (problem.tokens, problem.topk))
         return {
             **draw_patterns(problem, rng),
             "topk_ids": np.concatenate([draw_routing(problem, used, rng) for _ in range(routings)]),
-            "topk_weights": weights / weights.sum(axis=1, keepdims=True),
+            "topk_weights": draw_weights(problem, rng),
         }
+
+    def more_inputs(self, problem: Problem, inputs: Arrays, rng: Generator) -> Sequence[Arrays]:
+        """Returns other tokens and routings, with routing weights that are large, tiny and zero."""
+        used = experts_used(problem)
+        return [
+            {
+                "x": draw_tokens(problem, rng),
+                "topk_ids": draw_routing(problem, used, rng),
+                "topk_weights": weights,
+            }
+            for weights in draw_unusual_weights(problem, rng)
+        ]
 
     def edge_inputs(self, problem: Problem, inputs: Arrays, rng: Generator) -> Mapping[str, Arrays]:
         experts = np.arange(problem.experts)

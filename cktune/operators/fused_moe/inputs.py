@@ -14,6 +14,7 @@ import numpy as np
 from numpy.random import Generator
 
 from cktune.core.params import Problem
+from cktune.core.plan import ceil_div
 from cktune.spec.tensor import Array, distinct_rows
 
 SIZE_STEP = 16
@@ -32,13 +33,38 @@ def draw_patterns(problem: Problem, rng: Generator) -> dict[str, Array]:
     w1_rows = min(experts * w1_parts(problem) * intermediate, _period(max(2 * experts, 250), intermediate))
     w2_rows = min(experts * hidden, _period(max(experts, 130), hidden))
     w2 = rng.standard_normal((w2_rows, intermediate), np.float32) * _emphasis(w2_rows, intermediate)
-    patterns = {
-        "x": rng.standard_normal((distinct_rows(problem.tokens, hidden), hidden), np.float32),
-        "w1": rng.standard_normal((w1_rows, hidden), np.float32) / math.sqrt(hidden),
-        "w2": w2 / math.sqrt(intermediate),
+    return {
+        "x": draw_tokens(problem, rng),
+        "w1": _without_subnormals(rng.standard_normal((w1_rows, hidden), np.float32) / math.sqrt(hidden)),
+        "w2": _without_subnormals(w2 / math.sqrt(intermediate)),
     }
-    # gfx90a's matrix cores take fp16 subnormals for zero.
-    return {name: np.where(np.abs(rows) < 2**-14, 0, rows) for name, rows in patterns.items()}
+
+
+def draw_tokens(problem: Problem, rng: Generator) -> Array:
+    shape = (distinct_rows(problem.tokens, problem.hidden), problem.hidden)
+    return _without_subnormals(rng.standard_normal(shape, np.float32))
+
+
+def draw_weights(problem: Problem, rng: Generator) -> Array:
+    """Draws topk_weights. A token's are alike, or one expert's output could hide in the others' tolerance."""
+    # They do not sum to 1, which would make a lone weight 1, and a kernel that ignores it right.
+    return rng.uniform(0.3 / problem.topk, 0.9 / problem.topk, (problem.tokens, problem.topk))
+
+
+def draw_unusual_weights(problem: Problem, rng: Generator) -> list[Array]:
+    """Draws topk_weights for as many cases as it takes to give each kind of weights a token."""
+    # Outputs must stay well above the least normal number of the dtype.
+    tiny = 2.0**-40 if problem.dtype == "bf16" else 2.0**-7
+    every_other = np.arange(problem.topk) % 2
+    kinds = np.broadcast_arrays(tiny, 4.0 * problem.topk, every_other, 2.0**-4 * (1 - every_other), 0.0)
+    cases = ceil_div(len(kinds), problem.tokens)
+    factors = np.resize(np.array(kinds), (cases, problem.tokens, problem.topk))
+    return [draw_weights(problem, rng) * each for each in factors]
+
+
+def _without_subnormals(values: Array) -> Array:
+    """Zeroes what is subnormal in fp16, as gfx90a's matrix cores would."""
+    return np.where(np.abs(values) < 2**-14, 0, values)
 
 
 def _period(above: int, height: int) -> int:

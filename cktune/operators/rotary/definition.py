@@ -1,6 +1,6 @@
 """Defines rotary: its tensors, test inputs and reference."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import ml_dtypes
 import numpy as np
@@ -10,18 +10,23 @@ from cktune.core.params import Problem
 from cktune.core.plan import ceil_div
 from cktune.core.target import Target
 from cktune.operators.rotary.native import Native
-from cktune.spec.operator import Arrays, Operator, Work
+from cktune.spec.check_inputs import TableRows, as_cases
+from cktune.spec.operator import Arrays, Changes, Operator, Work
 from cktune.spec.setting import Setting
 from cktune.spec.tensor import Array, Bounds, Tensor
 
 # q, k and the tables all repeat after this many rows: a prime, for the reason in `distinct_rows`.
 _PERIOD = 61
+_FAR_POSITION = 1 << 20
+# The rows before that position take memory, so a table with a huge stride gets a nearer one.
+_MOST_TABLE_BYTES = 1 << 29
 
 
 class Rotary(Operator):
     """Rotary position embedding, in place on q and k."""
 
     name = "rotary"
+    revision = 2
     dimensions = ("tokens", "heads", "head_dim")
     options = (
         Setting(
@@ -102,7 +107,18 @@ class Rotary(Operator):
         }
         return {**rotated, "cos": np.cos(angles), "sin": np.sin(angles), "positions": positions}
 
-    def edge_inputs(self, problem: Problem, inputs: Arrays, rng: Generator) -> Mapping[str, Arrays]:
+    def more_inputs(self, problem: Problem, inputs: Arrays, rng: Generator) -> Sequence[Changes]:
+        """Returns a second draw, whose positions are those of a long context."""
+        drawn = self.inputs(problem, rng)
+        first = min(_FAR_POSITION, _MOST_TABLE_BYTES // (2 * problem.table_stride))
+        # Whole periods, so that the reference finds the same rows of the pattern.
+        first = ceil_div(first, _PERIOD) * _PERIOD if first >= _PERIOD else 0
+        tables = {name: TableRows(first, drawn[name]) for name in ("cos", "sin")}
+        return [{**drawn, **tables, "positions": drawn["positions"] + first}]
+
+    def edge_inputs(
+        self, problem: Problem, inputs: Arrays, rng: Generator
+    ) -> Mapping[str, Arrays | Sequence[Arrays]]:
         limits = ml_dtypes.finfo(inputs["q"].dtype)
 
         def with_values(*values: float) -> Arrays:
@@ -112,11 +128,12 @@ class Rotary(Operator):
                 flat[places] = np.resize(np.array(values, flat.dtype), places.size)
             return arrays
 
-        first_and_last = np.where(np.arange(problem.tokens) % _PERIOD % 3, 0, _table_rows(problem) - 1)
+        phases = np.arange(problem.tokens) % _PERIOD if problem.tokens > 1 else np.arange(2)
+        first_and_last = np.where(phases % 3, 0, _table_rows(problem) - 1)
         return {
             "NaN and infinities": with_values(np.nan, np.inf, -np.inf),
             "huge and tiny values": with_values(limits.max, limits.min, limits.smallest_subnormal, 0),
-            "shared positions": {"positions": first_and_last},
+            "shared positions": as_cases("positions", first_and_last, inputs["positions"]),
         }
 
     def reference(self, problem: Problem, inputs: Arrays, target: Target) -> Mapping[str, Bounds]:

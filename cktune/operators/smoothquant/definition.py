@@ -1,6 +1,6 @@
 """Defines smoothquant: its tensors, test inputs and reference."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import ml_dtypes
 import numpy as np
@@ -9,15 +9,17 @@ from numpy.random import Generator
 from cktune.core.params import Problem
 from cktune.core.target import Target
 from cktune.operators.smoothquant.native import Native
+from cktune.spec.check_inputs import as_cases, at_least_rows, spread_columns
 from cktune.spec.operator import Arrays, Operator, Work
 from cktune.spec.setting import Setting
-from cktune.spec.tensor import DTYPES, Bounds, Tensor, distinct_rows
+from cktune.spec.tensor import DTYPES, Array, Bounds, Tensor, distinct_rows
 
 
 class Smoothquant(Operator):
     """Scale each column of x, then quantise each row to int8 or fp8 by its largest magnitude."""
 
     name = "smoothquant"
+    revision = 2
     dimensions = ("m", "n")
     options = (
         Setting("out", "int8", "the type of qy; fp8 is FNUZ or OCP, as the target has it", ("int8", "fp8")),
@@ -59,23 +61,33 @@ class Smoothquant(Operator):
         return Work(bytes=3 * problem.m * problem.n + 4 * problem.n + 4 * problem.m)
 
     def inputs(self, problem: Problem, rng: Generator) -> Arrays:
-        rows = distinct_rows(problem.m, problem.n)
-        x = rng.random((rows, problem.n), np.float32) - np.float32(0.5)
-        # Rows of varied magnitude expose a scale taken from the wrong row, and outliers at both ends, as
-        # real activations have, expose a maximum that misses one.
-        x *= np.exp2(rng.uniform(-3, 3, (rows, 1))).astype(np.float32)
-        smscale = rng.uniform(0.001, 0.5, problem.n)
+        x, smscale = _draw(problem, rng)
+        # Outliers at both ends, as real activations have, expose a maximum that misses one.
         smscale[[0, -1]] = 0.4
         x[0::5, -1] = x[1::5, 0] = 6
         return {"x": x, "smscale": smscale}
 
-    def edge_inputs(self, problem: Problem, inputs: Arrays, rng: Generator) -> Mapping[str, Arrays]:
-        tiny_rows, broken = inputs["x"].astype(np.float32), inputs["x"].copy()
+    def more_inputs(self, problem: Problem, inputs: Arrays, rng: Generator) -> Sequence[Arrays]:
+        """Returns cases that between them have a row's greatest magnitude in every part of the row."""
+        cases = []
+        for columns in spread_columns(problem.n, len(inputs["x"]), rng):
+            x, smscale = _draw(problem, rng)
+            peaks = np.abs(x * smscale).max(axis=1) * rng.uniform(1.25, 2, len(x))
+            x[np.arange(len(x)), columns] = rng.choice([-1, 1], len(x)) * peaks / smscale[columns]
+            cases.append({"x": x, "smscale": smscale})
+        return cases
+
+    def edge_inputs(self, problem: Problem, inputs: Arrays, rng: Generator) -> Mapping[str, Sequence[Arrays]]:
+        x = inputs["x"]
+        tiny_rows, broken = at_least_rows(x, 3).astype(np.float32), at_least_rows(x, 5)
         tiny_rows[0::4] = 0
-        tiny_rows[2::4] *= ml_dtypes.finfo(inputs["x"].dtype).smallest_normal.astype(np.float32) * 8
+        tiny_rows[2::4] *= ml_dtypes.finfo(x.dtype).smallest_normal.astype(np.float32) * 8
         for first_row, value in enumerate((np.nan, np.inf, -np.inf)):
             broken[2 * first_row :: 7, rng.integers(problem.n)] = value
-        return {"zero and tiny rows": {"x": tiny_rows}, "NaN and infinities": {"x": broken}}
+        return {
+            "zero and tiny rows": as_cases("x", tiny_rows, x),
+            "NaN and infinities": as_cases("x", broken, x),
+        }
 
     def reference(self, problem: Problem, inputs: Arrays, target: Target) -> Mapping[str, Bounds]:
         out = DTYPES[self.tensors(problem, target)["qy"].dtype]
@@ -98,6 +110,14 @@ class Smoothquant(Operator):
             "qy": Bounds(low, high).ignoring(broken | (scale == 0)),
             "yscale": Bounds.around(scale, scale_error).ignoring(broken),
         }
+
+
+def _draw(problem: Problem, rng: Generator) -> tuple[Array, Array]:
+    """Draws x and smscale. Rows of varied magnitude expose a scale taken from the wrong row."""
+    rows = distinct_rows(problem.m, problem.n)
+    x = rng.random((rows, problem.n), np.float32) - np.float32(0.5)
+    x *= np.exp2(rng.uniform(-3, 3, (rows, 1))).astype(np.float32)
+    return x, rng.uniform(0.001, 0.5, problem.n).astype(np.float32)
 
 
 OPERATOR = Smoothquant()

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import ml_dtypes
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.random import Generator
 from cktune.core.params import Problem
 from cktune.core.target import Target
 from cktune.operators.topk.native import Native
+from cktune.spec.check_inputs import as_cases, at_least_rows, spread_columns
 from cktune.spec.operator import Arrays, Operator, Work
 from cktune.spec.setting import Setting
 from cktune.spec.tensor import DTYPES, Array, Bounds, Tensor, distinct_rows
@@ -22,12 +23,14 @@ _ROUNDOFF = 2.0**-24
 _FP32 = np.finfo(np.float32)
 # Far enough apart that fp32 keeps two logits distinct through softmax or sigmoid.
 _MIN_GAP = 2.0**-10
+_PLANTED_WINNERS = 4
 
 
 class Topk(Operator):
     """The k greatest of each row and their columns, in stable order, with softmax or sigmoid fused in."""
 
     name = "topk"
+    revision = 2
     dimensions = ("rows", "cols", "k")
     dtypes = ("bf16", "fp16", "fp32")
     options = (
@@ -68,24 +71,26 @@ class Topk(Operator):
         return Work(bytes=problem.rows * (problem.cols * DTYPES[problem.dtype].itemsize + 8 * problem.k))
 
     def inputs(self, problem: Problem, rng: Generator) -> Arrays:
-        """Returns normally distributed logits, with the top k + 1 of each row moved apart to avoid ties."""
-        rows = distinct_rows(problem.rows, problem.cols)
-        # Rows as wide as a vocabulary repeat after a smaller prime.
-        rows = min(rows, 13) if problem.cols > 16384 else rows
-        x = rng.standard_normal((rows, problem.cols), np.float32)
+        """Returns normally distributed logits, with no ties among the greatest."""
+        x = _draw(problem, rng)
         # A maximum in the first or last column exposes a kernel that skips that column.
         x[0::3, -1] = x[0::3].max(axis=1)
         x[1::3, 0] = x[1::3].max(axis=1)
-        x = x.astype(DTYPES[problem.dtype])
-        every_row, upwards = np.arange(rows), stable_top(x, min(problem.k + 2, problem.cols)).T[::-1]
-        for lower, higher in itertools.pairwise(upwards):
-            floor = x[every_row, lower].astype(np.float32)
-            floor += np.maximum(np.abs(floor) * float(ml_dtypes.finfo(x.dtype).eps), _MIN_GAP)
-            x[every_row, higher] = np.maximum(x[every_row, higher], floor.astype(x.dtype))
-        return {"x": x}
+        return {"x": _without_ties(problem, x)}
 
-    def edge_inputs(self, problem: Problem, inputs: Arrays, rng: Generator) -> Mapping[str, Arrays]:
-        x = inputs["x"]
+    def more_inputs(self, problem: Problem, inputs: Arrays, rng: Generator) -> Sequence[Arrays]:
+        """Returns cases that between them have a winner in every part of the row."""
+        rows, cases = len(inputs["x"]), []
+        for columns in spread_columns(problem.cols, rows * min(problem.k, _PLANTED_WINNERS), rng):
+            x, columns = _draw(problem, rng), columns.reshape(rows, -1)
+            np.put_along_axis(
+                x, columns, x.max(axis=1, keepdims=True) + rng.uniform(0.1, 1, columns.shape), 1
+            )
+            cases.append({"x": _without_ties(problem, x)})
+        return cases
+
+    def edge_inputs(self, problem: Problem, inputs: Arrays, rng: Generator) -> Mapping[str, Sequence[Arrays]]:
+        x = at_least_rows(inputs["x"], 4)
         limits = ml_dtypes.finfo(x.dtype)
 
         def random_choice(*values: float) -> Array:
@@ -103,7 +108,10 @@ class Topk(Operator):
         ordered[1::2] = ordered[1::2, ::-1]
         tiny = float(limits.smallest_subnormal)
         extreme = np.where(few, random_choice(limits.max, tiny, 2 * tiny, -tiny), -np.abs(x))
-        extreme[1::2] = np.where(few, random_choice(limits.min), extreme - random_choice(100))[1::2]
+        extreme[1::4] = np.where(few, random_choice(limits.min), extreme - random_choice(100))[1::4]
+        # Sigmoid leaves the range of fp32 near -88, and that of fp64 near -745.
+        extreme[2::4] = (x - random_choice(90))[2::4]
+        extreme[3::4] = (x * random_choice(4) - random_choice(1000))[3::4]
         cases = {
             "ties": ties,
             "-inf": masked,
@@ -111,7 +119,7 @@ class Topk(Operator):
             "sorted rows": ordered,
             "huge and tiny values": extreme,
         }
-        return {name: {"x": array} for name, array in cases.items()}
+        return {name: as_cases("x", array, inputs["x"]) for name, array in cases.items()}
 
     def reference(self, problem: Problem, inputs: Arrays, target: Target) -> Mapping[str, Bounds]:
         x = inputs["x"].astype(np.float64)
@@ -120,6 +128,23 @@ class Topk(Operator):
             "values": _value_bounds(problem, x, np.take_along_axis(x, indices, 1)),
             "indices": Bounds.exact(indices),
         }
+
+
+def _draw(problem: Problem, rng: Generator) -> Array:
+    rows = distinct_rows(problem.rows, problem.cols)
+    # Rows as wide as a vocabulary repeat after a smaller prime.
+    return rng.standard_normal((min(rows, 13) if problem.cols > 16384 else rows, problem.cols), np.float32)
+
+
+def _without_ties(problem: Problem, logits: Array) -> Array:
+    """Returns the logits in the problem's dtype, with the top k + 1 of each row moved apart."""
+    x = logits.astype(DTYPES[problem.dtype])
+    every_row, upwards = np.arange(len(x)), stable_top(x, min(problem.k + 2, problem.cols)).T[::-1]
+    for lower, higher in itertools.pairwise(upwards):
+        floor = x[every_row, lower].astype(np.float32)
+        floor += np.maximum(np.abs(floor) * float(ml_dtypes.finfo(x.dtype).eps), _MIN_GAP)
+        x[every_row, higher] = np.maximum(x[every_row, higher], floor.astype(x.dtype))
+    return x
 
 
 def stable_top(x: Array, k: int) -> Array:
@@ -135,11 +160,14 @@ def _value_bounds(problem: Problem, x: Array, top: Array) -> Bounds:
     if problem.activation == "none":
         values, error = top, np.zeros_like(top)
     else:
-        exponent = top - top[:, :1] if problem.activation == "softmax" else top
-        values = np.exp(exponent) if problem.activation == "softmax" else 1 / (1 + np.exp(-exponent))
+        # Each value is divided by exp(shift), which normalising cancels, so that the greatest is near 1.
+        softmax = problem.activation == "softmax"
+        shift = top[:, :1] if softmax else np.fmin(top[:, :1], 0) if problem.renormalize else 0
+        exponent = top - shift
+        values = np.exp(exponent) if softmax else 1 / (np.exp(shift) + np.exp(-exponent))
         # The exponent is rounded three times; exp2, reciprocal and product are good to two units each.
         roundings = 3 * np.minimum(np.abs(exponent), 128) + 12
-        if problem.activation == "softmax" and not problem.renormalize:
+        if softmax and not problem.renormalize:
             values = values / np.exp(x - top[:, :1]).sum(axis=1, keepdims=True)
             # The longest chain of additions in any pipeline, then the rescaling of partial sums.
             roundings += max(min(problem.cols, 128), problem.cols / 32) + 3 * math.log(problem.cols) + 48

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from cktune.bench.cases import judged_by, make_cases
+from cktune.bench.cases import make_cases, with_reference
 from cktune.devices.targets import find_target
 from cktune.operators.fused_moe.ck import IMPLEMENTATION
 from cktune.operators.fused_moe.reference import activate
@@ -18,7 +18,7 @@ def ordinary_case(size, dtype):
     problem = make_problem(MOE, dict(zip(MOE.dimensions, size, strict=True)), dtype)
     target = find_target("gfx942")
     cases = make_cases(MOE, problem, target, seed=0)[:1]
-    return problem, judged_by(IMPLEMENTATION.coarser_reference, cases, MOE, problem, target)[0]
+    return problem, with_reference(IMPLEMENTATION.coarser_reference, cases, MOE, problem, target)[0]
 
 
 def partial_sums(problem, inputs):

@@ -95,7 +95,9 @@ def test_configs_that_ck_would_compile_and_get_wrong_are_invalid(operator, size,
 @pytest.mark.parametrize(("name", "size"), [("topk", "8x8x2"), ("smoothquant", "8x64")])
 def test_known_faults_are_some_of_the_operators_edge_cases(name, size):
     selection = Selection(find_operator(name), [size], provider="ck")
-    edges = {case.edge for case in make_cases(selection.operator, selection.problems()[0], GFX942, 0)[1:]}
+    edges = {case.edge for case in make_cases(selection.operator, selection.problems()[0], GFX942, 0)} - {
+        None
+    }
     assert set() < set(selection.spaces[0].implementation.known_faults) < edges
 
 

@@ -14,8 +14,11 @@ struct Arguments {
 extern "C" {
 void abort();
 int access(const char*, int), creat(const char*, unsigned), close(int), rename(const char*, const char*);
-int getpid(), dprintf(int, const char*, ...), usleep(unsigned);
+int getpid(), dprintf(int, const char*, ...), usleep(unsigned), raise(int);
 }
+
+// A real stray access would be stopped by the check before it could fault.
+constexpr int segmentation_fault = 11;
 
 // In the order of FAULTS in faulty.py.
 enum {
@@ -34,8 +37,8 @@ enum {
     wrong_in_race,
 };
 
-// A trial is two checking launches and three samples.
-constexpr int launches_in_a_trial = 5;
+// A trial is six checking launches and three samples.
+constexpr int launches_in_a_trial = 9;
 
 TILE_DEVICE bool exists(const char* name) { return access(name, 0) == 0; }
 
@@ -58,7 +61,7 @@ TILE_DEVICE float misbehave(const Arguments& a) {
     if (a.fault == kills_device) close(creat("dead", 0600));
     if (a.fault == spoils_device) close(creat("spoilt", 0600));
     if (a.fault == aborts || exists("dead") || (racing && a.fault == crashes_in_race)) abort();
-    if (a.fault == illegal_access) *reinterpret_cast<volatile int*>(8) = 1;
+    if (a.fault == illegal_access) raise(segmentation_fault);
     while (a.fault == endless) usleep(100000);
     if (a.fault == waits || (racing && a.fault == waits_in_race)) wait_for_go();
     damaged |= a.fault == damages_worker || a.fault == damages_quietly;

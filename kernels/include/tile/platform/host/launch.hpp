@@ -1,12 +1,13 @@
 // A kernel as a host function, and the memory rules that a GPU would enforce.
 #pragma once
 
+#include "tile/platform/host/access_check.hpp"
 #include "tile/platform/host/scheduler.hpp"
 #include "tile/platform/host/soft_half.hpp"
 
 namespace tile::host {
 
-// Mirrored in cktune/devices/cpu.py.
+// Mirrored in cktune/devices/cpu.py. New fields go last, since bundles hold libraries that lack them.
 struct Launch {
     const void* arguments;
     char* stacks;
@@ -14,6 +15,7 @@ struct Launch {
     Dim3 grid;
     u32 lds_bytes;
     u32 reverse;
+    AccessRules* access_rules;
 };
 
 inline constexpr u32 lds_capacity = 256 * 1024, lds_guard = 1024;
@@ -30,13 +32,16 @@ inline void lane_main() {
 }
 
 // Returns null, or what went wrong.
-inline const char* launch(const Launch& call, int threads, void (*body)(const void*)) {
+inline const char* launch(const Launch& call, int threads, u64 argument_bytes, void (*body)(const void*)) {
     if (threads % wave_size || threads > max_threads)
         return "a block must be whole waves, 1024 threads at most";
     if (call.lds_bytes > lds_capacity) return "too much LDS";
     kernel = body;
     arguments = call.arguments;
     fault = nullptr;
+    lane_stacks = {u64(call.stacks), threads * call.stack_bytes};
+    packed_arguments = {u64(call.arguments), argument_bytes};
+    access_rules = call.access_rules;
     const u64 blocks = u64(call.grid.x) * call.grid.y * call.grid.z;
     for (u64 step = 0; step < blocks && !fault; ++step) {
         const u64 id = call.reverse ? blocks - 1 - step : step;
@@ -49,6 +54,7 @@ inline const char* launch(const Launch& call, int threads, void (*body)(const vo
         for (u32 i = 0; call.lds_bytes && i < lds_guard; ++i)
             if (dynamic_lds[call.lds_bytes + i] != lds_poison) fault = "a write past the end of dynamic LDS";
     }
+    access_rules = nullptr;
     return fault;
 }
 
@@ -78,6 +84,8 @@ inline T* dynamic_shared() {
 
 template <Cache, class Unit>
 inline Unit load_unit(const Unit* address) {
+    // The host's optimiser may drop a load that a GPU's keeps, and the hook with it.
+    host::check_access(address, sizeof(Unit), false);
     return *host::aligned(address);
 }
 
@@ -90,6 +98,6 @@ inline void store_unit(Unit* address, Unit value) {
 
 #define TILE_EXPORT(name, kernel, Arguments, threads, blocks)                                     \
     extern "C" [[gnu::visibility("default")]] const char* name(const tile::host::Launch* call) {  \
-        return tile::host::launch(*call, threads,                                                 \
+        return tile::host::launch(*call, threads, sizeof(Arguments),                              \
                                   [](const void* packed) { kernel(*(const Arguments*)packed); }); \
     }

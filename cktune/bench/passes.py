@@ -1,0 +1,44 @@
+"""The passes of a check. Each runs one case, from one state of memory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+
+from cktune.bench.cases import Case
+
+
+class Start(Enum):
+    """What outputs and workspaces hold before the launch. The value completes a reason for failing."""
+
+    POISON = ""
+    LEFTOVER = "on a second launch with other inputs, "
+    HUGE = "with huge values in the outputs and workspaces, at the least alignment, "
+    NEGATIVE = "with negative values in the outputs and workspaces, at the least alignment, "
+    ZERO = "with zeros in the outputs and workspaces, at the least alignment, "
+
+
+# NaN is neutral in a maximum, a huge number in a minimum, and zero in a sum, so no one fill would do.
+FILL_BYTES = {Start.POISON: 0xFF, Start.HUGE: 0x7B, Start.NEGATIVE: 0xFB, Start.ZERO: 0x00}
+
+
+@dataclass(frozen=True, eq=False)
+class Pass:
+    case: Case
+    start: Start = Start.POISON
+    shifted: bool = False
+    """Each tensor is at the least alignment that `call` accepts for it."""
+    reverse: bool = False
+    """On the cpu device, blocks, waves and lanes run backwards."""
+
+
+def plan_passes(cases: Sequence[Case], *, both_orders: bool) -> list[Pass]:
+    """Returns the ordinary passes, then those of the edge cases."""
+    first, second, *others = (case for case in cases if case.edge is None)
+    orders = (False, True) if both_orders else (False,)
+    passes = [Pass(first, reverse=reverse) for reverse in orders]
+    passes.append(Pass(second, Start.LEFTOVER))
+    # An element that is never written can pass by luck in these four, so `second` runs in them all.
+    for number, start in enumerate((Start.HUGE, Start.NEGATIVE, Start.ZERO)):
+        passes.append(Pass(second, start, shifted=True, reverse=both_orders and number % 2 == 0))
+    passes += [Pass(case, reverse=both_orders and number % 2 == 0) for number, case in enumerate(others)]
+    return passes + [Pass(case, reverse=reverse) for case in cases if case.edge for reverse in orders]

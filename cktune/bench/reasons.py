@@ -1,0 +1,70 @@
+"""Puts what a check found into words."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from cktune.bench.buffers import DeviceTensor, Placement
+from cktune.devices.device import Device, Region, StrayAccess
+from cktune.spec.tensor import Bounds
+
+# Further from every tensor than this, an address cannot be put down to one of them.
+_NEAR_BYTES = 1 << 35
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """What a tensor and its guard bands must hold after a pass."""
+
+    name: str
+    tensor: DeviceTensor
+    placement: Placement
+    bounds: Bounds | None
+    """None for a workspace, of which only the guard bands are compared."""
+    guard_byte: int
+
+
+def explain_wrong_element(device: Device, expected: Expectation, wrong: int, position: int) -> str:
+    """Describes the first of `wrong` elements. `position` counts from the start of the first guard band."""
+    name, tensor = expected.name, expected.tensor.tensor
+    element = tensor.numpy.itemsize
+    address = expected.tensor.allocation + position * element
+    region = expected.tensor.region(expected.placement, writable=tensor.role != "in")
+    if place := _outside(address, name, region):
+        return f"it wrote {place}"
+    if expected.bounds is None or not region.writable:
+        return f"it changed its input {name}"
+    _, cols, stride = tensor.matrix
+    row, col = divmod((address - region.start) // element, stride)
+    flat = row * cols + col
+    index = ", ".join(map(str, np.unravel_index(flat, tensor.shape)))
+    found = np.frombuffer(device.download(address, element), tensor.numpy)[0]
+    low, high = (f"{float(b.flat[flat % b.size]):.8g}" for b in (expected.bounds.low, expected.bounds.high))
+    wanted = low if low == high else f"{low} to {high}"
+    return f"{name}[{index}] is {float(found):.8g}, not {wanted} ({wrong:,} of {tensor.size:,} wrong)"
+
+
+def explain_stray_access(stray: StrayAccess, regions: Mapping[str, Region]) -> str:
+    """Describes an access that the cpu device refused, by the nearest tensor."""
+
+    def distance(name: str) -> int:
+        offset = stray.address - regions[name].start
+        return max(-offset, offset - regions[name].bytes, 0)
+
+    name, verb = min(regions, key=distance), "wrote" if stray.is_write else "read"
+    if distance(name) > _NEAR_BYTES:
+        return f"it {verb} at {stray.address:#x}, far from any tensor"
+    if place := _outside(stray.address, name, regions[name]):
+        return f"it {verb} {place}" + (f", by {distance(name):,} bytes" if distance(name) else "")
+    return f"it wrote to its input {name}"
+
+
+def _outside(address: int, name: str, region: Region) -> str | None:
+    offset = address - region.start
+    if offset < 0:
+        return f"before the start of {name}"
+    if offset >= region.bytes:
+        return f"past the end of {name}"
+    row, within = divmod(offset, region.stride_bytes)
+    return f"in the gap after row {row} of {name}" if within >= region.row_bytes else None
