@@ -11,6 +11,7 @@ from typing import Self
 
 from cktune.build.cache import CacheDirectory
 from cktune.build.precompiled import load_precompiled
+from cktune.build.sources import Sources
 from cktune.build.toolchain import CompileError, Toolchain
 from cktune.build.toolchains import find_toolchain
 from cktune.core.errors import DeviceError
@@ -34,11 +35,13 @@ class Builder:
         host: bool = False,
         timeout_scale: float = 1.0,
         ck_include: Path | None = None,
+        sources: Sources | None = None,
     ) -> None:
-        """`timeout_scale` multiplies each compiler's time limit."""
+        """`timeout_scale` multiplies each compiler's time limit. Builders may share their `sources`."""
         self.target = target
         self._host = host
         self._ck_include = ck_include
+        self._sources = sources or Sources()
         self._lock = threading.RLock()
         self._timeout_scale = max(timeout_scale, LEAST_TIMEOUT_SCALE)
         self._closed = False
@@ -52,7 +55,7 @@ class Builder:
         with self._lock:
             if name not in self._toolchains:
                 self._toolchains[name] = find_toolchain(
-                    name, self.target, host=self._host, ck_include=self._ck_include
+                    name, self.target, host=self._host, ck_include=self._ck_include, sources=self._sources
                 )
                 self._toolchains[name].timeout *= self._timeout_scale
             return self._toolchains[name]

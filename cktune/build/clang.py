@@ -48,8 +48,8 @@ class _Clang(Toolchain):
     def compiler(self) -> str:
         return zig_version()
 
-    def _link(self, folder: Path, includes: list[str], *linker_flags: str) -> bytes:
-        self._run([zig(), "clang", *self.flags, *includes, "-c", UNIT, "-o", "unit.o"], folder)
+    def _link(self, folder: Path, *linker_flags: str) -> bytes:
+        self._run([zig(), "clang", *self.flags, "-c", UNIT, "-o", "unit.o"], folder)
         self._run([zig(), "ld.lld", "-shared", *linker_flags, "unit.o", "-o", "unit.so"], folder)
         return (folder / "unit.so").read_bytes()
 
@@ -69,8 +69,8 @@ class AmdClang(_Clang):
             *target_macros(self.target),
         ]
 
-    def _build(self, folder: Path, includes: list[str]) -> tuple[bytes, Mapping[str, Usage]]:
-        image = self._link(folder, includes, "--no-undefined")
+    def _build(self, folder: Path) -> tuple[bytes, Mapping[str, Usage]]:
+        image = self._link(folder, "--no-undefined")
         return image, read_usage(image)
 
 
@@ -92,5 +92,5 @@ class HostClang(_Clang):
             *target_macros(self.target),
         ]
 
-    def _build(self, folder: Path, includes: list[str]) -> tuple[bytes, Mapping[str, Usage]]:
-        return self._link(folder, includes), {}
+    def _build(self, folder: Path) -> tuple[bytes, Mapping[str, Usage]]:
+        return self._link(folder), {}

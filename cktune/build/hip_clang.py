@@ -2,18 +2,18 @@
 
 import platform
 import re
-import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from cktune.build.amd_metadata import read_usage
 from cktune.build.clang import zig, zig_version
 from cktune.build.rocm import clang_version, has_hip_headers, rocm_clang, rocm_root
-from cktune.build.sources import INCLUDE, digest
+from cktune.build.sources import Sources, digest
 from cktune.build.toolchain import UNIT, CompileError, Toolchain, target_macros
+from cktune.build.unit import translation_unit
 from cktune.core.errors import InputError
-from cktune.core.plan import Usage
+from cktune.core.plan import CodeObject, Kernel, Usage
 from cktune.core.target import Target
 from cktune.store.files import KERNELS
 
@@ -35,14 +35,18 @@ class HipClang(Toolchain):
     # Parsing CK takes about as long as one instance, and a batch gives no result until it ends.
     batch_size = 4
     timeout = 900.0
+    # It hashes every header that it reads, wherever that is found.
+    hidden_variables = ()
 
-    def __init__(self, target: Target, ck_headers: Path | None = None) -> None:
-        super().__init__(target)
+    def __init__(
+        self, target: Target, ck_headers: Path | None = None, sources: Sources | None = None
+    ) -> None:
+        super().__init__(target, sources)
         self._ck_headers = ck_headers
         self._rocm = rocm_root()
         self._rocm_clang = rocm_clang(self._rocm)
         self._real_hip = bool(self._rocm_clang) and has_hip_headers(self._rocm)
-        self._sources: dict[Path, dict[str, str]] = {}
+        self._header_hashes: dict[Path, str] = {}
 
     @cached_property
     def compiler(self) -> str:
@@ -73,24 +77,35 @@ class HipClang(Toolchain):
 
     def sources(self, source: Path) -> dict[str, str]:
         """Returns the source hashes, plus one of every header read, so that any edit to CK is a new build."""
-        if source not in self._sources:
-            own = super().sources(source)
-            contents = sorted(digest([path.name, path.read_bytes()]) for path in self._included(source))
-            self._sources[source] = own | {"<headers>": digest(contents)}
-        return self._sources[source]
+        if source not in self._header_hashes:
+            contents = sorted(digest([path.name, text]) for path, text in self._included(source).items())
+            self._header_hashes[source] = digest(contents)
+        return super().sources(source) | {"<headers>": self._header_hashes[source]}
 
-    def _included(self, source: Path) -> set[Path]:
-        command = self.command([f"-I{source.parent}", f"-I{INCLUDE}"])
-        with tempfile.TemporaryDirectory(prefix="cktune-") as name:
-            folder = Path(name)
-            (folder / UNIT).write_text(f'#include "{source.name}"\n')
+    def compile(self, kernels: Sequence[Kernel]) -> CodeObject:
+        """Compiles against CK's and ROCm's headers where they are, and fails if one of those has changed."""
+        try:
+            return super().compile(kernels)
+        finally:
+            self._sources.require_unchanged()
+
+    def _included(self, source: Path) -> dict[Path, bytes]:
+        """Returns the content of each file that the preprocessor reads for `source`."""
+        snapshot = self._sources.snapshot(source)
+        with self._folder(snapshot, translation_unit([], snapshot.source_copy)) as folder:
             try:
-                trace = self._run([*command, "-E", "-H", "-o", "unit.i", UNIT], folder)
+                trace = self._run([*self.command([]), "-E", "-H", "-o", "unit.i", UNIT], folder)
             except CompileError as error:
                 raise InputError(self._unreadable(source, str(error).partition("\n")[0])) from error
-        return {Path(name).resolve() for name in _TRACED_HEADER.findall(trace)}
+            paths = {(folder / name).resolve() for name in _TRACED_HEADER.findall(trace)}
+            return dict(
+                snapshot.originals.get(path.name) or (path, self._sources.read_in_place(path))
+                for path in paths
+            )
 
     def _unreadable(self, source: Path, complaint: str) -> str:
+        if "cktune" in complaint.rpartition("error:")[2]:
+            return complaint
         if "ck_tile/" in complaint.rpartition("error:")[2]:
             hint = (
                 f"The CK in {self._ck_headers} lacks it: give a newer one to --ck-include."
@@ -103,8 +118,8 @@ class HipClang(Toolchain):
             hint = "Without ROCm there is only the core of HIP: install ROCm for the rest."
         return f"{self.compiler} cannot read the headers of {source.name}: {complaint}. {hint}"
 
-    def _build(self, folder: Path, includes: list[str]) -> tuple[bytes, Mapping[str, Usage]]:
-        command = self.command(includes)
+    def _build(self, folder: Path) -> tuple[bytes, Mapping[str, Usage]]:
+        command = self.command([])
         if self._rocm_clang:
             self._run([*command, "-c", UNIT, "-o", "unit.so"], folder)
         else:

@@ -54,17 +54,8 @@ class Nvrtc(Toolchain):
             *target_macros(self.target),
         ]
 
-    def _build(self, folder: Path, includes: list[str]) -> tuple[bytes, Mapping[str, Usage]]:
-        command = [
-            sys.executable,
-            "-IS",
-            str(_MAIN),
-            _library()[0],
-            UNIT,
-            "unit.cubin",
-            *self.flags,
-            *includes,
-        ]
+    def _build(self, folder: Path) -> tuple[bytes, Mapping[str, Usage]]:
+        command = [sys.executable, "-IS", str(_MAIN), _library()[0], UNIT, "unit.cubin", *self.flags, "-I."]
         log = self._run(command, folder)
         return (folder / "unit.cubin").read_bytes(), _read_usage(log)
 

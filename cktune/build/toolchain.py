@@ -1,16 +1,17 @@
 """The base class of all compilers."""
 
 import os
+import re
 import signal
 import subprocess
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cktune.build.process import spawn
-from cktune.build.sources import INCLUDE, digest, source_hashes
+from cktune.build.sources import ENTRY_HEADER, Snapshot, Sources, digest
 from cktune.build.unit import translation_unit
 from cktune.core.errors import CktuneError, DeviceError
 from cktune.core.params import Params
@@ -35,9 +36,13 @@ class Toolchain(ABC):
     """How many kernels one run of the compiler builds, to share its start-up cost."""
     timeout = 120.0
     """The time limit for one run of the compiler, in seconds."""
+    hidden_variables: Sequence[str] = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
+    """The environment variables that would lead the compiler to headers that are not hashed."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, sources: Sources | None = None) -> None:
+        """Toolchains that are given the same `sources` hash and compile the same bytes."""
         self.target = target
+        self._sources = sources or Sources()
         self._running: set[subprocess.Popen[bytes]] = set()
         self._stopped = False
 
@@ -52,12 +57,13 @@ class Toolchain(ABC):
         """Returns the compiler flags. They must hold no paths, since they are part of a build's identity."""
 
     @abstractmethod
-    def _build(self, folder: Path, includes: list[str]) -> tuple[bytes, Mapping[str, Usage]]:
+    def _build(self, folder: Path) -> tuple[bytes, Mapping[str, Usage]]:
         """Compiles the file UNIT in `folder`. Returns the image and each kernel's usage."""
 
     def sources(self, source: Path) -> dict[str, str]:
         """Returns the hashes of `source`, its headers and the generated entry point code, by name."""
-        return source_hashes(source) | {UNIT: digest([translation_unit([_SAMPLE_KERNEL])])}
+        sample = translation_unit([_SAMPLE_KERNEL], _SAMPLE_KERNEL.source.name, ENTRY_HEADER)
+        return self._sources.snapshot(source).hashes | {UNIT: digest([sample])}
 
     def fingerprint(self, source: Path) -> str:
         """Returns a hash of everything that could change the code built from `source`."""
@@ -65,12 +71,10 @@ class Toolchain(ABC):
 
     def compile(self, kernels: Sequence[Kernel]) -> CodeObject:
         """Compiles kernels of one source file into one code object."""
-        try:
-            with tempfile.TemporaryDirectory(prefix="cktune-") as folder:
-                Path(folder, UNIT).write_text(translation_unit(kernels))
-                image, usage = self._build(Path(folder), [f"-I{kernels[0].source.parent}", f"-I{INCLUDE}"])
-        except OSError as error:
-            raise DeviceError(f"Cannot compile: {error}. Check that TMPDIR has room.") from error
+        snapshot = self._sources.snapshot(kernels[0].source)
+        unit = translation_unit(kernels, snapshot.source_copy, snapshot.entry_copy)
+        with self._folder(snapshot, unit) as folder:
+            image, usage = self._build(folder)
         return CodeObject(digest([image]), image, {k.symbol: usage.get(k.symbol) for k in kernels})
 
     def stop(self) -> None:
@@ -79,8 +83,21 @@ class Toolchain(ABC):
         for process in list(self._running):
             _kill(process)
 
+    @contextmanager
+    def _folder(self, snapshot: Snapshot, unit: str) -> Iterator[Path]:
+        """Makes a temporary folder to compile in, with the snapshot's copies and the file UNIT."""
+        try:
+            with tempfile.TemporaryDirectory(prefix="cktune-") as name:
+                folder = Path(name)
+                snapshot.write(folder)
+                (folder / UNIT).write_text(unit)
+                yield folder
+        except OSError as error:
+            raise DeviceError(f"Cannot compile: {error}. Check that TMPDIR has room.") from error
+
     def _run(self, command: Sequence[str | Path], folder: Path) -> str:
-        with spawn(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        env = {name: value for name, value in os.environ.items() if name not in self.hidden_variables}
+        with spawn(command, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
             self._running.add(process)
             try:
                 output = process.communicate(timeout=0 if self._stopped else self.timeout)[0]
@@ -92,7 +109,7 @@ class Toolchain(ABC):
         log = output.decode(errors="replace")
         if process.returncode:
             lines = log.splitlines()
-            first = next((i for i, line in enumerate(lines) if "error" in line), 0)
+            first = next((i for i, line in enumerate(lines) if re.search(r"\berror\b", line)), 0)
             reason = "\n".join(lines[first : first + _ERROR_LINES])
             raise CompileError(reason or f"the compiler ended with status {process.returncode}")
         return log

@@ -6,6 +6,7 @@ from cktune.build.ck_headers import find_ck_headers
 from cktune.build.clang import AmdClang, HostClang
 from cktune.build.hip_clang import HipClang
 from cktune.build.nvrtc import Nvrtc
+from cktune.build.sources import Sources
 from cktune.build.toolchain import Toolchain
 from cktune.core.errors import DeviceError, unknown
 from cktune.core.target import Target
@@ -13,17 +14,19 @@ from cktune.core.target import Target
 _AMD_ONLY = {"ck": "CK", "hip": "HIP"}
 
 
-def find_toolchain(name: str, target: Target, *, host: bool, ck_include: Path | None = None) -> Toolchain:
+def find_toolchain(
+    name: str, target: Target, *, host: bool, ck_include: Path | None = None, sources: Sources | None = None
+) -> Toolchain:
     """Returns the compiler for a launch's `toolchain`; with `host`, the one for the cpu device."""
     if reason := unsupported_toolchain(name, target, host=host):
         raise DeviceError(f"{reason}.")
     if name in _AMD_ONLY:
-        return HipClang(target, find_ck_headers(ck_include) if name == "ck" else None)
+        return HipClang(target, find_ck_headers(ck_include) if name == "ck" else None, sources)
     if name != "tile":
         raise unknown("toolchain", name, ["tile", *_AMD_ONLY])
     if host:
-        return HostClang(target)
-    return AmdClang(target) if target.vendor == "amd" else Nvrtc(target)
+        return HostClang(target, sources)
+    return AmdClang(target, sources) if target.vendor == "amd" else Nvrtc(target, sources)
 
 
 def unsupported_toolchain(name: str, target: Target, *, host: bool = False) -> str | None:

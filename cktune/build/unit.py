@@ -6,13 +6,9 @@ from cktune.core.params import Value, spell
 from cktune.core.plan import Kernel
 
 
-def translation_unit(kernels: Sequence[Kernel]) -> str:
-    """Returns C++ source with an entry point for each kernel.
-
-    All of `kernels` must come from one file, whose folder must be on the include path.
-    """
-    includes = f'#include "{kernels[0].source.name}"\n#include "tile/entry.hpp"\n'
-    return includes + "".join(map(_entry, kernels))
+def translation_unit(kernels: Sequence[Kernel], *includes: str) -> str:
+    """Returns C++ source that includes these files, and has an entry point for each kernel."""
+    return "".join(f'#include "{name}"\n' for name in includes) + "".join(map(_entry, kernels))
 
 
 def _entry(kernel: Kernel) -> str:

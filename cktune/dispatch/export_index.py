@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from cktune.build.bundle import Bundle, export_file
+from cktune.build.sources import Sources
 from cktune.core.best import Entry
 from cktune.core.errors import InputError, unknown
 from cktune.core.params import Config, spell
@@ -26,6 +27,8 @@ class ExportIndex:
         self.entries: Sequence[Entry] = best.entries
         self.unsolved = frozenset(best.unsolved)
         self.bundle = Bundle.beside(self.path)
+        self.sources = Sources()
+        """Shared by lookups and sessions, so that the source compared with the export is the one compiled."""
         self._provider = provider
         self._operators: dict[str, Operator] = {}
         if not self.entries:

@@ -33,7 +33,9 @@ class Lookup:
         self._unsolved = export.unsolved
         self._device = device
         self._strict = strict
-        self._toolchain = cache(partial(find_toolchain, target=configs.target, host=device.emulated))
+        self._toolchain = cache(
+            partial(find_toolchain, target=configs.target, host=device.emulated, sources=export.sources)
+        )
         self._source_hash = cache(self._hash_source)
         self._fingerprinter = Fingerprinter(self._toolchain)
         self._shipped = cache(self._read_shipped)

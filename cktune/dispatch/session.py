@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from cktune.build.builder import Builder
+from cktune.build.sources import Sources
 from cktune.core.errors import DeviceError
 from cktune.core.plan import CodeObject, Kernel, Plan
 from cktune.devices.device import Call
@@ -25,7 +26,7 @@ _HOST_LOCK = threading.Lock()
 class Session:
     """One open device, used through one tensor library, with the kernels loaded so far."""
 
-    def __init__(self, name: str, framework: Framework) -> None:
+    def __init__(self, name: str, framework: Framework, sources: Sources) -> None:
         """Opens the device `name`: `cpu:ARCH`, or the GPU that holds the tensors."""
         self._framework = framework
         self._index = None if name.startswith("cpu") else int(name.partition(":")[2])
@@ -37,7 +38,7 @@ class Session:
         description = self.device.description
         self.identity = description.identity
         self.kernels = LoadedKernels(self.device)
-        self._builder = Builder(description.target, host=self.identity.emulated)
+        self._builder = Builder(description.target, host=self.identity.emulated, sources=sources)
         self.launch = self._make_launcher()
 
     @contextmanager

@@ -124,7 +124,7 @@ class Tuned:
             name = f"cpu:{export.only_device(emulated or self._raise_wrong_device(arguments)).arch}"
         key = (name, arguments.framework.name)
         if key not in self._sessions:
-            self._sessions[key] = Session(name, arguments.framework)
+            self._sessions[key] = Session(name, arguments.framework, export.sources)
         session = self._sessions[key]
         device = session.identity
         if export.device_is_named and device not in export.devices:

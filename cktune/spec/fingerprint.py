@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
-from cktune.build.sources import digest, source_hashes
+from cktune.build.sources import Snapshot, digest
 from cktune.build.toolchain import Toolchain
 from cktune.core.plan import Plan
 from cktune.core.records import Build
@@ -70,7 +70,7 @@ def is_same_revision(build: Build, implementation: Implementation) -> bool:
 def method_hash() -> str:
     """Hashes the code that checks and times. No number has to be raised, so none can be forgotten."""
     files = (path for pattern in _METHOD_FILES for path in sorted(_PACKAGE.glob(pattern)))
-    return digest([code_hash(files), repr(source_hashes(KERNELS / "harness" / "harness.hip"))])
+    return digest([code_hash(files), repr(Snapshot(KERNELS / "harness" / "harness.hip").hashes)])
 
 
 def code_hash(files: Iterable[Path]) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cktune.build.builder import Builder
 from cktune.build.resources import plan_resources
+from cktune.build.sources import Sources
 from cktune.build.toolchain import CompileError
 from cktune.core.errors import DeviceError, TrialError
 from cktune.core.plan import CodeObject, Kernel
@@ -28,7 +29,9 @@ class CodeProvider(ExitStack):
         ck_include: Path | None = None,
     ) -> None:
         super().__init__()
-        make_builder = partial(Builder, target, timeout_scale=timeout_scale, ck_include=ck_include)
+        make_builder = partial(
+            Builder, target, timeout_scale=timeout_scale, ck_include=ck_include, sources=Sources()
+        )
         self.builder = self.enter_context(make_builder(host=emulated))
         self._real: Builder | None = self.builder
         if emulated:

@@ -72,7 +72,7 @@ def test_a_stale_or_damaged_object_is_never_loaded(tmp_path, change):
         )
         with path.open("ab") as file:
             file.write(b"\n")
-    assert not load_precompiled(GFX942, folder / "harness.hip")
+    assert not load_precompiled(AmdClang(GFX942.target), folder / "harness.hip")
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """Real signals and a full disk: nothing is lost but the trials in flight, and nothing is left running."""
 
 import json
-import os
 import random
 import resource
 import shutil
@@ -56,8 +55,6 @@ def test_a_signal_loses_only_the_trial_in_flight(start, number, everyone):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_no_compiler_outlives_the_run(start, number):
-    os.mkfifo("never_written.hpp")
-    Path("hangs.hip").write_text('#include "never_written.hpp"\n')
     process = start("-Pfault=compiler_hangs")
     until(lambda: records("trial"))
     until(lambda: [child for child in psutil.Process(process.pid).children() if child.name() == "zig"])

@@ -85,6 +85,17 @@ def test_an_edit_to_any_included_header_is_a_new_build(bare_machine, write_tree,
     assert built(kernel, ck).digest != code.digest
 
 
+def test_a_ck_header_saved_during_a_run_ends_it_and_nothing_is_cached(bare_machine, write_tree, tmp_path):
+    ck, kernel = write_tree(tmp_path / "ck", TINY_CK), kernel_in(tmp_path, body="*a.y = answer + 41")
+    with Builder(GFX942, ck_include=ck) as builder:
+        builder.find(kernel)
+        write_tree(ck, {"include/ck_tile/core/deep.hpp": "constexpr float answer = 20;"})
+        with pytest.raises(InputError, match=r"deep\.hpp changed while it was in use"):
+            builder.get(kernel)
+    with Builder(GFX942, ck_include=write_tree(ck, TINY_CK)) as builder:
+        assert builder.find(kernel) is None
+
+
 def test_headers_that_lack_an_operator_are_one_error(bare_machine, write_tree, tmp_path):
     kernel = kernel_in(tmp_path, '#include "ck_tile/ops/newer.hpp"')
     refusal = pytest.raises(InputError, match=r"newer\.hpp' file not found.*give a newer one")
@@ -129,7 +140,7 @@ def test_plain_hip_needs_no_ck_and_gets_no_imitation_of_the_device_library(bare_
 
 def test_a_compile_that_never_ends_is_stopped(bare_machine, tmp_path):
     os.mkfifo(tmp_path / "silent.hpp")
-    toolchain = HipClang(GFX942)
+    toolchain = HipClang(GFX942, ck_headers=tmp_path)
     toolchain.timeout = 0.5
     with pytest.raises(CompileError, match="did not finish"):
         toolchain.compile([kernel_in(tmp_path, '#include "silent.hpp"', "", "hip")])

@@ -27,7 +27,7 @@ class Kernel(Implementation):
 
     def plan(self, problem, config, target):
         source = (
-            Path("hangs.hip").resolve()
+            self.sweep.with_name("hangs.hip")
             if config.fault == "compiler_hangs"
             else self.sweep.with_suffix(".hip")
         )
