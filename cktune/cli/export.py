@@ -43,12 +43,13 @@ def export(
     warn_of(ranking.notes)
     exported = export_best(ranking, cpp_provider(ranking, provider) if form == "cpp" else provider, cover)
     warn_of(exported.warnings)
+    best = exported.best
     if bundle:
-        objects = count(write_bundle(exported.best, bundle), "code object")
-        say(f"Wrote {count(len(exported.best.entries), 'config')} and {objects} to {bundle}.")
+        objects = count(write_bundle(best, bundle), "code object")
+        say(f"Wrote {count(len(best.entries), 'config')} and {objects} to {bundle}.")
     if file or not bundle:
-        deliver(cpp_header(ranking, exported.best) if form == "cpp" else dump_best(exported.best), file)
+        deliver(cpp_header(ranking, best, exported.faults) if form == "cpp" else dump_best(best), file)
     for cost in exported.costs:
         say(one_line(cost))
     if file:
-        say(f"Wrote {count(len(exported.best.entries), 'config')} to {file}.")
+        say(f"Wrote {count(len(best.entries), 'config')} to {file}.")

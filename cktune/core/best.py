@@ -8,6 +8,8 @@ from cktune.core.records import Build, DeviceId, Resources, Timing
 
 BEST_FORMAT = "cktune.best"
 BEST_VERSION = 1
+WRONG_ELSEWHERE = "This config passed here, but gave wrong results"
+"""How the warning starts on a config that won at one size and has a `Fault` at another."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +62,19 @@ class Unsolved:
     problem: Problem
 
 
+@dataclass(frozen=True, slots=True)
+class Fault:
+    """Configs that gave wrong results on one problem. Lookup must not use them where they were not tuned."""
+
+    operator: str
+    provider: str
+    device: DeviceId
+    problem: Problem
+    source: str
+    """The source hash of the build that was wrong."""
+    configs: tuple[Config, ...]
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Best:
     """The best configs that cktune found. Readers ignore keys that they do not know."""
@@ -68,3 +83,4 @@ class Best:
     version: Literal[1] = 1
     entries: tuple[Entry, ...]
     unsolved: tuple[Unsolved, ...] = ()
+    faults: tuple[Fault, ...] = ()

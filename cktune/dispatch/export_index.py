@@ -5,12 +5,12 @@ from pathlib import Path
 
 from cktune.build.bundle import Bundle, export_file
 from cktune.build.sources import Sources
-from cktune.core.best import Entry
+from cktune.core.best import WRONG_ELSEWHERE, Entry
 from cktune.core.errors import InputError, unknown
 from cktune.core.params import Config, spell
 from cktune.core.records import DeviceId
 from cktune.devices.targets import find_target, fit_to_device
-from cktune.dispatch.nearest import TunedConfigs
+from cktune.dispatch.nearest import TunedConfigs, warn
 from cktune.operators.from_entry import implementation_of
 from cktune.operators.registry import BUILT_IN, find_operator
 from cktune.operators.user_file import is_operator_file
@@ -26,6 +26,7 @@ class ExportIndex:
         best = read_best(self.path)
         self.entries: Sequence[Entry] = best.entries
         self.unsolved = frozenset(best.unsolved)
+        self.faults = best.faults
         self.bundle = Bundle.beside(self.path)
         self.sources = Sources()
         """Shared by lookups and sessions, so that the source compared with the export is the one compiled."""
@@ -90,7 +91,12 @@ class ExportIndex:
             if set(entry.dimensions) <= set(given)
             and all(spell(entry.problem.get(key, "")) == str(value).lower() for key, value in given.items())
         ]
-        return matches[0].config if len(matches) == 1 else None
+        if len(matches) != 1:
+            return None
+        for warning in matches[0].warnings:
+            if warning.startswith(WRONG_ELSEWHERE):
+                warn(f"{name}: {warning}")
+        return matches[0].config
 
     def _entries(self, name: str, device: DeviceId) -> tuple[str | None, list[Entry]]:
         entries = [entry for entry in self.entries if entry.operator == name and entry.device == device]

@@ -6,13 +6,14 @@ from pathlib import Path
 
 from cktune.build.precompiled import load_precompiled
 from cktune.build.toolchains import find_toolchain
-from cktune.core.best import Unsolved
+from cktune.core.best import WRONG_ELSEWHERE, Unsolved
 from cktune.core.errors import CktuneError, InputError
 from cktune.core.params import Problem
 from cktune.core.plan import CodeObject, Kernel, Plan
 from cktune.core.records import CPU_CAVEAT, DeviceId
 from cktune.dispatch.export_index import ExportIndex
 from cktune.dispatch.nearest import Match, TunedConfigs, warn
+from cktune.dispatch.wrong_configs import WrongConfigs
 from cktune.spec.fingerprint import Fingerprinter, is_same_revision
 
 # The only toolchain that can list a kernel's sources without running a compiler.
@@ -39,12 +40,17 @@ class Lookup:
         self._source_hash = cache(self._hash_source)
         self._fingerprinter = Fingerprinter(self._toolchain)
         self._shipped = cache(self._read_shipped)
+        owner = configs.operator.name, configs.implementation.provider, device
+        faults = (fault for fault in export.faults if (fault.operator, fault.provider, fault.device) == owner)
+        self.wrong = WrongConfigs(configs, faults, self._source_hash)
 
     def match(self, problem: Problem, fits: Callable[[Plan], bool] | None = None) -> Match:
         """Returns the nearest usable config whose plan `fits` accepts, or the baseline with a warning."""
         configs = self.configs
 
         def usable(match: Match) -> bool:
+            if not self.wrong.allows(match, problem):
+                return False
             bundled = self.uses_bundle(match)
             if fits is None and not bundled:
                 return True
@@ -66,6 +72,11 @@ class Lookup:
             self._warn_about(match)
             return match
         no_config = f"{self._path} has no config for {configs.label(problem)} on {self._device.label}"
+        if match is None and (wrong_at := self.wrong.wrong_at(configs.baseline(problem))):
+            raise InputError(
+                f"{no_config}, and the baseline gave wrong results for {configs.label(wrong_at)}. "
+                "Tune that size, and export again."
+            )
         if match is None and self._bundle:
             raise InputError(
                 f"{no_config}, nor the baseline's code. Tune that size, and make the bundle again."
@@ -105,8 +116,14 @@ class Lookup:
         configs = self.configs
         for warning in match.entry.warnings:
             # A caller who gets a cpu entry asked for that device, and needs no warning about it.
-            if warning != CPU_CAVEAT:
+            if warning != CPU_CAVEAT and not warning.startswith(WRONG_ELSEWHERE):
                 warn(f"{configs.label(match.problem)}: {warning}")
+        # The export's own warning of this was made without the operator's switches and today's source.
+        if wrong_at := self.wrong.wrong_at(match):
+            warn(
+                f"{configs.label(match.problem)}: {WRONG_ELSEWHERE} for {configs.label(wrong_at)}, "
+                "so no other size gets it. See `cktune report --all`."
+            )
         if self._bundle and not self.uses_bundle(match):
             warn(
                 f"The code of {configs.operator.name} in {self._path.parent} is for another revision of it, "

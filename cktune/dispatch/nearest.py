@@ -59,7 +59,7 @@ class TunedConfigs:
                 warn(f"{error} It is left out.")
         self._hints = [option.name for option in operator.options if _is_hint(option)]
         self._non_hints = [option for option in operator.options if not _is_hint(option)]
-        self._must_match = ["dtype", *(option.name for option in self._non_hints if values_of(option))]
+        self._switches = switches_of(operator)
         self._widths = [*operator.dimensions[1:], *(o.name for o in self._non_hints if not values_of(o))]
 
     def require_stated(self, stated: Collection[str]) -> None:
@@ -78,9 +78,12 @@ class TunedConfigs:
                     f"which is not the default. Say which you mean with {name}=."
                 )
 
+    def same_switches(self, one: Problem, other: Problem) -> bool:
+        return all(one[key] == other[key] for key in self._switches)
+
     def compatible(self, problem: Problem) -> list[Match]:
         """Returns the matches with the same dtype and enumerated options (hints aside), nearest first."""
-        same = (m for m in self.matches if all(m.problem[key] == problem[key] for key in self._must_match))
+        same = (match for match in self.matches if self.same_switches(match.problem, problem))
         return sorted(same, key=lambda match: self._sort_key(match, problem))
 
     def choose(self, problem: Problem, usable: Callable[[Match], bool]) -> Match | None:
@@ -99,9 +102,12 @@ class TunedConfigs:
     def label(self, problem: Problem) -> str:
         return f"{self.operator.name} {describe(self.operator, problem)}"
 
+    def baseline(self, problem: Problem) -> Match:
+        return Match(problem, self.implementation.baseline(problem, self.target), None)
+
     def _candidates(self, problem: Problem) -> Iterator[Match]:
         yield from self.compatible(problem)
-        yield Match(problem, self.implementation.baseline(problem, self.target), None)
+        yield self.baseline(problem)
 
     def _sort_key(self, match: Match, problem: Problem) -> tuple[float, ...]:
         assert match.entry
@@ -112,6 +118,14 @@ class TunedConfigs:
         hints = sum(tuned[name] != problem[name] for name in self._hints)
         # Half way between two sizes, prefer the larger size's config: it loses less.
         return round(distance, 9), hints, -tuned[rows], match.entry.status != "ok", match.entry.time_us
+
+
+def switches_of(operator: Operator) -> list[str]:
+    """Returns the keys that a problem must share with another to use its config, or to share its faults.
+
+    They are the dtype and the enumerated options. Numbers count as part of the size, and hints not at all.
+    """
+    return ["dtype", *(o.name for o in operator.options if values_of(o) and not _is_hint(o))]
 
 
 def is_stride(name: str) -> bool:

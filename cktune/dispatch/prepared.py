@@ -50,9 +50,10 @@ class Prepared:
             if address % (step := alignment(inferred.tensors[name])):
                 raise misaligned(name, address, step)
 
-        self._layout = best_layout(configs, self._largest)
+        confined = [match for match in configs.matches if lookup.wrong.wrong_at(match)]
+        self._layout = best_layout(configs, self._largest, confined)
         plans = []
-        for rows in boundary_row_counts(configs, self._largest):
+        for rows in boundary_row_counts(configs, self._largest, confined):
             problem = self._largest.replace(**{self._rows: rows})
             match = lookup.match(problem, self._has_layout)
             plans.append(lookup.plan(problem, match))
@@ -142,13 +143,17 @@ def complete_from_export(configs: TunedConfigs, known: Values) -> Values:
     return {name: values.pop() for name, values in tuned.items() if len(values) == 1} | known
 
 
-def best_layout(configs: TunedConfigs, largest: Problem) -> str | None:
-    """Returns the weight layout that won at the most sizes up to `largest`. Ties go to the fastest."""
+def best_layout(configs: TunedConfigs, largest: Problem, confined: Sequence[Match] = ()) -> str | None:
+    """Returns the weight layout that won at the most sizes up to `largest`. Ties go to the fastest.
+
+    The `confined` matches have no say, since each serves only its own size.
+    """
     rows, implementation, target = configs.operator.dimensions[0], configs.implementation, configs.target
     matches = [
         match
         for match in configs.compatible(largest)
-        if not implementation.invalid(largest.replace(**{rows: match.problem[rows]}), match.config, target)
+        if match not in confined
+        and not implementation.invalid(largest.replace(**{rows: match.problem[rows]}), match.config, target)
     ]
     if not matches:
         layout = implementation.plan(largest, implementation.baseline(largest, target), target).layout
@@ -166,18 +171,23 @@ def best_layout(configs: TunedConfigs, largest: Problem) -> str | None:
     return min(log_times, key=lambda layout: (-len(log_times[layout]), sum(log_times[layout])))
 
 
-def boundary_row_counts(configs: TunedConfigs, largest: Problem) -> list[int]:
+def boundary_row_counts(configs: TunedConfigs, largest: Problem, confined: Sequence[Match]) -> list[int]:
     """Returns the row counts, up to that of `largest`, whose kernels `prepare` must load.
 
-    They include both ends of the range that each tuned config serves.
+    They include both ends of the range that each tuned config serves. A `confined` one serves only its own size.
     """
     rows = configs.operator.dimensions[0]
-    tuned = sorted({match.problem[rows] for match in configs.compatible(largest)})
+    tuned = sorted({match.problem[rows] for match in configs.compatible(largest) if match not in confined})
+    islands = [match.problem[rows] + step for match in confined for step in (-1, 0, 1)]
     middles = [
         math.isqrt(low * high) + step for low, high in itertools.pairwise(tuned) for step in (-1, 0, 1)
     ]
     # A plan can change its kernels with the size, even under one config.
     doublings = [1 << shift for shift in range(largest[rows].bit_length())]
     return sorted(
-        {count for count in (*tuned, *middles, *doublings, largest[rows]) if 0 < count <= largest[rows]}
+        {
+            count
+            for count in (*tuned, *middles, *islands, *doublings, largest[rows])
+            if 0 < count <= largest[rows]
+        }
     )

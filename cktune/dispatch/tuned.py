@@ -94,7 +94,8 @@ class Tuned:
             inferred = read_tensors(operator, lookup.configs.target, arguments.views, arguments.given)
             lookup.configs.require_stated(inferred.stated)
             # If any tuned config reads the weights as they are, skip those that must rearrange them.
-            plain = any(match.entry and not match.entry.layout for match in lookup.configs.matches)
+            allowed = (m for m in lookup.configs.matches if lookup.wrong.allows(m, inferred.problem))
+            plain = any(match.entry and not match.entry.layout for match in allowed)
             match = lookup.match(inferred.problem, lambda plan: not (plain and plan.layout))
             plan = lookup.plan(inferred.problem, match)
             launches, scratch = plan.launches, plan.workspaces

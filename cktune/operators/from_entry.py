@@ -1,6 +1,6 @@
 """Converts an export's entry for the current operator. The file may be older than that, or edited."""
 
-from cktune.core.best import Entry
+from cktune.core.best import Entry, Fault
 from cktune.core.errors import InputError, unknown
 from cktune.core.params import Config, Problem
 from cktune.operators.registry import implementations_of
@@ -15,7 +15,7 @@ def implementation_of(operator: Operator, provider: str) -> Implementation:
     return by_provider[provider]
 
 
-def problem_of(operator: Operator, entry: Entry) -> Problem:
+def problem_of(operator: Operator, entry: Entry | Fault) -> Problem:
     """Returns the entry's problem. An option added since the export takes its default."""
     if missing := [name for name in (*operator.dimensions, "dtype") if name not in entry.problem]:
         raise _outdated(entry, f"It has no {missing[0]}.")
@@ -41,7 +41,7 @@ def config_of(implementation: Implementation, entry: Entry) -> Config:
     return config
 
 
-def _outdated(entry: Entry, reason: str) -> InputError:
+def _outdated(entry: Entry | Fault, reason: str) -> InputError:
     return InputError(
         f"An entry of the export does not fit today's {entry.operator}. {reason} Tune it again."
     )

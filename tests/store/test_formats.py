@@ -1,6 +1,7 @@
 """The samples in tests/data/formats stand for users' files: every later version must read them."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import jsonschema
@@ -25,7 +26,9 @@ EXPORT = SAMPLES / "best-v1.json"
 def test_the_sample_log_exports_as_the_sample_export():
     ranking = read_ranking(SAMPLES)
     assert ranking.notes == [] and list(ranking.table["status"]) == ["ok", "ok", "edge", "wrong"]
-    assert export_best(ranking).best == read_best(EXPORT)
+    best = export_best(ranking).best
+    assert replace(best, faults=()) == read_best(EXPORT)
+    assert [len(fault.configs) for fault in best.faults] == [2]
 
 
 def test_the_shipped_schema_is_current():

@@ -48,6 +48,8 @@ class Winner:
     study: Study
     recipe: CppRecipe
     arguments: Params
+    wrong: Sequence[Params]
+    """The template arguments that gave wrong results at some size, with this dtype and these options."""
 
 
 def dump_header(winners: Sequence[Winner]) -> str:
@@ -103,7 +105,8 @@ def _family(winners: Sequence[Winner]) -> Iterator[str]:
     for winner in winners:
         yield from ("", *_winner_comments(winner), f"using {_alias(winner)} = {_instance(winner.arguments)};")
     defaults = [_instance(newest.arguments.replace(**default.arguments)) for default in recipe.defaults]
-    choices = [*map(_alias, winners), *dict.fromkeys(defaults)]
+    wrong = {_instance(arguments) for winner in winners for arguments in winner.wrong}
+    choices = [*map(_alias, winners), *dict.fromkeys(one for one in defaults if one not in wrong)]
     yield from ("", "// The choices before `tuned` are the winners; the rest are CK's defaults.")
     yield f"inline constexpr int tuned = {len(winners)};"
     yield "using Choices = std::tuple<\n    " + ",\n    ".join(choices) + ">;"
@@ -116,7 +119,10 @@ def _family(winners: Sequence[Winner]) -> Iterator[str]:
         yield f"    if ({' && '.join(tests)}) return {index};"
     yield f"    if (!({expression(recipe.runs_when)})) return -1;"
     for default, instance in zip(recipe.defaults, defaults, strict=True):
-        yield f"    if ({expression(default.when)}) return {choices.index(instance)};"
+        choice = (
+            "-1;  // CK's default gave wrong results." if instance in wrong else f"{choices.index(instance)};"
+        )
+        yield f"    if ({expression(default.when)}) return {choice}"
     yield from ("    return -1;", "}", "")
     yield f"template <{parameters}>\nusing For = std::tuple_element_t<choose({passed}), Choices>;\n"
     yield f"template <class F>\nconstexpr bool dispatch({parameters}, F&& f) {{"

@@ -3,6 +3,7 @@
 from cktune.core.best import Best
 from cktune.core.errors import InputError
 from cktune.exporters.ck_header.header import Winner, dump_header
+from cktune.exporters.faults import Faults
 from cktune.exporters.winners import exportable_rows
 from cktune.reporting.ranking import Ranking
 
@@ -19,7 +20,7 @@ def cpp_provider(ranking: Ranking, provider: str | None) -> str:
     return able[0]
 
 
-def cpp_header(ranking: Ranking, best: Best) -> str:
+def cpp_header(ranking: Ranking, best: Best, faults: Faults) -> str:
     """Returns the C++ header for the entries of `best`, using the recipes in their studies."""
     studies = {
         (exportable.group.device, study.operator, study.provider, study.problem): study
@@ -33,5 +34,6 @@ def cpp_header(ranking: Ranking, best: Best) -> str:
             raise InputError(
                 f"The results of {entry.operator!r} hold no C++ types. Name the operator to export."
             )
-        winners.append(Winner(entry, study, study.cpp, entry.details))
+        wrong = [row.trial.details for row in faults.beside(entry) if row.trial.details]
+        winners.append(Winner(entry, study, study.cpp, entry.details, wrong))
     return dump_header(winners)

@@ -107,6 +107,17 @@ def test_the_header_compiles_and_names_the_types_that_were_timed(ck_headers, cli
     assert compiler_errors("\n".join(lines), ck_headers) == ""
 
 
+def test_a_default_that_was_wrong_serves_no_size(cli, tmp_path):
+    history, _ = tuned("fused_moe")
+    history.add(replace(history.trials[history.study.baseline], status="wrong", measurement=None))
+    history.races.clear()
+    synthetic.save(tmp_path / "results", history)
+    choose = cli("export", "--format", "cpp").stdout.partition("constexpr int choose")[2]
+    assert (
+        "hidden >= 1024) return -1;  // CK's default gave wrong results.\n    if (true) return 1;" in choose
+    )
+
+
 def test_json_entries_carry_the_template_arguments(cli, tmp_path):
     synthetic.save(tmp_path / "results", tuned("smoothquant")[0])
     (entry,) = json.loads(cli("export", "--provider", "ck").stdout)["entries"]
