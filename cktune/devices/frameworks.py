@@ -44,6 +44,10 @@ class Framework(ABC):
     def allocate(self, size: int, device: str) -> Any:
         """Allocates a tensor of `size` bytes, for use on the current stream."""
 
+    def unusable(self, tensor: Any) -> str | None:
+        """Returns what kind of tensor this is, if it is not strided memory that a kernel can be given."""
+        return None
+
     def on(self, index: int) -> AbstractContextManager[Any]:
         """Returns a context manager within which GPU `index` is the current one."""
         return nullcontext()
@@ -79,7 +83,22 @@ class PyTorch(Framework):
 
     @staticmethod
     def address_and_key(tensor: Any) -> tuple[int, Hashable]:
-        return tensor.data_ptr(), (tensor.shape, tensor.stride(), tensor.dtype, tensor.device)
+        try:
+            address = tensor.data_ptr()
+            return address, (tensor.shape, tensor.stride(), tensor.dtype, tensor.device, not address)
+        except (RuntimeError, ValueError):
+            # No call has been bound with this key, so the tensor goes on to `unusable`.
+            return 0, None
+
+    def unusable(self, tensor: Any) -> str | None:
+        if tensor.is_nested:
+            return "a nested tensor"
+        if tensor.layout != self._torch.strided:
+            return f"a {str(tensor.layout).removeprefix('torch.').lstrip('_')} tensor"
+        address, key = self.address_and_key(tensor)
+        if key is None or (all(tensor.shape) and not address):
+            return "a meta tensor" if str(tensor.device) == "meta" else "a tensor with no memory of its own"
+        return None
 
     def view(self, tensor: Any) -> View:
         # PyTorch for ROCm calls its GPUs cuda too.

@@ -28,6 +28,8 @@ def read_arguments(operator: Operator, keywords: Mapping[str, Any]) -> Arguments
     first: tuple[str, Framework] | None = None
     for name, value in keywords.items():
         if framework := framework_of(value):
+            if kind := framework.unusable(value):
+                raise InputError(f"{name} is {kind}. Pass an ordinary dense tensor that holds its values.")
             views[name] = framework.view(value)
             first = first or (name, framework)
             _require_same_device_and_library(name, framework, *first, views)

@@ -52,10 +52,12 @@ def bind_launches(
     names: Sequence[str],
     alignments: Mapping[str, int],
     fixed: Mapping[str, int],
+    check: Callable[[list[int]], None] | None = None,
 ) -> Run:
     """Returns a function that checks alignment, writes addresses into `launches` and queues them.
 
     `names` names the addresses that the function takes, in order. `fixed` has those that never change.
+    `check` is given the addresses before anything is launched.
     """
     known = defaultdict(int, fixed)
     calls = [session.kernels.bind(launch, known) for launch in launches]
@@ -72,6 +74,8 @@ def bind_launches(
         for index, step in alignment_checks:
             if addresses[index] % step:
                 raise misaligned(names[index], addresses[index], step)
+        if check:
+            check(addresses)
         for words, slot, index in fields:
             words[slot] = addresses[index]
         launch_calls(calls)

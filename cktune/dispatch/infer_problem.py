@@ -186,7 +186,11 @@ def _mismatches(tensors: Mapping[str, Tensor], views: Mapping[str, View], *, par
         width = math.prod(tensor.shape[1:])
         if view.shape not in ((rows, *tensor.shape[1:]), *([(rows, width)] if tensor.shape[2:] else [])):
             yield f"{name} must have the shape {(rows, *tensor.shape[1:])}, not {view.shape}."
+        elif tensor.any_length and not rows:
+            yield f"{name} is a table with no rows. Pass one that has every row that is looked up."
         elif rows > 1 and view.strides[0] != (stride := tensor.stride or width):
             yield f"{name} must have rows {stride} elements apart, not {view.strides[0]:.12g}."
+        elif tensor.role != "in" and rows > 1 and view.strides[0] < width:
+            yield f"{name} is written to, and its rows overlap. Give each memory of its own."
         elif tensor.role != "in" and not view.writable:
             yield f"{name} is written to, and is read-only. Pass a writable array."

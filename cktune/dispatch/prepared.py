@@ -18,6 +18,7 @@ from cktune.dispatch.call_cache import CallCache, Run, bind_launches, misaligned
 from cktune.dispatch.infer_problem import Values, alignment, has_no_rows, read_tensors
 from cktune.dispatch.lookup import Lookup
 from cktune.dispatch.nearest import Match, TunedConfigs, is_stride
+from cktune.dispatch.overlap import overlap_check
 from cktune.dispatch.session import Session
 
 
@@ -101,15 +102,17 @@ class Prepared:
         free = {self._rows, *filter(is_stride, self._largest)}
         given = {name: value for name, value in self._largest.items() if name not in free}
         with self._lock, self._session.current():
-            inferred = read_tensors(
-                configs.operator, configs.target, {**weights.views, **arguments.views}, given
-            )
+            views = {**weights.views, **arguments.views}
+            inferred = read_tensors(configs.operator, configs.target, views, given)
             match = self._match(inferred.problem)
             plan = self._lookup.plan(inferred.problem, match)
             self._session.load(plan, match, self._lookup)
             alignments = {name: alignment(tensor) for name, tensor in inferred.tensors.items()}
             fixed = self._fixed | self._workspace.divide(plan.workspaces)
-            return bind_launches(self._session, plan.launches, list(keywords), alignments, fixed)
+            # Weights that only the layout step read may have been freed, and their memory used again.
+            in_use = {name: fixed[name] for name in weights.views if name in _argument_values(plan.launches)}
+            check = overlap_check(list(keywords), views, inferred.tensors, in_use)
+            return bind_launches(self._session, plan.launches, list(keywords), alignments, fixed, check)
 
     def _match(self, problem: Problem) -> Match:
         """Returns the nearest config that fits the prepared weight layout and workspace."""
@@ -174,7 +177,7 @@ def best_layout(configs: TunedConfigs, largest: Problem, confined: Sequence[Matc
 def boundary_row_counts(configs: TunedConfigs, largest: Problem, confined: Sequence[Match]) -> list[int]:
     """Returns the row counts, up to that of `largest`, whose kernels `prepare` must load.
 
-    They include both ends of the range that each tuned config serves. A `confined` one serves only its own size.
+    They include both ends of the range that each tuned config serves. A `confined` one serves one size.
     """
     rows = configs.operator.dimensions[0]
     tuned = sorted({match.problem[rows] for match in configs.compatible(largest) if match not in confined})

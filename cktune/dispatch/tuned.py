@@ -17,6 +17,7 @@ from cktune.dispatch.export_index import ExportIndex
 from cktune.dispatch.infer_problem import alignment, has_no_rows, read_tensors
 from cktune.dispatch.lookup import Lookup
 from cktune.dispatch.nearest import warn
+from cktune.dispatch.overlap import overlap_check
 from cktune.dispatch.prepared import Prepared
 from cktune.dispatch.session import Session
 from cktune.spec.operator import Operator
@@ -103,9 +104,10 @@ class Tuned:
                 warn(f"{operator.name} lays out its weights on every call. Call what `prepare` returns.")
                 launches, scratch = (*plan.layout.launches, *launches), {**scratch, **plan.layout.buffers}
             alignments = {name: alignment(tensor) for name, tensor in inferred.tensors.items()}
+            check = overlap_check(list(keywords), arguments.views, inferred.tensors, {})
             with session.current():
                 session.load(plan, match, lookup)
-                run = bind_launches(session, launches, [*keywords, *scratch], alignments, {})
+                run = bind_launches(session, launches, [*keywords, *scratch], alignments, {}, check)
 
         def run_with_scratch(addresses: list[int]) -> None:
             if session.capturing():

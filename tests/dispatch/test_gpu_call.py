@@ -22,8 +22,12 @@ class Tensor:
     shape: tuple
     dtype: str
     device: str
+    layout: str = "torch.strided"
+    is_nested: bool = False
 
     def data_ptr(self):
+        if self.layout != "torch.strided" or self.is_nested:
+            raise RuntimeError("Cannot access data pointer of Tensor that doesn't have storage")
         return self.address
 
     def stride(self):
@@ -61,6 +65,7 @@ def gpu(monkeypatch):
     driver.words.side_effect = lambda packed: HipDriver.words(driver, packed)
     torch = SimpleNamespace(
         Tensor=Tensor,
+        strided="torch.strided",
         version=SimpleNamespace(hip="7.0"),
         cuda=SimpleNamespace(device=device, is_current_stream_capturing=lambda: state.capturing),
         _C=SimpleNamespace(
@@ -80,13 +85,33 @@ def test_a_call_goes_to_the_current_stream_of_the_tensors_gpu(gpu, loaded):
     tuned = loaded(tuned_entry())
     tuned.call("smoothquant", **tensors())
     gpu.streams[:] = 7, 9
-    tuned.call("smoothquant", **tensors(0x100))
+    tuned.call("smoothquant", **tensors(0x400))
     for _ in range(2):
-        tuned.call("smoothquant", **tensors(0x100, "cuda:1"))
-    first, second = [0x1000, 0x2000, 0x3000, 0x4000], [0x100, 0x200, 0x300, 0x400]
+        tuned.call("smoothquant", **tensors(0x400, "cuda:1"))
+    first, second = [0x1000, 0x2000, 0x3000, 0x4000], [0x400, 0x800, 0xC00, 0x1000]
     seen = [(index, stream, addresses) for index, stream, _, addresses in gpu.launches]
     assert seen == [(0, 0, first), (0, 7, second), (1, 9, second), (1, 9, second)]
     assert gpu.index == 0
+
+
+@pytest.mark.parametrize(
+    ("change", "kind"),
+    [
+        ({"layout": "torch.sparse_coo"}, "a sparse_coo tensor"),
+        ({"is_nested": True}, "a nested tensor"),
+        ({"address": 0, "device": "meta"}, "a meta tensor"),
+        ({"address": 0}, "a tensor with no memory"),
+    ],
+)
+def test_a_tensor_that_is_not_strided_memory_is_refused_by_name(gpu, loaded, change, kind):
+    tuned, given = loaded(tuned_entry()), tensors()
+    tuned.call("smoothquant", **given)
+    odd = replace(given["smscale"], **change)
+    with pytest.raises(InputError, match=f"smscale is {kind}"):
+        tuned.call("smoothquant", **given | {"smscale": odd})
+    with pytest.raises(InputError, match=f"smscale is {kind}"):
+        tuned.prepare("smoothquant", smscale=odd, max_m=8)
+    assert len(gpu.launches) == 1
 
 
 def test_nothing_is_compiled_under_capture(gpu, loaded, tmp_path, monkeypatch):

@@ -60,11 +60,11 @@ def winners():
 @pytest.mark.parametrize("settings", [{}, {"strict": True}, {"cover": 2}])
 @pytest.mark.parametrize(("status", "options"), [("wrong", {}), ("edge", {}), ("wrong", {"x_stride": 256})])
 def test_it_serves_only_where_it_won_and_warns_there(exported, settings, status, options):
-    tuned, warned = exported(*winners(), study(entry(SQ, "3x128", BAD, **options), status), **settings)
+    tuned, warned = exported(*winners(), study(entry(SQ, "3x64", BAD, **options), status), **settings)
     assert warned
     assert tuned.config(SQ, m=9, n=64).repeat_m == 3
     assert tuned.config(SQ, m=8, n=64, x_stride=128).repeat_m == 3
-    with pytest.warns(CktuneWarning, match=f"{WRONG_ELSEWHERE} for smoothquant m=3 n=128") as caught:
+    with pytest.warns(CktuneWarning, match=f"{WRONG_ELSEWHERE} for smoothquant m=3 n=64") as caught:
         assert tuned.config(SQ, m=8, n=64).repeat_m == 2
     assert len(caught) == 1
 
@@ -112,7 +112,7 @@ def test_an_operator_whose_file_is_not_loaded_warns_too(exported):
 
 @pytest.mark.slow
 def test_a_prepared_layer_has_loaded_what_takes_its_place(exported, monkeypatch):
-    bad, good = moe(4, pipeline="fused"), moe(64, pipeline="two_stage")
+    bad, good = moe(4, pipeline="fused"), moe(64, pipeline="split")
     wrong = replace(bad, problem=moe(100, routing="skewed").problem)
     tuned, warned = exported(study(bad), study(good), study(wrong, "wrong"))
     assert warned
