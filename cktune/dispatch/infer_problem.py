@@ -24,8 +24,6 @@ from cktune.spec.tensor import Tensor
 
 Values = dict[str, object]
 
-_WIDEST_ACCESS = 16
-
 
 @dataclass(frozen=True)
 class InferredProblem:
@@ -91,17 +89,6 @@ def has_no_rows(operator: Operator, target: Target, views: Mapping[str, View]) -
         if source.name == operator.dimensions[0]
     )
     return {views[source.tensor].shape[:1] for source in sources if source.tensor in views} == {(0,)}
-
-
-def alignment(tensor: Tensor) -> int:
-    """Returns the alignment in bytes that the tensor's address needs.
-
-    A valid config's vector width divides the row and the stride, so it must divide the address too.
-    """
-    element = tensor.numpy.itemsize
-    if tensor.any_alignment:
-        return element
-    return math.gcd(_WIDEST_ACCESS, tensor.shape[-1] * element, (tensor.stride or 0) * element)
 
 
 def _variants(operator: Operator, target: Target, given: Mapping[str, object]) -> Iterator[Params]:

@@ -15,7 +15,7 @@ from cktune.core.size_syntax import whole_number
 from cktune.dispatch.arguments import Arguments, read_arguments
 from cktune.dispatch.buffers import Buffer, total_bytes
 from cktune.dispatch.call_cache import CallCache, Run, bind_launches, misaligned
-from cktune.dispatch.infer_problem import Values, alignment, has_no_rows, read_tensors
+from cktune.dispatch.infer_problem import Values, has_no_rows, read_tensors
 from cktune.dispatch.lookup import Lookup
 from cktune.dispatch.nearest import Match, TunedConfigs, is_stride
 from cktune.dispatch.overlap import overlap_check
@@ -48,7 +48,7 @@ class Prepared:
             name: arguments.framework.address_and_key(tensor)[0] for name, tensor in weights.items()
         }
         for name, address in self._fixed.items():
-            if address % (step := alignment(inferred.tensors[name])):
+            if address % (step := inferred.tensors[name].alignment):
                 raise misaligned(name, address, step)
 
         confined = [match for match in configs.matches if lookup.wrong.wrong_at(match)]
@@ -107,7 +107,7 @@ class Prepared:
             match = self._match(inferred.problem)
             plan = self._lookup.plan(inferred.problem, match)
             self._session.load(plan, match, self._lookup)
-            alignments = {name: alignment(tensor) for name, tensor in inferred.tensors.items()}
+            alignments = {name: tensor.alignment for name, tensor in inferred.tensors.items()}
             fixed = self._fixed | self._workspace.divide(plan.workspaces)
             # Weights that only the layout step read may have been freed, and their memory used again.
             in_use = {name: fixed[name] for name in weights.views if name in _argument_values(plan.launches)}

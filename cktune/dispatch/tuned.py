@@ -14,7 +14,7 @@ from cktune.dispatch.arguments import Arguments, read_arguments
 from cktune.dispatch.buffers import Buffer, total_bytes
 from cktune.dispatch.call_cache import CallCache, Run, bind_launches
 from cktune.dispatch.export_index import ExportIndex
-from cktune.dispatch.infer_problem import alignment, has_no_rows, read_tensors
+from cktune.dispatch.infer_problem import has_no_rows, read_tensors
 from cktune.dispatch.lookup import Lookup
 from cktune.dispatch.nearest import warn
 from cktune.dispatch.overlap import overlap_check
@@ -103,7 +103,7 @@ class Tuned:
             if plan.layout:
                 warn(f"{operator.name} lays out its weights on every call. Call what `prepare` returns.")
                 launches, scratch = (*plan.layout.launches, *launches), {**scratch, **plan.layout.buffers}
-            alignments = {name: alignment(tensor) for name, tensor in inferred.tensors.items()}
+            alignments = {name: tensor.alignment for name, tensor in inferred.tensors.items()}
             check = overlap_check(list(keywords), arguments.views, inferred.tensors, {})
             with session.current():
                 session.load(plan, match, lookup)
