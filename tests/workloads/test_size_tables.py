@@ -75,6 +75,43 @@ def test_aiters_table_works_as_it_is(read):
     assert "row 3, since it is quantised" in quantised and "row 4" in weighted
 
 
+def moe_table(column, ours, other):
+    return f"token,model_dim,inter_dim,expert,topk,{column}\n8,512,256,16,2,{ours}\n4,512,256,16,2,{other}\n"
+
+
+@pytest.mark.parametrize(
+    ("column", "ours", "other"),
+    [
+        ("act_type", "ActivationType.Silu", "ActivationType.Situv2"),
+        ("act_type", "ActivationType.Gelu", "ActivationType.NotYetInvented"),
+        ("activation", "gelu", "swiglu"),
+        ("dtype", "torch.float16", "torch.float32"),
+        ("dtype", "torch.bfloat16", "torch.float8_e4m3fnuz"),
+        ("q_type", "QuantType.No", "QuantType.per_1x32"),
+        ("q_dtype_w", "torch.bfloat16", "torch.float4_e2m1fn_x2"),
+    ],
+)
+def test_a_row_with_a_value_that_only_aiter_has_is_named_and_skipped(read, column, ours, other):
+    with pytest.warns(CktuneWarning, match=f"skipped row 3, since .*{other}"):
+        assert [problem.tokens for problem in read(moe_table(column, ours, other), "fused_moe")] == [8]
+
+
+@pytest.mark.parametrize(
+    ("column", "ours", "typo"),
+    [
+        ("activation", "silu", "sillu"),
+        ("activation", "silu", "ActivationType.Sillu"),
+        ("act_type", "silu", "sillu"),
+        ("dtype", "bf16", "bf61"),
+        ("dtype", "bf16", "torch.bflaot16"),
+        ("use_g1u1", "1", "11"),
+    ],
+)
+def test_a_typo_in_a_table_of_experts_names_its_cell(read, column, ours, typo):
+    with pytest.raises(InputError, match=f"row 3, column {column}"):
+        read(moe_table(column, ours, typo), "fused_moe")
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
