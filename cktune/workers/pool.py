@@ -49,7 +49,7 @@ class DevicePool(ExitStack):
         if ray:
             from cktune.workers.ray import cluster_openers
 
-            openers = self.enter_context(cluster_openers(ray, device, self._timeout))
+            openers = self.enter_context(cluster_openers(ray, device, self._timeout, self._warn))
             runners = self._open_all(openers, meanwhile, required=False)
         elif kind in _GPU_KINDS and detail == "all":
             runners = self._open_all([partial(named, f"{kind}:0")], meanwhile, required=True)

@@ -25,8 +25,15 @@ Request = tuple[str, tuple[object, ...], dict[str, object]]
 """The name of a method of `BenchServer`, its arguments and its keywords."""
 
 
+class WorkerLost(DeviceError):
+    """What held a worker on another machine has gone. No config is to blame, and a new worker may do."""
+
+
 class Worker(Protocol):
     """A worker, on this machine or another."""
+
+    replacements: int
+    """How often it has been lost and given a device again, which may be another card of that machine."""
 
     def call(self, request: Request, timeout: float) -> object:
         """Calls a method of its `BenchServer`. Raises what that raised, or TrialError if it died."""
@@ -44,6 +51,8 @@ class Worker(Protocol):
 
 class LocalWorker:
     """A child process that runs `cktune.bench`."""
+
+    replacements = 0
 
     def __init__(self) -> None:
         self._locked: str | None = None

@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Concatenate, ParamSpec, Self, TypeVar, cast
 
 from cktune.bench import harness
@@ -13,7 +14,7 @@ from cktune.core.plan import CodeObject, Kernel
 from cktune.devices.device import DeviceFault, DeviceInfo, LaunchError
 from cktune.spec.candidate import Candidate
 from cktune.workers.code_provider import CodeProvider
-from cktune.workers.process import Worker, take_worker
+from cktune.workers.process import Worker, WorkerLost, take_worker
 
 Result = TypeVar("Result")
 Arguments = ParamSpec("Arguments")
@@ -53,6 +54,8 @@ class DeviceRunner:
         self._loaded: dict[Kernel, str] = {}
         self._sent: set[str] = set()
         self._worker_setup: Setup | None = None
+        self._replacements = 0
+        self._retrying = False
         try:
             self.description = self._open(device, check_busy=True)
         except BaseException as error:
@@ -100,6 +103,7 @@ class DeviceRunner:
         for pause in RECOVERY_PAUSES:
             if self._aborted.wait(pause):
                 break
+            outer, self._retrying = self._retrying, True
             try:
                 return action()
             except DeviceLost:
@@ -107,6 +111,8 @@ class DeviceRunner:
             except (TrialError, DeviceError) as error:
                 trouble = error
                 self.close()
+            finally:
+                self._retrying = outer
         raise DeviceLost(_not_working(self.label, trouble))
 
     def abort(self) -> None:
@@ -144,25 +150,43 @@ class DeviceRunner:
 
     def _ensure_worker(self, harness_code: Mapping[Kernel, CodeObject]) -> None:
         if self._worker is None:
-            was, now = self.description, self._open(self.description.name, check_busy=False)
-            # When a GPU drops off the bus, the next one takes over its number.
-            if (now.identity, now.bus_id) != (was.identity, was.bus_id):
-                raise DeviceError("its number now belongs to another card")
+            self._require_same_device(self._open(self.description.name, check_busy=False))
         if not self._loaded:
             self._load(harness_code)
 
+    def _require_same_device(self, now: DeviceInfo) -> None:
+        assert self._worker is not None
+        was = self.description
+        if self._worker.replacements != self._replacements:
+            self._replacements = self._worker.replacements
+            self.description = was = replace(was, bus_id=now.bus_id)
+        # When a GPU drops off the bus, the next one takes over its number.
+        if (now.identity, now.bus_id) != (was.identity, was.bus_id):
+            raise DeviceError("its number now belongs to another card")
+        if (now.driver, now.runtime) != (was.driver, was.runtime):
+            self.close()
+            raise DeviceLost(
+                f"{self.label} now has {now.driver}, {now.runtime}, and began with {was.driver}, "
+                f"{was.runtime}. Run again to use it."
+            )
+
     def _prepare(self, candidate: Candidate) -> None:
         """Makes sure that a worker is running, with the current problem and the candidate's kernels."""
+        if self.setup is not self._worker_setup:
+            self._set_up({})
+        self._load(self.code_provider.code(k for k in candidate.plan.kernels if k not in self._loaded))
+
+    def _set_up(self, code: Mapping[Kernel, CodeObject]) -> None:
+        """Gives the worker, or a new one, the current problem and `code`."""
 
         def set_up() -> None:
-            self._ensure_worker(code)
+            self._ensure_worker(harness_code)
             self._remote(BenchServer.set_up, _SET_UP_SECONDS)(self.setup)
+            self._load(code)
 
-        if self.setup is not self._worker_setup:
-            code = self._harness_code()
-            self.retry_on_new_worker(set_up)
-            self._worker_setup = self.setup
-        self._load(self.code_provider.code(k for k in candidate.plan.kernels if k not in self._loaded))
+        harness_code = self._harness_code()
+        self.retry_on_new_worker(set_up)
+        self._worker_setup = self.setup
 
     def _load(self, code: Mapping[Kernel, CodeObject]) -> None:
         if code:
@@ -189,6 +213,14 @@ class DeviceRunner:
             except TrialError:
                 self.close()
                 raise
+            except WorkerLost:
+                # Under `retry_on_new_worker` the whole action starts again, so a race stays on one card.
+                if self._retrying or self._worker_setup is None:
+                    raise
+                code = self.code_provider.code(list(self._loaded))
+                self.close()
+                self._set_up(code)
+                return call(*arguments, **keywords)
 
         return call
 

@@ -8,11 +8,14 @@ import socket
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 from cktune.core.errors import DeviceError, InputError
+from cktune.workers.ray_actor import MAX_REPLACEMENTS
 from tests.tuning import ray_cluster
 from tests.tuning.driving import PATIENCE, gone, records, tune, until, waiting_worker
 
@@ -34,6 +37,22 @@ def address(tmp_path):
             yield head.stdout.readline().strip()
 
 
+def raylets():
+    """The process of each node of this test's cluster."""
+    return [child for child in psutil.Process().children(recursive=True) if named(child, "raylet")]
+
+
+def named(process, name):
+    with suppress(psutil.NoSuchProcess):
+        return not gone(process) and process.name().startswith(name)
+
+
+def busy_actors(node):
+    """The actors of a node that are in a call to their worker."""
+    return [child for child in node.children(recursive=True) if named(child, "ray::RayActor.r")]
+
+
+@pytest.mark.slow
 def test_a_sweep_finishes_while_an_actor_is_killed(address, start):
     assert address.startswith("127.0.0.1:")
     words = ("--ray", address, "--sizes", "16", "32", "-Pfault=none,aborts,waits", "-Ptag=0,1")
@@ -44,7 +63,7 @@ def test_a_sweep_finishes_while_an_actor_is_killed(address, start):
     Path("go").touch()
     output, errors = process.communicate(timeout=PATIENCE)
     assert process.returncode == 0, errors
-    assert errors.count("Its work goes to another device") == 1
+    assert errors.count("takes its place") == 1 and "another device" not in errors
     counts = json.loads(output)
     assert (counts["measured"], counts["total"], counts["failed"]) == (12, 12, 4)
     trials = records("trial")
@@ -53,15 +72,41 @@ def test_a_sweep_finishes_while_an_actor_is_killed(address, start):
     assert len(records("race")) == 2
     assert not Path("cache_of_the_nodes").exists()
 
-    # A signal to the run ends its workers on the nodes too.
+    # A signal to the run ends its workers on the nodes too, a replacement among them.
     Path("go").unlink()
     Path("waiting").unlink(missing_ok=True)
     process = start("--ray", address, "-Pfault=waits", "-Ptag=7", env=ray_cluster.OFFLINE)
+    waiting_worker().parent().kill()
     worker = waiting_worker()
+    actor = worker.parent()
     process.send_signal(signal.SIGTERM)
     assert process.wait(PATIENCE) == 130
-    until(lambda: gone(worker))
+    until(lambda: gone(worker) and gone(actor))
     assert len(records("trial")) == 12
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lost", ["actor", "node"])
+def test_work_moves_on_from_an_actor_that_cannot_be_replaced(address, start, lost):
+    words = ("--ray", address, "--sizes", "16", "32", "-Pfault=waits", "-Ptag=0")
+    process = start(*words, env=ray_cluster.OFFLINE)
+    # The driver is on the head, so it is the other node that suffers.
+    node = max(raylets(), key=psutil.Process.create_time)
+    until(Path("waiting").exists)
+    killed = set()
+    while len(killed) < (MAX_REPLACEMENTS + 1 if lost == "actor" else 1):
+        actor = until(lambda: next((a for a in busy_actors(node) if a not in killed), None))
+        killed.add(actor)
+        if lost == "node":
+            node.kill()
+        actor.kill()
+    Path("go").touch()
+    output, errors = process.communicate(timeout=PATIENCE)
+    assert process.returncode == 0, errors
+    assert errors.count("Its work goes to another device") == 1
+    assert ("after 3 replacements" if lost == "actor" else "cannot be replaced") in errors
+    assert json.loads(output)["failed"] == 0 and len(records("race")) == 2
+    until(lambda: not any(map(busy_actors, raylets())))
 
 
 @pytest.mark.parametrize(
