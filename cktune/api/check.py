@@ -14,12 +14,14 @@ from cktune.core.target import Target
 from cktune.core.version import __version__
 from cktune.devices.device import DeviceInfo
 from cktune.search.covering_sample import covering_sample
+from cktune.search.space import Space
 from cktune.spec.candidate import Candidate
 from cktune.spec.problem import describe, make_problem
 from cktune.spec.sizes import parse_sizes
 from cktune.tuning.memory_check import require_capacity
 from cktune.workers.code_provider import CodeProvider
 from cktune.workers.runner import DeviceRunner
+from cktune.workloads.limits import require_buildable
 from cktune.workloads.selection import Selection
 
 # Launches are planned for a device this small, so that persistent grids loop even over small sizes.
@@ -98,24 +100,34 @@ def _candidates(
     problems = _problems_to_check(selection, target) if automatic else selection.problems()
     for problem in problems:
         require_capacity(selection.operator, problem, device, None)
+    selection = selection.for_building(problems, target)
     chosen = selection.choices(problems, target)
     candidates: dict[Problem, list[Candidate]] = {problem: [] for problem in problems}
     for space in selection.spaces:
         implementation = space.implementation
-        configs = {
-            problem: list(chosen[problem][space].configs) for problem in problems if space in chosen[problem]
-        }
-        if automatic and not selection.max_configs:
-            # A config that these sizes make wasteful may still win at another, so it is checked too.
-            covered = {config for listed in configs.values() for config in listed}
-            for config in (config for config in space.configs(target) if config not in covered):
-                suitable = (p for p in reversed(configs) if not implementation.invalid(p, config, target))
-                if (first := next(suitable, None)) is not None:
-                    configs[first].append(config)
+        configs = {p: chosen[p][space].configs for p in problems if space in chosen[p]}
+        if automatic and not selection.max_configs and space.sweep.shipped:
+            configs = _with_wasteful(space, configs, target)
         for problem, listed in configs.items():
             sample = covering_sample(listed, selection.max_configs or len(listed), seed)
             candidates[problem] += [Candidate(implementation, problem, config, target) for config in sample]
     return candidates
+
+
+def _with_wasteful(
+    space: Space, configs: dict[Problem, Sequence[Config]], target: Target
+) -> dict[Problem, Sequence[Config]]:
+    """Adds the configs that these sizes make wasteful, since they may win at another size."""
+    unpruned = Space(space.implementation, replace(space.sweep, products=space.products, shipped=False))
+    valid = unpruned.choose_each(list(configs), target)
+    require_buildable(max((choice.count for choice in valid.values()), default=0))
+    covered = {config for listed in configs.values() for config in listed}
+    extended = dict(configs)
+    for problem in reversed(configs):
+        added = [config for config in valid[problem].configs if config not in covered]
+        covered.update(added)
+        extended[problem] = [*configs[problem], *added]
+    return extended
 
 
 def _problems_to_check(selection: Selection, target: Target) -> list[Problem]:

@@ -1,12 +1,14 @@
 """`--dry-run`: what a run would try, and roughly how long it would take."""
 
+import random
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cktune.bench.rotation import plan_rotation
 from cktune.build.builder import JOBS, Builder
 from cktune.core.errors import DeviceError
-from cktune.core.plan import Kernel
+from cktune.core.plan import Kernel, ceil_div
 from cktune.core.records import Timing
 from cktune.core.target import Target
 from cktune.spec.operator import Work
@@ -27,6 +29,8 @@ _PASSES_A_CHECK = 8
 _SLOWER_THAN_PEAK = 3
 _EMULATED_BYTES_A_SECOND = 4e7
 _EMULATED_FLOPS = 1e9
+# Beyond this many configs, the kernels are estimated from the plans of a sample.
+_MOST_PLANS = 10_000
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,8 @@ class ProblemEstimate:
     label: str
     configs: int
     seconds: float
+    sampled: bool
+    """Whether `configs` is estimated from a sample of the sweep."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,8 @@ class RunEstimate:
     kernels: int
     """How many kernels are neither shipped nor in the cache."""
     compile_seconds: float
+    kernels_sampled: bool
+    """Whether `kernels` is estimated from a sample of the configs."""
 
     @property
     def seconds(self) -> float:
@@ -55,24 +63,44 @@ def estimate_run(
     selections: Sequence[Selection], target: Target, cache: str, *, emulated: bool
 ) -> RunEstimate:
     """Estimates a run as if no trial were logged yet. It compiles nothing and writes no result."""
-    problems = []
-    kernels: dict[Kernel, None] = {}
+    problems, studies = [], []
     for selection in selections:
-        operator = selection.operator
-        for problem, choices in selection.choices(selection.problems(), target).items():
-            count = 0
+        operator, most = selection.operator, selection.max_configs
+        for problem, choices in (
+            replace(selection, sampled=True).choices(selection.problems(), target).items()
+        ):
+            count, sampled = 0, False
             for space, choice in choices.items():
-                for config in choice.configs[: selection.max_configs]:
-                    kernels |= dict.fromkeys(space.implementation.plan(problem, config, target).kernels)
-                    count += 1
+                tried, configs = min(choice.count, most or choice.count), choice.configs[:most]
+                studies.append((space.implementation, problem, configs, tried))
+                count += tried
+                sampled |= bool(choice.estimate) and len(configs) != most
             launch, sample = _seconds_of(operator.work(problem), target, cache, emulated)
             trial = _TRIAL_SECONDS + _PASSES_A_CHECK * launch + _SAMPLES_A_TRIAL * sample
             seconds = _SET_UP_SECONDS + count * trial + min(_SAMPLES_A_RACE, 10 * count) * sample
-            problems.append(ProblemEstimate(f"{operator.name} {describe(operator, problem)}", count, seconds))
+            label = f"{operator.name} {describe(operator, problem)}"
+            problems.append(ProblemEstimate(label, count, seconds, sampled))
+    total, rng = sum(problem.configs for problem in problems), random.Random(0)
+    uses: Counter[Kernel] = Counter()
+    planned = 0
+    for implementation, problem, configs, tried in studies:
+        for config in rng.sample(configs, min(len(configs), ceil_div(tried * _MOST_PLANS, total))):
+            uses.update(set(implementation.plan(problem, config, target).kernels))
+            planned += 1
     with Builder(target, host=emulated) as builder:
-        missing = [k for k in kernels if k.toolchain not in _COMPILE_SECONDS or not _is_built(builder, k)]
+        missing = [k for k in uses if k.toolchain not in _COMPILE_SECONDS or not _is_built(builder, k)]
     compiling = sum(_COMPILE_SECONDS.get(kernel.toolchain, _FOREIGN_COMPILE_SECONDS) for kernel in missing)
-    return RunEstimate(problems, len(missing), compiling / JOBS)
+    kernels = len(missing) + _unseen([uses[kernel] for kernel in missing], planned / total)
+    return RunEstimate(problems, kernels, compiling * kernels / max(1, len(missing)) / JOBS, planned < total)
+
+
+def _unseen(uses: Sequence[int], share: float) -> int:
+    """Estimates how many kernels a sample has missed, from those that it met once and twice.
+
+    `share` is the part of all configs that was sampled. This is Chao's estimator, for a finite population.
+    """
+    once, twice = uses.count(1), uses.count(2)
+    return round(once * (once - 1) / (2 * (twice + 1) + once * share / (1 - share))) if share < 1 else 0
 
 
 def _is_built(builder: Builder, kernel: Kernel) -> bool:

@@ -58,7 +58,7 @@ def build(
             count = api.precompile([selection.operator for selection in selections], chip, into)
             say(f"{chip.arch}: {count} kernels are in {into}.")
             continue
-        reached = drop_unsupported(selections, chip, warn)
+        reached = [s.for_building(s.problems(), chip) for s in drop_unsupported(selections, chip, warn)]
         candidates = [candidate for selection in reached for candidate in api.candidates_of(selection, chip)]
         ready = 0
         with Meter(len(candidates)) as meter:

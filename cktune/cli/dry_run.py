@@ -13,6 +13,7 @@ from cktune.reporting.labels import count
 from cktune.tuning.settings import CPU_BUDGET, RunSettings
 from cktune.workers.pool import parse_devices
 from cktune.workers.runner import DeviceRunner
+from cktune.workloads.limits import rounded
 from cktune.workloads.selection import Selection
 from cktune.workloads.support import drop_unsupported
 
@@ -27,21 +28,28 @@ def dry_run(selections: Sequence[Selection], settings: RunSettings, arch: str | 
     selections = drop_unsupported(selections, target, warn, emulated=emulated)
     found = estimate_run(selections, target, settings.cache, emulated=emulated)
     total = sum(estimate.configs for estimate in found.problems)
+    sampled = any(estimate.sampled for estimate in found.problems)
     if as_json:
         sizes = [asdict(estimate) for estimate in found.problems]
         counts = {"measured": 0, "reused": 0, "failed": 0, "total": total}
         typer.echo(json.dumps({**counts, "target": target.arch, "seconds": found.seconds, "sizes": sizes}))
         return
     place = f"the cpu device, emulating {target.arch}" if emulated else target.arch
-    lines = [f"{estimate.label}: {count(estimate.configs, 'config')}" for estimate in found.problems]
+    lines = [f"{each.label}: {_count(each.configs, 'config', each.sampled)}" for each in found.problems]
     lines.append(
-        f"{count(total, 'config')} at {count(len(found.problems), 'size')} on {place}; "
-        f"{count(found.kernels, 'kernel')} to compile."
+        f"{_count(total, 'config', sampled)} at {count(len(found.problems), 'size')} on {place}; "
+        f"{_count(found.kernels, 'kernel', found.kernels_sampled)} to compile."
     )
+    if sampled or found.kernels_sampled:
+        lines.append('A count after "about" is estimated from a random sample.')
     lines.append(f"Expected time: about {_spell(found.seconds)}, less where trials are logged already.")
     if (budget := settings.budget or (CPU_BUDGET if emulated else None)) and budget < found.seconds:
         lines.append(f"The budget ends the run after {_spell(budget)}.")
     output().print(*lines, "Nothing was run.", sep="\n", soft_wrap=True)
+
+
+def _count(number: int, noun: str, sampled: bool) -> str:
+    return f"about {count(rounded(number), noun)}" if sampled else count(number, noun)
 
 
 def _spell(seconds: float) -> str:

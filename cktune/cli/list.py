@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -55,10 +56,12 @@ def _print_operator(selection: "Selection", target: "Target") -> None:
     from cktune.api.build import build, candidates_of
     from cktune.cli.progress import Meter
     from cktune.spec.problem import describe
+    from cktune.workloads.limits import rounded
 
     operator, console = selection.operator, output()
     # Without --sizes one size is enough to show what the configs are like.
     problems = selection.problems()[: None if selection.sizes else 1]
+    selection = replace(selection, given=problems).for_building(problems, target)
     choices = selection.choices(problems, target)
     console.print(f"{operator.name}: {_description(operator)}")
     _print_settings("Options (-O)", operator.options)
@@ -66,7 +69,7 @@ def _print_operator(selection: "Selection", target: "Target") -> None:
         _print_settings(
             f"Parameters of {space.implementation.provider} (-P)", space.implementation.parameters
         )
-    candidates = [candidate for candidate in candidates_of(selection, target) if candidate.problem in choices]
+    candidates = candidates_of(selection, target)
     built = []
     with Meter(len(candidates)) as meter:
         for item in build(candidates, target, selection.ck_include):
@@ -75,12 +78,13 @@ def _print_operator(selection: "Selection", target: "Target") -> None:
     for problem, by_space in choices.items():
         for space, choice in by_space.items():
             provider = space.implementation.provider
-            title = f"{len(choice.configs)} {provider} configs for {describe(operator, problem)}"
+            total = f"About {rounded(choice.count):,}" if choice.estimate else choice.count
+            title = f"{total} {provider} configs for {describe(operator, problem)}"
             console.print(f"\n{title} on {target.arch}", style="bold")
             ours = (space.implementation, problem)
             _print_configs([b for b in built if (b.candidate.implementation, b.candidate.problem) == ours])
             if choice.dropped:
-                console.print("Left out:")
+                console.print("Left out, as estimated from a sample:" if choice.estimate else "Left out:")
                 _print_pairs((str(count), reason) for reason, count in choice.dropped.most_common())
 
 

@@ -6,6 +6,7 @@ called on a probe, a config that records which parameters are read, and one call
 
 import itertools
 import math
+from array import array
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -68,11 +69,11 @@ def _by_blocks(values: Values, rule: Rule) -> NDArray[np.int32]:
     probe = Probe.__new__(Probe)
     current = super(Probe, probe).__dict__
     current.update({name: listed[0] for name, listed in values.items() if len(listed) == 1})
-    blocks: dict[tuple[str, ...], list[int]] = defaultdict(list)
+    blocks: dict[tuple[str, ...], array[int]] = defaultdict(lambda: array("i"))
     offset = 0
     while True:
         answer = rule(probe)
-        blocks[tuple(read)] += offset, answer
+        blocks[tuple(read)].extend((offset, answer))
         # Advance the parameter that was read last. After its last value, forget it and carry to the previous.
         while read:
             name, position = read.popitem()

@@ -1,10 +1,10 @@
 """Enumerates the configs of a sweep, and selects those that are valid for a problem."""
 
 import itertools
-import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from cktune.core.params import Config, Problem, Value
 from cktune.core.target import Target
 from cktune.search.config_table import ConfigTable
 from cktune.search.constraints import evaluate_constraint
+from cktune.search.reads import cached_by_reads
 from cktune.search.sweep_file import Product, Sweep, read_values
 from cktune.spec.operator import Implementation
 
@@ -32,6 +33,18 @@ class ValidConfigs:
     """How many configs each rule removed."""
     baseline_only: bool
     """Whether the sweep itself has no valid config."""
+    estimate: int | None = None
+    """Where `configs` is only a sample, about how many there are. `dropped` is then an estimate too."""
+
+    @property
+    def count(self) -> int:
+        return self.estimate or len(self.configs)
+
+
+class Verdict(NamedTuple):
+    valid: bool
+    reason: str
+    """Why the config is dropped, or nothing if it is kept."""
 
 
 class Space:
@@ -49,36 +62,48 @@ class Space:
         self.products = [
             replace(product, values={**product.values, **replaced}) for product in sweep.products
         ]
-        count = sum(math.prod(map(len, product.values.values())) for product in self.products)
+        count = sum(product.size for product in self.products)
         if count > MAX_COMBINATIONS:
             raise InputError(
                 f"The sweep has {count:,} combinations, and the limit is {MAX_COMBINATIONS:,}. "
                 "List fewer values."
             )
 
+    def products_for(self, target: Target) -> list[Product]:
+        return [product for product in self.products if product.applies_to(target.arch)]
+
+    def combinations(self, target: Target) -> int:
+        return sum(product.size for product in self.products_for(target))
+
     def configs(self, target: Target) -> Iterator[Config]:
         """Yields every combination for `target` once, valid or not."""
         seen: set[tuple[object, ...]] = set()
-        for product in self.products:
-            if product.applies_to(target.arch):
-                for values in itertools.product(*product.values.values()):
-                    if values not in seen:
-                        seen.add(values)
-                        yield Config(dict(zip(product.values, values, strict=True)))
+        for product in self.products_for(target):
+            for values in itertools.product(*product.values.values()):
+                if values not in seen:
+                    seen.add(values)
+                    yield Config(dict(zip(product.values, values, strict=True)))
+
+    def judge(self, problem: Problem, config: Config, target: Target) -> Verdict:
+        broken = self.implementation.invalid(problem, config, target)
+        reason = broken or (self.sweep.shipped and self.implementation.wasteful(problem, config, target))
+        return Verdict(not broken, reason or "")
+
+    def choose_each(self, problems: Sequence[Problem], target: Target) -> dict[Problem, ValidConfigs]:
+        """Returns the configs for each problem. Problems that the rules cannot tell apart share them."""
+        choose = cached_by_reads(lambda problem: self.choose(problem, target))
+        return {problem: choose(problem) for problem in problems}
 
     def choose(self, problem: Problem, target: Target) -> ValidConfigs:
         """Returns the configs to try on `problem`, and how many each rule dropped."""
-        implementation = self.implementation
-        baseline = implementation.baseline(problem, target)
-        class_ids: dict[tuple[bool, str], int] = {(True, ""): 0}
+        baseline = self.implementation.baseline(problem, target)
+        # Configs to keep get 0.
+        class_ids = {Verdict(True, ""): 0}
 
         def classify(config: Config) -> int:
-            """Returns an id for the pair (is valid, why it is dropped). Configs to keep get 0."""
-            broken = implementation.invalid(problem, config, target)
-            reason = broken or (self.sweep.shipped and implementation.wasteful(problem, config, target))
-            return class_ids.setdefault((not broken, reason or ""), len(class_ids))
+            return class_ids.setdefault(self.judge(problem, config, target), len(class_ids))
 
-        products = [product for product in self.products if product.applies_to(target.arch)]
+        products = self.products_for(target)
         grids = [evaluate_constraint(product.values, classify) for product in products]
         counts = np.zeros(len(class_ids), int)
         for index, grid in enumerate(grids):

@@ -1,6 +1,7 @@
 """The strategies that choose which configs to try."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
@@ -50,7 +51,15 @@ class Shuffled(InOrder):
 
     def __init__(self, configs: Sequence[Config], seed: int) -> None:
         super().__init__(configs, seed)
-        self._rows = np.random.default_rng(seed).permutation(len(configs) - 1).astype(np.uint32) + 1
+        self._rows = _shuffled_rows(len(configs), seed)
+
+
+@lru_cache(maxsize=1)
+def _shuffled_rows(count: int, seed: int) -> np.ndarray:
+    """Returns the rows after the baseline's. Sizes with as many configs share the array."""
+    rows = np.arange(1, count, dtype=np.uint32)
+    np.random.default_rng(seed).shuffle(rows)
+    return rows
 
 
 class ModelGuided:

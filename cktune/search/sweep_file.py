@@ -1,10 +1,12 @@
 """Reads a sweep file: a union of products of parameter values."""
 
+import math
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatch
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated
 
@@ -49,6 +51,13 @@ class Product:
     """The values of every parameter, in the implementation's order."""
     targets: tuple[str, ...] = ()
     """The architectures it applies to, as patterns such as `gfx9*`. Empty means all."""
+
+    @cached_property
+    def size(self) -> int:
+        return math.prod(map(len, self.values.values()))
+
+    def __contains__(self, config: Config) -> bool:
+        return all(config[name] in listed for name, listed in self.values.items())
 
     def applies_to(self, arch: str) -> bool:
         return not self.targets or any(fnmatch(arch, pattern) for pattern in self.targets)

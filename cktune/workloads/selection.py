@@ -1,7 +1,8 @@
 """Which problems of one operator to tune, and which configs to try on them."""
 
+import random
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -9,13 +10,17 @@ from cktune.core.errors import InputError
 from cktune.core.params import Problem
 from cktune.core.target import Target
 from cktune.operators.registry import select_implementations
+from cktune.search.sampling import Cost, estimate_cost, sample_configs
 from cktune.search.space import Space, ValidConfigs
 from cktune.search.sweep_file import load_sweep
 from cktune.spec.operator import Operator
 from cktune.spec.problem import describe, make_problem
 from cktune.spec.sizes import parse_sizes
+from cktune.workloads import limits
 from cktune.workloads.providers import make_spaces, unsupported_reason
 from cktune.workloads.tables.read import is_size_table, read_size_table
+
+Choices = dict[Problem, dict[Space, ValidConfigs]]
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,8 @@ class Selection:
     """The folder of CK's headers, where the user named one."""
     emulated: bool = field(default=False, kw_only=True)
     """True on the cpu device, which some providers cannot run on."""
+    sampled: bool = field(default=False, kw_only=True)
+    """Whether a random sample stands in for a sweep that would be slow to go through."""
 
     def __post_init__(self) -> None:
         if self.max_configs is not None and self.max_configs < 1:
@@ -59,11 +66,18 @@ class Selection:
             problems += read_size_table(operator, Path(table), self.dtype, self.options)
         return list(dict.fromkeys(problems))
 
-    def choices(
-        self, problems: Sequence[Problem], target: Target
-    ) -> dict[Problem, dict[Space, ValidConfigs]]:
+    def choices(self, problems: Sequence[Problem], target: Target) -> Choices:
         """Returns the configs for each problem. A sweep that has none for any of them is an error."""
-        chosen = {problem: self._choose(problem, target) for problem in problems}
+        supported = {problem: self.require_support(problem, target) for problem in problems}
+        served = {space: [p for p in supported if space in supported[p]] for space in self.spaces}
+        cost = _cost(served, target)
+        if self.sampled and cost.calls > limits.QUICK_CALLS:
+            rng, count = random.Random(0), limits.SAMPLED_COMBINATIONS // sum(map(len, served.values()))
+            found = {s: {p: sample_configs(s, p, target, count, rng) for p in served[s]} for s in served}
+        else:
+            limits.require_countable(cost)
+            found = {space: space.choose_each(listed, target) for space, listed in served.items()}
+        chosen = {p: {space: found[space][p] for space in spaces} for p, spaces in supported.items()}
         every = [choice for by_space in chosen.values() for choice in by_space.values()]
         if all(choice.baseline_only for choice in every):
             reasons = "; ".join(f"{reason} ({count})" for reason, count in every[0].dropped.most_common(3))
@@ -73,8 +87,18 @@ class Selection:
             )
         return chosen
 
-    def _choose(self, problem: Problem, target: Target) -> dict[Space, ValidConfigs]:
-        return {space: space.choose(problem, target) for space in self.require_support(problem, target)}
+    def for_building(self, problems: Sequence[Problem], target: Target) -> "Selection":
+        """Returns the selection for a command that compiles its configs, and refuses too many.
+
+        It is sampled if a sample has `max_configs` configs for every problem.
+        """
+        sampled = replace(self, sampled=True)
+        every = [
+            each for by_space in sampled.choices(problems, target).values() for each in by_space.values()
+        ]
+        limits.require_buildable(sum(min(each.count, self.max_configs or each.count) for each in every))
+        most = self.max_configs
+        return sampled if most and all(not e.estimate or len(e.configs) >= most for e in every) else self
 
     def unsupported_reasons(self, problem: Problem, target: Target) -> dict[Space, str | None]:
         return {
@@ -88,3 +112,12 @@ class Selection:
         if all(reasons.values()):
             raise InputError(f"Cannot run {describe(self.operator, problem)}: {reasons[self.spaces[0]]}.")
         return [space for space, reason in reasons.items() if not reason]
+
+
+def _cost(served: Mapping[Space, Sequence[Problem]], target: Target) -> Cost:
+    """Returns about what it takes to find the configs of each space for its problems."""
+    most = sum(space.combinations(target) * len(problems) for space, problems in served.items())
+    if most <= limits.QUICK_CALLS:
+        return Cost(most, most)
+    costs = [estimate_cost(space, problems, target) for space, problems in served.items()]
+    return Cost(sum(cost.calls for cost in costs), sum(cost.configs for cost in costs))
