@@ -150,3 +150,16 @@ def test_the_command_line_names_skipped_rows_and_missing_files(cli, tmp_path):
     assert "warning: untuned_fmoe.csv: skipped row 3" in done.stderr
     assert [size["configs"] for size in json.loads(done.stdout)["sizes"]] == [2, 2]
     assert "Cannot read the size table no.csv" in cli("run", "topk", "--sizes", "no.csv", status=2).stderr
+
+
+@pytest.mark.slow
+def test_a_run_tunes_our_row_and_names_the_one_with_another_activation(cli, tmp_path):
+    (tmp_path / "moe.csv").write_text(
+        "token,model_dim,inter_dim,expert,topk,act_type,dtype,q_type,use_g1u1\n"
+        "8,64,32,4,2,ActivationType.Silu,torch.bfloat16,QuantType.No,1\n"
+        "4,64,32,4,2,ActivationType.Situv2,torch.bfloat16,QuantType.No,1\n"
+    )
+    done = cli("run", "fused_moe", "--sizes", "moe.csv", "--device", "cpu", "--max-configs", 1, "--json")
+    assert "skipped row 3, since its activation is ActivationType.Situv2" in done.stderr
+    counts = json.loads(done.stdout)
+    assert (counts["measured"], counts["failed"]) == (1, 0)
