@@ -17,6 +17,8 @@ class Watched(Problem, Config):
         object.__setattr__(self, "_values", dict(values, **more))
         # A value that is in the real __dict__ is found without a call to __getattr__.
         object.__setattr__(self, "_read", super().__dict__)
+        # A name that is also a method's, such as `values`, would never reach __getattr__.
+        self._read.update({name: value for name, value in self._values.items() if hasattr(Config, name)})
 
     def __getattr__(self, name: str) -> Any:
         if name not in self._values:

@@ -72,6 +72,11 @@ def test_problems_share_a_result_only_where_they_agree_on_what_was_read(rule, co
     assert len(seen) == computed
 
 
+def test_a_dimension_may_have_the_name_of_a_method():
+    cached = cached_by_reads(lambda problem: problem.values)
+    assert [cached(Problem(values=count)) for count in (1, 2)] == [1, 2]
+
+
 def test_sizes_that_the_rules_cannot_tell_apart_share_their_configs(select):
     selection = select("smoothquant", "1..8x512..1024", SMALL)
     (space,), problems = selection.spaces, selection.problems()
