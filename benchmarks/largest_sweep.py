@@ -70,9 +70,9 @@ def measure(command: list[str], folder: Path, limit: float) -> str:
         elif seconds > limit or peak > MOST_BYTES:
             outcome = "stopped"
         time.sleep(0.02)
-    process.kill()
-    process.wait()
     last = "".join((folder / "output").read_text().strip().splitlines()[-1:])
+    process.terminate()
+    process.wait()
     return f"{outcome or f'exit {process.returncode}'}, {seconds:.1f} s, {peak / 2**20:,.0f} MiB: {last[:70]}"
 
 

@@ -117,6 +117,8 @@ class Space:
             if class_id not in wanted:
                 dropped[reason] += int(counts[class_id])
         masks = [np.isin(grid, wanted) for grid in grids]
+        for product, mask in zip(products, masks, strict=True):
+            mask[_overlap(product, {name: [value] for name, value in baseline.items()})] = False
         return ValidConfigs(_make_table(baseline, products, masks), dropped, not counts[wanted].any())
 
 
@@ -129,7 +131,7 @@ def _overlap(product: Product, other: Mapping[str, Sequence[Value]]) -> tuple[ND
 def _make_table(
     baseline: Config, products: Sequence[Product], masks: Sequence[NDArray[np.bool_]]
 ) -> ConfigTable:
-    """Returns a table of the baseline, then each other combination that `masks` selects."""
+    """Returns a table of the baseline, then each combination that `masks` selects."""
     names = products[0].values if products else baseline
     # The baseline's values get the code 0.
     codes = {name: {baseline[name]: 0} for name in names}
@@ -138,11 +140,11 @@ def _make_table(
             for value in listed:
                 codes[name].setdefault(value, len(codes[name]))
     dtype = np.min_scalar_type(max(map(len, codes.values())))
-    blocks = [np.zeros((1, len(codes)), dtype)]
+    table = np.zeros((1 + sum(map(np.count_nonzero, masks)), len(codes)), dtype)
+    end = 1
     for product, mask in zip(products, masks, strict=True):
-        axes = np.ix_(
-            *(np.array([codes[n][v] for v in listed], dtype) for n, listed in product.values.items())
-        )
-        block = np.column_stack([np.broadcast_to(axis.astype(dtype), mask.shape)[mask] for axis in axes])
-        blocks.append(block[block.any(axis=1)])
-    return ConfigTable({name: list(known) for name, known in codes.items()}, np.concatenate(blocks))
+        start, end = end, end + int(np.count_nonzero(mask))
+        axes = np.ix_(*([codes[name][v] for v in listed] for name, listed in product.values.items()))
+        for column, axis in enumerate(axes):
+            table[start:end, column] = np.broadcast_to(axis.astype(dtype), mask.shape)[mask]
+    return ConfigTable({name: list(known) for name, known in codes.items()}, table)
