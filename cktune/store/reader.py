@@ -1,6 +1,7 @@
 """Reads every log under a results folder. It keeps the intact records and notes what it skips."""
 
 import gc
+import os
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -54,11 +55,9 @@ def collector_paused() -> Iterator[None]:
 
 @collector_paused()
 def read_results(folder: Path) -> Results:
-    """Reads all logs under `folder`, at any depth, except copies of the shipped reference results."""
+    """Reads all of `find_logs(folder)`."""
     results = Results()
-    for path in sorted(folder.rglob("*.jsonl")):
-        if _is_shipped(path.relative_to(folder)):
-            continue
+    for path in find_logs(folder):
         try:
             with path.open(encoding="utf-8-sig", errors="replace") as file:
                 for run in _read_runs(file, path, results.notes):
@@ -68,12 +67,34 @@ def read_results(folder: Path) -> Results:
     return results
 
 
-def _is_shipped(log: Path) -> bool:
-    """Returns whether `log` is one of the shipped reference results.
+def find_logs(folder: Path) -> list[Path]:
+    """Returns the logs under `folder`, at any depth, except copies of the shipped reference results.
+
+    It follows symbolic links, but enters no folder twice. Of a folder that contains `folder` it reads only
+    the files, since its other folders are not these results.
+    """
+    root = Path(os.path.realpath(folder))
+    seen = {root}
+    logs: list[Path] = []
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        logs += (Path(parent, name) for name in files if name.endswith(".jsonl"))
+        inside = [Path(parent, name) for name in sorted(folders)]
+        folders.clear()
+        if Path(parent).resolve() in root.parents:
+            continue
+        for path in inside:
+            if not _is_shipped(path.relative_to(folder)) and path.resolve() not in seen:
+                seen.add(path.resolve())
+                folders.append(path.name)
+    return sorted(logs)
+
+
+def _is_shipped(path: Path) -> bool:
+    """Returns whether `path`, relative to a results folder, is within the shipped reference results.
 
     Copying a checkout's results into another folder copies `results/reference` too.
     """
-    return log.parts[0] == REFERENCE.name or (REFERENCE.parent.name, REFERENCE.name) in pairwise(log.parts)
+    return path.parts[0] == REFERENCE.name or (REFERENCE.parent.name, REFERENCE.name) in pairwise(path.parts)
 
 
 @dataclass

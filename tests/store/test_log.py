@@ -7,7 +7,7 @@ import pytest
 from cktune.core.errors import InputError
 from cktune.core.records import Measurement
 from cktune.reporting.ranking import rank
-from cktune.store.reader import read_results
+from cktune.store.reader import find_logs, read_results
 from tests.reporting.synthetic import BUILD, GPU, OTHER_GPU, config, race, study, trial, write_log
 
 RECORDS = [
@@ -135,3 +135,21 @@ def test_a_log_is_never_overwritten(tmp_path):
     with pytest.raises(InputError, match="Cannot write"):
         write_log(tmp_path, [])
     assert records_in(read_results(tmp_path)) == RECORDS
+
+
+@pytest.mark.parametrize("target", ["scratch", "."])
+def test_a_logs_folder_that_is_a_link_hides_no_trial(tmp_path, target):
+    results, logs = tmp_path / "results", tmp_path / target
+    results.mkdir()
+    logs.mkdir(exist_ok=True)
+    (results / "logs").symlink_to(logs)
+    write_log(results, RECORDS)
+    write_log(tmp_path / "other-results", [study(m=1), trial(1, 5.0)])
+    assert len(only_history(results).trials) == 3
+
+
+def test_links_that_loop_or_repeat_a_folder_read_each_log_once(tmp_path):
+    log = write_log(tmp_path, RECORDS)
+    for name, target in {"logs/up": tmp_path, "twin": log.parent, "itself": tmp_path / "itself"}.items():
+        (tmp_path / name).symlink_to(target)
+    assert find_logs(tmp_path) == [log]
