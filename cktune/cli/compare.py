@@ -11,8 +11,8 @@ from cktune.core.errors import InputError
 
 
 def compare(
-    old: Annotated[Path, typer.Argument(metavar="OLD", help="A results folder or an export.")],
-    new: Annotated[Path, typer.Argument(metavar="NEW", help="A results folder or an export.")],
+    old: Annotated[Path, typer.Argument(metavar="OLD", help="Results, an export or a bundle.")],
+    new: Annotated[Path, typer.Argument(metavar="NEW", help="Results, an export or a bundle.")],
     threshold: Annotated[str, typer.Option(metavar="PERCENT", help="A smaller change is no change.")] = "3%",
     per_config: Annotated[
         bool, typer.Option("--per-config", help="Also compare each config with itself, with its registers.")

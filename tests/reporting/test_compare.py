@@ -151,3 +151,20 @@ def test_markdown_leads_with_the_outcome_and_keeps_text_as_text(compare):
     html = MarkdownIt("js-default", {"html": True}).render(ran.out)
     assert html.startswith("<p><strong>Regression") and "<td>slower</td>" in html
     assert "&lt;script&gt;" in html and "<script>" not in html
+
+
+def test_a_size_that_an_export_left_unsolved_fails_or_is_fixed(cktune, tmp_path):
+    save(tmp_path / "good", BEFORE, timed({1: 5.0}, m=1))
+    save(tmp_path / "bad", BEFORE, history(trial(1, status="wrong"), m=1))
+    cktune("export", "--results", "bad", "-o", "bad.json")
+    broken, mended = cktune("compare", "good", "bad.json"), cktune("compare", "bad.json", "good")
+    assert broken.status == 1 and "1 fails" in broken.out and "missing" not in broken.out
+    assert mended.status == 0 and "1 fixed" in mended.out
+
+
+def test_a_bundle_folder_is_read_as_its_export_unless_it_holds_logs(cktune, tmp_path):
+    save(tmp_path / "fast", BEFORE), save(tmp_path / "slow", timed({1: 12.0, 2: 11.0}))
+    (tmp_path / "bundle").mkdir()
+    for folder in ("bundle", "slow"):
+        cktune("export", "--results", "fast", "-o", f"{folder}/best.json")
+    assert [cktune("compare", "bundle", new).status for new in ("fast", "slow")] == [0, 1]

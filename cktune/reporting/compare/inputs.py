@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from cktune.core.best import Entry
+from cktune.core.best import Entry, Unsolved
 from cktune.core.params import Config, Problem
 from cktune.core.records import Build, DeviceId, Measurement, Resources, Study, Timing
 from cktune.reporting.group import RankingGroup
@@ -72,6 +72,22 @@ def side_of_entries(entries: Iterable[Entry]) -> list[SizeResult]:
             for e in alike
         }
         side.append(_size_result(best, best.device, configs[best.config], configs))
+    return side
+
+
+def side_of_unsolved(unsolved: Iterable[Unsolved], other_side: Iterable[SizeResult]) -> list[SizeResult]:
+    """Converts an export's unsolved problems to results with no winner, where `other_side` has the problem.
+
+    An export does not say how they were built or timed, so that is taken from the other side.
+    """
+    others: dict[tuple[object, ...], dict[DeviceId, SizeResult]] = defaultdict(dict)
+    for other in other_side:
+        others[other.operator, other.provider, other.problem][other.device] = other
+    side = []
+    for each in unsolved:
+        if by_device := others.get((each.operator, each.provider, each.problem)):
+            like = by_device.get(each.device) or next(iter(by_device.values()))
+            side.append(replace(like, device=each.device, winner=None, outcomes={}))
     return side
 
 
