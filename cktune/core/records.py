@@ -145,6 +145,8 @@ class Trial:
     """The time of the control config, a fixed config timed again just after this trial to detect drift."""
     disturbed: bool = False
     """True if timed on a busy or drifting device. Reports show it, and the next run measures it again."""
+    retried: bool = False
+    """True if the config passed after a logged crash or timeout, which then no longer counts elsewhere."""
     resources: Resources | None = None
     layout: str | None = None
     details: Params | None = None
@@ -171,3 +173,5 @@ class Race:
     entrants: tuple[Entrant, ...]
     control_us: float | None = None
     disturbed: bool = False
+    doubt: str | None = None
+    """Why the race's own times mark it as disturbed. Empty if they do not; None if they were not judged."""

@@ -52,7 +52,7 @@ def rank(histories: Iterable[History]) -> Ranking:
 
 
 def _share_faults(histories: Iterable[History]) -> list[History]:
-    """Returns copies of the histories in which a failed check applies to every timing of that kernel."""
+    """Returns copies of the histories in which a failed check or a crash applies under every timing."""
     copies = [replace(history, trials=dict(history.trials), edges_elsewhere={}) for history in histories]
     same_kernels: dict[tuple[object, ...], list[History]] = defaultdict(list)
     for history in copies:

@@ -11,6 +11,9 @@ from cktune.core.records import Build, DeviceId, Measurement, Race, Study, Timin
 DRIFT_LIMIT = 1.10
 """A control config this much slower than at the run's quiet moments marks a record as disturbed."""
 
+CRASHES = ("crashed", "timeout")
+"""The failures that count under every timing until the config is retried."""
+
 Timed = TypeVar("Timed", bound=Trial | Race)
 
 
@@ -56,23 +59,31 @@ class History:
             and self.edges_elsewhere
             and (edge := self.edges_elsewhere.get(record.config))
         ):
-            record = replace(record, status="edge", reason=edge.reason, known_fault=edge.known_fault)
+            record = _as_edge(record, edge)
         held = self.trials.get(record.config)
-        if held is None or _precedence(record) > _precedence(held):
-            self.trials[record.config] = record
+        self.trials[record.config] = _merged(held, record) if held else record
 
     def share_faults_of(self, siblings: Iterable["History"]) -> None:
-        """Copies the `wrong` and `edge` failures of `siblings` into this history.
+        """Copies the failed checks, crashes and timeouts of `siblings` into this history.
 
-        Siblings differ only in their timing, so a kernel that failed a check there is faulty here too.
+        Siblings differ only in their timing, so a kernel that failed there is faulty here too. A crash or
+        timeout is not copied if it was disturbed, or if the config has since passed a retry under any timing.
         """
-        for trial in [trial for other in siblings if other is not self for trial in other.trials.values()]:
+        others = [trial for other in siblings if other is not self for trial in other.trials.values()]
+        retries = (t for t in (*self.trials.values(), *others) if t.retried) if others else ()
+        retried_at = {trial.config: trial.at for trial in sorted(retries, key=lambda trial: trial.at)}
+        for trial in others:
             if trial.status == "wrong":
                 self.add(trial)
             elif trial.status == "edge":
                 self.edges_elsewhere[trial.config] = trial
                 if own := self.trials.get(trial.config):
                     self.add(own)
+            elif trial.status in CRASHES and not trial.disturbed:
+                own = self.trials.get(trial.config)
+                could_win = not own or own.status == "ok" or own.known_fault
+                if could_win and trial.at > retried_at.get(trial.config, -math.inf):
+                    self.trials[trial.config] = trial
 
     def current_races(self) -> list[Race]:
         """Returns the races whose entrants have not been tried again since. The most reliable is last."""
@@ -99,6 +110,22 @@ def mark_drift(records: Sequence[Timed]) -> list[Timed]:
         return list(records)
     limit = DRIFT_LIMIT * controls[len(controls) // 10]
     return [replace(r, disturbed=True) if (r.control_us or 0) > limit else r for r in records]
+
+
+def _merged(held: Trial, added: Trial) -> Trial:
+    """Returns the trial that counts, of two trials of one config."""
+    kept, other = (added, held) if _precedence(added) > _precedence(held) else (held, added)
+    if kept.status != "edge" or other.at <= kept.at:
+        return kept
+    # A config with only a known fault can be raced and exported, so its crash must not be hidden.
+    if kept.known_fault and other.status in CRASHES:
+        return other
+    # The `edge` verdict stays, but the newer trial decides whether the config must be measured again.
+    return _as_edge(other, kept) if other.status == "ok" else replace(kept, disturbed=other.disturbed)
+
+
+def _as_edge(trial: Trial, edge: Trial) -> Trial:
+    return replace(trial, status="edge", reason=edge.reason, known_fault=edge.known_fault)
 
 
 def _precedence(trial: Trial) -> tuple[bool, bool, float]:

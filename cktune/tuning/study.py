@@ -14,7 +14,7 @@ from cktune.search.search import Search, SearchOptions
 from cktune.search.warm_start import neighbouring_winners
 from cktune.spec.candidate import Candidate
 from cktune.spec.operator import Implementation
-from cktune.store.history import History, mark_drift
+from cktune.store.history import CRASHES, History, mark_drift
 from cktune.tuning.run_log import RunLog
 from cktune.workers.code_provider import CodeProvider
 
@@ -112,7 +112,8 @@ class StudyState:
             records: list[Trial | Race] = [*trials.values(), *self.history.races]
             record = replace(record, at=max(time.time(), *(earlier.at + 1e-3 for earlier in records)))
         elif earlier := trials.get(record.config):
-            record = replace(record, at=max(record.at, earlier.at + 1e-3))
+            retried = bool(record.measurement) and (earlier.status in CRASHES or earlier.retried)
+            record = replace(record, at=max(record.at, earlier.at + 1e-3), retried=retried)
         self._log.append(record)
         self.history.add(record)
         if isinstance(record, Trial):
@@ -139,6 +140,11 @@ class StudyState:
 
     def solved(self) -> bool:
         return any(self.selects(candidate.config) for candidate in self.screened())
+
+    def doubted_race(self) -> Race | None:
+        """Returns the newest race, if its own times mark it as disturbed."""
+        newest = max(self.history.current_races(), key=lambda race: race.at, default=None)
+        return newest if newest and newest.doubt else None
 
     def mark_drift(self) -> int:
         """Marks this run's drifted trials as a reader of the log will, and returns their number."""

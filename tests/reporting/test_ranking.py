@@ -67,7 +67,7 @@ def test_a_newer_build_without_trials_hides_nothing():
 
 
 @pytest.mark.parametrize(
-    ("other", "contests"),
+    ("other", "groups"),
     [
         ({"device": OTHER_GPU}, 2),
         ({"device": replace(GPU, pci_id="1002:74a5")}, 2),
@@ -119,3 +119,38 @@ def test_ranks_are_the_valid_times_in_order_however_the_log_is_ordered(outcomes,
         t for t, status in outcomes if status == "ok" and 0 < t < float("inf")
     )
     assert list(ranked["rank"]) == list(range(1, len(ranked) + 1))
+
+
+WARM = Timing("stream", "warm")
+
+
+def cold_winner(*others, own=None):
+    cold = own or timed({1: 9.0, 2: 1.0})
+    [group] = (group for group in rank([cold, *others]).groups if group.study.timing == cold.study.timing)
+    return group.winner.trial.config["tile"]
+
+
+@pytest.mark.parametrize("at", [1.5, 9.0])
+@pytest.mark.parametrize(("status", "winner"), [("crashed", 1), ("timeout", 1), ("launch_error", 2)])
+def test_a_crash_or_timeout_under_one_timing_counts_under_all(status, winner, at):
+    assert cold_winner(history(trial(2, status=status, at=at), timing=WARM)) == winner
+
+
+def test_a_timeout_on_a_busy_device_counts_only_under_its_own_timing():
+    assert cold_winner(history(trial(2, status="timeout", disturbed=True), timing=WARM)) == 2
+
+
+@pytest.mark.parametrize(("crashed_at", "winner"), [(4.0, 2), (6.0, 1)])
+def test_a_retry_clears_only_the_crashes_before_it(crashed_at, winner):
+    retried = history(trial(2, 1.0, at=5.0, retried=True), timing=Timing("graph", "cold"))
+    assert cold_winner(history(trial(2, status="crashed", at=crashed_at), timing=WARM), retried) == winner
+
+
+def test_a_known_fault_hides_no_crash():
+    known, crash = trial(1, 5.0, "edge", known_fault=True), trial(1, status="crashed", at=4.0)
+    for histories in (
+        [history(known, crash)],
+        [history(crash, known)],
+        [history(known), history(crash, timing=WARM)],
+    ):
+        assert set(rank(histories).table["status"]) == {"crashed"}
