@@ -1,4 +1,4 @@
-"""Computes the median of timing samples and its 95% interval."""
+"""Computes the median of timing samples and its 95% interval, and says how far to trust them."""
 
 import math
 import statistics
@@ -9,6 +9,8 @@ from cktune.core.records import Measurement
 
 _TAIL = 0.025
 _DIGITS = 4
+_WIDEST_MARGIN = 0.05
+_CLEARLY = 1.03
 
 
 def summarise(samples_us: Sequence[float]) -> Measurement:
@@ -25,6 +27,22 @@ def summarise(samples_us: Sequence[float]) -> Measurement:
         (round(low, _DIGITS), round(high, _DIGITS)),
         tuple(round(sample, _DIGITS) for sample in samples_us),
     )
+
+
+def margin(measurement: Measurement) -> float:
+    """Returns the distance from the median to the farther end of its interval, as a share of the median."""
+    low, high = measurement.ci_us
+    return max(measurement.time_us - low, high - measurement.time_us) / measurement.time_us
+
+
+def is_noisy(measurement: Measurement) -> bool:
+    """Returns whether the interval is too wide for an overlap with another to mean a tie."""
+    return margin(measurement) > _WIDEST_MARGIN
+
+
+def is_clearly_lower(measurement: Measurement, other: Measurement) -> bool:
+    """Returns whether the median is below the other's by more than a quiet device varies."""
+    return measurement.time_us * _CLEARLY < other.time_us
 
 
 @cache

@@ -20,6 +20,7 @@ _PACKAGE = Path(__file__).parents[1]
 _METHOD_FILES = (
     "bench/*.py",
     "core/statistics.py",
+    "tuning/final.py",
     "tuning/race.py",
     "devices/cpu.py",
     "devices/gpu.py",

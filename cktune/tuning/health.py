@@ -21,6 +21,8 @@ class HealthCheck:
     def __init__(self) -> None:
         self.known_good: list[tuple[Candidate, Status]] = []
         """The control and its status; then a reserve, in case the control itself fails now and then."""
+        self.suspects: set[Candidate] = set()
+        """The configs after whose samples the control read slow, if only once."""
         self._quiet_us: dict[DeviceRunner, float] = {}
 
     def add_known_good(self, candidate: Candidate, status: Status) -> None:
@@ -34,20 +36,22 @@ class HealthCheck:
             if result.status != status:
                 raise TrialError("wrong", result.reason or "its verdict changed")
 
-    def time_control(self, runner: DeviceRunner, fallback: Candidate) -> float | None:
-        """Returns the control's time, or that of `fallback` until there is a control.
+    def time_control(self, runner: DeviceRunner, after: Candidate) -> float | None:
+        """Returns the control's time, taken just after that of `after`, which stands in until there is one.
 
         The cpu device gives None: it shares its cores with the compilers, so it would always seem to drift.
+        All its configs get a second look before the race instead.
         """
         if runner.description.identity.emulated:
             return None
-        candidate = next((candidate for candidate, _ in self.known_good), fallback)
+        candidate = next((candidate for candidate, _ in self.known_good), after)
         best, quiet = math.inf, self._quiet_us.get(runner, math.inf)
         # One slow sample may be noise, so it is taken again. Drift lasts.
         for _ in range(_TIMING_ATTEMPTS):
             best = min(best, *runner.sample(candidate, 1))
             if best < quiet * (1 + DRIFT_LIMIT) / 2:
                 break
+            self.suspects.add(after)
         self._quiet_us[runner] = min(quiet, best)
         return round(best, 4)
 

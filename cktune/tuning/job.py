@@ -16,6 +16,8 @@ from cktune.tuning.trial import SCREENING_SAMPLES
 # The race may take this share of a problem's time.
 _RACE_SHARE = 0.3
 _USUAL_FINALISTS = 8
+# On the cpu device every config gets a second look, which usually takes this many samples.
+_SAMPLES_A_LOOK = 3
 # The pace is estimated after this many trials. Fewer say little, since kernels are compiled in batches.
 _TRIALS_FOR_PACE = 8
 
@@ -129,8 +131,11 @@ class Job:
             return self._deadline
         # A check and the control take about as long as the samples.
         sample = self._quickest_trial / (2 * SCREENING_SAMPLES)
-        entrants = min(sum(len(study.history.trials) for study in self.studies), _USUAL_FINALISTS)
-        return self._deadline - min(sample * entrants * USUAL_ROUNDS, _RACE_SHARE * self._share)
+        tried = sum(len(study.history.trials) for study in self.studies)
+        samples = min(tried, _USUAL_FINALISTS) * USUAL_ROUNDS
+        if self.setup.timing and self.setup.timing.timer == "host":
+            samples += tried * _SAMPLES_A_LOOK
+        return self._deadline - min(sample * samples, _RACE_SHARE * self._share)
 
     def _affordable(self, study: StudyState) -> float | None:
         """Returns how many more trials there is time for, or None while the pace is unknown."""

@@ -1,4 +1,4 @@
-"""Picks the finalists of a screening, and times them again in turns."""
+"""Picks the finalists of a screening, and times them again in turns. Also re-times the configs left out."""
 
 import random
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -11,10 +11,14 @@ Key = TypeVar("Key", bound=Hashable)
 
 MAX_FINALISTS = 12
 USUAL_ROUNDS = 9
-_CLOSE = 1.04
+CLOSE = 1.04
+"""A config whose time is within this factor of the fastest is worth racing."""
 _FEWEST_ROUNDS = 3
 _MOST_ROUNDS = 41
 _PRECISION = 0.005
+_MOST_LOOKS = 3
+# Two readings agree if they differ by this share of the leader's time, or of the gap to the leader.
+_AGREE, _AGREE_OF_GAP = 0.02, 0.25
 
 
 def finalists(screened: Mapping[Key, Measurement]) -> list[Key]:
@@ -23,7 +27,7 @@ def finalists(screened: Mapping[Key, Measurement]) -> list[Key]:
     if not ordered:
         return []
     # Noise only ever adds time, so a config is judged by its quickest sample.
-    limit = _CLOSE * screened[ordered[0]].time_us
+    limit = CLOSE * screened[ordered[0]].time_us
     return [entrant for entrant in ordered if min(screened[entrant].samples_us) <= limit][:MAX_FINALISTS]
 
 
@@ -48,6 +52,34 @@ def race(
             if all(_is_precise(so_far[entrant]) for entrant in running):
                 break
     return {entrant: summarise(taken) for entrant, taken in samples.items()}
+
+
+def look_again(
+    leader: Key, screened: Mapping[Key, float], sample: Callable[[Key], float], stop: Callable[[], bool]
+) -> dict[Key, float]:
+    """Times configs that screening eliminated, in case all their samples met a disturbance.
+
+    `screened` has each one's time over the leader's, and so has the result: the lowest ratio of each config
+    that was reached before `stop`. A config is timed until a reading agrees with its lowest so far. Each
+    sample lies between two of the leader, so a device that is slow just then does not count against it.
+    """
+    lowest: dict[Key, float] = {}
+    unsettled = list(screened)
+    for _ in range(_MOST_LOOKS):
+        looking, unsettled = unsettled, []
+        before = None
+        for config in looking:
+            if stop():
+                return lowest
+            before = before or sample(leader)
+            own, after = sample(config), sample(leader)
+            was, now = lowest.get(config, screened[config]), own / min(before, after)
+            before = after
+            agree = abs(now - was) <= max(_AGREE, _AGREE_OF_GAP * (min(now, was) - 1))
+            lowest[config] = was if agree else min(was, now)
+            if not agree and lowest[config] > CLOSE:
+                unsettled.append(config)
+    return lowest
 
 
 def _is_precise(measurement: Measurement) -> bool:

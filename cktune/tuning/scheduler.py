@@ -102,7 +102,9 @@ class _Scheduler:
         task.job.task_ended()
         for study, record in results:
             task.job.add(study, record, seconds)
-            if record.disturbed and runner not in self._warned_shared and not runner.description.busy:
+            doubted = isinstance(record, Race) and bool(record.doubt)
+            shared = record.disturbed and not (doubted or runner.description.busy)
+            if shared and runner not in self._warned_shared:
                 self._warned_shared.add(runner)
                 self._observer.warn(
                     f"Another cktune run is using {runner.label}, so trials taken meanwhile will not be "

@@ -37,6 +37,9 @@ def summarise_run(groups: Sequence[DeviceGroup], results: Path, observer: Observ
             f"The device slowed down during {drifted} trials, going by a control config. "
             "Run again when nothing else uses it, and those are measured afresh."
         )
+    for job in jobs:
+        if race := next(filter(None, (study.doubted_race() for study in job.studies)), None):
+            observer.warn(f"The timing of {job.label} was disturbed: {race.doubt}. Run again to repeat it.")
     ranking = rank(history for group in groups for history in group.histories())
     tables = write_ranked_csvs(ranking, results)
     by_record = {id(study.record): study for study in studies}

@@ -76,6 +76,8 @@ def test_a_lost_device_leaves_its_work_to_another(monkeypatch):
         assert runner not in lost
         return check(runner, candidate)
 
+    # Real times on a busy host could add a warning.
+    monkeypatch.setattr(DeviceRunner, "sample", lambda _runner, _candidate, count: [10.0] * count)
     monkeypatch.setattr(DeviceRunner, "check", lose_the_first)
     watcher = Watcher()
     outcome = tune({"tag": [1, 2]}, sizes=["16", "32"], device="cpu,cpu", watcher=watcher)
