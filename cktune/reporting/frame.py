@@ -35,6 +35,7 @@ _COLUMNS: Final[dict[str, Any]] = {
     "occupancy": float,
     "reason": str,
     "note": str,
+    "noisy": bool,
 }
 
 
@@ -53,8 +54,8 @@ def _record(row: Row, device: str, note: str) -> tuple[object, ...]:
         *(study.operator, study.provider, device, study.timing.timer, study.timing.cache),
         *(study.problem, trial.config, trial.status),
         *(row.rank, row.tied, row.is_baseline, row.stage == "raced", row.disturbed),
-        *(row.time_us, row.measurement.ci_us if row.measurement else None),
+        *(row.time_us, row.shown.ci_us if row.shown else None),
         *(row.speedup, row.gbps, row.tflops, row.copy_share),
         *((used.registers, used.lds_bytes, used.spill_bytes, used.occupancy) if used else (None,) * 4),
-        *(trial.reason, note),
+        *(row.reason, note, row.noisy),
     )

@@ -4,8 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cktune.core.records import DeviceId, Study
+from cktune.core.statistics import is_clearly_lower, is_noisy
 from cktune.reporting.rows import Row, fastest_first, overlap, rows_of
 from cktune.store.history import History
+
+# A row that is this much slower than the winner is not tied with it, whatever the intervals say.
+_WIDEST_TIE = 1.10
 
 
 @dataclass(frozen=True)
@@ -66,8 +70,8 @@ def rank_group(histories: Sequence[History]) -> RankingGroup:
     ranked = fastest_first(row for row in rows if row.trial.status == "ok")
     for place, row in enumerate(ranked, start=1):
         row.rank = place
-        if place > 1 and row.measurement and ranked[0].measurement:
-            row.tied = overlap(row.measurement, ranked[0].measurement)
+    _mark_contradictions(ranked, histories)
+    _mark_ties(ranked)
     return RankingGroup(
         device=histories[0].device,
         studies=tuple(history.study for history in histories),
@@ -77,6 +81,38 @@ def rank_group(histories: Sequence[History]) -> RankingGroup:
             (row for row in rows if not row.measurement), key=lambda r: (r.trial.status, r.trial.at)
         ),
     )
+
+
+def _mark_contradictions(ranked: Sequence[Row], histories: Sequence[History]) -> None:
+    """Withholds screening times that are clearly below the winner's, and marks their race as disturbed.
+
+    Release 0.1.0 did not judge its races, and its reports showed every logged time. They still do.
+    """
+    if not ranked or not (best := ranked[0].measurement):
+        return
+    judged = {h.study.provider for h in histories if any(race.doubt is not None for race in h.races)}
+    lower = [row for row in ranked if row.measurement and is_clearly_lower(row.measurement, best)]
+    for row in lower:
+        row.noisy = row.disturbed = True
+        row.withheld = row.study.provider in judged
+    contradicted = {row.study.provider for row in lower}
+    for row in ranked:
+        row.disturbed |= row.stage == "raced" and row.study.provider in contradicted
+
+
+def _mark_ties(ranked: Sequence[Row]) -> None:
+    """Marks each row whose interval overlaps the winner's as tied, or as too noisy to judge."""
+    if not ranked or not (best := ranked[0].measurement):
+        return
+    winner = ranked[0]
+    winner.noisy = is_noisy(best)
+    for row in ranked[1:]:
+        if row.measurement and overlap(row.measurement, best):
+            measured_well = not (
+                winner.noisy or winner.disturbed or row.disturbed or is_noisy(row.measurement)
+            )
+            row.tied = measured_well and row.slowdown_against(winner) <= _WIDEST_TIE
+            row.noisy = not row.tied
 
 
 def _assign_baselines(rows: list[Row], histories: Sequence[History]) -> None:

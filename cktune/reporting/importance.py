@@ -37,6 +37,8 @@ class Effect:
     cost: float
     """That config's time divided by the winner's."""
     tied: bool
+    noisy: bool
+    """True if that config's time cannot be judged against the winner's, so `cost` means little."""
 
 
 @dataclass(frozen=True)
@@ -64,16 +66,17 @@ def explain(group: RankingGroup) -> Explanation | None:
 
 
 def _effects(rows: list[Row]) -> list[Effect]:
-    times = np.array([row.time_us for row in rows], dtype=float)
+    times = np.array([row.measurement.time_us for row in rows if row.measurement], dtype=float)
     configs = [vars(row.trial.config) for row in rows]
     groups = {
         name: _codes([config.get(name, best) for config in configs]) for name, best in configs[0].items()
     }
     effects = []
     for name, share in _shares({name: codes for name, codes in groups.items() if codes.any()}, np.log(times)):
-        rival = int(np.flatnonzero(groups[name])[0])
-        cost = rows[rival].slowdown_against(rows[0])
-        effects.append(Effect(name, share, configs[0][name], configs[rival][name], cost, rows[rival].tied))
+        index = int(np.flatnonzero(groups[name])[0])
+        rival = rows[index]
+        best, other, cost = configs[0][name], configs[index][name], rival.slowdown_against(rows[0])
+        effects.append(Effect(name, share, best, other, cost, rival.tied, rival.noisy))
     return sorted(effects, key=lambda effect: (effect.share, effect.cost), reverse=True)
 
 
@@ -108,7 +111,7 @@ def _edge_hint(effect: Effect, tried: list[Row]) -> str | None:
     """Suggests a wider sweep if the winning value is the largest or smallest that was tried."""
     best = effect.best
     # Flags and names are not ordered, so they have no next value to suggest.
-    if type(best) is not int or effect.tied or effect.cost < _MIN_COST_FOR_HINT:
+    if type(best) is not int or effect.tied or effect.noisy or effect.cost < _MIN_COST_FOR_HINT:
         return None
     swept = {value for row in tried if type(value := row.trial.config.get(effect.parameter)) is int}
     if best <= 1 or min(swept) < best < max(swept):

@@ -2,6 +2,7 @@
 
 import re
 
+from cktune.core import statistics
 from cktune.core.params import Params, spell
 from cktune.core.records import DeviceId, Measurement, Study, Timing
 
@@ -74,8 +75,7 @@ def margin(measurement: Measurement | None) -> str:
     """Formats the distance from the median to the farther end of its interval, as a percentage."""
     if measurement is None:
         return "-"
-    low, high = measurement.ci_us
-    arm = max(measurement.time_us - low, high - measurement.time_us) / measurement.time_us
+    arm = statistics.margin(measurement)
     return f"{arm:.1%}" if arm < 0.0995 else f"{arm:.0%}"
 
 

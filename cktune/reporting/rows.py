@@ -10,6 +10,8 @@ from cktune.store.history import History
 Stage = Literal["raced", "eliminated", "waiting"]
 """Whether a config was raced, was eliminated on its screening samples, or still waits for a race."""
 
+_WITHHELD = "time not shown: it was screened below the winner's time in the race, so the two disagree"
+
 
 @dataclass(slots=True)
 class Row:
@@ -23,6 +25,11 @@ class Row:
     disturbed: bool
     rank: int | None = None
     tied: bool = False
+    """Measured well, and still indistinguishable from the winner."""
+    noisy: bool = False
+    """Too noisy to judge: the times do not say how this row compares with the winner."""
+    withheld: bool = False
+    """True if the race contradicts this row's screening time, which is then not shown."""
     baseline: "Row | None" = None
     """The row that this one's speedup is measured against."""
 
@@ -31,8 +38,18 @@ class Row:
         return self.baseline is not None and self.baseline.trial is self.trial
 
     @property
+    def shown(self) -> Measurement | None:
+        """Returns the measurement that a report may show."""
+        return None if self.withheld else self.measurement
+
+    @property
+    def reason(self) -> str:
+        """Returns why the config failed, or why its time is not shown."""
+        return _WITHHELD if self.withheld else self.trial.reason
+
+    @property
     def time_us(self) -> float | None:
-        return self.measurement.time_us if self.measurement else None
+        return shown.time_us if (shown := self.shown) else None
 
     @property
     def baseline_us(self) -> float | None:
@@ -62,12 +79,12 @@ class Row:
 
     def slowdown_against(self, winner: "Row") -> float:
         """Returns this row's time divided by the winner's, and at least 1."""
-        assert self.time_us and winner.time_us and winner.trial.measurement
-        best = winner.time_us
+        assert self.measurement and winner.measurement and winner.trial.measurement
+        best = winner.measurement.time_us
         if self.stage == "eliminated":
             # If the device was slower during the race, only the winner's own screening time is a fair match.
             best = min(best, winner.trial.measurement.time_us)
-        return max(self.time_us / best, 1.0)
+        return max(self.measurement.time_us / best, 1.0)
 
 
 def rows_of(history: History) -> list[Row]:

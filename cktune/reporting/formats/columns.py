@@ -12,7 +12,13 @@ from cktune.reporting.rows import Row
 
 Item = TypeVar("Item")
 
-MARKS = {"=": "tied with the winner", "b": "baseline", "~": "not raced", "!": "disturbed, run again"}
+MARKS = {
+    "=": "tied with the winner",
+    "?": "too noisy to judge",
+    "b": "baseline",
+    "~": "not raced",
+    "!": "disturbed, run again",
+}
 HEADS = {
     "±": "95% interval",
     "gain": "speedup over the baseline",
@@ -42,7 +48,7 @@ def row_names(rows: Sequence[Row]) -> list[str]:
 def marks_of(row: Row) -> str:
     """Returns the symbols of `MARKS` that apply to `row`."""
     unraced = row.measurement is not None and row.stage != "raced"
-    holds = (row.tied, row.is_baseline, unraced, row.disturbed)
+    holds = (row.tied, row.noisy, row.is_baseline, unraced, row.disturbed)
     return "".join(mark for mark, held in zip(MARKS, holds, strict=True) if held)
 
 
@@ -90,7 +96,7 @@ def speed_columns(rows: Sequence[Row]) -> list[Column]:
         rows,
         {
             "µs": lambda row: labels.microseconds(row.time_us),
-            "±": lambda row: labels.margin(row.measurement),
+            "±": lambda row: labels.margin(row.shown),
             "gain": lambda row: labels.times(row.speedup),
             "GB/s": lambda row: labels.figure(row.gbps),
             "copy": lambda row: labels.percent(row.copy_share),
@@ -112,7 +118,7 @@ def resource_columns(rows: Sequence[Row]) -> list[Column]:
 
 
 def tally(group: RankingGroup) -> str:
-    """Returns a summary of how many configs were tried, and how many tied or failed."""
+    """Returns a summary of how many configs were tried, and how many tied, were too noisy or failed."""
     parts = []
     for study in group.studies:
         tried, total = group.searched(study)
@@ -121,6 +127,8 @@ def tally(group: RankingGroup) -> str:
     text = f"Tried {' and '.join(parts)}"
     if ties := sum(row.tied for row in group.ranked):
         text += f"; {ties} tied with the winner"
+    if noisy := sum(row.noisy for row in group.ranked):
+        text += f"; {noisy} too noisy to judge"
     if group.edge:
         text += f"; {len(group.edge)} wrong on edge inputs"
     statuses = Counter(row.trial.status for row in group.failed)
@@ -129,6 +137,11 @@ def tally(group: RankingGroup) -> str:
         text += f" ({', '.join(f'{number} {status}' for status, number in statuses.items())})"
     if not group.winner:
         return f"{text}. No config is valid."
+    if withheld := sum(row.withheld for row in group.ranked):
+        return (
+            f"{text}. The race ran slower than screening, so the winner is in doubt, and no time is shown "
+            f"for {labels.count(withheld, 'config')} that screening timed below it. Run again."
+        )
     if any((row.time_us or 0) < (group.winner.time_us or 0) for row in group.ranked):
         return f"{text}. Some screening times are below the winner's, but the race decides."
     return f"{text}."

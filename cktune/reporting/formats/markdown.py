@@ -70,4 +70,6 @@ def _remarks(row: Row) -> str:
     remarks = [columns.MARKS[mark] for mark in columns.marks_of(row)]
     if row.rank is None:
         remarks.append(f"{row.trial.status}: {labels.one_line(row.trial.reason, _LONGEST_REASON)}")
+    elif row.withheld:
+        remarks.append(row.reason)
     return "; ".join(remarks)

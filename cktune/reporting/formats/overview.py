@@ -80,7 +80,9 @@ def _print_explanation(group: RankingGroup, console: Console) -> None:
         for head in ("explains", "winner", "next best", "costs"):
             table.add_column(head, justify="right", overflow="fold")
         for effect in why.effects[:_EFFECTS_SHOWN]:
-            cost = "tied" if effect.tied else f"{effect.cost - 1:+.1%}"
+            cost = (
+                columns.MARKS["?"] if effect.noisy else "tied" if effect.tied else f"{effect.cost - 1:+.1%}"
+            )
             cells = (
                 effect.parameter,
                 labels.percent(effect.share),

@@ -40,14 +40,14 @@ class _Packer:
     def row(self, row: Row) -> list[float]:
         """Packs a row into the array that `unpackRow` in data.js reads."""
         trial = row.trial
-        state = row.study.provider, trial.status, columns.marks_of(row), self._reason(trial.reason)
+        state = row.study.provider, trial.status, columns.marks_of(row), self._reason(row.reason)
         packed: list[float] = [
             self.configs[trial.config],
             self.states[state],
             self.resources[trial.resources],
         ]
-        if row.measurement:
-            packed += (float(f"{time:.6g}") for time in (row.measurement.time_us, *row.measurement.ci_us))
+        if row.shown:
+            packed += (float(f"{time:.6g}") for time in (row.shown.time_us, *row.shown.ci_us))
         return packed
 
     def pools(self) -> dict[str, Any]:

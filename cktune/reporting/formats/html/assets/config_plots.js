@@ -11,7 +11,7 @@ function heatPlot(size, rows) {
   const [across, down] = (size.why?.effects ?? []).map(([name]) => name);
   if (across === undefined) return emptyPlot("No parameter varies among the valid configs.");
   const winner = rows[0];
-  const ranked = rows.filter((row) => row.rank && row.provider === winner.provider);
+  const ranked = rows.filter((row) => row.rank && row.time && row.provider === winner.provider);
   const valuesOf = (name) => [...new Set(ranked.map((row) => row.config.get(name)))].sort(naturally);
   const [xs, ys] = [valuesOf(across), valuesOf(down)];
   const best = ys.map(() => xs.map(() => undefined));

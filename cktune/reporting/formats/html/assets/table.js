@@ -79,9 +79,9 @@ class ConfigTable {
   draw(page) {
     const terms = this.find(".filter").value.toLowerCase().split(/\s+/).filter(Boolean);
     const status = this.find(".status").value;
+    const statusOf = (row) => (row.rank || row.time ? row.status : "failed");
     const kept = this.rows.filter(
-      (row) =>
-        (!status || status === (row.time ? row.status : "failed")) && terms.every((term) => this.matches(row, term)),
+      (row) => (!status || status === statusOf(row)) && terms.every((term) => this.matches(row, term)),
     );
     const [first, last] = [page * PAGE_ROWS, Math.min((page + 1) * PAGE_ROWS, kept.length)];
     this.page = page;
