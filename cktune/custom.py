@@ -1,6 +1,7 @@
-"""What the file of a user's own operator imports. See docs/own-operator.md."""
+"""What the file of a user's own operator imports. See docs/own-kernels.md and docs/own-operator.md."""
 
 from cktune.core.plan import Launch, Plan
+from cktune.operators.from_function.make import function, implement
 from cktune.spec.operator import Implementation, Operator, Work
 from cktune.spec.setting import Setting
 from cktune.spec.tensor import Bounds, Tensor, distinct_rows
@@ -15,4 +16,6 @@ __all__ = [
     "Tensor",
     "Work",
     "distinct_rows",
+    "function",
+    "implement",
 ]

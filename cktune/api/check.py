@@ -2,10 +2,13 @@
 
 import platform
 import statistics
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, replace
 
 from cktune.bench import harness
+from cktune.bench.checker import CheckResult
 from cktune.bench.server import Setup
 from cktune.core.errors import CktuneError, InputError, Status, TrialError
 from cktune.core.params import Config, Problem
@@ -20,7 +23,8 @@ from cktune.spec.problem import describe, make_problem
 from cktune.spec.sizes import parse_sizes
 from cktune.tuning.memory_check import require_capacity
 from cktune.workers.code_provider import CodeProvider
-from cktune.workers.runner import DeviceRunner
+from cktune.workers.inspection import inspect_providers
+from cktune.workers.runner import DeviceRunner, StillCompiling
 from cktune.workloads.limits import require_buildable
 from cktune.workloads.selection import Selection
 
@@ -48,13 +52,19 @@ class Checked:
 class Check:
     """The checks of some selections on one device. Iterating runs them."""
 
-    def __init__(self, selections: Sequence[Selection], runner: DeviceRunner, seed: int) -> None:
+    def __init__(
+        self,
+        selections: Sequence[Selection],
+        runner: DeviceRunner,
+        seed: int,
+        warn: Callable[[str], None] = print,
+    ) -> None:
         self.device: DeviceInfo = runner.description
         self._runner = runner
         self._ck_include = selections[0].ck_include
         self._work: list[tuple[Setup, list[Candidate]]] = []
         target = replace(self.device.target, compute_units=_COMPUTE_UNITS)
-        for selection in selections:
+        for selection in inspect_providers(selections, [runner], warn, lambda each: _problems(each, target)):
             for problem, candidates in _candidates(selection, self.device, target, seed).items():
                 self._work.append((Setup(selection.operator, problem, seed, None), candidates))
 
@@ -74,30 +84,32 @@ class Check:
             for setup, candidates in self._work:
                 self._runner.setup = setup
                 label = describe(setup.operator, setup.problem)
-                for candidate in candidates:
-                    try:
-                        result = self._runner.check(candidate)
-                        outcome = (
-                            result.status,
-                            result.reason,
-                            result.is_known_fault_of(candidate.implementation),
-                        )
-                    except TrialError as failure:
-                        outcome = failure.status, failure.reason, False
-                    yield Checked(
-                        setup.operator.name,
-                        candidate.implementation.provider,
-                        label,
-                        candidate.config,
-                        *outcome,
-                    )
+                for candidate, result in self._check_all(candidates):
+                    known_fault = result.is_known_fault_of(candidate.implementation)
+                    names = setup.operator.name, candidate.implementation.provider, label
+                    yield Checked(*names, candidate.config, result.status, result.reason, known_fault)
+
+    def _check_all(self, candidates: Sequence[Candidate]) -> Iterator[tuple[Candidate, CheckResult]]:
+        """Checks them in order, but goes on to the next while Triton compiles for one."""
+        ready = deque(candidates)
+        compiling: dict[Candidate, Future[None]] = {}
+        while ready or compiling:
+            if not ready:
+                done = wait(compiling.values(), return_when=FIRST_COMPLETED).done
+                ready.extend(candidate for candidate, compiled in compiling.items() if compiled in done)
+            compiling.pop(candidate := ready.popleft(), None)
+            try:
+                yield candidate, self._runner.check(candidate, wait=False)
+            except StillCompiling as waiting:
+                compiling[candidate] = waiting.compiled
+            except TrialError as failure:
+                yield candidate, CheckResult(failure.status, failure.reason)
 
 
 def _candidates(
     selection: Selection, device: DeviceInfo, target: Target, seed: int
 ) -> dict[Problem, list[Candidate]]:
-    automatic = bool(selection.operator.check_sizes) and not selection.sizes
-    problems = _problems_to_check(selection, target) if automatic else selection.problems()
+    problems = _problems(selection, target)
     for problem in problems:
         require_capacity(selection.operator, problem, device, None)
     selection = selection.for_building(problems, target)
@@ -106,10 +118,11 @@ def _candidates(
     for space in selection.spaces:
         implementation = space.implementation
         configs = {p: chosen[p][space].configs for p in problems if space in chosen[p]}
-        if automatic and not selection.max_configs and space.sweep.shipped:
+        most = selection.max_configs or implementation.default_max_configs
+        if _uses_check_sizes(selection) and not most and space.sweep.shipped:
             configs = _with_wasteful(space, configs, target)
         for problem, listed in configs.items():
-            sample = covering_sample(listed, selection.max_configs or len(listed), seed)
+            sample = covering_sample(listed, most or len(listed), seed)
             candidates[problem] += [Candidate(implementation, problem, config, target) for config in sample]
     return candidates
 
@@ -130,8 +143,14 @@ def _with_wasteful(
     return extended
 
 
-def _problems_to_check(selection: Selection, target: Target) -> list[Problem]:
-    """Returns the operator's check sizes, less those that the chosen options or provider rule out."""
+def _uses_check_sizes(selection: Selection) -> bool:
+    return bool(selection.operator.check_sizes) and not selection.sizes
+
+
+def _problems(selection: Selection, target: Target) -> list[Problem]:
+    """Returns those asked for, or else the check sizes less those that the options or provider rule out."""
+    if not _uses_check_sizes(selection):
+        return selection.problems()
     operator, problems, refusals = selection.operator, [], []
     added = (size for space in selection.spaces for size in space.implementation.check_sizes)
     for size in parse_sizes([*added, *operator.check_sizes], operator.dimensions):

@@ -13,6 +13,8 @@ from cktune.core.records import Timing
 from cktune.core.target import Target
 from cktune.spec.operator import Work
 from cktune.spec.problem import describe
+from cktune.spec.python import PythonImplementation
+from cktune.tuning.settings import RunSettings
 from cktune.workloads.selection import Selection
 
 # These figures are coarse. They only have to tell a minute from an hour.
@@ -21,6 +23,8 @@ _SET_UP_SECONDS = 0.3
 _TRIAL_SECONDS = 0.004
 _COMPILE_SECONDS = {"tile": 0.3}
 _FOREIGN_COMPILE_SECONDS = 8.0
+_PYTHON_TRIAL_SECONDS = 0.03
+_TRITON_SECONDS = 1.0
 _SAMPLES_A_TRIAL = 4
 _SAMPLES_A_RACE = 100
 # Filling and comparing every tensor, for the ordinary and the edge inputs.
@@ -60,24 +64,29 @@ class RunEstimate:
 
 
 def estimate_run(
-    selections: Sequence[Selection], target: Target, cache: str, *, emulated: bool
+    selections: Sequence[Selection], target: Target, settings: RunSettings, *, emulated: bool
 ) -> RunEstimate:
     """Estimates a run as if no trial were logged yet. It compiles nothing and writes no result."""
     problems, studies = [], []
     for selection in selections:
-        operator, most = selection.operator, selection.max_configs
+        operator = selection.operator
         for problem, choices in (
             replace(selection, sampled=True).choices(selection.problems(), target).items()
         ):
-            count, sampled = 0, False
+            count, sampled, python_seconds = 0, False, 0.0
             for space, choice in choices.items():
+                most = settings.search_options(space.implementation, selection.max_configs).max_configs
                 tried, configs = min(choice.count, most or choice.count), choice.configs[:most]
                 studies.append((space.implementation, problem, configs, tried))
                 count += tried
+                if isinstance(space.implementation, PythonImplementation):
+                    python_seconds += tried * max(_PYTHON_TRIAL_SECONDS, _TRITON_SECONDS / JOBS)
                 sampled |= bool(choice.estimate) and len(configs) != most
-            launch, sample = _seconds_of(operator.work(problem), target, cache, emulated)
+            launch, sample = _seconds_of(operator.work(problem), target, settings.cache, emulated)
             trial = _TRIAL_SECONDS + _PASSES_A_CHECK * launch + _SAMPLES_A_TRIAL * sample
-            seconds = _SET_UP_SECONDS + count * trial + min(_SAMPLES_A_RACE, 10 * count) * sample
+            seconds = (
+                _SET_UP_SECONDS + python_seconds + count * trial + min(_SAMPLES_A_RACE, 10 * count) * sample
+            )
             label = f"{operator.name} {describe(operator, problem)}"
             problems.append(ProblemEstimate(label, count, seconds, sampled))
     total, rng = sum(problem.configs for problem in problems), random.Random(0)

@@ -1,30 +1,34 @@
 """`cktune export`: chooses the winners from a ranking."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from cktune.core.best import Best
 from cktune.core.errors import InputError, unknown
 from cktune.exporters import warnings
 from cktune.exporters.faults import Faults
+from cktune.exporters.output import Winners
 from cktune.exporters.winners import exportable_rows
+from cktune.reporting.filter import ResultFilter
 from cktune.reporting.ranking import Ranking
 
 
 @dataclass(frozen=True)
-class ExportResult:
-    best: Best
+class ExportResult(Winners):
     warnings: list[str]
-    costs: list[str]
-    """Under `cover`, a line for each operator on how much slower its few configs are."""
-    faults: Faults
+    notes: list[str]
+    """Where another provider was faster; and under `cover`, how much slower the few configs are."""
 
 
-def export_best(ranking: Ranking, provider: str | None = None, cover: int | None = None) -> ExportResult:
-    providers = dict.fromkeys(study.provider for group in ranking.groups for study in group.studies)
+def export_best(
+    ranking: Ranking, provider: str | None = None, cover: int | None = None, only: ResultFilter | None = None
+) -> ExportResult:
+    """Returns the winners of the problems that `only` keeps. A fault on any other problem still counts."""
+    groups = only.apply(ranking.groups) if only else ranking.groups
+    providers = dict.fromkeys(study.provider for group in groups for study in group.studies)
     if provider is not None and provider not in providers:
         raise unknown("or untuned provider", provider, providers)
-    exportables = exportable_rows(ranking.groups, provider)
+    exportables = exportable_rows(groups, provider)
     if not exportables:
         raise InputError(
             "Nothing to export: no config passed its checks. `cktune report --all` gives the reasons."
@@ -37,13 +41,27 @@ def export_best(ranking: Ranking, provider: str | None = None, cover: int | None
         entries = covering_entries(exportables, cover)
     faults = Faults(ranking.groups, _switches)
     entries = [faults.with_warning(entry) for entry in entries]
-    unsolved = warnings.unexported(ranking.groups, entries, provider)
+    unsolved = warnings.unexported(groups, entries, provider)
     return ExportResult(
         Best(entries=tuple(entries), unsolved=tuple(unsolved), faults=faults.records(provider)),
-        [*unsolved.values(), *warnings.entry_warnings(entries)],
-        warnings.cover_costs(entries) if cover else [],
+        exportables,
+        ranking,
         faults,
+        [*unsolved.values(), *warnings.entry_warnings(entries)],
+        [*warnings.faster_providers(exportables), *(warnings.cover_costs(entries) if cover else [])],
     )
+
+
+def for_bundle(best: Best) -> Best:
+    """Returns `best` without the built-in operators' entries that `call` would not use."""
+    from cktune.operators.registry import BUILT_IN, LAUNCHED
+
+    entries = tuple(e for e in best.entries if e.operator not in BUILT_IN or e.provider in LAUNCHED)
+    if not entries:
+        raise InputError(
+            f"A bundle holds the {' and '.join(LAUNCHED)} providers' configs, and there are none."
+        )
+    return replace(best, entries=entries)
 
 
 @cache

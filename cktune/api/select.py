@@ -6,10 +6,12 @@ from pathlib import Path
 
 from cktune.build.ck_headers import find_ck_headers
 from cktune.core.errors import InputError
-from cktune.operators.registry import BUILT_IN, find_operator
+from cktune.operators.registry import BUILT_IN, find_operator, shared_providers
 from cktune.workloads.from_export import select_from_export
+from cktune.workloads.from_server_file import is_server_file, read_server_file, select_audit
 from cktune.workloads.models.select import select_for_model
 from cktune.workloads.selection import Selection
+from cktune.workloads.support import drop_uninstalled
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,11 @@ def select_for_run(request: Request, note: Callable[[str], None]) -> list[Select
         order = " The operator goes before --sizes, which takes every word up to the next flag."
         hint = order if request.sizes else ""
         raise InputError(f"Say what to tune: an operator from `cktune list`, --model or --from.{hint}")
+    if request.export and is_server_file(request.export):
+        return _select_audit(request, request.export, note)
     if request.export and request.narrows:
         raise InputError("--from takes its sizes and configs from the export. Leave out the selection.")
-    selections = _apply_model(_select_operators(request), request, note)
+    selections = _apply_model(_select_operators(request, note), request, note)
     if request.export is None:
         return selections
     operator = selections[0].operator if request.operator else None
@@ -54,12 +58,28 @@ def select_for_run(request: Request, note: Callable[[str], None]) -> list[Select
     return [replace(selection, ck_include=selections[0].ck_include) for selection in exported]
 
 
+def _select_audit(request: Request, path: Path, note: Callable[[str], None]) -> list[Selection]:
+    """Returns the selection that checks and times each entry of a server's config file."""
+    if request.tokens or request.params or request.sweep or request.max_configs:
+        raise InputError("--from takes its token counts and configs from the file. Leave out the others.")
+    if not (request.model or request.sizes):
+        raise InputError(
+            f"{path} is a server's file, which does not hold the hidden size or topk. Add --model, or "
+            "`fused_moe --sizes` with any number of tokens."
+        )
+    file = read_server_file(path)
+    tokens = list(map(str, file.entries)) if request.model else ()
+    request = replace(request, operator=request.operator or file.operator, tokens=tokens)
+    (selection,) = _apply_model(_select_operators(request, note), request, note)
+    return [select_audit(file, selection)]
+
+
 def select(request: Request, note: Callable[[str], None]) -> list[Selection]:
     """Returns what `check`, `list` and `build` cover.
 
     Where no operator is named, each gets options that the provider can run.
     """
-    selections = _select_operators(request)
+    selections = _select_operators(request, note)
     if request.provider is not None and not request.operator:
         selections = [
             replace(s, options={**s.spaces[0].implementation.usual_options, **s.options}) for s in selections
@@ -67,11 +87,16 @@ def select(request: Request, note: Callable[[str], None]) -> list[Selection]:
     return _apply_model(selections, request, note)
 
 
-def _select_operators(request: Request) -> list[Selection]:
+def _select_operators(request: Request, note: Callable[[str], None]) -> list[Selection]:
     ck_include = None if request.ck_include is None else find_ck_headers(request.ck_include)
     if request.operator is None and (request.sizes or request.options or request.params or request.sweep):
         raise InputError(f"--sizes, -O, -P and --sweep need an operator before them: {', '.join(BUILT_IN)}.")
-    return [
+    providers = (
+        shared_providers(request.provider)
+        if request.operator is None
+        else {request.operator: request.provider}
+    )
+    selections = (
         Selection(
             find_operator(name),
             request.sizes,
@@ -80,11 +105,12 @@ def _select_operators(request: Request) -> list[Selection]:
             request.params,
             request.sweep,
             request.max_configs,
-            provider=request.provider,
+            provider=provider,
             ck_include=ck_include,
         )
-        for name in (BUILT_IN if request.operator is None else [request.operator])
-    ]
+        for name, provider in providers.items()
+    )
+    return [drop_uninstalled(selection, note) for selection in selections]
 
 
 def _apply_model(

@@ -1,40 +1,10 @@
 """The worker process: answers calls on the connection whose descriptor is its argument."""
 
-import os
 import sys
-import time
-import traceback
 from multiprocessing.connection import Connection
 
+from cktune.bench.serve import serve
 from cktune.bench.server import BenchServer
-from cktune.core.errors import CktuneError, InputError
-
-_SPIN_SECONDS = 0.002
-
-
-def _spin_until_ready(connection: Connection) -> None:
-    """Polls briefly for the next call. Waking from sleep would cost a tenth of a sample."""
-    end = time.perf_counter() + _SPIN_SECONDS
-    while not connection.poll() and time.perf_counter() < end:
-        os.sched_yield()
-
-
-def serve(connection: Connection) -> None:
-    bench = BenchServer()
-    while True:
-        try:
-            _spin_until_ready(connection)
-            method, arguments, keywords = connection.recv()
-            connection.send(getattr(bench, method)(*arguments, **keywords))
-        except (EOFError, ConnectionError):
-            return
-        except CktuneError as error:
-            connection.send(error)
-        except Exception as error:
-            # This is most likely in an operator's inputs or reference, so the parent is told the line.
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            connection.send(InputError(f"{type(error).__name__} at {place.filename}:{place.lineno}: {error}"))
-
 
 if __name__ == "__main__":
-    serve(Connection(int(sys.argv[1])))
+    serve(Connection(int(sys.argv[1])), BenchServer())

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from cktune.bench.harness import Guarded
+from cktune.bench.python.calls import Places, PythonCalls
 from cktune.bench.rotation import Rotation
-from cktune.core.plan import Launch, Layout, Plan, ceil_div
-from cktune.devices.device import Call, Device, Region
+from cktune.core.plan import Launch, Layout, Plan, Step, ceil_div
+from cktune.devices.device import Call, Device, Queued, Region
 from cktune.devices.loaded_kernels import LoadedKernels
 from cktune.spec.tensor import Array, Tensor
 
@@ -73,9 +74,12 @@ class DeviceTensor:
 class ProblemBuffers:
     """Owns a problem's device memory, and fills an input only when it must hold something else."""
 
-    def __init__(self, device: Device, kernels: LoadedKernels, rotation: Rotation) -> None:
+    def __init__(
+        self, device: Device, kernels: LoadedKernels, python: PythonCalls, rotation: Rotation
+    ) -> None:
         self.device = device
         self.kernels = kernels
+        self.python = python
         self.rotation = rotation
         self.compute_units = device.description.target.compute_units
         self.tensors: dict[str, DeviceTensor] = {}
@@ -97,6 +101,7 @@ class ProblemBuffers:
 
     def close(self) -> None:
         self.device.synchronize()
+        self.python.forget_problem()
         while self._allocations:
             self.device.free(self._allocations.pop())
 
@@ -158,21 +163,35 @@ class ProblemBuffers:
             for name, size in layout.buffers.items()
         }
 
-    def calls(self, plan: Plan, copies: int) -> list[Sequence[Call]]:
+    def used_by(self, plan: Plan) -> dict[str, DeviceTensor]:
+        """Returns the problem's tensors with the plan's workspaces and layout buffers."""
+        return {**self.tensors, **self.workspaces(plan), **self.layout_buffers(plan.layout)}
+
+    def bind(self, step: Step, tensors: Mapping[str, DeviceTensor], addresses: Mapping[str, int]) -> Queued:
+        """Returns a step of a plan or a layout, bound to run once, untimed."""
+        if isinstance(step, Launch):
+            return self.kernels.bind(step, addresses)
+        return self.python.for_check(step, places_of(tensors, addresses))
+
+    def calls(self, plan: Plan, copies: int) -> list[Sequence[Queued]]:
         """Returns the plan's calls on each of the first `copies` copies, for timing."""
-        tensors = {**self.tensors, **self.workspaces(plan), **self.layout_buffers(plan.layout)}
+        tensors = self.used_by(plan)
         address_sets = [
             {name: each.address(USUAL, copy) for name, each in tensors.items()} for copy in range(copies)
         ]
-        return list(
-            zip(*(self.kernels.bind_each(launch, address_sets) for launch in plan.launches), strict=True)
-        )
+        by_step = [
+            self.kernels.bind_each(step, address_sets)
+            if isinstance(step, Launch)
+            else [self.python.for_timing(step, places_of(tensors, each), copies) for each in address_sets]
+            for step in plan.steps
+        ]
+        return list(zip(*by_step, strict=True))
 
     def lay_out(self, layout: Layout | None, regions: Sequence[Region] = ()) -> None:
         """Brings the layout's buffers up to date with their sources. `regions` hold for the first copy."""
         if layout is None:
             return
-        sources = {name: self.tensors[name] for name in named_by(layout.launches) if name in self.tensors}
+        sources = {name: self.tensors[name] for name in named_by(layout.steps) if name in self.tensors}
         state: list[object] = [(source.holds, source.all_filled) for source in sources.values()]
         if self._laid_out.get(layout.name) == state:
             return
@@ -183,7 +202,7 @@ class ProblemBuffers:
             for name, source in sources.items():
                 placement = source.holds[1] if source.holds and copy % source.copies == 0 else USUAL
                 addresses[name] = source.address(placement, copy)
-            calls = [self.kernels.bind(launch, addresses) for launch in layout.launches]
+            calls = [self.bind(step, {**sources, **outputs}, addresses) for step in layout.steps]
             self.device.launch(calls, regions=() if copy else regions)
         self._laid_out[layout.name] = state
 
@@ -197,9 +216,20 @@ class ProblemBuffers:
         return self._scratch[key]
 
 
-def named_by(launches: Sequence[Launch]) -> Mapping[str, None]:
-    """Returns, in order, the names of the tensors and buffers that `launches` take."""
-    return dict.fromkeys(v for launch in launches for v in launch.arguments.values() if isinstance(v, str))
+def named_by(steps: Sequence[Step]) -> Mapping[str, None]:
+    """Returns, in order, the names of the tensors and buffers that `steps` take."""
+    taken = (step.arguments.values() if isinstance(step, Launch) else step.tensors or () for step in steps)
+    return dict.fromkeys(value for values in taken for value in values if isinstance(value, str))
+
+
+def places_of(tensors: Mapping[str, DeviceTensor], addresses: Mapping[str, int]) -> Places:
+    """Pairs each tensor with its address. A table that starts before its filled rows is that much longer."""
+    places = {}
+    for name, each in tensors.items():
+        tensor, address = each.tensor, addresses[name]
+        rows_before = max(each.start() - address, 0) // _row_bytes(tensor)
+        places[name] = replace(tensor, shape=(rows_before + tensor.shape[0], *tensor.shape[1:])), address
+    return places
 
 
 def _row_bytes(tensor: Tensor) -> int:

@@ -10,7 +10,7 @@ from cktune.core.params import Problem
 from cktune.core.target import Target
 from cktune.spec.check_inputs import TableRows
 from cktune.spec.operator import Arrays, Changes, Operator, Reference
-from cktune.spec.tensor import Array, Bounds, Tensor
+from cktune.spec.tensor import Array, Bounds, Tensor, is_float
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +79,9 @@ def with_reference(
 def poison(bounds: Bounds) -> Array:
     """Returns a value outside each element's bounds, so that one which is never written is always wrong."""
     dtype = bounds.low.dtype
-    if dtype.kind == "i":
+    if dtype.kind == "b":
+        return ~bounds.low
+    if not is_float(dtype):
         limits = np.iinfo(dtype)
         may_be_least: Array = bounds.low == limits.min
         return np.where(may_be_least, limits.max, limits.min).astype(dtype)

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache
 from itertools import zip_longest
@@ -23,7 +24,8 @@ from cktune.bench.passes import FILL_BYTES, Pass, Start, plan_passes
 from cktune.bench.reasons import Expectation, explain_stray_access, explain_wrong_element
 from cktune.core.errors import Status
 from cktune.core.plan import Plan
-from cktune.devices.device import Call, Region, StrayAccess
+from cktune.core.records import Resources
+from cktune.devices.device import Call, Queued, Region, StrayAccess
 from cktune.spec.operator import Implementation
 from cktune.spec.tensor import Array, Bounds
 
@@ -38,6 +40,8 @@ class CheckResult:
     reason: str = ""
     edges: tuple[str, ...] = ()
     """The edge cases that failed."""
+    resources: Resources | None = None
+    """Those of the Triton kernels that ran, which are known only once they have."""
 
     def is_known_fault_of(self, implementation: Implementation) -> bool:
         return bool(self.edges) and set(self.edges) <= set(implementation.known_faults)
@@ -73,18 +77,18 @@ class Checker:
 
     def check(self, plan: Plan) -> CheckResult:
         failed: dict[str, str] = {}
-        bound: dict[tuple[int, ...], list[Call]] = {}
+        bound: dict[tuple[int, ...], list[Queued]] = {}
+        tensors = self._buffers.used_by(plan)
         try:
             for step in self._steps_for(plan):
                 edge, key = step.run.case.edge, tuple(step.addresses.values())
                 if key not in bound:
-                    bound[key] = [
-                        self._buffers.kernels.bind(launch, step.addresses) for launch in plan.launches
-                    ]
+                    bound[key] = [self._buffers.bind(each, tensors, step.addresses) for each in plan.steps]
                 if edge not in failed and (fault := self._run(step, plan, bound[key])):
                     self._buffers.invalidate()
                     if edge is None:
-                        return CheckResult("wrong", step.run.start.value + fault)
+                        shifted = "at the least alignment, " if step.run.shifted and not plan.call else ""
+                        return CheckResult("wrong", step.run.start.value + shifted + fault)
                     failed[edge] = f"with {edge}, {fault}"
         except BaseException:
             self._buffers.invalidate()
@@ -93,7 +97,7 @@ class Checker:
             self._passed_layouts.add(plan.layout.name)
         return CheckResult("edge", "; ".join(failed.values()), tuple(failed)) if failed else CheckResult("ok")
 
-    def _run(self, step: _Step, plan: Plan, calls: Sequence[Call]) -> str | None:
+    def _run(self, step: _Step, plan: Plan, calls: Sequence[Queued]) -> str | None:
         """Runs one pass, and returns what was wrong."""
         device, regions = self._device, list(step.regions.values())
         for arguments in step.inputs:
@@ -103,7 +107,9 @@ class Checker:
             if layout := plan.layout:
                 writable = [r._replace(writable=name in layout.buffers) for name, r in step.regions.items()]
                 self._buffers.lay_out(layout, writable)
-            device.launch(calls, reverse=step.run.reverse, regions=regions)
+            byte = FILL_BYTES.get(step.run.start) if plan.call else None
+            with nullcontext() if byte is None else self._buffers.python.allocating(byte):
+                device.launch(calls, reverse=step.run.reverse, regions=regions)
         except StrayAccess as stray:
             return explain_stray_access(stray, step.regions)
         device.launch(step.compares)
@@ -120,7 +126,10 @@ class Checker:
     def _steps_for(self, plan: Plan) -> list[_Step]:
         # Weights that only a layout reads can be gigabytes. They are moved until that layout has passed once.
         layout, unmoved = plan.layout, frozenset[str]()
-        if layout and layout.name in self._passed_layouts:
+        if plan.call:
+            # Python gets tensors as PyTorch aligns them. For others, Triton would compile another kernel.
+            unmoved = frozenset(self._buffers.tensors)
+        elif layout and layout.name in self._passed_layouts:
             unmoved = frozenset(named_by(layout.launches).keys() - named_by(plan.launches).keys())
         workspaces, laid_out = self._buffers.workspaces(plan), self._buffers.layout_buffers(layout)
         key = (unmoved, *workspaces.values(), *laid_out.values())

@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from cktune.core.plan import Kernel, Launch, ceil_div
-from cktune.spec.tensor import DTYPES, WIDEST_ACCESS, Tensor
+from cktune.spec.tensor import DTYPES, WIDEST_ACCESS, Tensor, is_float
 from cktune.store.files import KERNELS
 
 SOURCE = KERNELS / "harness" / "harness.hip"
@@ -57,8 +57,8 @@ class Guarded:
         if guards_only:
             blocks, extent["span"] = 1, 0
         dtype = self.tensor.numpy
-        # The greatest value that is not NaN. The fp8 formats have no infinity.
-        top = 0 if dtype.kind == "i" else ml_dtypes.finfo(dtype).max if dtype.itemsize == 1 else np.inf
+        # The greatest value that is not NaN. The e4m3 formats have no infinity.
+        top = (ml_dtypes.finfo(dtype).max if "e4m3" in dtype.name else np.inf) if is_float(dtype) else 0
         arguments = {
             **{name: name for name in ("allocation", "low", "high", "verdict")},
             **extent,

@@ -12,9 +12,9 @@ class Start(Enum):
 
     POISON = ""
     LEFTOVER = "on a second launch with other inputs, "
-    HUGE = "with huge values in the outputs and workspaces, at the least alignment, "
-    NEGATIVE = "with negative values in the outputs and workspaces, at the least alignment, "
-    ZERO = "with zeros in the outputs and workspaces, at the least alignment, "
+    HUGE = "with huge values in the outputs and workspaces, "
+    NEGATIVE = "with negative values in the outputs and workspaces, "
+    ZERO = "with zeros in the outputs and workspaces, "
 
 
 # NaN is neutral in a maximum, a huge number in a minimum, and zero in a sum, so no one fill would do.

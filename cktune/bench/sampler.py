@@ -8,7 +8,7 @@ from cktune.bench import harness
 from cktune.bench.buffers import ORDINARY_GUARD, ProblemBuffers
 from cktune.bench.timers import Batch, Timer
 from cktune.core.plan import Plan
-from cktune.devices.device import Call
+from cktune.devices.device import Queued
 from cktune.spec.operator import Arrays
 
 # This is more than a race has entrants, so that none is captured twice.
@@ -69,6 +69,9 @@ class Sampler:
         launches = rotation.launches
         copies = self._buffers.calls(plan, rotation.copies)
         first = copies[0]
+        if plan.call:
+            # Python may compile, allocate or wait for the device on a first call, which no timer allows.
+            self._wall_time(first)
         # A kernel that is a thousand times slower than its work warrants gets fewer launches. The first call
         # of all also loads the kernel, which is why a slow one is given a second chance.
         if launches > 1 and (seconds := self._wall_time(first)) * launches > _LONGEST_SAMPLE_SECONDS:
@@ -78,7 +81,7 @@ class Sampler:
             [call for i in range(launches) for call in copies[i % len(copies)]], launches
         )
 
-    def _wall_time(self, calls: Sequence[Call]) -> float:
+    def _wall_time(self, calls: Sequence[Queued]) -> float:
         start = time.perf_counter()
         self._buffers.device.launch(calls)
         self._buffers.device.synchronize()

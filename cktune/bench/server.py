@@ -6,19 +6,25 @@ from dataclasses import dataclass
 from functools import cache
 
 from cktune.bench.bandwidth import copy_gbps
-from cktune.bench.buffers import ProblemBuffers
+from cktune.bench.buffers import ORDINARY_GUARD, ProblemBuffers, places_of
 from cktune.bench.cases import make_cases, with_reference
 from cktune.bench.checker import Checker, CheckResult
+from cktune.bench.python import packages
+from cktune.bench.python.calls import PythonCalls, WarmUp
+from cktune.bench.python.triton_kernels import TritonJob, compile_job
 from cktune.bench.rotation import plan_rotation
 from cktune.bench.sampler import Sampler
 from cktune.bench.timers import make_timer
+from cktune.core.errors import CktuneError
 from cktune.core.params import Problem
 from cktune.core.plan import CodeObject, Kernel, Plan
 from cktune.core.records import Timing
 from cktune.devices.device import DeviceInfo
 from cktune.devices.discovery import open_device
 from cktune.devices.loaded_kernels import LoadedKernels
+from cktune.devices.loaded_runtime import sharing_loaded_runtime
 from cktune.spec.operator import Operator, Reference
+from cktune.spec.python import Inspection, PythonImplementation
 
 
 @dataclass(frozen=True)
@@ -39,11 +45,27 @@ class BenchServer:
         self._objects: dict[str, CodeObject] = {}
         self._problem = ExitStack()
 
+    def import_packages(self, implementations: Sequence[PythonImplementation], emulated: bool) -> None:
+        """Comes before `open`, so that the device is opened with the runtime that PyTorch brings."""
+        packages.import_packages(implementations, emulated=emulated)
+
+    def compile(self, job: TritonJob) -> None:
+        """Compiles a Triton kernel. A worker that does so never opens a device."""
+        compile_job(job)
+
     def open(self, device: str, check_busy: bool) -> DeviceInfo:
-        self._device = open_device(device, check_busy=check_busy)
+        with sharing_loaded_runtime():
+            self._device = open_device(device, check_busy=check_busy)
         self._kernels = LoadedKernels(self._device)
+        self._python = PythonCalls(self._device)
         self._timer = cache(lambda name: make_timer(name, self._device, self._kernels))
         return self._device.description
+
+    def inspect(self, implementation: PythonImplementation, problems: Sequence[Problem]) -> Inspection:
+        return packages.inspect(implementation, problems, self._device.description)
+
+    def mark_compiled(self, key: str) -> None:
+        self._python.triton.compiled.add(key)
 
     def load(self, objects: Sequence[CodeObject], object_of: Mapping[Kernel, str]) -> None:
         """Loads kernels. `object_of` gives the digest of each one's object, sent now or earlier."""
@@ -62,7 +84,8 @@ class BenchServer:
         inputs = cases[0].inputs
         varied = any(array.size > tensors[name].size for name, array in inputs.items())
         rotation = plan_rotation(operator.work(problem), target, setup.timing, varied=varied)
-        buffers = ProblemBuffers(self._device, self._kernels, rotation)
+        buffers = self._buffers = ProblemBuffers(self._device, self._kernels, self._python, rotation)
+        self._inputs = inputs
         self._problem.callback(buffers.close)
         for name, tensor in tensors.items():
             buffers.add_tensor(name, tensor, max(case.first_rows.get(name, 0) for case in cases))
@@ -73,6 +96,26 @@ class BenchServer:
         if setup.timing:
             self._sampler = Sampler(buffers, self._timer(setup.timing.timer), inputs)
             self._problem.callback(self._sampler.close)
+
+    def warm_up(self, plan: Plan) -> WarmUp:
+        """Makes the plan's Python call once, on the inputs that are timed."""
+        assert plan.call
+        buffers = self._buffers
+        try:
+            for name, array in self._inputs.items():
+                if (tensor := buffers.tensors[name]).tensor.role == "in":
+                    buffers.load_input(name, array, ORDINARY_GUARD)
+                else:
+                    self._device.launch([buffers.fill(tensor, array, ORDINARY_GUARD)])
+            buffers.lay_out(plan.layout)
+            tensors = buffers.used_by(plan)
+            addresses = {name: tensor.address() for name, tensor in tensors.items()}
+            return self._python.warm_up(plan.call, places_of(tensors, addresses))
+        except CktuneError:
+            buffers.invalidate()
+            # PyTorch may have met a fault of the device and raised it as its own. This raises it as ours.
+            self._device.synchronize()
+            raise
 
     def check(self, plan: Plan, coarser: Reference | None = None) -> CheckResult:
         return (self._coarser(coarser) if coarser else self._checker).check(plan)

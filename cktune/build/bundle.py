@@ -9,6 +9,7 @@ from cktune.build.sources import digest
 from cktune.core.best import Best, Entry
 from cktune.core.errors import InputError
 from cktune.core.plan import CodeObject, Kernel
+from cktune.core.records import PYTHON
 from cktune.store.best import dump_best
 from cktune.store.files import KERNELS, expand_user, write_atomically
 
@@ -32,7 +33,7 @@ def write_bundle(best: Best, folder: Path) -> int:
         write_atomically(folder / OBJECTS / name, image)
     write_atomically(folder / EXPORT, dump_best(best))
     # Delete an earlier bundle's objects. Only those files are named by the digest of their content.
-    for path in (folder / OBJECTS).iterdir():
+    for path in (folder / OBJECTS).glob("*"):
         if path.name not in files and path.is_file() and digest([path.read_bytes()]) == path.stem:
             path.unlink()
     return len(files)
@@ -50,7 +51,8 @@ def _timed_objects(entries: Sequence[Entry]) -> dict[str, bytes]:
             if (name := digest([image := path.read_bytes()])) in digests:
                 found[name] = f"{name}{path.suffix}", image
     for entry in entries:
-        if not entry.objects or not set(entry.objects) <= set(found):
+        # Python has no objects of ours. Its entry names its packages instead.
+        if not (entry.objects or entry.build.compiler == PYTHON) or not set(entry.objects) <= set(found):
             raise InputError(
                 f"The code that was timed for {entry.operator} on {entry.device.label} is not in the cache "
                 f"{cache_folder()}. Export where it was tuned, or time it here with `cktune run --from`."

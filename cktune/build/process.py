@@ -20,7 +20,7 @@ def spawn(command: Sequence[str | Path], **options: Any) -> "subprocess.Popen[by
     It has a process group of its own, so that Ctrl-C reaches only us and we decide how it ends.
     """
     parent = os.getpid()
-    options |= {"stdin": subprocess.DEVNULL, "preexec_fn": partial(_die_with, parent), "process_group": 0}
+    options |= {"stdin": subprocess.DEVNULL, "preexec_fn": partial(die_with, parent), "process_group": 0}
     return _launcher(parent).submit(lambda: subprocess.Popen(command, **options)).result()
 
 
@@ -33,7 +33,8 @@ def _launcher(_process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(1, thread_name_prefix="launch")
 
 
-def _die_with(parent: int) -> None:
+def die_with(parent: int) -> None:
+    """Has the kernel kill this process when `parent`, which started it, ends."""
     _prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
     if os.getppid() != parent:
         os._exit(1)

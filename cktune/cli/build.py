@@ -60,6 +60,10 @@ def build(
             continue
         reached = [s.for_building(s.problems(), chip) for s in drop_unsupported(selections, chip, warn)]
         candidates = [candidate for selection in reached for candidate in api.candidates_of(selection, chip)]
+        if python := next((each.implementation for each in candidates if each.plan.call), None):
+            raise InputError(
+                f"The {python.provider} provider compiles on its device, as it runs. Leave it out."
+            )
         ready = 0
         with Meter(len(candidates)) as meter:
             for built in api.build(candidates, chip, selections[0].ck_include, with_harness=True):

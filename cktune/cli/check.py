@@ -46,7 +46,7 @@ def check(
         RunDisplay().device_opened(device, runner.description)
         opened = runner.description
         selections = drop_unsupported(selections, opened.target, warn, emulated=opened.identity.emulated)
-        checks = Check(selections, runner, seed)
+        checks = Check(selections, runner, seed, warn)
         with Meter(len(checks)) as meter:
             for result in checks:
                 outcome = "known fault" if result.known_fault else result.status

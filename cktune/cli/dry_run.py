@@ -26,7 +26,7 @@ def dry_run(selections: Sequence[Selection], settings: RunSettings, arch: str | 
         with DeviceRunner(parse_devices(settings.device)[0].replace(":all", ":0")) as runner:
             target, emulated = runner.description.target, runner.description.identity.emulated
     selections = drop_unsupported(selections, target, warn, emulated=emulated)
-    found = estimate_run(selections, target, settings.cache, emulated=emulated)
+    found = estimate_run(selections, target, settings, emulated=emulated)
     total = sum(estimate.configs for estimate in found.problems)
     sampled = any(estimate.sampled for estimate in found.problems)
     if as_json:

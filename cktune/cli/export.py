@@ -1,13 +1,25 @@
 """`cktune export`."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 from cktune.cli.console import say
-from cktune.cli.report import OnlyOperator, OutputFile, Reference, ResultsFolder, deliver, warn_of
+from cktune.cli.report import (
+    OnlyDevice,
+    OnlyDtype,
+    OnlyOperator,
+    OnlySizes,
+    Reference,
+    ResultsFolder,
+    deliver,
+    warn_of,
+)
 from cktune.core.errors import InputError
+
+_BY_SUFFIX = {".h": "cpp", ".hpp": "cpp", ".csv": "csv"}
 
 
 def export(
@@ -15,6 +27,9 @@ def export(
     results: ResultsFolder = None,
     reference: Reference = False,
     provider: Annotated[str | None, typer.Option(help="Only this provider's configs.")] = None,
+    sizes: OnlySizes = None,
+    dtype: OnlyDtype = None,
+    device: OnlyDevice = None,
     cover: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Use only the N configs that best cover all sizes.")
     ] = None,
@@ -22,34 +37,54 @@ def export(
         Path | None, typer.Option(metavar="DIR", help="Write the export here, with the code that was timed.")
     ] = None,
     form: Annotated[
-        Literal["json", "cpp"] | None,
-        typer.Option("--format", help="cpp: a header of CK's types.  [default: cpp for -o *.hpp, else json]"),
+        Literal["json", "csv", "cpp", "vllm", "sglang"] | None,
+        typer.Option(
+            "--format",
+            help="cpp: a header of CK's types. vllm, sglang: a folder of that server's files.  "
+            "[default: as the file of -o is named, else json]",
+        ),
     ] = None,
-    file: OutputFile = None,
+    file: Annotated[
+        Path | None,
+        typer.Option("-o", "--output", metavar="PATH", help="Write here, not to standard output."),
+    ] = None,
 ) -> None:
     """Write the best config for each tuned size."""
-    from cktune.api.export import export_best
+    from cktune.api.export import export_best, for_bundle
     from cktune.api.report import read_ranking, results_folder
     from cktune.build.bundle import write_bundle
-    from cktune.exporters.ck_header.select import cpp_header, cpp_provider
+    from cktune.exporters.formats import EXPORTERS
     from cktune.reporting.filter import ResultFilter
     from cktune.reporting.labels import count, one_line
-    from cktune.store.best import dump_best
+    from cktune.store.files import expand_user
 
-    form = form or ("cpp" if file and file.suffix.lower() in (".h", ".hpp") else "json")
-    if bundle and form != "json":
-        raise InputError("A bundle holds its export as JSON. Write the header with another command.")
+    name = form or _BY_SUFFIX.get(file.suffix.lower() if file else "", "json")
+    exporter = EXPORTERS[name]
+    if bundle and name != "json":
+        raise InputError(f"A bundle holds its export as JSON. Write the {name} format with another command.")
+    if exporter.is_folder and (cover or file is None or expand_user(file).is_file()):
+        raise InputError(f"--format {name} writes a folder. Name one with -o, and leave out --cover.")
     ranking = read_ranking(results_folder(results, reference), ResultFilter(operator))
     warn_of(ranking.notes)
-    exported = export_best(ranking, cpp_provider(ranking, provider) if form == "cpp" else provider, cover)
-    warn_of(exported.warnings)
-    best = exported.best
+    only = ResultFilter(None, sizes or (), dtype, device)
+    exported = export_best(ranking, exporter.choose_provider(ranking, provider), cover, only)
+    output = exporter.write(exported)
+    warn_of([*exported.warnings, *output.warnings])
     if bundle:
-        objects = count(write_bundle(best, bundle), "code object")
-        say(f"Wrote {count(len(best.entries), 'config')} and {objects} to {bundle}.")
+        bundled = for_bundle(exported.best)
+        objects = count(write_bundle(bundled, bundle), "code object")
+        say(f"Wrote {count(len(bundled.entries), 'config')} and {objects} to {bundle}.")
     if file or not bundle:
-        deliver(cpp_header(ranking, best, exported.faults) if form == "cpp" else dump_best(best), file)
-    for cost in exported.costs:
-        say(one_line(cost))
+        for path, text in output.files.items():
+            deliver(text, file and file / path)
+    for note in exported.notes:
+        say(one_line(note))
     if file:
-        say(f"Wrote {count(len(best.entries), 'config')} to {file}.")
+        written = (
+            count(len(output.files), "file")
+            if exporter.is_folder
+            else count(len(exported.best.entries), "config")
+        )
+        say(f"Wrote {written} to {file}.")
+        for note in output.notes:
+            say(one_line(note.replace("{folder}", shlex.quote(str(expand_user(file).absolute())))))

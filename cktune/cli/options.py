@@ -31,7 +31,11 @@ Params = Annotated[
 SweepFile = Annotated[str | None, typer.Option("--sweep", metavar="FILE", help="The values to try, in TOML.")]
 MaxConfigs = Annotated[int | None, typer.Option(metavar="N", help="At most this many configs for each size.")]
 Provider = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Whose kernels: native, ck or all.  [default: native]")
+    str | None,
+    typer.Option(
+        metavar="NAMES",
+        help="Whose kernels: native, ck, torch, vllm, sglang or FILE.py; a list of them; all or installed.",
+    ),
 ]
 CkInclude = Annotated[
     str | None,

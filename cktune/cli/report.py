@@ -21,6 +21,14 @@ _FILE_COLUMNS = 110
 BY_SUFFIX = "[default: as the file of -o is named, else table]"
 
 OnlyOperator = Annotated[str | None, typer.Argument(metavar="[OP]", help="Only this operator.")]
+OnlySizes = Annotated[
+    list[str] | None,
+    typer.Option("--sizes", metavar="S...", help="Only these sizes: 4096x8192, 1..128x8k, m=64."),
+]
+OnlyDtype = Annotated[str | None, typer.Option("--dtype", help="Only this dtype.")]
+OnlyDevice = Annotated[
+    str | None, typer.Option("--device", help="Only this device: a kind, architecture or label.")
+]
 ResultsFolder = Annotated[
     Path | None, typer.Option("--results", metavar="DIR", help="The folder of logs.  [default: results]")
 ]
@@ -39,13 +47,9 @@ def report(
     ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Every config, failures included.")] = False,
     explain: Annotated[bool, typer.Option("--explain", help="Say why each winner wins.")] = False,
-    sizes: Annotated[
-        list[str] | None, typer.Option(metavar="S...", help="Only these sizes: 4096x8192, 1..128x8k, m=64.")
-    ] = None,
-    dtype: Annotated[str | None, typer.Option(help="Only this dtype.")] = None,
-    device: Annotated[
-        str | None, typer.Option(help="Only this device: a kind, architecture or label.")
-    ] = None,
+    sizes: OnlySizes = None,
+    dtype: OnlyDtype = None,
+    device: OnlyDevice = None,
     form: Annotated[
         Literal["table", "csv", "json", "md", "html"] | None, typer.Option("--format", help=BY_SUFFIX)
     ] = None,

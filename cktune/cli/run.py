@@ -29,7 +29,12 @@ def run(
     tokens: options.Tokens = None,
     ranks: options.Ranks = None,
     export: Annotated[
-        Path | None, typer.Option("--from", metavar="FILE", help="Check and time an export's entries again.")
+        Path | None,
+        typer.Option(
+            "--from",
+            metavar="FILE",
+            help="Check and time the entries of an export, or of a server's config file.",
+        ),
     ] = None,
     dtype: options.Dtype = None,
     option: options.Options = None,
@@ -108,7 +113,7 @@ def run(
         say("Interrupted. Every finished trial is logged, and the same command goes on from there.")
         raise typer.Exit(130) from None
     (_print_json if as_json else _print_tables)(summary)
-    _print_counts(summary, results, limited=max_configs is not None)
+    _print_counts(summary, results, limited=summary.capped)
     # An entry may have been exported with its provider's known fault, which is then no failure.
     faults = (row.trial for group in summary.ranking.groups for row in (*group.edge, *group.failed))
     if summary.unsolved or (export and not all(trial.known_fault for trial in faults)):

@@ -31,6 +31,20 @@ def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     return InputError(f"Unknown {what} {name!r}.{hint} Choose from: {', '.join(choices) or 'none'}.")
 
 
+def known_name(what: str, typed: str, known: Iterable[str]) -> str:
+    """Returns the one of `known` that was typed, in any case and with `-` for `_`, or raises `unknown`."""
+    names = list(known)
+    alike = [name for name in names if name.lower() == typed.strip().lower().replace("-", "_")]
+    if typed not in names and len(alike) != 1:
+        raise unknown(what, typed, names)
+    return typed if typed in names else alike[0]
+
+
+def one_line_of(error: BaseException) -> str:
+    """Returns an exception's type and the first line of its message."""
+    return ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])
+
+
 class TrialError(CktuneError):
     """A config could not be built or run. The status and reason are recorded as that config's trial."""
 

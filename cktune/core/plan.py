@@ -1,10 +1,11 @@
 """What an implementation asks the device to do for one problem and config."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any, Literal
 
 from cktune.core.params import Params, Value
 
@@ -61,6 +62,24 @@ class Launch:
 
 
 @dataclass(frozen=True)
+class PythonCall:
+    """A call of `function(tensors, **keywords)` in the worker. It queues its work on the current stream.
+
+    The function returns, by name, the outputs that it made itself rather than write into `tensors`.
+    """
+
+    function: Callable[..., Mapping[str, Any]]
+    keywords: Mapping[str, object]
+    tensors: tuple[str, ...] | None = None
+    """The names of the tensors and buffers that it takes, if not all. A buffer comes as bytes."""
+    on_cpu: Literal["torch", "numpy"] = "torch"
+    """Whose arrays it gets on the cpu device. On a GPU they are always PyTorch's."""
+
+
+Step = Launch | PythonCall
+
+
+@dataclass(frozen=True)
 class Layout:
     """A rearrangement of weights that is made once, outside the timed region.
 
@@ -71,6 +90,11 @@ class Layout:
     buffers: Mapping[str, int]
     """The size of each buffer in bytes, by name."""
     launches: tuple[Launch, ...]
+    call: PythonCall | None = None
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return (*self.launches, self.call) if self.call else self.launches
 
 
 @dataclass(frozen=True)
@@ -84,6 +108,12 @@ class Plan:
     layout: Layout | None = None
     details: Params | None = None
     """Values derived from the config; `list` shows them and exports include them."""
+    call: PythonCall | None = None
+    """Python that runs after the launches, or in their place."""
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return (*self.launches, self.call) if self.call else self.launches
 
     @property
     def kernels(self) -> tuple[Kernel, ...]:

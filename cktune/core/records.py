@@ -8,6 +8,8 @@ from cktune.core.errors import Status
 from cktune.core.params import Config, Params, Problem
 
 CPU_CAVEAT = "Times on the cpu device say nothing about a GPU."
+PYTHON = "Python"
+"""The `compiler` of a build that runs Python rather than kernels that cktune compiled."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +58,8 @@ class Build:
     """The implementation's revision. Only this revision may launch a bundle's objects."""
     file: str = ""
     """The hash of the user's file that defines the implementation; empty for a built-in one."""
+    packages: str = ""
+    """For Python that is run, the packages' versions and a hash of the files that hold its kernels."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,6 +130,8 @@ class Study:
     """The device's nominal 16-bit matrix rate."""
     cpp: CppRecipe | None = None
     """How trials' `details` become C++ types, and the provider's default kernels for other sizes."""
+    details: Params | None = None
+    """What the provider said of this problem when it was tuned, such as the name of a server's file."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -8,7 +8,7 @@ from cktune.core.errors import InputError
 MAX_WHOLE_NUMBER = 2**31 - 1
 
 # Spreadsheets write 4096 as 4096.0. Three zeros could be a thousands separator, so they are rejected.
-_WHOLE_NUMBER = re.compile(r"\+?(\d[\d_]{0,24})(?:\.00?)?\s*(k?)", re.IGNORECASE)
+_WHOLE_NUMBER = re.compile(r"([+-]?\d[\d_]{0,24})(?:\.00?)?\s*(k?)", re.IGNORECASE)
 
 
 def whole_number(name: str, given: object, minimum: int = 1) -> int:

@@ -12,7 +12,7 @@ from typing import Any
 
 from cktune.core.records import DeviceId
 from cktune.core.target import MAX_THREADS
-from cktune.devices.device import Call, Device, DeviceInfo, LaunchError, Region, StrayAccess
+from cktune.devices.device import Call, Device, DeviceInfo, LaunchError, Queued, Region, StrayAccess
 from cktune.devices.targets import find_target
 
 # Few enough compute units that a persistent grid has to loop even over a small problem.
@@ -122,10 +122,15 @@ class Cpu(Device):
     def words(self, packed: Any) -> Any:
         return packed
 
-    def launch(self, calls: Sequence[Call], *, reverse: bool = False, regions: Sequence[Region] = ()) -> None:
+    def launch(
+        self, calls: Sequence[Queued], *, reverse: bool = False, regions: Sequence[Region] = ()
+    ) -> None:
         words = [word for region in regions for word in region]
         rules = _AccessRules((ctypes.c_uint64 * len(words))(*words), len(regions))
         for call in calls:
+            if not isinstance(call, Call):
+                call()
+                continue
             launch = _Launch(call.arguments, self._stacks, _STACK_BYTES, call.grid, call.dynamic_lds, reverse)
             launch.access_rules = ctypes.pointer(rules) if regions else None
             if (fault := call.function(ctypes.byref(launch))) == _STRAY_ACCESS:

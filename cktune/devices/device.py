@@ -1,7 +1,7 @@
 """The interface that hip, cuda and cpu share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -65,6 +65,10 @@ class Call:
     arguments: Any
 
 
+Queued = Call | Callable[[], None]
+"""A launch, or a function that queues work of its own on the device's stream."""
+
+
 class Region(NamedTuple):
     """Memory that a kernel may access: rows that lie `stride_bytes` apart."""
 
@@ -111,7 +115,9 @@ class Device(ABC):
         """Returns the 8-byte fields of a result of `pack`. Assigning to one changes later launches."""
 
     @abstractmethod
-    def launch(self, calls: Sequence[Call], *, reverse: bool = False, regions: Sequence[Region] = ()) -> None:
+    def launch(
+        self, calls: Sequence[Queued], *, reverse: bool = False, regions: Sequence[Region] = ()
+    ) -> None:
         """Queues `calls` in order.
 
         Only the cpu device heeds the keywords. With `reverse` it runs blocks, waves and lanes backwards.

@@ -7,7 +7,7 @@ from typing import Any
 
 from cktune.core.errors import DeviceError
 from cktune.core.records import DeviceId
-from cktune.devices.device import Call, Device, DeviceInfo, Region
+from cktune.devices.device import Call, Device, DeviceInfo, Queued, Region
 from cktune.devices.driver import Card, Driver
 from cktune.devices.targets import find_target, fit_to_device
 
@@ -25,6 +25,7 @@ class Gpu(Device):
         busy = check_busy and _stays_busy(driver, card)
         driver.select(index)
         self.driver = driver
+        self.index = index
         self.stream = driver.create_stream()
         self.description = DeviceInfo(
             identity=DeviceId(driver.kind, target.arch, card.compute_units, card.pci_id, card.name),
@@ -69,9 +70,14 @@ class Gpu(Device):
     def words(self, packed: Any) -> Any:
         return self.driver.words(packed)
 
-    def launch(self, calls: Sequence[Call], *, reverse: bool = False, regions: Sequence[Region] = ()) -> None:
+    def launch(
+        self, calls: Sequence[Queued], *, reverse: bool = False, regions: Sequence[Region] = ()
+    ) -> None:
         for call in calls:
-            self.driver.launch(call, self.stream)
+            if isinstance(call, Call):
+                self.driver.launch(call, self.stream)
+            else:
+                call()
 
     def synchronize(self) -> None:
         self.driver.synchronize(self.stream)

@@ -11,8 +11,7 @@ from cktune.core.params import Config, spell
 from cktune.core.records import DeviceId
 from cktune.devices.targets import find_target, fit_to_device
 from cktune.dispatch.nearest import TunedConfigs, warn
-from cktune.operators.from_entry import implementation_of
-from cktune.operators.registry import BUILT_IN, find_operator
+from cktune.operators.registry import BUILT_IN, LAUNCHED, find_operator, implementation_of, providers_of
 from cktune.operators.user_file import is_operator_file
 from cktune.spec.operator import Operator
 from cktune.store.best import read_best
@@ -72,12 +71,33 @@ class ExportIndex:
                 self._operators[operator.name] = operator
         return self._operators[name]
 
-    def configs(self, operator: Operator, device: DeviceId) -> TunedConfigs:
+    def provider_of(self, operator: Operator, device: DeviceId, *, to_launch: bool) -> str:
+        """Returns the provider whose entries a lookup uses; with `to_launch`, one whose kernels we launch."""
+        default = operator.implementations[0].provider
+        return self._choose_provider(operator.name, device, to_launch=to_launch) or default
+
+    def configs(self, operator: Operator, device: DeviceId, provider: str) -> TunedConfigs:
         """Returns the tuned configs of `operator` on `device`."""
-        provider, entries = self._entries(operator.name, device)
-        implementation = implementation_of(operator, provider or operator.implementations[0].provider)
+        if operator.name in BUILT_IN and provider not in providers_of(operator):
+            raise InputError(
+                f"{provider} is a provider of your own, so only the sizes that were tuned can be looked up, "
+                "and cktune does not call it."
+            )
+        implementation, entries = (
+            implementation_of(operator, provider),
+            self._entries(operator.name, device, provider),
+        )
         target = fit_to_device(find_target(device.arch), device.compute_units, 0)
         return TunedConfigs(operator, implementation, target, entries)
+
+    def lacks_rules_of(self, name: str, device: DeviceId) -> bool:
+        """Returns whether a lookup's entries come from a user's file that has not been loaded."""
+        if name not in BUILT_IN:
+            return self.lacks_file_of(name)
+        return self._choose_provider(name, device, to_launch=False) not in (
+            None,
+            *providers_of(find_operator(name)),
+        )
 
     def exact_config(self, name: str, device: DeviceId, given: Mapping[str, object]) -> Config | None:
         """Returns the config of the one entry that was tuned at exactly `given`, or None.
@@ -87,7 +107,7 @@ class ExportIndex:
         """
         matches = [
             entry
-            for entry in self._entries(name, device)[1]
+            for entry in self._entries(name, device, self._choose_provider(name, device, to_launch=False))
             if set(entry.dimensions) <= set(given)
             and all(spell(entry.problem.get(key, "")) == str(value).lower() for key, value in given.items())
         ]
@@ -98,16 +118,24 @@ class ExportIndex:
                 warn(f"{name}: {warning}")
         return matches[0].config
 
-    def _entries(self, name: str, device: DeviceId) -> tuple[str | None, list[Entry]]:
-        entries = [entry for entry in self.entries if entry.operator == name and entry.device == device]
-        providers = list(dict.fromkeys(entry.provider for entry in entries))
-        if self._provider is None and len(providers) > 1:
+    def _entries(self, name: str, device: DeviceId, provider: str | None) -> list[Entry]:
+        return [e for e in self.entries if (e.operator, e.device, e.provider) == (name, device, provider)]
+
+    def _choose_provider(self, name: str, device: DeviceId, *, to_launch: bool) -> str | None:
+        if self._provider:
+            return self._provider
+        providers = list(
+            dict.fromkeys(e.provider for e in self.entries if (e.operator, e.device) == (name, device))
+        )
+        launched = [provider for provider in providers if provider in LAUNCHED]
+        if name in BUILT_IN and (launched or to_launch):
+            providers = launched
+        if len(providers) > 1:
             raise InputError(
                 f"{self.path} has {name} from several providers. "
                 f"Load it with provider= one of: {', '.join(providers)}."
             )
-        provider = self._provider or next(iter(providers), None)
-        return provider, [entry for entry in entries if entry.provider == provider]
+        return next(iter(providers), None)
 
 
 def _matches_name(device: DeviceId, name: str) -> bool:

@@ -57,10 +57,10 @@ class TunedConfigs:
                 )
             except InputError as error:
                 warn(f"{error} It is left out.")
-        self._hints = [option.name for option in operator.options if _is_hint(option)]
+        self._hints = [o.name for o in operator.options if _is_hint(o) or isinstance(o.default, float)]
         self._non_hints = [option for option in operator.options if not _is_hint(option)]
         self._switches = switches_of(operator)
-        self._widths = [*operator.dimensions[1:], *(o.name for o in self._non_hints if not values_of(o))]
+        self._widths = [*operator.dimensions[1:], *(o.name for o in self._non_hints if o.is_whole_number)]
 
     def require_stated(self, stated: Collection[str]) -> None:
         """Raises if the caller left out an option that was only tuned at other values than its default.
@@ -125,7 +125,8 @@ def switches_of(operator: Operator) -> list[str]:
 
     They are the dtype and the enumerated options. Numbers count as part of the size, and hints not at all.
     """
-    return ["dtype", *(o.name for o in operator.options if values_of(o) and not _is_hint(o))]
+    enumerated = (o for o in operator.options if values_of(o) or isinstance(o.default, str))
+    return ["dtype", *(option.name for option in enumerated if not _is_hint(option))]
 
 
 def is_stride(name: str) -> bool:
@@ -138,4 +139,4 @@ def _is_hint(option: Setting) -> bool:
 
 def _log_distance(one: int, other: int) -> float:
     """Returns how many doublings apart two sizes are. Zero, as in `kv_heads=0`, counts as 0.5."""
-    return abs(math.log2((one or 0.5) / (other or 0.5)))
+    return abs(math.log2(max(one, 0.5) / max(other, 0.5)))

@@ -22,6 +22,7 @@ from cktune.dispatch.prepared import Prepared
 from cktune.dispatch.session import Session
 from cktune.spec.operator import Operator
 from cktune.spec.problem import make_problem
+from cktune.spec.python import PythonImplementation
 
 
 def load(
@@ -43,17 +44,17 @@ class Tuned:
         self._strict = strict
         self._lock = threading.RLock()
         self._call_cache = CallCache()
-        self._lookups: dict[tuple[Operator, DeviceId], Lookup] = {}
+        self._lookups: dict[tuple[Operator, DeviceId, str], Lookup] = {}
         self._sessions: dict[tuple[str, str], Session] = {}
 
     def config(self, operator: str | Path, /, **problem: object) -> Config:
         """Returns the config for a problem, given as its dimensions, `dtype` and options."""
         export, name = self._export, str(operator)
         device = export.only_device(export.devices)
-        if export.lacks_file_of(name) and (config := export.exact_config(name, device, problem)):
+        if export.lacks_rules_of(name, device) and (config := export.exact_config(name, device, problem)):
             return config
         with self._lock:
-            lookup = self._lookup(export.operator(name), device)
+            lookup = self._lookup(export.operator(name), device, to_launch=False)
             configs = lookup.configs
             dimensions = configs.operator.dimensions
             if missing := [name for name in dimensions if name not in problem]:
@@ -134,7 +135,7 @@ class Tuned:
             # The configs of a device named in `load` may run on another card of the same architecture.
             same_arch = [d for d in export.devices if (d.kind, d.arch) == (device.kind, device.arch)]
             device = export.only_device(same_arch or self._raise_wrong_device(arguments))
-        return session, self._lookup(operator, device)
+        return session, self._lookup(operator, device, to_launch=True)
 
     def _raise_wrong_device(self, arguments: Arguments) -> NoReturn:
         labels = ", ".join(device.label for device in self._export.devices)
@@ -143,11 +144,16 @@ class Tuned:
             "Move the tensors there, or tune for their device."
         )
 
-    def _lookup(self, operator: Operator, device: DeviceId) -> Lookup:
-        if (operator, device) not in self._lookups:
-            configs = self._export.configs(operator, device)
-            self._lookups[operator, device] = Lookup(self._export, configs, device, strict=self._strict)
-        return self._lookups[operator, device]
+    def _lookup(self, operator: Operator, device: DeviceId, *, to_launch: bool) -> Lookup:
+        key = operator, device, self._export.provider_of(operator, device, to_launch=to_launch)
+        if key not in self._lookups:
+            self._lookups[key] = Lookup(self._export, self._export.configs(*key), device, strict=self._strict)
+        if to_launch and isinstance(self._lookups[key].configs.implementation, PythonImplementation):
+            raise InputError(
+                f"The {key[2]} provider of {operator.name} is Python, which cktune does not call for you. "
+                "Give it the keywords that `config` returns."
+            )
+        return self._lookups[key]
 
 
 def _resolve_device(device: str | None) -> str | DeviceId | None:

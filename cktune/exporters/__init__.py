@@ -1,1 +1,1 @@
-"""Chooses the configs to export, and writes them as a C++ header."""
+"""Winners, in our format or another program's. `formats.py` has the table of them."""

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from cktune.core.best import Entry, Unsolved
+from cktune.exporters.winners import ExportableRows
 from cktune.reporting.group import RankingGroup
 from cktune.reporting.labels import count, problem_label
 
@@ -29,6 +30,22 @@ def unexported(
         if provider in (None, study.provider)
     }
     return {problem: line for problem, line in lines.items() if problem not in exported}
+
+
+def faster_providers(exportables: Iterable[ExportableRows]) -> list[str]:
+    """Returns a line for each operator and provider that another provider beat at some sizes."""
+    gains: dict[tuple[str, str, str], list[float]] = defaultdict(list)
+    for exportable in exportables:
+        own, best = exportable.winner, exportable.group.winner
+        if best and best.study.provider != own.study.provider and not own.tied:
+            gains[own.study.operator, best.study.provider, own.study.provider].append(
+                own.slowdown_against(best)
+            )
+    return [
+        f"{operator}: {faster} was faster than {slower} at {count(len(ratios), 'size')}, "
+        f"by up to {max(ratios):.2f}x."
+        for (operator, faster, slower), ratios in gains.items()
+    ]
 
 
 def cover_costs(entries: Sequence[Entry]) -> list[str]:

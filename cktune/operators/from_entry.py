@@ -3,16 +3,8 @@
 from cktune.core.best import Entry, Fault
 from cktune.core.errors import InputError, unknown
 from cktune.core.params import Config, Problem
-from cktune.operators.registry import implementations_of
 from cktune.spec.operator import Implementation, Operator
 from cktune.spec.problem import make_problem
-
-
-def implementation_of(operator: Operator, provider: str) -> Implementation:
-    by_provider = {implementation.provider: implementation for implementation in implementations_of(operator)}
-    if provider not in by_provider:
-        raise unknown(f"{operator.name} provider", provider, by_provider)
-    return by_provider[provider]
 
 
 def problem_of(operator: Operator, entry: Entry | Fault) -> Problem:

@@ -3,18 +3,21 @@
 import importlib
 from pathlib import Path
 
-from cktune.core.errors import unknown
-from cktune.operators.user_file import is_operator_file, load_operator_file
+from cktune.core.errors import InputError, known_name, unknown
+from cktune.operators.user_file import is_operator_file, load_implementation_file, load_operator_file
 from cktune.spec.operator import Implementation, Operator
 
 ALL = "all"
+INSTALLED = "installed"
+LAUNCHED = ("native", "ck")
+"""The providers whose kernels cktune builds and launches itself. `all` stands for these."""
 
-# For each operator, the module of each provider other than its own. They are imported only when asked for.
-_OTHER_PROVIDERS: dict[str, dict[str, str]] = {
-    "smoothquant": {"ck": "cktune.operators.smoothquant.ck"},
-    "topk": {"ck": "cktune.operators.topk.ck"},
-    "rotary": {"ck": "cktune.operators.rotary.ck"},
-    "fused_moe": {"ck": "cktune.operators.fused_moe.ck"},
+# Each operator's other providers, a module each in its folder. They are imported only when asked for.
+_OTHER_PROVIDERS = {
+    "smoothquant": ("ck",),
+    "topk": ("ck",),
+    "rotary": ("ck",),
+    "fused_moe": ("ck", "vllm", "sglang"),
 }
 BUILT_IN = tuple(_OTHER_PROVIDERS)
 
@@ -30,20 +33,53 @@ def find_operator(name: str) -> Operator:
     return operator
 
 
-def implementations_of(operator: Operator) -> list[Implementation]:
-    """Returns the operator's own implementations, then those of the other providers that have it."""
-    modules = _OTHER_PROVIDERS.get(operator.name, {}).values()
-    return [*operator.implementations, *(importlib.import_module(name).IMPLEMENTATION for name in modules)]
+def providers_of(operator: Operator) -> list[str]:
+    """Returns the names of the operator's own providers, then those of the others that have it."""
+    return [*(each.provider for each in operator.implementations), *_OTHER_PROVIDERS.get(operator.name, ())]
+
+
+def implementation_of(operator: Operator, provider: str) -> Implementation:
+    """Returns the implementation of a provider with that name, or the one in that Python file."""
+    if is_operator_file(provider):
+        return load_implementation_file(Path(provider), operator, [*providers_of(operator), ALL, INSTALLED])
+    name = known_name(f"{operator.name} provider", provider, providers_of(operator))
+    for implementation in operator.implementations:
+        if implementation.provider == name:
+            return implementation
+    module = importlib.import_module(f"cktune.operators.{operator.name}.{name}")
+    other: Implementation = module.IMPLEMENTATION
+    return other
+
+
+def provider_names(provider: str | None) -> list[str]:
+    """Splits `--provider` at its commas."""
+    words = filter(None, (word.strip() for word in (provider or "").split(",")))
+    return [word if is_operator_file(word) else word.lower() for word in words]
+
+
+def shared_providers(provider: str | None) -> dict[str, str | None]:
+    """Returns, for each built-in operator that some of `--provider` have, those that have it."""
+    if not (words := provider_names(provider)):
+        return dict.fromkeys(BUILT_IN)
+    known = {name: ["native", *others, ALL, INSTALLED] for name, others in _OTHER_PROVIDERS.items()}
+    for word in words:
+        if is_operator_file(word):
+            raise InputError(f"--provider {word} needs the operator that it implements named before it.")
+        known_name("provider", word, dict.fromkeys(each for own in known.values() for each in own))
+    served = {name: ",".join(word for word in words if word in own) for name, own in known.items()}
+    return {name: listed for name, listed in served.items() if listed}
 
 
 def select_implementations(operator: Operator, provider: str | None) -> list[Implementation]:
     """Returns those that `--provider` asks for; with none named, the operator's first."""
-    if provider is None:
-        return [operator.implementations[0]]
-    name, implementations = provider.strip().lower(), implementations_of(operator)
-    chosen = [implementation for implementation in implementations if name in (ALL, implementation.provider)]
-    if not chosen:
-        raise unknown(
-            f"{operator.name} provider", provider, [*(each.provider for each in implementations), ALL]
-        )
-    return chosen
+    known = providers_of(operator)
+    own = [each.provider for each in operator.implementations]
+    groups = {INSTALLED: known, ALL: [name for name in known if name in (*own, *LAUNCHED)]}
+    chosen: dict[str, Implementation] = {}
+    for word in provider_names(provider) or own[:1]:
+        if not is_operator_file(word):
+            word = known_name(f"{operator.name} provider", word, [*known, *groups])
+        for implementation in (implementation_of(operator, name) for name in groups.get(word, [word])):
+            if chosen.setdefault(implementation.provider, implementation) is not implementation:
+                raise InputError(f"Two providers are named {implementation.provider}. Rename one's file.")
+    return list(chosen.values())

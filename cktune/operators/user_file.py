@@ -1,12 +1,14 @@
-"""Loads a user's operator from a Python file."""
+"""Loads a user's operator, or their implementation of a built-in one, from a Python file."""
 
 import inspect
+import linecache
 import re
 import sys
 import traceback
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
+from importlib.util import decode_source
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -16,9 +18,12 @@ from cktune.core.errors import CktuneError, InputError
 from cktune.core.params import Config
 from cktune.core.plan import Plan
 from cktune.spec.operator import Implementation, Operator, Work
+from cktune.spec.python import PythonImplementation
 from cktune.store.files import expand_user
 
 MAX_FILE_BYTES = 1 << 20
+
+Parts = Sequence[Operator | Implementation]
 
 _NAME = re.compile("[a-z][a-z0-9_]{0,63}")
 _REASON = (str, type(None))
@@ -37,6 +42,29 @@ def is_operator_file(name: str) -> bool:
 
 
 def load_operator_file(path: Path, reserved: Collection[str] = ()) -> Operator:
+    operator = _operator_parts(*_read(path))[0]
+    assert isinstance(operator, Operator)
+    if operator.name in reserved:
+        raise InputError(
+            f"{path}: {operator.name!r} is a built-in operator. Give yours another name, or use `implement`."
+        )
+    return operator
+
+
+def load_implementation_file(path: Path, operator: Operator, reserved: Collection[str]) -> Implementation:
+    """Returns the file's implementation of `operator`. Its provider is named after the file."""
+    (implementation,) = _provider_parts(*_read(path))
+    assert isinstance(implementation, Implementation)
+    if getattr(implementation, "operator", operator.name) != operator.name:
+        raise InputError(
+            f"{path} implements {implementation.operator}, not {operator.name}. Name that operator."
+        )
+    if implementation.provider in reserved:
+        raise InputError(f"{path}: {implementation.provider!r} is a built-in provider. Rename the file.")
+    return implementation
+
+
+def _read(path: Path) -> tuple[str, bytes]:
     try:
         with expand_user(path).open("rb") as file:
             source = file.read(MAX_FILE_BYTES + 1)
@@ -44,47 +72,77 @@ def load_operator_file(path: Path, reserved: Collection[str] = ()) -> Operator:
         raise InputError(f"Cannot read {path}: {error.strerror}. Name the operator's Python file.") from error
     if len(source) > MAX_FILE_BYTES:
         raise InputError(f"{path} is over 1 MiB, the limit for an operator's file.")
-    operator = _from_source(str(expand_user(path).resolve()), source)
-    if operator.name in reserved:
-        raise InputError(f"{path}: {operator.name!r} is a built-in operator. Give yours another name.")
-    return operator
+    return str(expand_user(path).resolve()), source
 
 
 @cache
-def _from_source(path: str, source: bytes) -> Operator:
+def _operator_parts(path: str, source: bytes) -> Parts:
+    module = _execute(path, source)
+    if not hasattr(module, "OPERATOR") and hasattr(module, "IMPLEMENTATION"):
+        raise InputError(
+            f"{path} implements a built-in operator. Name that, and give the file to --provider."
+        )
+    operator = _complete_operator(path, getattr(module, "OPERATOR", None))
+    return _adopt(_operator_parts, module, source, [operator, *operator.implementations])
+
+
+@cache
+def _provider_parts(path: str, source: bytes) -> Parts:
+    module = _execute(path, source)
+    implementation = getattr(module, "IMPLEMENTATION", None)
+    if not isinstance(implementation, Implementation):
+        raise InputError(f"{path} defines no implementation. End it with `IMPLEMENTATION = implement(...)`.")
+    _require(path, implementation, "parameters", "sweep")
+    if implementation.provider == Implementation.provider:
+        implementation.provider = Path(path).stem
+    return _adopt(_provider_parts, module, source, [implementation])
+
+
+def _execute(path: str, source: bytes) -> ModuleType:
     module = ModuleType(f"cktune_operator_{digest([path, source])}")
     module.__file__ = path
     # `inspect` and `dataclasses` find a class's file through here.
     sys.modules[module.__name__] = module
     with _naming_the_line(path):
-        exec(compile(source, path, "exec"), vars(module))
-    operator = _complete_operator(path, getattr(module, "OPERATOR", None))
-    parts: list[Operator | Implementation] = [operator, *operator.implementations]
+        code = compile(source, path, "exec")
+        # Triton reads a kernel's text through here. It must get the text that was hashed, on any node.
+        linecache.cache[path] = (len(source), None, decode_source(source).splitlines(keepends=True), path)
+        exec(code, vars(module))
+    return module
+
+
+def _adopt(load: Callable[[str, bytes], Parts], module: ModuleType, source: bytes, parts: Parts) -> Parts:
+    """Makes the objects of a user's file report its faults, carry its hash, and travel to workers."""
+    path = str(module.__file__)
     for index, part in enumerate(parts):
         for method in _RETURNS.keys() & dir(part):
             setattr(part, method, _guarded(path, part, method))
         # The class may come from a module of the user's that the file imports.
         defined_in = Path(inspect.getfile(type(part)))
-        part.file_digest = digest([source, b"" if defined_in == Path(path) else defined_in.read_bytes()])
+        elsewhere = defined_in != Path(path) and not type(part).__module__.startswith("cktune.")
+        part.file_digest = digest([source, defined_in.read_bytes() if elsewhere else b""])
+        if isinstance(part, PythonImplementation):
+            part.file_globals = vars(module)
         # Pickle sends the file's text, which a worker runs again. Pickling the classes by value, as
         # cloudpickle does, would fail on a file that holds a lock or a ctypes library.
-        vars(part)["__reduce_ex__"] = partial(_reduce, (path, source, index))
-    return operator
+        vars(part)["__reduce_ex__"] = partial(_reduce, (load, path, source, index))
+    return parts
 
 
-def _reduce(origin: tuple[str, bytes, int], _protocol: int) -> tuple[object, ...]:
+def _reduce(origin: tuple[object, ...], _protocol: int) -> tuple[object, ...]:
     return _load_part, origin
 
 
-def _load_part(path: str, source: bytes, index: int) -> Operator | Implementation:
-    operator = _from_source(path, source)
-    return operator.implementations[index - 1] if index else operator
+def _load_part(load: Callable[[str, bytes], Parts], path: str, source: bytes, index: int) -> object:
+    return load(path, source)[index]
 
 
 def _complete_operator(path: str, operator: object) -> Operator:
     """Returns `operator`, or raises an error that says what it lacks."""
     if not isinstance(operator, Operator):
-        raise InputError(f"{path} defines no operator. End it with `OPERATOR = YourOperator()`.")
+        raise InputError(
+            f"{path} defines no operator. End it with `OPERATOR = function(...)` or `= YourOperator()`."
+        )
     _require(path, operator, "name", "dimensions", "implementations")
     if not _NAME.fullmatch(str(operator.name)):
         raise InputError(f"{path}: the name {operator.name!r} must be lower-case letters, digits and `_`.")

@@ -2,14 +2,18 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from cktune.core.errors import InputError, unknown
 from cktune.core.records import DeviceId, Study
 from cktune.core.size_syntax import cells_by_name, cells_in_order, read_ends, split_sizes
+from cktune.reporting.group import RankingGroup
 from cktune.reporting.labels import short_size, size_of
 from cktune.store.history import History
 
 _SIZES_NAMED = 8
+
+Result = TypeVar("Result", History, RankingGroup)
 
 
 @dataclass(frozen=True)
@@ -23,8 +27,8 @@ class ResultFilter:
     device: str | None = None
     """A kind, an architecture, both as in `cpu:gfx942`, or a device's label."""
 
-    def apply(self, histories: Iterable[History]) -> list[History]:
-        """Returns the matching histories. Raises InputError for a name or size that matches none."""
+    def apply(self, histories: Iterable[Result]) -> list[Result]:
+        """Returns those that match. Raises InputError for a name or size that matches none."""
         kept = list(histories)
         kept = _filter_by_name(kept, "operator", self.operator, lambda h: [h.study.operator])
         kept = _filter_by_name(kept, "device", self.device, lambda h: _device_names(h.device))
@@ -39,8 +43,8 @@ class ResultFilter:
 
 
 def _filter_by_name(
-    histories: list[History], what: str, name: str | None, names_of: Callable[[History], list[str]]
-) -> list[History]:
+    histories: list[Result], what: str, name: str | None, names_of: Callable[[Result], list[str]]
+) -> list[Result]:
     if name is None:
         return histories
     kept = [history for history in histories if name.lower() in map(str.lower, names_of(history))]
@@ -57,11 +61,17 @@ def _device_names(device: DeviceId) -> list[str]:
 def _matcher(pattern: str) -> Callable[[Study], bool]:
     if "=" in pattern:
         named = {name: _span(cell, pattern) for name, cell in cells_by_name(pattern).items()}
-        return lambda study: all(_within(size_of(study).get(name), span) for name, span in named.items())
+        return lambda study: all(
+            _within(_by_lower_name(study).get(name), span) for name, span in named.items()
+        )
     spans = [_span(cell, pattern) for cell in cells_in_order(pattern)]
     return lambda study: (
         len(spans) == len(study.dimensions) and all(map(_within, size_of(study).values(), spans))
     )
+
+
+def _by_lower_name(study: Study) -> dict[str, object]:
+    return {name.lower(): value for name, value in size_of(study).items()}
 
 
 def _within(value: object, span: range) -> bool:
@@ -76,6 +86,6 @@ def _span(cell: str, pattern: str) -> range:
     return range(first, last + 1)
 
 
-def _some_sizes(histories: list[History]) -> str:
+def _some_sizes(histories: list[Result]) -> str:
     sizes = list(dict.fromkeys(short_size(history.study) for history in histories))
     return ", ".join(sizes[:_SIZES_NAMED]) + (" and more" if len(sizes) > _SIZES_NAMED else "")

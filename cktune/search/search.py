@@ -84,10 +84,11 @@ class Search:
         self._tried.add(config)
         self._unreported.append((config, time_us))
 
-    def advance(self, affordable: float | None = math.inf, devices: int = 1) -> list[Config]:
+    def advance(self, affordable: float | None = math.inf, at_once: int = 1) -> list[Config]:
         """Returns the configs to start compiling now. It never waits for the strategy.
 
         `affordable` is how many more trials there is time for, or None while that cannot be told.
+        `at_once` is how many configs the devices or the compilers can work on together.
         """
         if self.pending_batch:
             if not self.pending_batch.done():
@@ -101,10 +102,10 @@ class Search:
             return chosen
         strategy = self._strategy(affordable)
         if not strategy.adaptive:
-            depth = max(self._lookahead(affordable), 2 * devices)
+            depth = max(self._lookahead(affordable), 2 * at_once)
             queued = len(self._pending)
             return self._take(strategy, depth - queued) if queued <= depth // 2 else []
-        batch = max(self._batch_size(affordable), devices)
+        batch = max(self._batch_size(affordable), at_once)
         if len(self._pending) <= batch:
             self._start_batch(strategy, min(batch, self.left))
         return []

@@ -67,7 +67,6 @@ class Product:
 class Sweep:
     """The contents of a sweep file."""
 
-    path: Path
     sizes: Sequence[str]
     products: Sequence[Product]
     shipped: bool
@@ -77,14 +76,15 @@ class Sweep:
 
 def load_sweep(implementation: Implementation, name: str | Path | None = None) -> Sweep:
     """Reads the file `name`, the shipped sweep of that name (such as `wide`), or the default sweep."""
-    path, shipped = implementation.sweep, True
+    default, shipped = implementation.sweep, True
+    path = default if isinstance(default, Path) else None
     if name is not None:
-        variant = path.parent / f"{path.stem}.{name}.toml"
-        shipped = not Path(name).is_file() and variant.is_file()
+        variant = path and path.parent / f"{path.stem}.{name}.toml"
+        shipped = not Path(name).is_file() and variant is not None and variant.is_file()
         path = variant if shipped else Path(name)
-    text = read_text(path, "sweep file", MAX_FILE_MIB)
+    text = read_text(path, "sweep file", MAX_FILE_MIB) if path else None
     try:
-        file = _parse(text)
+        file = _File.model_validate(default) if text is None else _parse(text)
         products = [_product(implementation, space) for space in file.space]
         if not products:
             raise InputError(
@@ -92,7 +92,7 @@ def load_sweep(implementation: Implementation, name: str | Path | None = None) -
             )
     except InputError as error:
         raise InputError(f"Sweep file {path}: {error}") from None
-    return Sweep(path, file.sizes, products, shipped, file.precompiled)
+    return Sweep(file.sizes, products, shipped, file.precompiled)
 
 
 def read_values(

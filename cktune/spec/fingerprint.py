@@ -12,15 +12,17 @@ from pathlib import Path
 from cktune.build.sources import Snapshot, digest
 from cktune.build.toolchain import Toolchain
 from cktune.core.plan import Plan
-from cktune.core.records import Build
+from cktune.core.records import PYTHON, Build
 from cktune.spec.operator import Implementation, Operator
 from cktune.store.files import KERNELS
 
 _PACKAGE = Path(__file__).parents[1]
 _METHOD_FILES = (
-    "bench/*.py",
+    "bench/**/*.py",
     "core/statistics.py",
     "tuning/final.py",
+    "operators/from_function/bounds.py",
+    "operators/from_function/operator.py",
     "tuning/race.py",
     "devices/cpu.py",
     "devices/gpu.py",
@@ -42,17 +44,24 @@ class Fingerprinter:
         return digest([*(self._kernel_hash(*file) for file in files), *python])
 
     def build(
-        self, operator: Operator, implementation: Implementation, plan: Plan, driver: str, runtime: str
+        self,
+        operator: Operator,
+        implementation: Implementation,
+        plan: Plan,
+        driver: str,
+        runtime: str,
+        packages: str = "",
     ) -> Build:
         compilers = dict.fromkeys(self._toolchain(kernel.toolchain).compiler for kernel in plan.kernels)
         return Build(
             source=self.source(operator, implementation, plan),
-            compiler=" + ".join(compilers),
+            compiler=" + ".join(compilers) or PYTHON,
             driver=driver,
             runtime=runtime,
             method=method_hash(),
             revision=str(implementation.revision),
             file=implementation.file_digest,
+            packages=packages,
         )
 
     def _hash_kernel(self, toolchain_name: str, source: Path) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from numpy.random import Generator
 
 from cktune.core.cpp_recipe import CppRecipe
-from cktune.core.params import Config, Params, Problem
+from cktune.core.params import Config, Params, Problem, Value
 from cktune.core.plan import Plan
 from cktune.core.target import Target
 from cktune.spec.check_inputs import TableRows
@@ -34,14 +34,20 @@ class Implementation(ABC):
     """One provider's kernels for an operator: their parameters, validity rules and launches."""
 
     provider = "native"
+    operator: str
+    """In a user's file for `--provider`, the name of the built-in operator that it implements."""
     revision = 1
     """Increase it when the plans change, so that older trials and bundled objects are not reused."""
     file_digest = ""
     """The hash of the user's file that defines it, if any. Each edit counts as a new revision."""
     parameters: Sequence[Setting]
     """The tunable parameters. One that a sweep's space does not name takes its default."""
-    sweep: Path
-    """The default sweep file."""
+    sweep: Path | Mapping[str, object]
+    """The default sweep file, or what such a file would hold."""
+    default_max_configs: int | None = None
+    """For a space too large to try whole: the configs to search, unless a run sets a limit of its own."""
+    token_counts: Sequence[int] = ()
+    """The token counts that `--model` tunes by default, if this provider has a list of its own."""
     baseline_is_shipped = False
     """Whether the baseline is exactly the kernel that users run without tuning."""
     known_faults: Sequence[str] = ()
@@ -77,7 +83,7 @@ class Implementation(ABC):
         """Returns what `export --format cpp` needs, if the plans' `details` are template arguments."""
         return None
 
-    def config(self, **values: bool | int | str) -> Config:
+    def config(self, **values: Value) -> Config:
         """Returns the config with these values, and defaults for the rest."""
         return Config({p.name: values.get(p.name, p.default_for(Config())) for p in self.parameters})
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from cktune.core.errors import InputError, unknown
+from cktune.core.errors import InputError, known_name, unknown
 from cktune.core.params import Params, Problem, Value
 from cktune.core.size_syntax import whole_number
 from cktune.spec.operator import Operator
@@ -24,11 +24,8 @@ def make_problem(
     options: Mapping[str, object] | None = None,
 ) -> Problem:
     """Returns the problem with these values parsed and checked, and defaults for the rest."""
-    given = options or {}
     known = [option.name for option in operator.options]
-    for name in given:
-        if name not in known:
-            raise unknown(f"{operator.name} option", name, known)
+    given = {known_name(f"{operator.name} option", name, known): v for name, v in (options or {}).items()}
     values: dict[str, Value] = {name: whole_number(name, size[name]) for name in operator.dimensions}
     values["dtype"] = read_dtype(operator, dtype)
     for option in operator.options:

@@ -1,6 +1,8 @@
 """Declares an operator's options and an implementation's parameters, and parses their values."""
 
+import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from cktune.core.errors import InputError, unknown
@@ -21,7 +23,7 @@ _BOOLEANS = {
 
 @dataclass(frozen=True)
 class Setting:
-    """An option or parameter: one of `choices` if given, else a boolean or whole number like `default`."""
+    """An option or parameter: one of `choices` if given, else a value of the kind of `default`."""
 
     name: str
     default: Value | Callable[[Params], int]
@@ -29,8 +31,14 @@ class Setting:
     help: str = ""
     choices: tuple[Value, ...] = ()
     minimum: int = 1
+    """The least whole number, unless the default is less."""
     hint: bool = False
     """Whether lookup may use a config tuned with another value, as the option only describes the data."""
+
+    @property
+    def is_whole_number(self) -> bool:
+        """Returns whether it is any whole number, like a dimension."""
+        return not self.choices and not isinstance(self.default, bool | float | str)
 
     def default_for(self, earlier: Params) -> Value:
         """Returns the default, given the dimensions and the options declared before this one."""
@@ -48,4 +56,16 @@ class Setting:
             if text not in _BOOLEANS:
                 raise InputError(f"{self.name} must be true or false, not {given!r}.")
             return _BOOLEANS[text]
-        return whole_number(self.name, given, self.minimum)
+        if isinstance(self.default, float):
+            return _finite_number(self.name, given)
+        if isinstance(self.default, str):
+            return str(given).strip()
+        least = self.minimum if callable(self.default) else min(self.minimum, self.default)
+        return whole_number(self.name, given, least)
+
+
+def _finite_number(name: str, given: object) -> float:
+    with suppress(ValueError):
+        if math.isfinite(number := float(str(given))):
+            return number
+    raise InputError(f"{name} must be a number, such as 0.5 or 1e-6, not {given!r}.")

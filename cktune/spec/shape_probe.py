@@ -78,13 +78,17 @@ def find_axis_sources(operator: Operator, switches: Params, target: Target) -> l
 
 
 def _numeric_names(operator: Operator) -> list[str]:
-    return [*operator.dimensions, *(option.name for option in operator.options if not values_of(option))]
+    return [*operator.dimensions, *(option.name for option in operator.options if option.is_whole_number)]
 
 
 def _sample_problem(operator: Operator, switches: Params) -> Problem:
-    defaults = {option.name: values[0] for option in operator.options if (values := values_of(option))}
+    defaults = {
+        option.name: option.default_for(Params())
+        for option in operator.options
+        if not callable(option.default)
+    }
     numbers = dict.fromkeys(_numeric_names(operator), _PROBE)
-    return Problem({**numbers, "dtype": operator.dtypes[0], **defaults, **switches})
+    return Problem({**defaults, **numbers, "dtype": operator.dtypes[0], **switches})
 
 
 def _extents(tensors: Mapping[str, Tensor]) -> dict[tuple[str, int], int]:

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 
-from cktune.core.errors import InputError, unknown
+from cktune.core.errors import InputError, known_name
 from cktune.core.size_syntax import cells_by_name, cells_in_order, read_ends, split_sizes
 
 MAX_SIZES = 10_000
@@ -46,10 +46,7 @@ def _axes(text: str, dimensions: Sequence[str]) -> list[list[int]]:
 
 
 def _by_name(text: str, dimensions: Sequence[str]) -> list[str]:
-    cells = cells_by_name(text)
-    for name in cells:
-        if name not in dimensions:
-            raise unknown("dimension", name, dimensions)
+    cells = {known_name("dimension", name, dimensions): cell for name, cell in cells_by_name(text).items()}
     if missing := [name for name in dimensions if name not in cells]:
         raise InputError(
             f"Size {text!r} lacks {', '.join(missing)}. Join its dimensions with commas, not spaces."

@@ -16,7 +16,12 @@ DTYPES: dict[str, np.dtype[Any]] = {
     "fp32": np.dtype(np.float32),
     "fp8_fnuz": np.dtype(ml_dtypes.float8_e4m3fnuz),
     "fp8_ocp": np.dtype(ml_dtypes.float8_e4m3fn),
+    "fp8_e5m2": np.dtype(ml_dtypes.float8_e5m2),
+    "fp64": np.dtype(np.float64),
+    "bool": np.dtype(np.bool_),
+    "uint8": np.dtype(np.uint8),
     "int8": np.dtype(np.int8),
+    "int16": np.dtype(np.int16),
     "int32": np.dtype(np.int32),
     "int64": np.dtype(np.int64),
 }
@@ -26,6 +31,11 @@ WIDEST_ACCESS = 16
 
 _PRIMES = (61, 127, 251, 509, 1021, 2039, 4093)
 _PATTERN_ELEMENTS = 1 << 18
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    """Returns whether a dtype is a float. Those of ml_dtypes do not all have NumPy's kind for that."""
+    return dtype.kind not in "biu"
 
 
 @dataclass(frozen=True)
@@ -57,6 +67,12 @@ class Tensor:
         if self.stride in (None, cols):
             return 1, self.size, self.size
         return self.shape[0], cols, self.stride or cols
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """Returns the elements from one index of each axis to the next."""
+        dense = [math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
+        return (self.stride or dense[0], *dense[1:])
 
     @property
     def span_bytes(self) -> int:

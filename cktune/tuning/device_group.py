@@ -9,7 +9,6 @@ from cktune.bench import harness
 from cktune.bench.server import Setup
 from cktune.core.errors import DeviceLost
 from cktune.core.params import Problem
-from cktune.search.search import SearchOptions
 from cktune.search.space import Space, ValidConfigs
 from cktune.spec.problem import describe
 from cktune.store.history import History
@@ -19,6 +18,7 @@ from cktune.tuning.run_log import RunLog
 from cktune.tuning.settings import RunSettings
 from cktune.tuning.study import StudyState
 from cktune.workers.code_provider import CodeProvider
+from cktune.workers.inspection import inspect_providers
 from cktune.workers.runner import DEFAULT_TIMEOUT, DeviceRunner
 from cktune.workloads.selection import Selection
 from cktune.workloads.support import drop_unsupported
@@ -57,12 +57,12 @@ class DeviceGroup(ExitStack):
         """Finds each problem's valid configs, and refuses a problem that the device cannot hold."""
         target = self.device.target
         selections = drop_unsupported(selections, target, warn, emulated=self.device.identity.emulated)
-        problems = [(selection, selection.problems()) for selection in selections]
-        for selection, listed in problems:
-            for problem in listed:
+        for selection in selections:
+            for problem in selection.problems():
                 require_capacity(selection.operator, problem, self.device, self._timing)
-        for selection, listed in problems:
-            self._chosen += [(selection, *chosen) for chosen in selection.choices(listed, target).items()]
+        for selection in inspect_providers(selections, self.runners, warn):
+            choices = selection.choices(selection.problems(), target)
+            self._chosen += [(selection, *chosen) for chosen in choices.items()]
 
     def open_jobs(self, model_executor: Executor, wake: Callable[[], None], *, name_device: bool) -> None:
         """Starts the log, and makes a job for each problem. `wake` is called when a config is ready."""
@@ -75,16 +75,20 @@ class DeviceGroup(ExitStack):
         place = f" on {self.device.identity.label}" if name_device else ""
         for selection, problem, by_space in self._chosen:
             operator = selection.operator
-            options = SearchOptions(
-                settings.seed, selection.max_configs, settings.fresh, settings.retry_failed, settings.strategy
-            )
             studies = [
                 StudyState(
                     space.implementation,
                     valid.configs,
-                    log.open_study(operator, space.implementation, problem, valid.configs, copy_gbps),
+                    log.open_study(
+                        operator,
+                        space.implementation,
+                        problem,
+                        valid.configs,
+                        copy_gbps,
+                        selection.inspections.get(space.implementation.provider),
+                    ),
                     log,
-                    options,
+                    settings.search_options(space.implementation, selection.max_configs),
                     code_provider,
                     model_executor,
                     wake,

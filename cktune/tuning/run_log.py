@@ -14,6 +14,7 @@ from cktune.devices.device import DeviceInfo
 from cktune.spec.fingerprint import Fingerprinter
 from cktune.spec.operator import Implementation, Operator
 from cktune.spec.problem import option_defaults
+from cktune.spec.python import Inspection
 from cktune.store.history import History, StudyKey
 from cktune.store.reader import read_results
 from cktune.store.writer import LogWriter
@@ -61,6 +62,7 @@ class RunLog:
         problem: Problem,
         configs: Sequence[Config],
         copy_gbps: float,
+        inspection: Inspection | None,
     ) -> History:
         """Logs a study of `configs`, the baseline first, and returns what earlier runs found out about it."""
         device, work = self.device, operator.work(problem)
@@ -74,7 +76,14 @@ class RunLog:
             dimensions=tuple(operator.dimensions),
             defaults=option_defaults(operator, problem),
             timing=self._timing,
-            build=self._fingerprinter.build(operator, implementation, plan, device.driver, device.runtime),
+            build=self._fingerprinter.build(
+                operator,
+                implementation,
+                plan,
+                device.driver,
+                device.runtime,
+                inspection.packages if inspection else "",
+            ),
             baseline=configs[0],
             baseline_is_shipped=implementation.baseline_is_shipped,
             total=len(configs),
@@ -83,6 +92,7 @@ class RunLog:
             copy_gbps=copy_gbps,
             peak_tflops=device.target.peak_tflops,
             cpp=implementation.cpp_recipe(problem, device.target),
+            details=inspection.details.get(problem) if inspection else None,
         )
         self._writer.append(study)
         history = self._known.history(study, self._header)

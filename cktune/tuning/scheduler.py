@@ -16,7 +16,7 @@ from cktune.tuning.run_race import run_race
 from cktune.tuning.settings import Clock
 from cktune.tuning.study import StudyState
 from cktune.tuning.trial import LostAfterFailure, run_trial
-from cktune.workers.runner import DeviceRunner
+from cktune.workers.runner import DeviceRunner, StillCompiling
 
 _POLL_SECONDS = 0.1
 # A config is left out once this many devices have died running it.
@@ -75,6 +75,13 @@ class _Scheduler:
             started = self._clock()
             try:
                 results = _perform(task, runner)
+            except StillCompiling as waiting:
+                with self._lock:
+                    assert task.trial
+                    task.job.task_ended()
+                    study, candidate = task.trial
+                    study.give_back(candidate, waiting.compiled)
+                continue
             except DeviceLost as loss:
                 with self._lock:
                     self._retire(queue, runner, task, loss)

@@ -8,7 +8,9 @@ from pathlib import Path
 from cktune.core.errors import InputError, unknown
 from cktune.core.records import Timing
 from cktune.devices.device import DeviceInfo
+from cktune.search.search import SearchOptions
 from cktune.search.strategies import STRATEGIES
+from cktune.spec.operator import Implementation
 from cktune.store.files import REFERENCE
 from cktune.workers.runner import DEFAULT_TIMEOUT
 
@@ -47,6 +49,13 @@ class RunSettings:
             raise InputError(f"The seed must be 0 or more, not {self.seed}.")
         if self.results.resolve().is_relative_to(REFERENCE):
             raise InputError(f"{self.results} holds the shipped reference results. Choose another folder.")
+
+    def search_options(self, implementation: Implementation, max_configs: int | None) -> SearchOptions:
+        strategy = self.strategy
+        if implementation.default_max_configs and strategy != "exhaustive":
+            strategy = "model" if strategy == "auto" else strategy
+            max_configs = max_configs or (None if self.budget else implementation.default_max_configs)
+        return SearchOptions(self.seed, max_configs, self.fresh, self.retry_failed, strategy)
 
     def timing(self, device: DeviceInfo) -> Timing:
         if device.identity.emulated:

@@ -4,10 +4,11 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future
 from dataclasses import replace
 from functools import partial
 
+from cktune.build.builder import JOBS
 from cktune.core.params import Config
 from cktune.core.records import Measurement, Race, Trial
 from cktune.search.search import Search, SearchOptions
@@ -17,6 +18,9 @@ from cktune.spec.operator import Implementation
 from cktune.store.history import CRASHES, History, mark_drift
 from cktune.tuning.run_log import RunLog
 from cktune.workers.code_provider import CodeProvider
+
+# A search that chose more configs than this at once would learn too little between its choices.
+_MOST_AT_ONCE = 32
 
 
 class StudyState:
@@ -45,9 +49,10 @@ class StudyState:
         self._code_provider = code_provider
         self._wake = wake
         self.baseline = self.candidate(configs[0])
-        self.awaits_baseline = self.baseline.config not in self.reused
+        self.awaits_baseline = self._baseline_is_next = self.baseline.config not in self.reused
         known = {config: _usable_time(trial) for config, trial in self.reused.items()}
         self._search = Search(configs, options, known, model_executor, wake)
+        self.capped = (options.max_configs or math.inf) < len(configs)
         self._queued = 0
         # Compilers' threads append to it, which a deque allows without a lock.
         self._built: deque[Candidate] = deque()
@@ -76,7 +81,9 @@ class StudyState:
 
     def queue_more(self, affordable: float | None, devices: int = 1) -> None:
         """Sends the search's next configs to the compilers. `affordable` is as for `Search.advance`."""
-        while candidates := list(map(self.candidate, self._search.advance(affordable, devices))):
+        # Triton takes a second for a config, so every core needs one to compile.
+        at_once = max(devices, min(JOBS, _MOST_AT_ONCE)) if self.baseline.plan.call else devices
+        while candidates := list(map(self.candidate, self._search.advance(affordable, at_once))):
             self._queued += len(candidates)
             self._code_provider.request(candidates)
             for candidate in candidates:
@@ -89,16 +96,21 @@ class StudyState:
 
     def take(self) -> Candidate | None:
         """Returns the baseline, then whichever is built first, so that a slow compile holds up no other."""
-        if not self._built or (self.awaits_baseline and self._built[0] != self.baseline):
+        if not self._built or (self._baseline_is_next and self._built[0] != self.baseline):
             return None
         self._queued -= 1
-        self.awaits_baseline = False
-        return self._built.popleft()
+        candidate, self._baseline_is_next = self._built.popleft(), False
+        self.awaits_baseline &= candidate != self.baseline
+        return candidate
 
-    def give_back(self, candidate: Candidate) -> None:
-        """Queues a candidate again, after its device was lost."""
+    def give_back(self, candidate: Candidate, compiled: Future[None] | None = None) -> None:
+        """Queues a candidate again: at once after its device was lost, or else when `compiled` is done."""
         self._queued += 1
-        self._built.appendleft(candidate)
+        self.awaits_baseline |= candidate == self.baseline
+        if compiled:
+            compiled.add_done_callback(lambda _: self._on_built(candidate, first=True))
+        else:
+            self._built.appendleft(candidate)
 
     def abandon(self, candidate: Candidate) -> None:
         """Gives up a candidate that was handed out, and logs nothing of it."""
@@ -155,8 +167,8 @@ class StudyState:
                 self.history.trials[trial.config] = replace(held, disturbed=True)
         return len(drifted)
 
-    def _on_built(self, candidate: Candidate) -> None:
-        (self._built.appendleft if candidate == self.baseline else self._built.append)(candidate)
+    def _on_built(self, candidate: Candidate, *, first: bool = False) -> None:
+        (self._built.appendleft if first or candidate == self.baseline else self._built.append)(candidate)
         self._wake()
 
 

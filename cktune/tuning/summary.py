@@ -19,6 +19,8 @@ class RunSummary:
     failed: int
     """How many of the measured and the reused did not pass."""
     total: int
+    capped: bool
+    """Whether a limit on the number of configs, rather than on time, left some untried."""
     ranking: Ranking
     """The selected configs, and the winner of all that the logs hold."""
     unsolved: Sequence[str]
@@ -58,6 +60,7 @@ def summarise_run(groups: Sequence[DeviceGroup], results: Path, observer: Observ
         reused=sum(len(study.reused) for study in studies),
         failed=sum(trial.status != "ok" for study in studies for trial in study.selected_trials()),
         total=sum(study.record.total for study in studies),
+        capped=any(study.capped and not study.remaining for study in studies),
         ranking=Ranking([narrowed(group) for group in ranking.groups], []),
         unsolved=[job.label for job in jobs if not any(study.solved() for study in job.studies)],
         log=groups[0].log.path,

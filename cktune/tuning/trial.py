@@ -18,6 +18,7 @@ class LostAfterFailure(DeviceLost):
 
 
 def run_trial(runner: DeviceRunner, health: HealthCheck, study: int, candidate: Candidate) -> Trial:
+    """Raises StillCompiling if the candidate has to wait for Triton."""
     plan, code_provider = candidate.plan, runner.code_provider
     blank = Trial(
         study=study,
@@ -68,9 +69,10 @@ def _attempt(
 ) -> tuple[Trial, TrialError | None]:
     """Returns the trial, and the control's error if that failed after it in the same worker."""
     try:
-        result = runner.check(candidate)
+        result = runner.check(candidate, wait=False)
         known = result.is_known_fault_of(candidate.implementation)
         trial = replace(trial, status=result.status, reason=result.reason, known_fault=known)
+        trial = replace(trial, resources=trial.resources or result.resources)
         if result.status != "wrong":
             trial = replace(trial, measurement=summarise(runner.sample(candidate, SCREENING_SAMPLES)))
     except TrialError as error:

@@ -9,6 +9,7 @@ from functools import partial
 
 from cktune.core.errors import DeviceError, InputError
 from cktune.core.records import DeviceId
+from cktune.workers.host import LocalHost
 from cktune.workers.runner import DeviceRunner
 
 _GPU_KINDS = ("hip", "cuda")
@@ -45,7 +46,9 @@ class DevicePool(ExitStack):
         """Returns the runners of each model of GPU. `meanwhile` runs while their devices are opening."""
         names = parse_devices(device)
         kind, _, detail = names[0].partition(":")
-        named = partial(DeviceRunner, timeout=self._timeout)
+        host = LocalHost()
+        self.callback(host.shut_down)
+        named = partial(DeviceRunner, timeout=self._timeout, host=host)
         if ray:
             from cktune.workers.ray import cluster_openers
 

@@ -8,8 +8,10 @@ import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from multiprocessing import Pipe
+from multiprocessing.reduction import send_handle
 from typing import Protocol
 
 from cktune.build.process import spawn
@@ -49,33 +51,53 @@ class Worker(Protocol):
     def close(self) -> None: ...
 
 
+class Process(Protocol):
+    """What is used of `subprocess.Popen`. The process leads a process group of its own."""
+
+    pid: int
+    returncode: int | None
+
+    def poll(self) -> int | None: ...
+
+    def wait(self, timeout: float) -> int: ...
+
+
+def spawn_module(
+    connection: int, output: int, module: str = "cktune.bench", env: Mapping[str, str] | None = None
+) -> Process:
+    """Starts a Python module, with the descriptors to answer on and to print to."""
+    return spawn(
+        [sys.executable, "-P", "-m", module, str(connection)],
+        pass_fds=[connection],
+        stdout=output,
+        stderr=subprocess.STDOUT,
+        env={**os.environ, **(env or {}), "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+    )
+
+
 class LocalWorker:
-    """A child process that runs `cktune.bench`."""
+    """A process of this machine that answers calls; by default, a child that runs `cktune.bench`."""
 
     replacements = 0
 
-    def __init__(self) -> None:
+    def __init__(self, start: Callable[[int, int], Process] = spawn_module) -> None:
         self._locked: str | None = None
         try:
             self._connection, theirs = Pipe()
             # What a runtime prints as it dies, such as the address of a fault, goes into the config's row.
             self._output = tempfile.TemporaryFile()  # noqa: SIM115
             with theirs:
-                self._process = spawn(
-                    [sys.executable, "-P", "-m", "cktune.bench", str(theirs.fileno())],
-                    pass_fds=[theirs.fileno()],
-                    stdout=self._output,
-                    stderr=subprocess.STDOUT,
-                    env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-                )
+                self._process = start(theirs.fileno(), self._output.fileno())
         except OSError as error:
             raise DeviceError(
                 f"Cannot start a worker: {error}. Check for free memory, and that TMPDIR has room."
             ) from error
 
-    def call(self, request: Request, timeout: float) -> object:
+    def call(self, request: Request, timeout: float, descriptors: Sequence[int] = ()) -> object:
         try:
             self._connection.send(request)
+            for descriptor in descriptors:
+                send_handle(self._connection, descriptor, self._process.pid)
             if not self._connection.poll(timeout):
                 self.kill()
                 raise TrialError("timeout", f"no answer within {timeout:g} s")
@@ -94,7 +116,10 @@ class LocalWorker:
         return gpu_lock.lock_gpu(bus_id)
 
     def kill(self) -> None:
-        self._process.kill()
+        # The group includes any compiler that Python has started there.
+        if self._process.returncode is None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
 
     def close(self) -> None:
         self.kill()

@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from cktune.core.errors import DeviceError, InputError
-from cktune.workers.ray_actor import RayActor, RemoteWorker
+from cktune.workers.ray_actor import COMPILES_AT_ONCE, RayActor, RemoteWorker
 from cktune.workers.runner import DeviceRunner
 
 _CONNECT_SECONDS = 10
@@ -36,9 +36,8 @@ def cluster_openers(
 
         def create(node_id: str) -> Any:
             pinned = NodeAffinitySchedulingStrategy(node_id, soft=False)
-            return (
-                ray.remote(RayActor).options(num_cpus=0, num_gpus=gpus, scheduling_strategy=pinned).remote()
-            )
+            options = {"num_cpus": 0, "num_gpus": gpus, "max_concurrency": COMPILES_AT_ONCE + 1}
+            return ray.remote(RayActor).options(scheduling_strategy=pinned, **options).remote()
 
         workers = [
             RemoteWorker(ray, partial(create, node["NodeID"]), warn)
@@ -65,7 +64,7 @@ def _open(worker: RemoteWorker, device: str, timeout: float) -> DeviceRunner:
     except DeviceError:
         worker.kill()
         raise
-    runner = DeviceRunner(device, timeout=timeout, start=lambda: worker, place=f" on {worker.name}")
+    runner = DeviceRunner(device, timeout=timeout, host=worker, place=f" on {worker.name}")
     if device == "auto" and runner.description.identity.emulated:
         runner.close()
         raise DeviceError(f"{worker.name} has no GPU runtime. Install ROCm or CUDA there.")

@@ -4,15 +4,21 @@ import os
 import pickle
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from cktune.bench.python.triton_kernels import TritonJob
 from cktune.core.errors import CktuneError, DeviceError, DeviceLost
 from cktune.core.version import __version__
+from cktune.spec.python import PythonImplementation
+from cktune.workers.fork_server import IMPORT_SECONDS
+from cktune.workers.host import Host, LocalHost
 from cktune.workers.process import LocalWorker, Request, WorkerLost
 
 MAX_REPLACEMENTS = 3
+COMPILES_AT_ONCE = 64
+"""How many compiles an actor is sent at once. It runs as many as its node has cores."""
 # What Ray may take to start an actor, or on top of a call's own timeout.
 _GRACE_SECONDS = 90
 
@@ -21,29 +27,39 @@ class RayActor:
     """Holds one GPU of the cluster. Kernels run in its child, so that a crash does not end the actor."""
 
     def __init__(self) -> None:
+        self._host = LocalHost()
         self._worker: LocalWorker | None = None
 
     def introduce(self) -> tuple[str, str]:
         return __version__, f"{socket.gethostname()} (pid {os.getpid()})"
 
     def relay(self, request: bytes) -> bytes:
-        """Calls a method of the worker. It bypasses Ray's pickling, which would wrap our errors."""
+        """Calls a method of the host or the worker. Ray's own pickling would wrap our errors."""
         try:
-            self._worker = self._worker or LocalWorker()
             method, arguments, options = pickle.loads(request)
-            reply = getattr(self._worker, method)(*arguments, **options)
-            if method == "close":
-                self._worker = None
+            reply = self._answer(method, arguments, options)
         except CktuneError as error:
             reply = error
         return pickle.dumps(reply)
 
+    def _answer(self, method: str, arguments: Sequence[Any], options: dict[str, float]) -> object:
+        if method == "compile":
+            return self._host.compile(*arguments).result()
+        if method == "import_packages":
+            self._host.import_packages(*arguments)
+            return None
+        worker = self._worker or self._host.start_worker()
+        self._worker = None if method == "close" else worker
+        return getattr(worker, method)(*arguments, **options)
 
-class RemoteWorker:
-    """The `Worker` behind an actor that `create` makes. After a loss, the next `call` makes another."""
+
+class RemoteWorker(Host):
+    """The `Host` and `Worker` behind an actor that `create` makes. After a loss, `call` makes another."""
 
     def __init__(self, ray: Any, create: Callable[[], Any], warn: Callable[[str], None]) -> None:
+        super().__init__(COMPILES_AT_ONCE)
         self._ray, self._create, self._warn = ray, create, warn
+        self._imports: tuple[object, ...] = ()
         self._actor = create()
         self._killed = False
         # It keeps `kill` from missing an actor that is being made.
@@ -70,9 +86,24 @@ class RemoteWorker:
         if version != __version__:
             raise DeviceError(f"{self.name} has cktune {version}. Install {__version__} on every node.")
 
+    def import_packages(self, implementations: Sequence[PythonImplementation], emulated: bool) -> None:
+        self._imports = implementations, emulated
+        self._relay("import_packages", *self._imports, timeout=IMPORT_SECONDS)
+
+    def start_worker(self) -> "RemoteWorker":
+        """Returns itself, since the actor starts a worker whenever it has none."""
+        return self
+
+    def compile_now(self, job: TritonJob, timeout: float) -> None:
+        # After a loss, the new actor's worker compiles the kernel itself.
+        with suppress(WorkerLost):
+            self._relay("compile", job, timeout, timeout=COMPILES_AT_ONCE * timeout)
+
     def call(self, request: Request, timeout: float) -> object:
         if self._actor is None:
             self._replace()
+            if self._imports:
+                self._relay("import_packages", *self._imports, timeout=IMPORT_SECONDS)
         return self._relay("call", request, timeout=timeout)
 
     def alive(self) -> bool:
@@ -118,16 +149,18 @@ class RemoteWorker:
 
     def _relay(self, method: str, *arguments: object, **options: float) -> Any:
         request = pickle.dumps((method, arguments, options))
+        actor = self._actor
         try:
             # Any call would start a cluster of its own once ours has been shut down.
-            if self._actor is None or not self._ray.is_initialized():
+            if actor is None or not self._ray.is_initialized():
                 raise ConnectionError
-            answer = self._actor.relay.remote(request)
+            answer = actor.relay.remote(request)
             reply = pickle.loads(self._ray.get(answer, timeout=options.get("timeout", 0) + _GRACE_SECONDS))
         except (self._ray.exceptions.RayError, ConnectionError) as error:
             # An actor that has only stopped answering still holds its GPU.
-            self._end_actor()
-            self._actor = None
+            if self._actor is actor:
+                self._end_actor()
+                self._actor = None
             raise WorkerLost(
                 f"The Ray actor on {self.name} was lost ({type(error).__name__}). Check that node."
             ) from error

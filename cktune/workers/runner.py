@@ -2,19 +2,25 @@
 
 import math
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import replace
 from typing import Concatenate, ParamSpec, Self, TypeVar, cast
 
 from cktune.bench import harness
 from cktune.bench.checker import CheckResult
+from cktune.bench.python.calls import KernelRefused, WarmUp
+from cktune.bench.python.triton_kernels import NotCompiled
 from cktune.bench.server import BenchServer, Setup
 from cktune.core.errors import DeviceError, DeviceLost, TrialError
+from cktune.core.params import Problem
 from cktune.core.plan import CodeObject, Kernel
 from cktune.devices.device import DeviceFault, DeviceInfo, LaunchError
 from cktune.spec.candidate import Candidate
+from cktune.spec.python import Inspection, PythonImplementation
 from cktune.workers.code_provider import CodeProvider
-from cktune.workers.process import Worker, WorkerLost, take_worker
+from cktune.workers.host import Host, LocalHost
+from cktune.workers.process import Worker, WorkerLost
 
 Result = TypeVar("Result")
 Arguments = ParamSpec("Arguments")
@@ -26,6 +32,14 @@ _OPEN_SECONDS = 120.0
 _SET_UP_SECONDS = 600.0
 # The worker is replaced after this many code objects. They are never unloaded, and would fill the device.
 _MOST_OBJECTS = 2048
+_MOST_TRITON_KERNELS = 1024
+
+
+class StillCompiling(Exception):
+    """A candidate waits for a Triton kernel. Try it again once `compiled` is done."""
+
+    def __init__(self, compiled: Future[None]) -> None:
+        self.compiled = compiled
 
 
 class DeviceRunner:
@@ -44,15 +58,17 @@ class DeviceRunner:
         device: str,
         *,
         timeout: float = DEFAULT_TIMEOUT,
-        start: Callable[[], Worker] = take_worker,
+        host: Host | None = None,
         place: str = "",
     ) -> None:
         self._timeout = timeout
-        self._start = start
+        self._host = host or LocalHost()
+        self._owns_host = host is None
         self._aborted = threading.Event()
         self._worker: Worker | None = None
         self._loaded: dict[Kernel, str] = {}
         self._sent: set[str] = set()
+        self._triton_kernels = 0
         self._worker_setup: Setup | None = None
         self._replacements = 0
         self._retrying = False
@@ -75,13 +91,34 @@ class DeviceRunner:
         code = self._harness_code()
         return self.retry_on_new_worker(measure)
 
-    def check(self, candidate: Candidate) -> CheckResult:
+    def import_packages(self, implementations: Sequence[PythonImplementation]) -> None:
+        """Replaces the worker by one that has these implementations' packages, as all later ones will."""
+        self.close()
+        self._host.import_packages(implementations, self.description.identity.emulated)
+        self.retry_on_new_worker(lambda: self._ensure_worker({}))
+
+    def inspect(self, implementation: PythonImplementation, problems: Sequence[Problem]) -> Inspection:
+        """Raises DeviceError if the implementation's packages are missing, or cannot use this device."""
+        self.retry_on_new_worker(lambda: self._ensure_worker({}))
+        try:
+            return self._remote(BenchServer.inspect, _SET_UP_SECONDS)(implementation, problems)
+        except TrialError as error:
+            raise DeviceError(error.reason) from error
+
+    def check(self, candidate: Candidate, *, wait: bool = True) -> CheckResult:
+        """Without `wait`, raises StillCompiling rather than wait for Triton."""
+        full = len(self._sent) > _MOST_OBJECTS or self._triton_kernels > _MOST_TRITON_KERNELS
         # A worker that was killed while it was idle must not count against this config.
-        if self._worker and (len(self._sent) > _MOST_OBJECTS or not self._worker.alive()):
+        if self._worker and (full or not self._worker.alive()):
             self.close()
         self._prepare(candidate)
-        coarser = candidate.implementation.coarser_reference
-        return self._remote(BenchServer.check, self._timeout)(candidate.plan, coarser)
+        plan, implementation = candidate.plan, candidate.implementation
+        warm_up, reference = WarmUp(), implementation.coarser_reference
+        if isinstance(implementation, PythonImplementation):
+            warm_up = self._remote(BenchServer.warm_up, self._timeout, wait=wait)(plan)
+            reference = implementation.reference_for(candidate.problem, warm_up.returned)
+        result = self._remote(BenchServer.check, self._timeout)(plan, reference)
+        return replace(result, resources=warm_up.resources)
 
     def sample(self, candidate: Candidate, count: int) -> list[float]:
         """Returns up to `count` times in microseconds, each positive and finite."""
@@ -120,11 +157,12 @@ class DeviceRunner:
         self._aborted.set()
         if worker := self._worker:
             worker.kill()
+        self._host.shut_down()
 
     def close(self) -> None:
         """Ends the worker. The next call gets a new one."""
         worker, self._worker = self._worker, None
-        self._loaded, self._sent, self._worker_setup = {}, set(), None
+        self._loaded, self._sent, self._worker_setup, self._triton_kernels = {}, set(), None, 0
         if worker:
             worker.close()
 
@@ -133,9 +171,11 @@ class DeviceRunner:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+        if self._owns_host:
+            self._host.shut_down()
 
     def _open(self, device: str, *, check_busy: bool) -> DeviceInfo:
-        self._worker = self._start()
+        self._worker = self._host.start_worker()
         if self._aborted.is_set():
             self._worker.kill()
         return self._remote(BenchServer.open, _OPEN_SECONDS)(device, check_busy)
@@ -197,14 +237,36 @@ class DeviceRunner:
             self._loaded |= object_of
 
     def _remote(
-        self, method: Callable[Concatenate[BenchServer, Arguments], Result], timeout: float
+        self,
+        method: Callable[Concatenate[BenchServer, Arguments], Result],
+        timeout: float,
+        *,
+        wait: bool = True,
     ) -> Callable[Arguments, Result]:
-        """Returns a proxy, with the same signature, that calls `method` in the worker."""
+        """Returns a proxy, with the same signature, that calls `method` in the worker.
+
+        A call that stops at a Triton kernel is made again once that is compiled. Without `wait` it raises
+        StillCompiling instead.
+        """
 
         def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+            while True:
+                try:
+                    return call_once(*arguments, **keywords)
+                except NotCompiled as missing:
+                    compiled = self._host.compile(missing.job, self._timeout)
+                    if not (wait or compiled.done()):
+                        raise StillCompiling(compiled) from None
+                    compiled.result()
+                    self._remote(BenchServer.mark_compiled, timeout)(missing.job.key)
+                    self._triton_kernels += 1
+
+        def call_once(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
             assert self._worker is not None
             try:
                 return cast(Result, self._worker.call((method.__name__, arguments, keywords), timeout))
+            except KernelRefused as error:
+                raise TrialError("compile_error", str(error)) from error
             except LaunchError as error:
                 raise TrialError("launch_error", str(error)) from error
             except DeviceFault as error:
@@ -220,7 +282,7 @@ class DeviceRunner:
                 code = self.code_provider.code(list(self._loaded))
                 self.close()
                 self._set_up(code)
-                return call(*arguments, **keywords)
+                return call_once(*arguments, **keywords)
 
         return call
 

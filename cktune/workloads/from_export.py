@@ -4,7 +4,6 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 from cktune.build.bundle import export_file
@@ -12,10 +11,18 @@ from cktune.core.best import Entry
 from cktune.core.errors import CktuneWarning, InputError
 from cktune.core.params import Problem
 from cktune.core.target import Target
-from cktune.operators.from_entry import config_of, implementation_of, problem_of
-from cktune.operators.registry import ALL, BUILT_IN, find_operator
+from cktune.operators.from_entry import config_of, problem_of
+from cktune.operators.registry import (
+    ALL,
+    BUILT_IN,
+    INSTALLED,
+    find_operator,
+    provider_names,
+    providers_of,
+    select_implementations,
+)
+from cktune.operators.user_file import is_operator_file
 from cktune.search.space import Space, ValidConfigs
-from cktune.search.sweep_file import load_sweep
 from cktune.spec.operator import Operator
 from cktune.spec.problem import describe
 from cktune.store.best import read_best
@@ -29,12 +36,6 @@ class ExportSelection(Selection):
     entries: Sequence[Entry]
     architectures: Sequence[str]
     """The architectures that the export has entries for."""
-
-    @cached_property
-    def spaces(self) -> list[Space]:
-        providers = dict.fromkeys(entry.provider for entry in self.entries)
-        implementations = (implementation_of(self.operator, provider) for provider in providers)
-        return [Space(implementation, load_sweep(implementation)) for implementation in implementations]
 
     def choices(
         self, problems: Sequence[Problem], target: Target
@@ -71,26 +72,48 @@ def select_from_export(
     """Returns the selection for `operator`, or one for each built-in operator that the export has."""
     by_name: dict[str, list[Entry]] = defaultdict(list)
     for entry in read_best(export_file(path)).entries:
-        if provider in (None, ALL, entry.provider):
-            by_name[entry.operator].append(entry)
-    if operator:
-        operators = [operator] if operator.name in by_name else []
-    else:
-        operators = [find_operator(name) for name in by_name if name in BUILT_IN]
-        for name in (name for name in by_name if name not in BUILT_IN):
-            message = f"{name} is left out, since it is not built in. Use `cktune run FILE.py --from {path}`."
-            warnings.warn(message, CktuneWarning, stacklevel=2)
-    if not operators:
+        by_name[entry.operator].append(entry)
+    operators = [operator] if operator else [find_operator(name) for name in by_name if name in BUILT_IN]
+    for name in () if operator else (name for name in by_name if name not in BUILT_IN):
+        _warn(f"{name} is left out, since it is not built in. Use `cktune run FILE.py --from {path}`.")
+    chosen = {one: _providers(one, by_name.get(one.name, []), provider) for one in operators}
+    entries = {one: [e for e in by_name.get(one.name, []) if e.provider in chosen[one]] for one in operators}
+    if not any(entries.values()):
         wanted = operator.name if operator else "a built-in operator"
         source = f" from {provider}" if provider else ""
         raise InputError(f"{path} has no entry for {wanted}{source}. It has: {', '.join(by_name) or 'none'}.")
-    architectures = sorted({entry.device.arch for one in operators for entry in by_name[one.name]})
+    architectures = sorted({entry.device.arch for listed in entries.values() for entry in listed})
     return [
         ExportSelection(
             one,
-            given=tuple(dict.fromkeys(problem_of(one, entry) for entry in by_name[one.name])),
-            entries=by_name[one.name],
+            given=tuple(dict.fromkeys(problem_of(one, entry) for entry in listed)),
+            provider=",".join(dict.fromkeys(chosen[one][entry.provider] for entry in listed)),
+            entries=listed,
             architectures=architectures,
         )
-        for one in operators
+        for one, listed in entries.items()
+        if listed
     ]
+
+
+def _providers(operator: Operator, entries: Sequence[Entry], provider: str | None) -> dict[str, str]:
+    """Returns the providers to try again, each with the word of `--provider` that loads it."""
+    known = providers_of(operator)
+    if provider is None:
+        for name in dict.fromkeys(entry.provider for entry in entries if entry.provider not in known):
+            _warn(f"The {name} entries of {operator.name} are left out. Name their file with --provider.")
+        return {name: name for name in known}
+    words = (
+        word
+        for word in provider_names(provider)
+        if is_operator_file(word) or word in (*known, ALL, INSTALLED)
+    )
+    return {
+        each.provider: word if is_operator_file(word) else each.provider
+        for word in words
+        for each in select_implementations(operator, word)
+    }
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, CktuneWarning, stacklevel=3)

@@ -3,13 +3,15 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from cktune.build.ck_headers import find_ck_headers
 from cktune.build.toolchains import unsupported_toolchain
-from cktune.core.errors import InputError, unknown
+from cktune.core.errors import CktuneError, InputError, known_name
 from cktune.core.params import Problem
 from cktune.core.target import Target
 from cktune.search.space import Space
 from cktune.search.sweep_file import Sweep, load_sweep
 from cktune.spec.operator import Implementation
+from cktune.spec.python import PythonImplementation, unmet_requirement
 
 
 def make_spaces(
@@ -21,17 +23,26 @@ def make_spaces(
 
     Each of `params` applies to the providers that have it, and `sweep` to those that it is valid for.
     """
-    names = [[parameter.name for parameter in each.parameters] for each in implementations]
-    known = dict.fromkeys(name for own in names for name in own)
-    for name in params:
-        if name not in known:
-            raise unknown("parameter", name, known)
+    known = dict.fromkeys(parameter.name for each in implementations for parameter in each.parameters)
+    listed: dict[str, list[object]] = {}
+    for name, values in params.items():
+        listed.setdefault(known_name("parameter", name, known), []).extend(values)
     return [
-        Space(implementation, own_sweep, {name: params[name] for name in params if name in own})
-        for implementation, own_sweep, own in zip(
-            implementations, _sweeps(implementations, sweep), names, strict=True
-        )
+        Space(each, own_sweep, {p.name: listed[p.name] for p in each.parameters if p.name in listed})
+        for each, own_sweep in zip(implementations, _sweeps(implementations, sweep), strict=True)
     ]
+
+
+def missing_software(implementation: Implementation, ck_include: Path | None) -> str | None:
+    """Returns what a provider needs that this machine lacks, or None."""
+    if isinstance(implementation, PythonImplementation):
+        return unmet_requirement(implementation.requirements)
+    if implementation.provider == "ck":
+        try:
+            find_ck_headers(ck_include)
+        except CktuneError as error:
+            return str(error).rstrip(".")
+    return None
 
 
 def unsupported_reason(
@@ -40,6 +51,8 @@ def unsupported_reason(
     """Returns why `implementation` cannot run `problem` on this device, or None."""
     if reason := implementation.unsupported(problem, target):
         return reason
+    if isinstance(implementation, PythonImplementation):
+        return implementation.unsupported_on_cpu(problem) if emulated else None
     kernels = implementation.plan(problem, implementation.baseline(problem, target), target).kernels
     return next(
         filter(None, (unsupported_toolchain(k.toolchain, target, host=emulated) for k in kernels)), None

@@ -9,12 +9,13 @@ from pathlib import Path
 from cktune.core.errors import InputError
 from cktune.core.params import Problem
 from cktune.core.target import Target
-from cktune.operators.registry import select_implementations
+from cktune.operators.registry import INSTALLED, provider_names, select_implementations
 from cktune.search.sampling import Cost, estimate_cost, sample_configs
 from cktune.search.space import Space, ValidConfigs
 from cktune.search.sweep_file import load_sweep
 from cktune.spec.operator import Operator
 from cktune.spec.problem import describe, make_problem
+from cktune.spec.python import Inspection, PythonImplementation
 from cktune.spec.sizes import parse_sizes
 from cktune.workloads import limits
 from cktune.workloads.providers import make_spaces, unsupported_reason
@@ -35,7 +36,11 @@ class Selection:
     given: Sequence[Problem] = field(default=(), kw_only=True)
     """Complete problems, from a model or an export, which are used instead of `sizes`."""
     provider: str | None = field(default=None, kw_only=True)
-    """A provider's name, or `all`. None is the operator's first."""
+    """What `--provider` says. None is the operator's first."""
+    left_out: Sequence[str] = field(default=(), kw_only=True)
+    """Under `installed`, the providers that are not."""
+    inspections: Mapping[str, Inspection] = field(default_factory=dict, kw_only=True)
+    """What a worker has found out about each Python provider, once a device is open."""
     ck_include: Path | None = field(default=None, kw_only=True)
     """The folder of CK's headers, where the user named one."""
     emulated: bool = field(default=False, kw_only=True)
@@ -50,7 +55,18 @@ class Selection:
     @cached_property
     def spaces(self) -> list[Space]:
         """Returns the space of each provider that takes part."""
-        return make_spaces(select_implementations(self.operator, self.provider), self.sweep, self.params)
+        implementations = [
+            each.with_details(self.inspections[each.provider].details)
+            if isinstance(each, PythonImplementation) and each.provider in self.inspections
+            else each
+            for each in select_implementations(self.operator, self.provider)
+            if each.provider not in self.left_out
+        ]
+        return make_spaces(implementations, self.sweep, self.params)
+
+    @property
+    def takes_what_is_installed(self) -> bool:
+        return INSTALLED in provider_names(self.provider)
 
     def problems(self, default_sizes: Sequence[str] = ()) -> list[Problem]:
         """Returns the problems at `sizes`, else `default_sizes`, the sweep's or the default sweep's."""
@@ -58,6 +74,11 @@ class Selection:
             return list(self.given)
         space = self.spaces[0]
         words = self.sizes or default_sizes or space.sweep.sizes or load_sweep(space.implementation).sizes
+        words = words or load_sweep(self.operator.implementations[0]).sizes
+        if not words:
+            raise InputError(
+                f"Give --sizes for {self.operator.name}, as {'x'.join(self.operator.dimensions)}."
+            )
         operator, tables = self.operator, list(filter(is_size_table, words))
         typed = [word for word in words if word not in tables]
         sizes = parse_sizes(typed, operator.dimensions) if typed or not tables else []

@@ -6,8 +6,22 @@ from dataclasses import replace
 from cktune.core.errors import InputError
 from cktune.core.params import Problem
 from cktune.core.target import Target
+from cktune.operators.registry import select_implementations
 from cktune.spec.problem import describe
+from cktune.workloads.providers import missing_software
 from cktune.workloads.selection import Selection
+
+
+def drop_uninstalled(selection: Selection, note: Callable[[str], None]) -> Selection:
+    """Under `--provider installed`, leaves out and names the providers whose software is not here."""
+    if not selection.takes_what_is_installed:
+        return selection
+    left_out = []
+    for implementation in select_implementations(selection.operator, selection.provider):
+        if missing := missing_software(implementation, selection.ck_include):
+            note(f"Left out the {implementation.provider} provider for {selection.operator.name}: {missing}.")
+            left_out.append(implementation.provider)
+    return replace(selection, left_out=left_out)
 
 
 def drop_unsupported(

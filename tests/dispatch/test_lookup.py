@@ -9,8 +9,7 @@ import cktune
 from cktune import CktuneWarning, InputError
 from cktune.core.best import Best, Unsolved
 from cktune.devices.targets import find_target
-from cktune.operators.from_entry import implementation_of
-from cktune.operators.registry import BUILT_IN, find_operator
+from cktune.operators.registry import BUILT_IN, find_operator, implementation_of
 from cktune.search.covering_sample import covering_sample
 from cktune.spec.problem import make_problem
 from cktune.store.best import dump_best

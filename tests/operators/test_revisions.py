@@ -13,7 +13,7 @@ import pytest
 from cktune.build.sources import digest
 from cktune.core.errors import InputError
 from cktune.devices.targets import find_target
-from cktune.operators.registry import BUILT_IN, find_operator, implementations_of
+from cktune.operators.registry import BUILT_IN, find_operator, implementation_of, providers_of
 from cktune.search.space import Space
 from cktune.search.sweep_file import load_sweep
 from cktune.spec.fingerprint import code_hash
@@ -83,11 +83,11 @@ def test_an_operator_s_definition_is_that_of_its_revision(name):
 
 @pytest.mark.parametrize(
     ("name", "provider"),
-    [(n, each.provider) for n in BUILT_IN for each in implementations_of(find_operator(n))],
+    [(name, provider) for name in BUILT_IN for provider in providers_of(find_operator(name))],
 )
 def test_an_implementation_s_plans_are_those_of_its_revision(name, provider):
     operator = find_operator(name)
-    (implementation,) = (each for each in implementations_of(operator) if each.provider == provider)
+    implementation = implementation_of(operator, provider)
     assert (implementation.revision, plans_hash(operator, implementation)) == IMPLEMENTATIONS.get(
         (name, provider)
     ), (

@@ -15,6 +15,8 @@ from cktune.spec.tensor import DTYPES, Array, Bounds
 _DEVIATIONS = 6
 # CK rounds the running sum to 16 bits after each slice of this many columns of y.
 _CK_SLICE = 512
+# The relative change in z by which the activation's slope is found.
+_STEP = 2**-7
 
 
 def activate(z: Array, activation: str) -> Array:
@@ -34,10 +36,17 @@ def reference_for_ck(problem: Problem, inputs: Arrays, target: Target) -> dict[s
     return {"out": _bounds(problem, inputs, problem.topk * ceil_div(problem.intermediate, _CK_SLICE))}
 
 
-def _bounds(problem: Problem, inputs: Arrays, additions: int) -> Bounds:
+def reference_for_separate_steps(problem: Problem, inputs: Arrays, target: Target) -> dict[str, Bounds]:
+    """Returns bounds that also allow for rounding the first GEMM's result, and then the activated gate."""
+    return {"out": _bounds(problem, inputs, additions=0, rounds_z=True)}
+
+
+def _bounds(problem: Problem, inputs: Arrays, additions: int, *, rounds_z: bool = False) -> Bounds:
     dtype = DTYPES[problem.dtype]
     roundoff = float(ml_dtypes.finfo(dtype).eps) / 2
-    out, term_squares, output_squares = _sums(problem, inputs, float(ml_dtypes.finfo(dtype).tiny) / roundoff)
+    out, term_squares, output_squares = _sums(
+        problem, inputs, float(ml_dtypes.finfo(dtype).tiny) / roundoff, rounds_z
+    )
     # A running sum wanders from zero to `out`, by steps whose squares add up to term_squares. How far it
     # strays is itself random, which makes the error's tail exponential, so twice its usual size is allowed.
     rounded_squares = term_squares + output_squares + additions * 4 * (out**2 + term_squares) / 3
@@ -46,7 +55,7 @@ def _bounds(problem: Problem, inputs: Arrays, additions: int) -> Bounds:
     return Bounds(*(bound.astype(dtype).take(columns, axis=1) for bound in (bounds.low, bounds.high)))
 
 
-def _sums(problem: Problem, inputs: Arrays, least_y: float) -> Array:
+def _sums(problem: Problem, inputs: Arrays, least_y: float, rounds_z: bool) -> Array:
     """Returns one period of out, and the summed squares of its terms and of its experts' outputs.
 
     A y below `least_y` may be flushed to zero, which is as bad as rounding one of that size.
@@ -56,8 +65,13 @@ def _sums(problem: Problem, inputs: Arrays, least_y: float) -> Array:
     w2 = inputs["w2"].astype(np.float32).reshape(-1, intermediate)
     z = x @ w1.T
     gated = activate(z, problem.activation)
-    if problem.gating == "gate_up":
-        gated *= np.roll(z, -intermediate, axis=1)
+    up = np.roll(z, -intermediate, axis=1) if problem.gating == "gate_up" else np.float32(1)
+    # Each rounding on the way to y adds the square of what it scales.
+    squares = (gated * up) ** 2
+    if rounds_z:
+        by_gate = (activate(z * (1 + _STEP), problem.activation) - gated) / _STEP * up
+        squares = squares * (3 if problem.gating == "gate_up" else 1) + by_gate**2
+    gated *= up
     # y repeats as w1's rows do, so the columns of w2 that meet the same y are added up first.
     y_period, out_period = min(intermediate, len(w1)), min(hidden, len(w2))
     folded = np.pad(w2, ((0, 0), (0, -intermediate % y_period))).reshape(len(w2), -1, y_period).sum(axis=1)
@@ -65,9 +79,10 @@ def _sums(problem: Problem, inputs: Arrays, least_y: float) -> Array:
     for expert in map(int, np.unique(inputs["topk_ids"])):
         tokens, slots = np.nonzero(inputs["topk_ids"] == expert)
         x_rows, which = np.unique(tokens % len(x), return_inverse=True)
-        y = gated[x_rows][:, (expert * w1_parts(problem) * intermediate + np.arange(y_period)) % len(w1)]
+        columns = (expert * w1_parts(problem) * intermediate + np.arange(y_period)) % len(w1)
+        y, y_squares = gated[x_rows][:, columns], squares[x_rows][:, columns]
         down = folded[(expert * hidden + np.arange(out_period)) % len(w2)].T
         weights = inputs["topk_weights"][tokens, slots, None]
         output = weights * (y @ down)[which]
-        sums[:, tokens] += output, weights**2 * ((y**2 + least_y**2) @ down**2)[which], output**2
+        sums[:, tokens] += output, weights**2 * ((y_squares + least_y**2) @ down**2)[which], output**2
     return sums

@@ -39,7 +39,9 @@ def select_for_model(
     Operators that the model does not use are dropped, unless the user `named` the operator.
     """
     model = read_model(path)
-    counts = [size["tokens"] for size in parse_sizes(tokens or [DEFAULT_TOKENS], ["tokens"])]
+    own = {str(n) for s in selections for space in s.spaces for n in space.implementation.token_counts}
+    words = tokens or sorted(own, key=int) or [DEFAULT_TOKENS]
+    counts = [size["tokens"] for size in parse_sizes(words, ["tokens"])]
     chosen, left_out = [], []
     lines = [
         f"{path}: {model.architecture.name or 'a model'}, tp={ranks}, tokens={','.join(map(str, counts))}"

@@ -1,0 +1,1 @@
+"""What a worker needs to run Python: Triton, PyTorch or a server's own code."""

@@ -1,0 +1,33 @@
+"""Answers a parent's calls of an object's methods."""
+
+import os
+import time
+import traceback
+from multiprocessing.connection import Connection
+
+from cktune.core.errors import CktuneError, InputError
+
+_SPIN_SECONDS = 0.002
+
+
+def serve(connection: Connection, target: object) -> None:
+    while True:
+        try:
+            _spin_until_ready(connection)
+            method, arguments, keywords = connection.recv()
+            connection.send(getattr(target, method)(*arguments, **keywords))
+        except (EOFError, ConnectionError):
+            return
+        except CktuneError as error:
+            connection.send(error)
+        except Exception as error:
+            # This is most likely in an operator's inputs or reference, so the parent is told the line.
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            connection.send(InputError(f"{type(error).__name__} at {place.filename}:{place.lineno}: {error}"))
+
+
+def _spin_until_ready(connection: Connection) -> None:
+    """Polls briefly for the next call. Waking from sleep would cost a tenth of a sample."""
+    end = time.perf_counter() + _SPIN_SECONDS
+    while not connection.poll() and time.perf_counter() < end:
+        os.sched_yield()

@@ -1,0 +1,41 @@
+"""What a server said of a problem when it was tuned. It is kept in the study's `details`, for the export."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+
+from cktune.core.params import Params, Value
+
+Entry = Mapping[str, Value]
+"""One entry of a server's config file."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What the server runs at one token count."""
+
+    entry: Entry
+    down: Entry | None
+    """SGLang's separate entry for the second GEMM, if it has one."""
+    config: Entry
+    """`entry` as a config of ours: with every parameter, and no other key."""
+
+
+@dataclass(frozen=True)
+class ServerChoices:
+    file: str
+    """The path of the file that the server looks for, within the folder that the user gives it."""
+    present: Mapping[int, Choice]
+    """Its choices today: at the standard token counts, at its file's, and at the problem's."""
+    default: Entry
+    """The config that it would use for the problem if it had no file."""
+    padding: Mapping[str, int]
+    """The bytes that it adds to each row of a weight."""
+
+    def to_details(self) -> Params:
+        return Params({name: v if isinstance(v, str) else json.dumps(v) for name, v in asdict(self).items()})
+
+    @classmethod
+    def from_details(cls, details: Params) -> "ServerChoices":
+        present = {int(tokens): Choice(**choice) for tokens, choice in json.loads(details.present).items()}
+        return cls(details.file, present, json.loads(details.default), json.loads(details.padding))

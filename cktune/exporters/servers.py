@@ -1,0 +1,178 @@
+"""Config files that vLLM and SGLang read as they are.
+
+A file hides the one that the server ships, and the server takes the entry with the nearest token count. So a
+file must answer for every count, and with nothing slower than the server's present choice.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from cktune.core.errors import InputError
+from cktune.core.params import Config, Params, Problem
+from cktune.core.records import DeviceId, Study
+from cktune.core.server_choices import Choice, ServerChoices
+from cktune.exporters.output import Output, Winners
+from cktune.exporters.winners import ExportableRows
+from cktune.reporting.labels import count, problem_label
+from cktune.reporting.ranking import Ranking
+from cktune.reporting.rows import Row
+
+
+@dataclass(frozen=True)
+class Server:
+    name: str
+    variable: str
+    """The environment variable that points it at a folder."""
+    caveats: Sequence[str]
+
+    def choose_provider(self, ranking: Ranking, asked: str | None) -> str:
+        tuned = any(study.provider == self.name for group in ranking.groups for study in group.studies)
+        if not tuned or asked not in (None, self.name):
+            raise InputError(
+                f"--format {self.name} writes configs of that server's own kernel, so it takes the results "
+                f"of `cktune run --provider {self.name}` and no others."
+            )
+        return self.name
+
+    def write(self, winners: Winners) -> Output:
+        by_file: dict[str, list[ExportableRows]] = defaultdict(list)
+        for exportable in winners.exportables:
+            by_file[_choices_of(exportable.winner.study).file].append(exportable)
+        files: dict[str, str] = {}
+        warnings, notes = [], []
+        for name, exportables in by_file.items():
+            file = _ConfigFile(name, exportables, winners.ranking)
+            files |= file.texts()
+            warnings += file.warnings
+            notes.append(file.summary())
+        notes.append(f"Start the server with {self.variable}={{folder}}")
+        return Output(files, [*warnings, *self.caveats], notes)
+
+
+SERVERS = (
+    Server(
+        "vllm",
+        "VLLM_TUNED_CONFIG_FOLDER",
+        ["vLLM reads these only for its Triton MoE, not where it picks another back end, such as AITER."],
+    ),
+    Server(
+        "sglang",
+        "SGLANG_MOE_CONFIG_DIR",
+        [
+            "SGLang reads these only for its Triton MoE, not where it picks another back end, such as AITER.",
+            "This folder replaces all of SGLang's shipped files. Any other layer then gets its defaults.",
+        ],
+    ),
+)
+
+
+class _ConfigFile:
+    """The entries of one file: the tuned ones that are safe and faster, and the present choice elsewhere."""
+
+    def __init__(self, name: str, exportables: Sequence[ExportableRows], ranking: Ranking) -> None:
+        _require_one_layer(name, exportables)
+        newest = max(exportables, key=lambda exportable: exportable.winner.study.at)
+        self._name = name
+        self._study = newest.winner.study
+        self._present = dict(_choices_of(self._study).present)
+        layer = _layer(newest.group.device, self._study)
+        rows = [
+            row
+            for group in ranking.groups
+            for row in (*group.edge, *group.failed)
+            if _layer(group.device, row.study) == layer and self._is_current(row.study)
+        ]
+        self._failed = {row.trial.config for row in rows}
+        self._wrong = {row.trial.config for row in rows if row.trial.status in ("wrong", "edge")}
+        self.warnings: list[str] = []
+        self._tuned: dict[int, Choice] = {}
+        for exportable in exportables:
+            self._add(exportable)
+        self._entries = {tokens: self._entry_at(tokens) for tokens in sorted(self._present)}
+
+    def texts(self) -> dict[str, str]:
+        files = {self._name: {tokens: choice.entry for tokens, choice in self._entries.items()}}
+        if any(choice.down for choice in self._entries.values()):
+            down = {tokens: choice.down or choice.entry for tokens, choice in self._entries.items()}
+            files[f"{self._name.removesuffix('.json')}_down.json"] = down
+        return {name: json.dumps(body, indent=4) + "\n" for name, body in files.items()}
+
+    def summary(self) -> str:
+        changed = sum(choice != self._present[tokens] for tokens, choice in self._entries.items())
+        return (
+            f"{self._name}: {count(len(self._entries), 'token count')}, {len(self._tuned)} tuned. "
+            f"{changed} changed, and the others keep the server's present choice."
+        )
+
+    def _is_current(self, study: Study) -> bool:
+        return (study.provider, study.build.packages) == (self._study.provider, self._study.build.packages)
+
+    def _add(self, exportable: ExportableRows) -> None:
+        study = exportable.winner.study
+        tokens = study.problem.tokens
+        then = _choices_of(study).present[tokens]
+        present = self._present.setdefault(tokens, then)
+        if not self._is_current(study) or then != present:
+            self._warn(tokens, "it was tuned against an older choice or version of the server. Run it again")
+            return
+        safe = [row for row in exportable.rows if row.trial.config not in self._failed]
+        baseline = next((row for row in exportable.rows if row.trial.config == study.baseline), None)
+        baseline_failed = any(
+            row.study is study and row.trial.config == study.baseline for row in exportable.group.failed
+        )
+        if baseline and study.baseline not in self._wrong:
+            faster = next((row for row in safe if _is_clearly_faster(row, baseline)), None)
+            self._tuned[tokens] = _choice_of(faster) if faster else present
+        elif safe and (baseline_failed or study.baseline in self._wrong):
+            self._tuned[tokens] = _choice_of(safe[0])
+            self._warn(tokens, "the server's present choice has failed, so it is replaced whatever its speed")
+
+    def _entry_at(self, tokens: int) -> Choice:
+        present = self._present[tokens]
+        if tokens in self._tuned or Config(present.config) not in self._wrong:
+            return self._tuned.get(tokens, present)
+        if not self._tuned:
+            raise InputError(f"{self._name}: every config was wrong at some token count. Tune with others.")
+        nearest = min(self._tuned, key=lambda tuned: abs(tuned - tokens))
+        self._warn(tokens, f"the server's present choice gave wrong results, so it gets that for {nearest}")
+        return self._tuned[nearest]
+
+    def _warn(self, tokens: int, reason: str) -> None:
+        self.warnings.append(f"{self._name}, {count(tokens, 'token')}: {reason}.")
+
+
+def _choices_of(study: Study) -> ServerChoices:
+    with suppress(AttributeError, TypeError, ValueError):
+        choices = ServerChoices.from_details(study.details or Params())
+        # A log may come from anyone, and must not have files written outside the folder.
+        path = PurePosixPath(choices.file)
+        if not path.is_absolute() and ".." not in path.parts and study.problem.tokens in choices.present:
+            return choices
+    raise InputError(f"The log of {problem_label(study)} is damaged. Tune that size again.")
+
+
+def _choice_of(row: Row) -> Choice:
+    return Choice(dict(row.trial.details or row.trial.config), None, dict(row.trial.config))
+
+
+def _is_clearly_faster(row: Row, baseline: Row) -> bool:
+    assert row.measurement and baseline.measurement
+    return row.measurement.ci_us[1] < baseline.measurement.ci_us[0]
+
+
+def _layer(device: DeviceId, study: Study) -> tuple[DeviceId, str, Problem]:
+    return device, study.operator, study.problem.replace(tokens=0)
+
+
+def _require_one_layer(name: str, exportables: Sequence[ExportableRows]) -> None:
+    layers = {_layer(each.group.device, each.group.study): each.group for each in exportables}
+    if len(layers) > 1:
+        first, second = (f"{problem_label(g.study)} on {g.device.label}" for g in list(layers.values())[:2])
+        raise InputError(
+            f"Two problems have the one file name {name}: {first}, and {second}. Choose one with --sizes, "
+            "--dtype or --device, or tune each into a folder of its own."
+        )

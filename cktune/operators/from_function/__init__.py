@@ -1,0 +1,1 @@
+"""Makes operators and implementations from plain functions, for `cktune.custom`."""

@@ -1,0 +1,167 @@
+"""The operator that a user's `inputs` and `reference` functions define."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+
+from cktune.core.errors import InputError, unknown
+from cktune.core.params import Problem
+from cktune.core.target import Target
+from cktune.operators.from_function.bounds import bounds_of, read_tolerance
+from cktune.operators.from_function.inputs import Form, Inputs, Signature
+from cktune.operators.from_function.keywords import ByKeyword, as_tuple
+from cktune.spec.arrays import is_torch, to_numpy, to_torch
+from cktune.spec.operator import Arrays, Operator, Work
+from cktune.spec.tensor import DTYPES, Array, Bounds, Tensor, is_float
+
+
+@dataclass(frozen=True)
+class Shapes:
+    """The inputs and results of one problem, apart from their values."""
+
+    inputs: Signature
+    results: Mapping[str, Form]
+    """What the reference returns, in order."""
+
+
+class FunctionOperator(Operator):
+    """An operator that is made from functions."""
+
+    def __init__(
+        self,
+        name: str,
+        inputs: Callable[..., Mapping[str, Any]],
+        reference: Callable[..., Any],
+        tolerance: object,
+        work: Callable[..., object] | None,
+        in_place: str | Sequence[str],
+    ) -> None:
+        self.name = name
+        self._inputs = Inputs(inputs)
+        self.dimensions, self.dtypes, self.options = (
+            self._inputs.dimensions,
+            self._inputs.dtypes,
+            self._inputs.options,
+        )
+        self.default_sizes = self._inputs.default_sizes
+        self.in_place = (in_place,) if isinstance(in_place, str) else tuple(in_place)
+        self._reference = ByKeyword("reference", reference)
+        self._tolerance = read_tolerance(tolerance)
+        self._work = None if work is None else ByKeyword("work", work)
+        self.shapes = cache(self._find_shapes)
+        """Returns a problem's `Shapes`. The first call runs both functions, as only that shows them."""
+
+    def tensors(self, problem: Problem, target: Target) -> Mapping[str, Tensor]:
+        return self._tensors(self.shapes(problem))
+
+    def work(self, problem: Problem) -> Work:
+        if self._work is None:
+            tensors = self._tensors(self.shapes(problem)).values()
+            return Work(sum(tensor.span_bytes * (2 if tensor.role == "inout" else 1) for tensor in tensors))
+        given = self._work(problem, {"problem": problem})
+        with suppress(TypeError, ValueError):
+            work = (
+                given
+                if isinstance(given, Work)
+                else Work(**given)
+                if isinstance(given, Mapping)
+                else Work(*as_tuple(given))
+            )
+            return Work(int(work.bytes), int(work.flops))
+        raise InputError(f"`work` must return Work(bytes, flops), that pair, or the bytes, not {given!r}.")
+
+    def inputs(self, problem: Problem, rng: Generator) -> Arrays:
+        signature, arrays = self._inputs.draw(problem, rng)
+        if signature != self.shapes(problem).inputs:
+            raise InputError(
+                "`inputs` must give the same shapes, dtypes and plain numbers each time. Only the values in "
+                "arrays may be random."
+            )
+        return {name: signature.forms[name].stored(array) for name, array in arrays.items()}
+
+    def reference(self, problem: Problem, inputs: Arrays, target: Target) -> Mapping[str, Bounds]:
+        return self.bounds(problem, inputs, {})
+
+    def bounds(self, problem: Problem, inputs: Arrays, returned: Mapping[str, str]) -> dict[str, Bounds]:
+        """Returns the bounds for a kernel that gives the results named in `returned` in those dtypes."""
+        shapes = self.shapes(problem)
+        own = precise = self._evaluate(problem, shapes.inputs, inputs)
+        widened = {name: a.astype(np.float64) if is_float(a.dtype) else a for name, a in inputs.items()}
+        # A reference that names a dtype, or reads bits, may not run in float64. It then stands as it is.
+        with suppress(RuntimeError, TypeError, ValueError):
+            precise = self._evaluate(problem, shapes.inputs, widened)
+        bounds = {}
+        for name, values in own.items():
+            closer = precise[name] if precise[name].shape == values.shape else values
+            if name in self.in_place and values.tobytes() == inputs[name].tobytes():
+                # The reference leaves it as it is, and so says nothing about it.
+                bounds[name] = Bounds(np.ones(1), np.zeros(1))
+            else:
+                dtype = DTYPES[returned[name]] if name in returned else values.dtype
+                bounds[name] = bounds_of(name, values, closer, dtype, self._tolerance)
+        return bounds
+
+    def _tensors(self, shapes: Shapes) -> dict[str, Tensor]:
+        inputs = shapes.inputs.forms.items()
+        return {
+            **{
+                n: Tensor(f.stored_shape, f.dtype, "inout" if n in self.in_place else "in") for n, f in inputs
+            },
+            **{name: Tensor(form.stored_shape, form.dtype, "out") for name, form in shapes.results.items()},
+        }
+
+    def _find_shapes(self, problem: Problem) -> Shapes:
+        signature, arrays = self._inputs.draw(problem, np.random.default_rng(0))
+        for name in self.in_place:
+            if name not in arrays:
+                raise unknown("`in_place` tensor", name, arrays)
+        self._reference.require_among([*arrays, *signature.constants, *problem])
+        stored = {name: signature.forms[name].stored(array) for name, array in arrays.items()}
+        with np.errstate(all="ignore"):
+            made = self._evaluate(problem, signature, stored)
+        results = {
+            name: Form.of(name, np.ascontiguousarray(a)) for name, a in made.items() if name not in arrays
+        }
+        if not results and all(made[name].tobytes() == stored[name].tobytes() for name in made):
+            raise InputError(
+                "`reference` returned nothing, and changed no `in_place` tensor. Return its result."
+            )
+        # The device orders whole numbers as signed ones, so bounds on bytes need a wider type.
+        return Shapes(
+            signature, {n: replace(f, dtype="int16") if f.dtype == "uint8" else f for n, f in results.items()}
+        )
+
+    def _evaluate(self, problem: Problem, signature: Signature, stored: Arrays) -> dict[str, Array]:
+        """Runs the reference on copies. Returns its results, and the `in_place` tensors as it left them."""
+        copies = {name: array.copy() for name, array in stored.items()}
+        arrays = {
+            name: signature.forms[name].restored(to_torch(copy) if signature.library == "torch" else copy)
+            for name, copy in copies.items()
+        }
+        results = as_tuple(self._reference({**arrays, **signature.constants}, problem))
+        for result in results:
+            if not (is_torch(result) or isinstance(result, np.ndarray | np.generic | int | float)):
+                raise InputError(
+                    f"`reference` must return an array or a tuple of them, not {type(result).__name__}."
+                )
+        names = ["the result"] if len(results) == 1 else [f"result {n}" for n in range(len(results))]
+        return {
+            **{name: np.atleast_1d(to_numpy(result)) for name, result in zip(names, results, strict=True)},
+            **{name: copies[name] for name in self.in_place},
+        }
+
+
+@dataclass(frozen=True)
+class ReferenceFor:
+    """The `Reference` for a function that returns some results in narrower types than its reference does."""
+
+    operator: FunctionOperator
+    returned: tuple[tuple[str, str], ...]
+
+    def __call__(self, problem: Problem, inputs: Arrays, target: Target) -> Mapping[str, Bounds]:
+        return self.operator.bounds(problem, inputs, dict(self.returned))

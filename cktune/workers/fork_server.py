@@ -1,0 +1,148 @@
+"""A process that imports a provider's packages once, and forks workers that have them at once.
+
+Importing vLLM takes half a minute, which neither a crashed config nor each compiler may cost again.
+`multiprocessing` has a fork server too, but only one for a process, whose imports can never be changed.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle
+from pathlib import Path
+from typing import Any, NoReturn
+
+from cktune.bench.serve import serve
+from cktune.bench.server import BenchServer
+from cktune.build.builder import JOBS
+from cktune.build.process import die_with
+from cktune.core.errors import DeviceError, TrialError
+from cktune.workers.process import LocalWorker, Process, Request, spawn_module
+
+IMPORT_SECONDS = 600.0
+_ANSWER_SECONDS = 60.0
+_GPU_FILES = {"/dev/kfd", "/dev/nvidia-uvm"}
+
+
+class ForkServer:
+    """The parent's side. `imports` is the call of `BenchServer.import_packages`. Safe across threads."""
+
+    def __init__(self, imports: Request, env: Mapping[str, str]) -> None:
+        self._lock = threading.Lock()
+        # OpenMP hangs in the child of a process that has run it on several threads.
+        threads = {
+            "OMP_NUM_THREADS": "1",
+            "OPENBLAS_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", str(JOBS)),
+        }
+        self.process = LocalWorker(partial(spawn_module, module=__name__, env={**threads, **env}))
+        try:
+            self.process.call(imports, IMPORT_SECONDS)
+            self.has_opened_gpu = bool(self._call("has_opened_gpu"))
+            """If so, its children can compile, but no runtime lets them use the GPU."""
+        except TrialError as error:
+            self.process.close()
+            raise DeviceError(
+                f"Importing the packages failed: {error}. Try importing them yourself."
+            ) from None
+
+    def fork(self, *, background: bool = False) -> LocalWorker:
+        """Returns a new worker. One in the `background` gives way to those that time."""
+
+        def start(*descriptors: int) -> Process:
+            return _Child(self, self._call("fork", background, descriptors=descriptors))
+
+        return LocalWorker(start)
+
+    def close(self) -> None:
+        """Ends the server, and with it every worker that it forked."""
+        self.process.kill()
+        with self._lock:
+            self.process.close()
+
+    def exit_status(self, pid: int) -> int | None:
+        with suppress(TrialError, ValueError):
+            status: int | None = self._call("exit_status", pid)
+            return status
+        # Its children are killed when it ends.
+        return -signal.SIGKILL
+
+    def _call(self, method: str, *arguments: object, descriptors: Sequence[int] = ()) -> Any:
+        with self._lock:
+            return self.process.call((method, arguments, {}), _ANSWER_SECONDS, descriptors)
+
+
+class _Child:
+    """A forked `Process`. Only the server can wait for it."""
+
+    def __init__(self, server: ForkServer, pid: int) -> None:
+        self._server = server
+        self.pid = pid
+        self.returncode: int | None = None
+
+    def poll(self) -> int | None:
+        if self.returncode is None:
+            self.returncode = self._server.exit_status(self.pid)
+        return self.returncode
+
+    def wait(self, timeout: float) -> int:
+        deadline = time.monotonic() + timeout
+        while (status := self.poll()) is None:
+            if time.monotonic() > deadline:
+                raise subprocess.TimeoutExpired("worker", timeout)
+            time.sleep(0.005)
+        return status
+
+
+class _Forker(BenchServer):
+    """The server's side."""
+
+    def __init__(self, connection: Connection) -> None:
+        super().__init__()
+        self._connection = connection
+        self._statuses: dict[int, int] = {}
+
+    def has_opened_gpu(self) -> bool:
+        return any(os.path.realpath(link) in _GPU_FILES for link in Path("/proc/self/fd").iterdir())
+
+    def fork(self, background: bool) -> int:
+        connection, output = recv_handle(self._connection), recv_handle(self._connection)
+        parent, pid = os.getpid(), os.fork()
+        if not pid:
+            self._become_worker(parent, connection, output, background)
+        os.setpgid(pid, pid)
+        os.close(connection)
+        os.close(output)
+        self._statuses.pop(pid, None)
+        return pid
+
+    def exit_status(self, pid: int) -> int | None:
+        if pid not in self._statuses:
+            ended, status = os.waitpid(pid, os.WNOHANG)
+            self._statuses |= {pid: os.waitstatus_to_exitcode(status)} if ended else {}
+        return self._statuses.get(pid)
+
+    def _become_worker(self, parent: int, connection: int, output: int, background: bool) -> NoReturn:
+        try:
+            die_with(parent)
+            self._connection.close()
+            for stream in (sys.stdout, sys.stderr):
+                os.dup2(output, stream.fileno())
+            if background:
+                os.nice(10)
+            elif torch := sys.modules.get("torch"):
+                torch.set_num_threads(JOBS)
+            serve(Connection(connection), BenchServer())
+        finally:
+            # Whatever ends it, it must not go on as a second server.
+            os._exit(1)
+
+
+if __name__ == "__main__":
+    _parent = Connection(int(sys.argv[1]))
+    serve(_parent, _Forker(_parent))
