@@ -160,8 +160,9 @@ def _choice_of(row: Row) -> Choice:
 
 
 def _is_clearly_faster(row: Row, baseline: Row) -> bool:
-    assert row.measurement and baseline.measurement
-    return row.measurement.ci_us[1] < baseline.measurement.ci_us[0]
+    if not (row.shown and baseline.shown) or row.disturbed or baseline.disturbed:
+        return False
+    return row.shown.ci_us[1] < baseline.shown.ci_us[0]
 
 
 def _layer(device: DeviceId, study: Study) -> tuple[DeviceId, str, Problem]:

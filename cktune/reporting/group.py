@@ -37,17 +37,18 @@ class RankingGroup:
         return self.ranked + self.edge + self.failed
 
     def shown(self, top: int | None) -> list[Row]:
-        """Returns the first `top` ranked and `edge` rows, and the baseline even if it failed.
+        """Returns the first `top` ranked and `edge` rows, each provider's best, and each baseline.
 
         If `top` is None, returns all rows.
         """
         if top is None:
             return self.rows
+        best_of = {row.study.provider: row for row in reversed(self.ranked)}
         return [
             row
             for rows, count in ((self.ranked, top), (self.edge, top), (self.failed, 0))
             for index, row in enumerate(rows)
-            if index < count or row.is_baseline
+            if index < count or row.is_baseline or row is best_of.get(row.study.provider)
         ]
 
     def searched(self, study: Study) -> tuple[int, int]:

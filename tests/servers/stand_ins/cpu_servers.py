@@ -68,6 +68,14 @@ def adapt_vllm_config(module):
 
 
 @contextmanager
+def pad_vllm_weights(module):
+    yield
+    if os.environ.get("STAND_IN_ROCM_PADDING"):
+        module.current_platform = Mock(wraps=module.current_platform, is_rocm=lambda: True)
+        torch.accelerator.empty_cache = lambda: None
+
+
+@contextmanager
 def adapt_sglang_alignment(module):
     yield
     module.sgl_moe_align_block_size = align

@@ -12,6 +12,7 @@ ADAPTERS = {
     "vllm": "adapt_vllm",
     "vllm.platforms.interface": "name_vllm_device",
     "vllm.model_executor.layers.fused_moe.config": "adapt_vllm_config",
+    "vllm.model_executor.layers.fused_moe.unquantized_fused_moe_method": "pad_vllm_weights",
     "sglang.srt.layers.moe.moe_runner.triton_utils.moe_align_block_size": "adapt_sglang_alignment",
     "sglang.srt.layers.moe.moe_runner.triton_utils.fused_moe_triton_config": "name_sglang_device",
     "sglang.srt.layers.moe.moe_runner.triton_utils.fused_moe": "adapt_sglang_moe",
