@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 ROOT = Path(__file__).resolve().parents[1]
+PYTHONPATH = os.pathsep.join(filter(None, (str(ROOT), os.environ.get("PYTHONPATH"))))
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -36,7 +37,7 @@ def cli(tmp_path):
         done = subprocess.run(
             [sys.executable, "-m", "cktune", *map(str, words)],
             cwd=tmp_path,
-            env={**os.environ, "PYTHONPATH": str(ROOT), "COLUMNS": "80", **(env or {})},
+            env={**os.environ, "PYTHONPATH": PYTHONPATH, "COLUMNS": "80", **(env or {})},
             capture_output=True,
             text=True,
         )

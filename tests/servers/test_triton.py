@@ -48,3 +48,23 @@ def test_the_example_is_short_and_passes(cli, device):
     assert len(EXAMPLE.read_text().splitlines()) < 40
     words = ("--sizes", "3x1500", "--max-configs", "3", "--device", device)
     assert "triton_rmsnorm (python): 3 ok" in cli("check", EXAMPLE, *words).stdout
+
+
+@pytest.mark.parametrize("timer", ["graph", "stream"])
+def test_each_fault_on_a_gpu_costs_one_row(cli, device, timer):
+    if device == "cpu":
+        pytest.skip("needs --device hip or cuda")
+    words = ("--sizes", "100000", "--device", device, "--timer", timer, "--timeout", "20s")
+    cli("run", HERE / "gpu_triton.py", *words, "--strategy", "exhaustive")
+    rows = {
+        row["config"]["fault"]: row for row in json.loads(cli("report", "--all", "--format", "json").stdout)
+    }
+    assert {fault: row["status"] for fault, row in rows.items()} == {
+        **dict.fromkeys(("none", "many launches", "also none"), "ok"),
+        "unwritten": "wrong",
+        "far write": "crashed",
+        "spins": "timeout",
+        "too much LDS": "compile_error",
+        "waits": "launch_error",
+    }, [row["reason"] for row in rows.values()]
+    assert "cannot be queued" in rows["waits"]["reason"] and rows["none"]["registers"] > 0
