@@ -51,11 +51,9 @@ class ForkServer:
                 f"Importing the packages failed: {error}. Try importing them yourself."
             ) from None
 
-    def fork(self, *, background: bool = False) -> LocalWorker:
-        """Returns a new worker. One in the `background` gives way to those that time."""
-
+    def fork(self) -> LocalWorker:
         def start(*descriptors: int) -> Process:
-            return _Child(self, self._call("fork", background, descriptors=descriptors))
+            return _Child(self, self._call("fork", descriptors=descriptors))
 
         return LocalWorker(start)
 
@@ -110,11 +108,11 @@ class _Forker(BenchServer):
     def has_opened_gpu(self) -> bool:
         return any(os.path.realpath(link) in _GPU_FILES for link in Path("/proc/self/fd").iterdir())
 
-    def fork(self, background: bool) -> int:
+    def fork(self) -> int:
         connection, output = recv_handle(self._connection), recv_handle(self._connection)
         parent, pid = os.getpid(), os.fork()
         if not pid:
-            self._become_worker(parent, connection, output, background)
+            self._become_worker(parent, connection, output)
         os.setpgid(pid, pid)
         os.close(connection)
         os.close(output)
@@ -127,15 +125,13 @@ class _Forker(BenchServer):
             self._statuses |= {pid: os.waitstatus_to_exitcode(status)} if ended else {}
         return self._statuses.get(pid)
 
-    def _become_worker(self, parent: int, connection: int, output: int, background: bool) -> NoReturn:
+    def _become_worker(self, parent: int, connection: int, output: int) -> NoReturn:
         try:
             die_with(parent)
             self._connection.close()
             for stream in (sys.stdout, sys.stderr):
                 os.dup2(output, stream.fileno())
-            if background:
-                os.nice(10)
-            elif torch := sys.modules.get("torch"):
+            if torch := sys.modules.get("torch"):
                 torch.set_num_threads(JOBS)
             serve(Connection(connection), BenchServer())
         finally:

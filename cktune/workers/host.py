@@ -87,7 +87,7 @@ class LocalHost(Host):
         if getattr(own, "left", 0) <= 0 or not own.worker.alive():
             if hasattr(own, "worker"):
                 own.worker.close()
-            own.worker, own.left = self._fork_server().fork(background=True), _KERNELS_A_PROCESS
+            own.worker, own.left = self._fork_server().fork(), _KERNELS_A_PROCESS
         own.left -= 1
         try:
             own.worker.call(("compile", (job,), {}), timeout)

@@ -36,7 +36,7 @@ NORM = """
         if BUG == "one element":
             y[-1, -1] += 0.001
         if BUG == "spoils x":
-            x[0, 0] *= -1
+            x[0, 0] = np.nextafter(x[0, 0], np.float32(9))
         if BUG == "unwritten":
             y, right = np.empty_like(y), y
             y[:-1] = right[:-1]

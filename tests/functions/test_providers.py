@@ -39,7 +39,9 @@ def test_a_list_names_each_provider_once_and_all_keeps_its_meaning():
 def test_a_model_gets_the_operators_that_the_provider_has_at_its_own_token_counts():
     config = {"hidden_size": 2048, "moe_intermediate_size": 768, "num_experts": 128, "num_experts_per_tok": 8}
     Path("config.json").write_text(
-        json.dumps({**config, "model_type": "qwen3_moe", "num_attention_heads": 32})
+        json.dumps(
+            {**config, "model_type": "qwen3_moe", "num_attention_heads": 32, "intermediate_size": 6144}
+        )
     )
     (selection,) = select_for_run(Request(model=Path("config.json"), provider="vllm"), print)
     tokens = [problem.tokens for problem in selection.problems()]

@@ -44,7 +44,7 @@ def launcher(source, metadata):
 
 def note_compile(*, cache_hit, **_):
     with open("compiles", "a") as log:  # noqa: PTH123
-        log.write(f"{os.nice(0)} {cache_hit}\n")
+        log.write(f"{os.getpid()} {cache_hit}\n")
 
 
 triton.knobs.compilation.listener = note_compile

@@ -1,7 +1,6 @@
 """Users' Triton kernels, with the real compiler and in the interpreter."""
 
 import json
-import os
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -39,9 +38,10 @@ def test_each_fault_of_a_triton_config_costs_one_row(cli, tmp_path):
     # Another size finds its kernels compiled.
     cli(*words, "--sizes", "50", "-P", "fault=none", env=env)
     compiles = [line.split() for line in (tmp_path / "compiles").read_text().splitlines()]
-    niceness_of_misses = [int(niceness) for niceness, hit in compiles if hit == "False"]
-    # Only the compilers' processes give way to others.
-    assert len(niceness_of_misses) == 5 and min(niceness_of_misses) > os.nice(0)
+    compilers = [pid for pid, hit in compiles if hit == "False"]
+    assert len(compilers) == 5
+    # Workers only read the cache. The second run's compiler found its kernel there too.
+    assert {pid for pid, hit in compiles if hit == "True"}.isdisjoint(compilers)
 
 
 def test_the_example_is_short_and_passes(cli, device):
