@@ -6,13 +6,21 @@ from typing import Any
 
 import torch
 import triton
-from sglang.kernels.ops.moe import fused_moe_triton_kernels
-from sglang.srt.layers.moe.moe_runner.triton_utils import fused_moe, override_config
-from sglang.srt.layers.moe.moe_runner.triton_utils import fused_moe_triton_config as lookup
-from sglang.srt.runtime_context import get_context, get_parallel
+import triton.compiler.code_generator  # Triton would import this at each forked child's first kernel.
 
 from cktune.core.params import Problem
+from cktune.operators.fused_moe.gpu_queries import answered_by_child
 from cktune.operators.fused_moe.inputs import w1_parts
+
+with answered_by_child():
+    from sglang.kernels.ops.moe import fused_moe_triton_kernels
+    from sglang.srt.layers.moe.moe_runner.triton_utils import fused_moe, override_config
+    from sglang.srt.layers.moe.moe_runner.triton_utils import fused_moe_triton_config as lookup
+    from sglang.srt.runtime_context import get_context, get_parallel
+
+    # The MoE reads the server's arguments and its group of GPUs. Give it the default arguments, and no group.
+    get_context().override_server_args().install()
+    get_parallel().override_permanently(tp_group=None)
 
 Choice = tuple[dict[str, Any], dict[str, Any] | None]
 """A config as the server holds it, and the second GEMM's own, if it has one."""
@@ -23,10 +31,6 @@ SOURCES: tuple[ModuleType, ...] = (fused_moe_triton_kernels, fused_moe)
 _ACTIVATIONS = {"silu": "silu", "gelu": "gelu_tanh"}
 # SGLang's lookup takes the name of a quantised type, and None for 16 bits.
 _UNQUANTISED = None
-
-# The MoE reads the server's arguments and its group of GPUs. Give it the default arguments, and no group.
-get_context().override_server_args().install()
-get_parallel().override_permanently(tp_group=None)
 
 
 def file_name(problem: Problem) -> str:

@@ -1,5 +1,6 @@
 """Calls the Triton MoE of the installed vLLM. Only workers import this module, since vLLM is slow to load."""
 
+from dataclasses import fields
 from functools import lru_cache
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -109,13 +110,19 @@ def _layer(problem: Problem, device: torch.device) -> tuple[Any, MoEActivation, 
     """Returns vLLM's experts for a problem, with their activation and the shapes of their workspaces."""
     suffix = "" if problem.gating == "gate_up" else "_no_mul"
     activation = MoEActivation(_ACTIVATIONS[problem.activation] + suffix)
+    # Older releases name the width otherwise, and must be told whether there is an up half.
+    versioned = {
+        "intermediate_size": problem.intermediate,
+        "intermediate_size_per_partition": problem.intermediate,
+        "is_act_and_mul": activation.is_gated,
+    }
     config = FusedMoEConfig(
+        **{field.name: versioned[field.name] for field in fields(FusedMoEConfig) if field.name in versioned},
         num_experts=problem.experts,
         num_local_experts=problem.experts,
         num_logical_experts=problem.experts,
         experts_per_token=problem.topk,
         hidden_dim=problem.hidden,
-        intermediate_size=problem.intermediate,
         activation=activation,
         in_dtype=_DTYPES[problem.dtype],
         device=device,
