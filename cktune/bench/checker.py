@@ -32,6 +32,7 @@ from cktune.spec.tensor import Array, Bounds
 # What the compare kernel reports for a tensor: how many elements are wrong, and the first one's complement.
 _SLOT = struct.Struct("<QQ")
 _SLOTS = 64
+_NOT_REPEATED = "it failed a pass and then passed it, as a kernel with a data race does"
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,10 @@ class _Step:
     compares: Sequence[Call]
 
 
+_Bound = tuple[_Step, Sequence[Queued]]
+"""A step, and a plan's calls on its addresses."""
+
+
 class Checker:
     """Checks plans on one problem."""
 
@@ -73,55 +78,89 @@ class Checker:
         self._steps: dict[tuple[object, ...], list[_Step]] = {}
         self._passed_layouts: set[str] = set()
         self._results = buffers.allocate(_SLOTS * _SLOT.size)
-        self._device.upload(self._results, bytes(_SLOTS * _SLOT.size))
+        self._may_hold_results = True
 
     def check(self, plan: Plan) -> CheckResult:
-        failed: dict[str, str] = {}
-        bound: dict[tuple[int, ...], list[Queued]] = {}
-        tensors = self._buffers.used_by(plan)
         try:
-            for step in self._steps_for(plan):
-                edge, key = step.run.case.edge, tuple(step.addresses.values())
-                if key not in bound:
-                    bound[key] = [self._buffers.bind(each, tensors, step.addresses) for each in plan.steps]
-                if edge not in failed and (fault := self._run(step, plan, bound[key])):
-                    self._buffers.invalidate()
-                    if edge is None:
-                        shifted = "at the least alignment, " if step.run.shifted and not plan.call else ""
-                        return CheckResult("wrong", step.run.start.value + shifted + fault)
-                    failed[edge] = f"with {edge}, {fault}"
+            # A check that was cut short may have left what its earlier passes found.
+            if self._may_hold_results:
+                self._device.upload(self._results, bytes(_SLOTS * _SLOT.size))
+                self._may_hold_results = False
+            result = self._check(plan, self._bound_steps(plan))
         except BaseException:
             self._buffers.invalidate()
+            self._may_hold_results = True
             raise
-        if plan.layout:
+        if plan.layout and result.status != "wrong":
             self._passed_layouts.add(plan.layout.name)
+        return result
+
+    def _check(self, plan: Plan, steps: Sequence[_Bound]) -> CheckResult:
+        if self._device.description.identity.emulated:
+            return self._one_by_one(plan, steps)
+        # Nearly every config that passes once passes always, so a GPU is given the rest without a wait.
+        if (result := self._one_by_one(plan, steps[:1])).status != "ok":
+            return result
+        for step, calls in steps[1:]:
+            self._launch(step, plan, calls)
+        if not any(self._take_results(_SLOTS)):
+            return result
+        self._buffers.invalidate()
+        result = self._one_by_one(plan, steps)
+        return CheckResult("wrong", _NOT_REPEATED) if result.status == "ok" else result
+
+    def _one_by_one(self, plan: Plan, steps: Sequence[_Bound]) -> CheckResult:
+        failed: dict[str, str] = {}
+        for step, calls in steps:
+            edge = step.run.case.edge
+            if edge not in failed and (fault := self._run(step, plan, calls)):
+                self._buffers.invalidate()
+                if edge is None:
+                    shifted = "at the least alignment, " if step.run.shifted and not plan.call else ""
+                    return CheckResult("wrong", step.run.start.value + shifted + fault)
+                failed[edge] = f"with {edge}, {fault}"
         return CheckResult("edge", "; ".join(failed.values()), tuple(failed)) if failed else CheckResult("ok")
 
     def _run(self, step: _Step, plan: Plan, calls: Sequence[Queued]) -> str | None:
         """Runs one pass, and returns what was wrong."""
-        device, regions = self._device, list(step.regions.values())
+        try:
+            self._launch(step, plan, calls)
+        except StrayAccess as stray:
+            return explain_stray_access(stray, step.regions)
+        results = _SLOT.iter_unpack(self._take_results(len(step.compares)))
+        for expected, (wrong, first) in zip(step.expectations, results, strict=True):
+            if wrong:
+                return explain_wrong_element(self._device, expected, wrong, first ^ (2**64 - 1))
+        return None
+
+    def _launch(self, step: _Step, plan: Plan, calls: Sequence[Queued]) -> None:
+        """Queues one pass. Its comparisons add what they find to the results."""
+        device = self._device
         for arguments in step.inputs:
             self._buffers.load_input(*arguments)
         device.launch(step.fills)
-        try:
-            if layout := plan.layout:
-                writable = [r._replace(writable=name in layout.buffers) for name, r in step.regions.items()]
-                self._buffers.lay_out(layout, writable)
-            byte = FILL_BYTES.get(step.run.start) if plan.call else None
-            with nullcontext() if byte is None else self._buffers.python.allocating(byte):
-                device.launch(calls, reverse=step.run.reverse, regions=regions)
-        except StrayAccess as stray:
-            return explain_stray_access(stray, step.regions)
+        if layout := plan.layout:
+            writable = [r._replace(writable=name in layout.buffers) for name, r in step.regions.items()]
+            self._buffers.lay_out(layout, writable)
+        byte = FILL_BYTES.get(step.run.start) if plan.call else None
+        with nullcontext() if byte is None else self._buffers.python.allocating(byte):
+            device.launch(calls, reverse=step.run.reverse, regions=list(step.regions.values()))
         device.launch(step.compares)
-        results = device.download(self._results, len(step.compares) * _SLOT.size)
-        if not any(results):
-            return None
-        device.upload(self._results, bytes(len(results)))
-        return next(
-            explain_wrong_element(device, expected, wrong, first ^ (2**64 - 1))
-            for expected, (wrong, first) in zip(step.expectations, _SLOT.iter_unpack(results), strict=True)
-            if wrong
-        )
+
+    def _take_results(self, slots: int) -> bytes:
+        results = self._device.download(self._results, slots * _SLOT.size)
+        if any(results):
+            self._device.upload(self._results, bytes(len(results)))
+        return results
+
+    def _bound_steps(self, plan: Plan) -> list[_Bound]:
+        tensors, steps = self._buffers.used_by(plan), self._steps_for(plan)
+        address_sets = {tuple(step.addresses.values()): step.addresses for step in steps}
+        calls = {
+            key: [self._buffers.bind(each, tensors, addresses) for each in plan.steps]
+            for key, addresses in address_sets.items()
+        }
+        return [(step, calls[tuple(step.addresses.values())]) for step in steps]
 
     def _steps_for(self, plan: Plan) -> list[_Step]:
         # Weights that only a layout reads can be gigabytes. They are moved until that layout has passed once.

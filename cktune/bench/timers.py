@@ -30,6 +30,9 @@ class Batch:
     def calls_python(self) -> bool:
         return not isinstance(self.calls[-1], Call)
 
+    def first(self, launches: int) -> "Batch":
+        return Batch(self.calls[: len(self.calls) // self.launches * launches], launches)
+
 
 class Timer:
     """Times by the host's clock, for a device whose launches end before they return."""
@@ -66,10 +69,10 @@ class StreamTimer(Timer):
         if batch.calls_python:
             # This lets PyTorch's allocator grow before the gate.
             self._gpu.launch(calls)
+            self.sample(batch.first(1))
             # Python that launches many kernels can fill the queue, which fewer calls do not.
             while batch.launches > 1 and self._gated(batch, ()) is None:
-                fewer = ceil_div(batch.launches, 8)
-                batch = Batch(calls[: len(calls) // launches * fewer], fewer)
+                batch = batch.first(ceil_div(batch.launches, 8))
         return batch
 
     def sample(self, batch: Batch, before: Sequence[Call] = ()) -> float:

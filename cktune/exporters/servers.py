@@ -28,6 +28,8 @@ class Server:
     variable: str
     """The environment variable that points it at a folder."""
     caveats: Sequence[str]
+    has_down_file: bool = False
+    """Whether it looks for a second file, for the second GEMM, and warns if there is none."""
 
     def choose_provider(self, ranking: Ranking, asked: str | None) -> str:
         tuned = any(study.provider == self.name for group in ranking.groups for study in group.studies)
@@ -46,7 +48,7 @@ class Server:
         warnings, notes = [], []
         for name, exportables in by_file.items():
             file = _ConfigFile(name, exportables, winners.ranking)
-            files |= file.texts()
+            files |= file.texts(self.has_down_file)
             warnings += file.warnings
             notes.append(file.summary())
         notes.append(f"Start the server with {self.variable}={{folder}}")
@@ -66,6 +68,7 @@ SERVERS = (
             "SGLang reads these only for its Triton MoE, not where it picks another back end, such as AITER.",
             "This folder replaces all of SGLang's shipped files. Any other layer then gets its defaults.",
         ],
+        has_down_file=True,
     ),
 )
 
@@ -94,9 +97,9 @@ class _ConfigFile:
             self._add(exportable)
         self._entries = {tokens: self._entry_at(tokens) for tokens in sorted(self._present)}
 
-    def texts(self) -> dict[str, str]:
+    def texts(self, has_down_file: bool) -> dict[str, str]:
         files = {self._name: {tokens: choice.entry for tokens, choice in self._entries.items()}}
-        if any(choice.down for choice in self._entries.values()):
+        if has_down_file:
             down = {tokens: choice.down or choice.entry for tokens, choice in self._entries.items()}
             files[f"{self._name.removesuffix('.json')}_down.json"] = down
         return {name: json.dumps(body, indent=4) + "\n" for name, body in files.items()}

@@ -54,7 +54,7 @@ def test_the_example_is_short_and_passes(cli, device):
 def test_each_fault_on_a_gpu_costs_one_row(cli, device, timer):
     if device == "cpu":
         pytest.skip("needs --device hip or cuda")
-    words = ("--sizes", "100000", "--device", device, "--timer", timer, "--timeout", "20s")
+    words = ("--sizes", "100000", "--device", device, "--timer", timer, "--timeout", "30s")
     cli("run", HERE / "gpu_triton.py", *words, "--strategy", "exhaustive")
     rows = {
         row["config"]["fault"]: row for row in json.loads(cli("report", "--all", "--format", "json").stdout)

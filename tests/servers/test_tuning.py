@@ -68,7 +68,7 @@ def test_an_audited_entry_is_exported_and_the_server_then_picks_it(server, cli, 
     env = {**os.environ, **ENV, VARIABLES[server]: str(tmp_path / "folder")}
     done = subprocess.run([sys.executable, "-c", LOOKUP, server], env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert "Using default" not in done.stdout + done.stderr
+    assert "config file not found" not in (done.stdout + done.stderr).lower()
     found, default = json.loads(done.stdout.splitlines()[-1])
     assert mine.items() <= found["5"].items()
     assert (found["64"], found["5000"]) == (default["64"], default["4096"])

@@ -45,12 +45,8 @@ class ServerMoe(PythonImplementation):
     default_max_configs = 160
     token_counts = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 256, 512, 1024, 1536, 2048, 3072, 4096)
     coarser_reference = staticmethod(reference_for_separate_steps)
-
-    def __init__(self, provider: str, requirement: str) -> None:
-        self.provider = provider
-        self.requirements = (requirement,)
-        self.choices: Mapping[Problem, ServerChoices] = {}
-        """What the server has said of each problem. It is empty until a worker has asked."""
+    choices: Mapping[Problem, ServerChoices] = {}
+    """What the server has said of each problem. It is empty until a worker has asked."""
 
     def modules(self) -> Sequence[ModuleType]:
         sources: Sequence[ModuleType] = _adapter(self.provider).SOURCES
@@ -101,7 +97,9 @@ class ServerMoe(PythonImplementation):
             return "the tile has over twice as many rows as there are tokens"
         if m * n > _MOST_SUMS_A_THREAD * config.num_warps * target.wave_size:
             return "the sums do not fit in registers"
-        if (config.num_stages - 1) * (m + n) * k * DTYPES[problem.dtype].itemsize > target.lds_bytes:
+        # Triton holds one stage in registers, except for Hopper's wgmma, which it uses from 64 rows.
+        stages = config.num_stages - (target.arch != "sm_90" or m < 64)
+        if stages * (m + n) * k * DTYPES[problem.dtype].itemsize > target.lds_bytes:
             return "the stages do not fit in LDS"
         if config.matrix_instr_nonkdim > min(m, n):
             return "the MFMA is larger than the tile"
