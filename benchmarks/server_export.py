@@ -143,7 +143,7 @@ def measure(server: str, problem: Problem) -> tuple[dict[str, Any], float]:
 
 def row_of(config: dict[str, Any], rows: list[Row]) -> Row | None:
     """Returns the report's row for the server's config."""
-    return next((row for row in rows if {**IMPLIED, **row.trial.config} == {**IMPLIED, **config}), None)
+    return next((row for row in rows if {**IMPLIED, **row.trial.details} == {**IMPLIED, **config}), None)
 
 
 def main(server: str, folder: str, results: str) -> None:

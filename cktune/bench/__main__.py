@@ -3,8 +3,7 @@
 import sys
 from multiprocessing.connection import Connection
 
-from cktune.bench.serve import serve
-from cktune.bench.server import BenchServer
+from cktune.bench.serve import serve_bench
 
 if __name__ == "__main__":
-    serve(Connection(int(sys.argv[1])), BenchServer())
+    serve_bench(Connection(int(sys.argv[1])))

@@ -1,7 +1,7 @@
 """Runs a plan through every pass, and holds each element of each tensor to its bounds on the device."""
 
 import struct
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache
@@ -69,7 +69,11 @@ _Bound = tuple[_Step, Sequence[Queued]]
 class Checker:
     """Checks plans on one problem."""
 
-    def __init__(self, buffers: ProblemBuffers, cases: Sequence[Case]) -> None:
+    def __init__(
+        self, buffers: ProblemBuffers, cases: Sequence[Case], on_progress: Callable[[], None]
+    ) -> None:
+        """`on_progress` is called between the passes that it waits for."""
+        self._on_progress = on_progress
         self._buffers = buffers
         self._device = buffers.device
         self._first = cases[0]
@@ -111,7 +115,9 @@ class Checker:
 
     def _one_by_one(self, plan: Plan, steps: Sequence[_Bound]) -> CheckResult:
         failed: dict[str, str] = {}
-        for step, calls in steps:
+        for number, (step, calls) in enumerate(steps):
+            if number:
+                self._on_progress()
             edge = step.run.case.edge
             if edge not in failed and (fault := self._run(step, plan, calls)):
                 self._buffers.invalidate()

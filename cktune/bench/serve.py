@@ -5,9 +5,15 @@ import time
 import traceback
 from multiprocessing.connection import Connection
 
+from cktune.bench.server import BenchServer
 from cktune.core.errors import CktuneError, InputError
 
 _SPIN_SECONDS = 0.002
+
+
+def serve_bench(connection: Connection) -> None:
+    # The parent takes an ellipsis for a sign of life, and starts its time limit again.
+    serve(connection, BenchServer(on_progress=lambda: connection.send(...)))
 
 
 def serve(connection: Connection, target: object) -> None:

@@ -1,6 +1,6 @@
 """The methods that the parent calls in a worker."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache
@@ -41,7 +41,8 @@ class Setup:
 class BenchServer:
     """Call `open`, then `load`, then `set_up`; then `check` and `sample` as often as needed."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_progress: Callable[[], None] = lambda: None) -> None:
+        self._on_progress = on_progress
         self._objects: dict[str, CodeObject] = {}
         self._problem = ExitStack()
 
@@ -89,9 +90,11 @@ class BenchServer:
         self._problem.callback(buffers.close)
         for name, tensor in tensors.items():
             buffers.add_tensor(name, tensor, max(case.first_rows.get(name, 0) for case in cases))
-        self._checker = Checker(buffers, cases)
+        self._checker = Checker(buffers, cases, self._on_progress)
         self._coarser = cache(
-            lambda own: Checker(buffers, with_reference(own, cases, operator, problem, target))
+            lambda own: Checker(
+                buffers, with_reference(own, cases, operator, problem, target), self._on_progress
+            )
         )
         if setup.timing:
             self._sampler = Sampler(buffers, self._timer(setup.timing.timer), inputs)

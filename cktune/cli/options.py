@@ -46,7 +46,12 @@ CkInclude = Annotated[
 ]
 DeviceName = Annotated[str, typer.Option("--device", help="auto, hip[:N], cuda[:N] or cpu[:ARCH].")]
 Seed = Annotated[int, typer.Option(min=0, metavar="N", help="For the inputs and the order of configs.")]
-Timeout = Annotated[str, typer.Option(metavar="TIME", help="Give up on a config that takes longer.")]
+Timeout = Annotated[
+    str,
+    typer.Option(
+        metavar="TIME", help="Give up on a config whose pass of the check, or compile, takes longer."
+    ),
+]
 ModelConfig = Annotated[
     Path | None, typer.Option("--model", metavar="FILE", help="Take sizes from a Hugging Face config.json.")
 ]

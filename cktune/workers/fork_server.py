@@ -18,7 +18,7 @@ from multiprocessing.reduction import recv_handle
 from pathlib import Path
 from typing import Any, NoReturn
 
-from cktune.bench.serve import serve
+from cktune.bench.serve import serve, serve_bench
 from cktune.bench.server import BenchServer
 from cktune.build.builder import JOBS
 from cktune.build.process import die_with
@@ -133,7 +133,7 @@ class _Forker(BenchServer):
                 os.dup2(output, stream.fileno())
             if torch := sys.modules.get("torch"):
                 torch.set_num_threads(JOBS)
-            serve(Connection(connection), BenchServer())
+            serve_bench(Connection(connection))
         finally:
             # Whatever ends it, it must not go on as a second server.
             os._exit(1)

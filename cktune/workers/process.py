@@ -98,10 +98,13 @@ class LocalWorker:
             self._connection.send(request)
             for descriptor in descriptors:
                 send_handle(self._connection, descriptor, self._process.pid)
-            if not self._connection.poll(timeout):
-                self.kill()
-                raise TrialError("timeout", f"no answer within {timeout:g} s")
-            reply = self._connection.recv()
+            reply: object = ...
+            # The limit is for each of a check's passes, of which the cpu device may take many slow ones.
+            while reply is ...:
+                if not self._connection.poll(timeout):
+                    self.kill()
+                    raise TrialError("timeout", f"no answer within {timeout:g} s")
+                reply = self._connection.recv()
         except (EOFError, OSError):
             raise self._exit_error() from None
         if isinstance(reply, CktuneError):

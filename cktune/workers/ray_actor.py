@@ -21,6 +21,8 @@ COMPILES_AT_ONCE = 64
 """How many compiles an actor is sent at once. It runs as many as its node has cores."""
 # What Ray may take to start an actor, or on top of a call's own timeout.
 _GRACE_SECONDS = 90
+# The actor holds its worker to the timeout, which starts again after each pass of a check.
+_MOST_PASSES = 10
 
 
 class RayActor:
@@ -97,7 +99,7 @@ class RemoteWorker(Host):
     def compile_now(self, job: TritonJob, timeout: float) -> None:
         # After a loss, the new actor's worker compiles the kernel itself.
         with suppress(WorkerLost):
-            self._relay("compile", job, timeout, timeout=COMPILES_AT_ONCE * timeout)
+            self._relay("compile", job, timeout, timeout=timeout * 2)
 
     def call(self, request: Request, timeout: float) -> object:
         if self._actor is None:
@@ -149,13 +151,13 @@ class RemoteWorker(Host):
 
     def _relay(self, method: str, *arguments: object, **options: float) -> Any:
         request = pickle.dumps((method, arguments, options))
-        actor = self._actor
+        actor, limit = self._actor, options.get("timeout", 0) * _MOST_PASSES + _GRACE_SECONDS
         try:
             # Any call would start a cluster of its own once ours has been shut down.
             if actor is None or not self._ray.is_initialized():
                 raise ConnectionError
             answer = actor.relay.remote(request)
-            reply = pickle.loads(self._ray.get(answer, timeout=options.get("timeout", 0) + _GRACE_SECONDS))
+            reply = pickle.loads(self._ray.get(answer, timeout=limit))
         except (self._ray.exceptions.RayError, ConnectionError) as error:
             # An actor that has only stopped answering still holds its GPU.
             if self._actor is actor:

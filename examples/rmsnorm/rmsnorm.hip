@@ -20,6 +20,5 @@ TILE_DEVICE void rmsnorm(const Arguments<typename C::T>& a) {
     sweep(x, [&](Index i) { squares[0] += to_float(x[i]) * to_float(x[i]); });
     const float scale = fast_rsqrt(reduce_rows<D>(squares, Sum{})[0] / a.n + a.epsilon);
     const auto y = transform(x, [&](Index i) { return to_float(x[i]) * scale * to_float(weight[i]); });
-
     window<D>(a.y, a.m, a.n, a.n, block_id()).store(narrow<typename C::T>(y));
 }

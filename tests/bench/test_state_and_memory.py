@@ -1,5 +1,6 @@
 """A kernel must be right whatever memory held and wherever it lies, and must stay inside its tensors."""
 
+import itertools
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from cktune.bench import harness
 from cktune.bench.server import BenchServer, Setup
 from cktune.build.builder import Builder
+from cktune.core.records import DeviceId
 from cktune.devices.cpu import Cpu
 from cktune.operators.registry import find_operator
 from cktune.spec.problem import make_problem
@@ -53,20 +55,39 @@ def test_each_fault_is_wrong_for_its_own_reason(check, fault):
         ("aligned_input", "at the least alignment, peak[0] is 1.3"),
     ],
 )
-def test_guard_bands_catch_what_is_near_where_accesses_are_not_watched(monkeypatch, fault, reason):
-    """As on a GPU."""
-    launch = Cpu.launch
-    monkeypatch.setattr(
-        Cpu, "launch", lambda cpu, calls, reverse=False, **_: launch(cpu, calls, reverse=reverse)
-    )
-    server, operator = BenchServer(), find_operator(PEAK)
-    target, (kernel,) = server.open("cpu", False).target, operator.implementations
-    problem = make_problem(operator, {"m": 8, "n": 64})
-    plan = kernel.plan(problem, kernel.config(fault=fault), target)
-    with Builder(target, host=True) as builder:
-        code = {each: builder.get(each) for each in (*harness.all_kernels(), *plan.kernels)}
-    server.load(list(code.values()), {each: item.digest for each, item in code.items()})
-    server.set_up(Setup(operator, problem, 0, None))
-    result = server.check(plan)
+def test_guard_bands_catch_what_is_near_where_accesses_are_not_watched(as_on_a_gpu, fault, reason):
+    result = as_on_a_gpu(fault)
     assert result.status == ("wrong" if reason else "ok")
     assert reason in result.reason
+
+
+def test_a_fault_among_the_passes_that_a_gpu_is_given_at_once_counts_even_if_it_does_not_recur(as_on_a_gpu):
+    assert "with huge values" in as_on_a_gpu("max_output").reason
+    assert "failed a pass and then passed it" in as_on_a_gpu("none", skipped_launch=3).reason
+
+
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """Checks a fault in this process, on a cpu device that watches no access and is taken for a GPU."""
+    launch = Cpu.launch
+
+    def check(fault, skipped_launch=None):
+        numbers = itertools.count()
+
+        def unwatched(cpu, calls, reverse=False, regions=()):
+            if not (regions and next(numbers) == skipped_launch):
+                launch(cpu, calls, reverse=reverse)
+
+        monkeypatch.setattr(Cpu, "launch", unwatched)
+        monkeypatch.setattr(DeviceId, "emulated", False)
+        server, operator = BenchServer(), find_operator(PEAK)
+        target, (kernel,) = server.open("cpu", False).target, operator.implementations
+        problem = make_problem(operator, {"m": 8, "n": 64})
+        plan = kernel.plan(problem, kernel.config(fault=fault), target)
+        with Builder(target, host=True) as builder:
+            code = {each: builder.get(each) for each in (*harness.all_kernels(), *plan.kernels)}
+        server.load(list(code.values()), {each: item.digest for each, item in code.items()})
+        server.set_up(Setup(operator, problem, 0, None))
+        return server.check(plan)
+
+    return check

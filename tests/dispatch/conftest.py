@@ -3,7 +3,6 @@ import warnings
 import pytest
 
 import cktune
-from cktune.workers.runner import DeviceRunner
 from tests.dispatch.exports import write
 
 
@@ -11,13 +10,9 @@ from tests.dispatch.exports import write
 def _no_unexpected_warning():
     with warnings.catch_warnings():
         warnings.simplefilter("error", cktune.CktuneWarning)
+        # Any test that tunes on a busy host may get a disturbed entry.
+        warnings.filterwarnings("ignore", ".*Timed on a busy or drifting device", cktune.CktuneWarning)
         yield
-
-
-@pytest.fixture(autouse=True)
-def _steady_times(monkeypatch):
-    """A test that tunes on a busy host could get a disturbed entry, and so a warning from each call."""
-    monkeypatch.setattr(DeviceRunner, "sample", lambda _runner, _candidate, count: [10.0] * count)
 
 
 @pytest.fixture

@@ -135,6 +135,12 @@ def test_tensors_that_are_changed_in_place_are_checked_and_refilled(write, check
     assert reasons["bytes"].startswith("result 1[0] is") and reasons["flags"].startswith("result 2[")
 
 
+@pytest.mark.slow
+def test_the_time_limit_is_for_each_pass_and_not_the_whole_check(write, cli):
+    path = small(write, run="lambda x, tile: time.sleep(1) or x + x")
+    assert "1 ok" in cli("check", path, "--sizes", "4", "--max-configs", "1", "--timeout", "5s").stdout
+
+
 SMALL = {
     "inputs": "lambda rng, n: {'x': rng.random(n)}",
     "reference": "lambda x: 2 * x",

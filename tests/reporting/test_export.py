@@ -57,9 +57,10 @@ def test_an_entry_is_as_the_contract_gives_it(export):
             "baseline_us": 20.0,
             "timing": {"timer": "stream", "cache": "cold"},
             "search": {"tried": 2, "total": 4, "raced": True},
-            "build": {"source": "source-1", "compiler": "clang 22", "driver": "6.3", "runtime": "6.3.3"},
         }.items()
     )
+    build = {"source": "source-1", "compiler": "clang 22", "driver": "6.3", "runtime": "6.3.3"}
+    assert entry["build"].items() >= build.items()
 
 
 def test_cold_timing_is_preferred_to_a_newer_warm_one(export):

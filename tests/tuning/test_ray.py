@@ -53,6 +53,31 @@ def busy_actors(node):
 
 
 @pytest.mark.slow
+def test_a_function_runs_on_the_nodes(address, cli):
+    Path("twice.py").write_text(
+        "import os\nfrom cktune.custom import function\n"
+        "OPERATOR = function('twice', lambda x, n, k: k * x if k else os.abort(), reference=lambda x: 2 * x, "
+        "inputs=lambda rng, n: {'x': rng.random(n)}, space={'k': [2, 0, 3]})"
+    )
+    cli(
+        "run",
+        "twice.py",
+        "--sizes",
+        "8",
+        "9",
+        "--ray",
+        address,
+        "--device",
+        "cpu",
+        "--budget",
+        "1h",
+        env=ray_cluster.OFFLINE,
+    )
+    found = sorted((trial["config"]["k"], trial["status"]) for trial in records("trial"))
+    assert found == [(0, "crashed")] * 2 + [(2, "ok")] * 2 + [(3, "wrong")] * 2
+
+
+@pytest.mark.slow
 def test_a_sweep_finishes_while_an_actor_is_killed(address, start):
     assert address.startswith("127.0.0.1:")
     words = ("--ray", address, "--sizes", "16", "32", "-Pfault=none,aborts,waits", "-Ptag=0,1")

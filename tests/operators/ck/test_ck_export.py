@@ -113,9 +113,7 @@ def test_a_default_that_was_wrong_serves_no_size(cli, tmp_path):
     history.races.clear()
     synthetic.save(tmp_path / "results", history)
     choose = cli("export", "--format", "cpp").stdout.partition("constexpr int choose")[2]
-    assert (
-        "hidden >= 1024) return -1;  // CK's default gave wrong results.\n    if (true) return 1;" in choose
-    )
+    assert "hidden >= 512) return -1;  // CK's default gave wrong results.\n    if (true) return 1;" in choose
 
 
 def test_json_entries_carry_the_template_arguments(cli, tmp_path):
