@@ -14,10 +14,10 @@ LAUNCHED = ("native", "ck")
 
 # Each operator's other providers, a module each in its folder. They are imported only when asked for.
 _OTHER_PROVIDERS = {
-    "smoothquant": ("ck",),
-    "topk": ("ck",),
-    "rotary": ("ck",),
-    "fused_moe": ("ck", "vllm", "sglang"),
+    "smoothquant": ("ck", "torch"),
+    "topk": ("ck", "torch"),
+    "rotary": ("ck", "torch"),
+    "fused_moe": ("ck", "torch", "vllm", "sglang"),
 }
 BUILT_IN = tuple(_OTHER_PROVIDERS)
 

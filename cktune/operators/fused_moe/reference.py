@@ -41,7 +41,14 @@ def reference_for_separate_steps(problem: Problem, inputs: Arrays, target: Targe
     return {"out": _bounds(problem, inputs, additions=0, rounds_z=True)}
 
 
-def _bounds(problem: Problem, inputs: Arrays, additions: int, *, rounds_z: bool = False) -> Bounds:
+def reference_for_torch(problem: Problem, inputs: Arrays, target: Target) -> dict[str, Bounds]:
+    """Returns the bounds for separate steps that also allow for rounding the routing weights."""
+    return {"out": _bounds(problem, inputs, additions=0, rounds_z=True, rounds_weights=True)}
+
+
+def _bounds(
+    problem: Problem, inputs: Arrays, additions: int, *, rounds_z: bool = False, rounds_weights: bool = False
+) -> Bounds:
     dtype = DTYPES[problem.dtype]
     roundoff = float(ml_dtypes.finfo(dtype).eps) / 2
     out, term_squares, output_squares = _sums(
@@ -50,6 +57,8 @@ def _bounds(problem: Problem, inputs: Arrays, additions: int, *, rounds_z: bool 
     # A running sum wanders from zero to `out`, by steps whose squares add up to term_squares. How far it
     # strays is itself random, which makes the error's tail exponential, so twice its usual size is allowed.
     rounded_squares = term_squares + output_squares + additions * 4 * (out**2 + term_squares) / 3
+    if rounds_weights:
+        rounded_squares += output_squares
     bounds = Bounds.around(out, _DEVIATIONS * roundoff * np.sqrt(rounded_squares / 3))
     columns = np.arange(problem.hidden) % out.shape[1]
     return Bounds(*(bound.astype(dtype).take(columns, axis=1) for bound in (bounds.low, bounds.high)))
