@@ -5,6 +5,7 @@ and a hash of what that revision stands for.
 """
 
 import importlib
+import inspect
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from cktune.build.sources import digest
 from cktune.core.errors import InputError
 from cktune.devices.targets import find_target
 from cktune.operators.registry import BUILT_IN, find_operator, implementation_of, providers_of
+from cktune.operators.torch_base import TorchImplementation
 from cktune.search.space import Space
 from cktune.search.sweep_file import load_sweep
 from cktune.spec.fingerprint import code_hash
@@ -25,17 +27,21 @@ OPERATORS = {
     "smoothquant": (2, "0e2da6db753564b3"),
     "topk": (2, "62a8e49092820433"),
     "rotary": (2, "8522c800392df722"),
-    "fused_moe": (2, "68ecf64f2cee61ff"),
+    "fused_moe": (2, "3c10427c41b858e5"),
 }
 IMPLEMENTATIONS = {
     ("smoothquant", "native"): (1, "bf38cdf739c82646"),
     ("smoothquant", "ck"): (1, "d08a305bd2c8c3aa"),
+    ("smoothquant", "torch"): (1, "124bbe9722af7570"),
     ("topk", "native"): (2, "35ef969b326d1e2e"),
     ("topk", "ck"): (1, "fe36ff549f22f2d9"),
+    ("topk", "torch"): (1, "8d9b7f02f9caf17a"),
     ("rotary", "native"): (1, "3dd684a0379ab4cb"),
     ("rotary", "ck"): (1, "b391f991d5114054"),
+    ("rotary", "torch"): (1, "e9d6989f79c75be4"),
     ("fused_moe", "native"): (2, "ce4526a5b321c90a"),
     ("fused_moe", "ck"): (2, "7a0f81679ea537f9"),
+    ("fused_moe", "torch"): (1, "feb5c86b553f724a"),
 }
 
 
@@ -63,11 +69,16 @@ def plans_hash(operator, implementation):
     def spell(launches):
         return repr([replace(launch, source=launch.source.name) for launch in launches])
 
+    # The torch provider's kernels are its own Python, which no trial's hash covers.
+    python = []
+    if isinstance(implementation, TorchImplementation):
+        python = [code_hash(Path(inspect.getfile(c)) for c in (TorchImplementation, type(implementation)))]
     layouts = (plan.layout for plan in plans if plan.layout)
     return digest(
         [
             *(spell(plan.launches) + repr(plan.workspaces) for plan in plans),
             *(spell(layout.launches) + repr((layout.name, layout.buffers)) for layout in layouts),
+            *python,
         ]
     )
 
