@@ -111,7 +111,7 @@ def test_under_all_a_parameter_or_sweep_goes_to_the_providers_that_have_it(tmp_p
     assert list(chosen["ck"].configs) == list(choose("smoothquant", "8x4096")["ck"].configs)
     with pytest.raises(InputError, match="Unknown parameter 'max3'"):
         choose("smoothquant", "8x4096", params={"max3": [False]})
-    with pytest.raises(InputError, match="native, ck, all"):
+    with pytest.raises(InputError, match="native, ck, torch, installed, all"):
         choose("smoothquant", "8x4096", provider="aiter")
 
 
