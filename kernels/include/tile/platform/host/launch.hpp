@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tile/platform/host/access_check.hpp"
+#include "tile/platform/host/lds.hpp"
 #include "tile/platform/host/scheduler.hpp"
 #include "tile/platform/host/soft_half.hpp"
 
@@ -18,11 +19,6 @@ struct Launch {
     AccessRules* access_rules;
 };
 
-inline constexpr u32 lds_capacity = 256 * 1024, lds_guard = 1024;
-// NaN in every float format but FNUZ, so that LDS read before it is written cannot pass for data.
-inline constexpr char lds_poison = char(0xFF);
-
-alignas(1024) inline char dynamic_lds[lds_capacity + lds_guard];
 inline void (*kernel)(const void*);
 inline const void* arguments;
 
@@ -47,12 +43,13 @@ inline const char* launch(const Launch& call, int threads, u64 argument_bytes, v
         const u64 id = call.reverse ? blocks - 1 - step : step;
         block = {u32(id % call.grid.x), u32(id / call.grid.x % call.grid.y),
                  u32(id / call.grid.x / call.grid.y)};
-        __builtin_memset(dynamic_lds, lds_poison, call.lds_bytes + lds_guard);
+        // As an integer, poison is the usual mark for "nothing". So LDS also starts as zeros and huge
+        // numbers.
+        reset_lds(call.lds_bytes, !call.reverse ? lds_poison : id % 2 ? 0x7B : 0);
         for (int i = 0; i < threads; ++i)
             lanes[i].context = start_at(lane_main, call.stacks + (i + 1) * call.stack_bytes);
         run_block(threads / wave_size, call.reverse);
-        for (u32 i = 0; call.lds_bytes && i < lds_guard; ++i)
-            if (dynamic_lds[call.lds_bytes + i] != lds_poison) fault = "a write past the end of dynamic LDS";
+        if (const char* stray = stray_lds_write(call.lds_bytes)) fault = stray;
     }
     access_rules = nullptr;
     return fault;
@@ -70,11 +67,10 @@ namespace tile {
 
 template <class T>
 inline T& shared() {
-    static T storage;
-    static u64 owner;
-    if (owner != host::block_serial) __builtin_memset(&storage, host::lds_poison, sizeof(T));
-    owner = host::block_serial;
-    return storage;
+    alignas(host::lds_guard) static char storage[host::lds_guard + sizeof(T) + host::lds_guard];
+    static host::StaticLds variable{storage + host::lds_guard, sizeof(T)};
+    host::claim(variable);
+    return *reinterpret_cast<T*>(storage + host::lds_guard);
 }
 
 template <class T>
