@@ -5,7 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cktune.devices.targets import find_target
+from cktune.operators.registry import find_operator
 from cktune.spec.check_inputs import spread_columns
+from cktune.workloads.selection import Selection
 from tests.bench.planted import plant
 
 STEP = "accumulate(amax, smooth(in.load(), smscale.load()));"
@@ -38,6 +41,38 @@ FAULTS = {
         "= !scale ? 1 : tiny ? scale",
     ),
     "a tiny row's scale": ("smoothquant", "1x64", {}, "smoothquant.hip", "tiny ? 0x1p64f : 1.0f", "1.0f"),
+    "a huge row scaled up like a tiny one": (
+        "smoothquant",
+        "1x64",
+        {},
+        "smoothquant.hip",
+        "< 0x1p-64f;",
+        "< 0x1p-64f || bit_cast<float>(reduced[r]) > 0x1p64f;",
+    ),
+    "a NaN for a row of zeros": (
+        "smoothquant",
+        "1x64",
+        {"out": "fp8"},
+        "smoothquant.hip",
+        "out.move(a.grid_rows, 0);",
+        "if (thread_id() == 0 && a.yscale[0] == 0) a.qy[0].bits = fp8_is_ocp ? 0x7F : 0x80;",
+    ),
+    "an id of -1 taken for an expert": (
+        "fused_moe",
+        "1x64x32x4x1",
+        {},
+        "sorting.hpp",
+        "end ? ids[i] : ~0u",
+        "end ? max(i32(ids[i]), 0) : ~0u",
+    ),
+    "an id past the last expert wrapped round": (
+        "fused_moe",
+        "1x64x32x4x1",
+        {},
+        "sorting.hpp",
+        "end ? ids[i] : ~0u",
+        "end ? (ids[i] == a.experts ? 0 : ids[i]) : ~0u",
+    ),
     "a lone routing weight ignored": (
         "fused_moe",
         "8x64x32x4x1",
@@ -81,6 +116,14 @@ FAULTS = {
         "if (vector >= row.vectors) return;",
         "if (vector >= row.vectors || vector / 32 == 19) return;",
     ),
+    "a sigmoid shifted by the runner-up": (
+        "topk",
+        "1x2048x50",
+        SIGMOID,
+        "row.hpp",
+        "K::value(best[0])",
+        "K::value(best[1])",
+    ),
     "a sigmoid that underflows": ("topk", "1x160x8", SIGMOID, "keys.hpp", "fmin(row_max, 0.0f)", "0.0f"),
 }
 
@@ -93,6 +136,58 @@ def test_a_planted_fault_is_caught(check, device, tmp_path, fault):
     assert result.status == "ok"
     (result,) = check(operator, device, sizes=[size], options=options, max_configs=1)
     assert result.status in ("wrong", "edge")
+
+
+# Each is right at most sizes, so one of `cktune check`'s own has to suit it.
+SIZE_FAULTS = {
+    "a last tile of one column": (
+        "smoothquant",
+        {"two_pass": True, "thread_per_block_n": 256, "repeat_n": 2, "vector_n": 1},
+        "smoothquant.hip",
+        "D::block_n - 1)",
+        "D::block_n - 2)",
+    ),
+    "a last batch of winners that is not full": (
+        "topk",
+        {"block_size": 64, "lanes_per_row": 2},
+        "streaming.hpp",
+        "a.rows && slot < k",
+        "a.rows && slot <= k",
+    ),
+    "more pairs than sorting has threads": (
+        "fused_moe",
+        {"block_m": 16, "block_n0": 128, "block_k0": 64, "block_n1": 64, "block_k1": 128},
+        "sorting.hpp",
+        "pair = first + i",
+        "pair = first - i",
+    ),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", SIZE_FAULTS)
+def test_the_check_sizes_show_a_fault_to_the_config_that_has_it(check, tmp_path, fault):
+    name, values, file, right, wrong = SIZE_FAULTS[fault]
+    operator = plant(tmp_path, right, wrong, file, name)
+    config = operator.implementations[0].config(**values)
+    results = check(operator, "cpu", params={key: [value] for key, value in config.items()})
+    assert "wrong" in [result.status for result in results if result.config == config]
+
+
+def test_a_threshold_that_is_one_place_too_high_is_caught_at_one_row(check, device, tmp_path):
+    operator = plant(tmp_path, "mine) == k - 1", "mine) == k - 2", "filter.hpp", "topk")
+    config = operator.implementations[0].config(pipeline="filter", block_size=64, issues_per_step=2)
+    results = check(operator, device, sizes=["1x1024x50"], params={key: [v] for key, v in config.items()})
+    assert [result.status for result in results if result.config == config] in (["wrong"], ["edge"])
+
+
+def test_a_rotary_config_that_suits_no_check_size_still_gets_tokens_for_several_blocks():
+    operator, target = find_operator("rotary"), find_target("gfx942")
+    selection = Selection(operator, operator.check_sizes)
+    last, native = selection.problems()[-1], operator.implementations[0]
+    configs = [c for c in selection.spaces[0].configs(target) if not native.invalid(last, c, target)]
+    assert {config.vector for config in configs} == {1, 2, 4, 8}
+    assert last.tokens > 2 * max(config.thread_per_block_token * config.repeat_token for config in configs)
 
 
 @given(cols=st.integers(1, 1 << 17), per_case=st.integers(1, 300))

@@ -118,7 +118,7 @@ def test_every_routing_uses_the_experts_that_the_bytes_count(tokens, experts, to
     routings = ordinary.inputs["topk_ids"].reshape(-1, tokens, problem.topk)
     assert len(routings) > 1
     assert {len(np.unique(ids)) * 2 * 3 * 16 * 32 for ids in routings} == {used}
-    for ids in (*routings, *(edge.inputs["topk_ids"] for edge in edges)):
+    for ids in (*routings, *(edge.inputs["topk_ids"] for edge in edges if edge.edge != "ids of no expert")):
         assert np.all(np.diff(np.sort(ids), prepend=-1, append=experts) > 0)
 
 
@@ -137,9 +137,11 @@ def test_skewed_routing_crowds_a_few_experts():
 
 
 def test_the_edge_cases_empty_and_crowd_the_experts():
-    *_, empty, crowded = Layer(problem_of("50x16x16x8x1")).cases
+    *_, empty, crowded, unrouted = Layer(problem_of("50x16x16x8x1")).cases
     assert set(empty.inputs["topk_ids"].ravel().tolist()) == {1, 3, 5}
     assert set(crowded.inputs["topk_ids"].ravel().tolist()) == {7}
+    assert unrouted.inputs["topk_ids"][:2].tolist() == [[-1], [8]]
+    assert not unrouted.bounds["out"].low[:2].any() and not unrouted.bounds["out"].high[:2].any()
     assert (
         np.isnan(crowded.bounds["out"].low.astype(np.float32)).all(axis=1).tolist() == [True] + [False] * 49
     )

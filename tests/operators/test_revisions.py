@@ -22,19 +22,19 @@ from cktune.spec.shape_probe import values_of
 from cktune.spec.sizes import parse_sizes
 
 OPERATORS = {
-    "smoothquant": (2, "0e2da6db753564b3"),
-    "topk": (2, "62a8e49092820433"),
-    "rotary": (2, "8522c800392df722"),
-    "fused_moe": (2, "68ecf64f2cee61ff"),
+    "smoothquant": (2, "6fed6f1997669b71"),
+    "topk": (2, "f02f1a42c8e6a7ec"),
+    "rotary": (2, "e48925ffbbef91c3"),
+    "fused_moe": (2, "302502c677d096bc"),
 }
 IMPLEMENTATIONS = {
-    ("smoothquant", "native"): (1, "bf38cdf739c82646"),
-    ("smoothquant", "ck"): (1, "d08a305bd2c8c3aa"),
-    ("topk", "native"): (2, "35ef969b326d1e2e"),
-    ("topk", "ck"): (1, "fe36ff549f22f2d9"),
-    ("rotary", "native"): (1, "3dd684a0379ab4cb"),
-    ("rotary", "ck"): (1, "b391f991d5114054"),
-    ("fused_moe", "native"): (2, "ce4526a5b321c90a"),
+    ("smoothquant", "native"): (1, "e2323202e967a393"),
+    ("smoothquant", "ck"): (1, "2e725109db21601f"),
+    ("topk", "native"): (2, "1004e77b234b06a9"),
+    ("topk", "ck"): (1, "1b5fcab49870027e"),
+    ("rotary", "native"): (1, "fdbe8e657af658c4"),
+    ("rotary", "ck"): (1, "3dbd81e4dcdae982"),
+    ("fused_moe", "native"): (2, "2b19c0b1db53310b"),
     ("fused_moe", "ck"): (2, "7a0f81679ea537f9"),
 }
 

@@ -20,6 +20,7 @@ from cktune.operators.fused_moe.inputs import (
 )
 from cktune.operators.fused_moe.native import Native
 from cktune.operators.fused_moe.reference import reference
+from cktune.spec.check_inputs import as_cases, at_least_rows
 from cktune.spec.operator import Arrays, Operator, Work
 from cktune.spec.setting import Setting
 from cktune.spec.tensor import Bounds, Tensor
@@ -49,7 +50,8 @@ class FusedMoe(Operator):
         ),
     )
     implementations = (Native(),)
-    check_sizes = ("19x272x144x3x2", "131x144x272x3x1")
+    # The second has more pairs than sorting has threads, and more slots than are summed in one batch.
+    check_sizes = ("19x272x144x3x2", "53x16x16x6x5", "131x144x272x3x1")
 
     def unsupported(self, problem: Problem) -> str | None:
         if problem.hidden % SIZE_STEP or problem.intermediate % SIZE_STEP:
@@ -103,16 +105,21 @@ class FusedMoe(Operator):
             for weights in draw_unusual_weights(problem, rng)
         ]
 
-    def edge_inputs(self, problem: Problem, inputs: Arrays, rng: Generator) -> Mapping[str, Arrays]:
+    def edge_inputs(
+        self, problem: Problem, inputs: Arrays, rng: Generator
+    ) -> Mapping[str, Arrays | Sequence[Arrays]]:
         experts = np.arange(problem.experts)
         # Use the odd experts, so that the first is empty, and the last too where there are enough.
         few = np.concatenate([experts[1::2], experts[::2]])[: max(problem.topk, (problem.experts - 1) // 2)]
         crowded = np.tile(experts[::-1][: problem.topk], (problem.tokens, 1))
         broken = inputs["x"].copy()
         broken[0, -1] = np.nan
+        unrouted = at_least_rows(inputs["topk_ids"], 2)
+        unrouted[0::3, 0], unrouted[1::3, -1] = -1, problem.experts
         return {
             "empty experts": {"topk_ids": draw_among(few, problem, rng)},
             "every token on the same experts, and a NaN in one": {"topk_ids": crowded, "x": broken},
+            "ids of no expert": as_cases("topk_ids", unrouted, inputs["topk_ids"]),
         }
 
     def reference(self, problem: Problem, inputs: Arrays, target: Target) -> Mapping[str, Bounds]:

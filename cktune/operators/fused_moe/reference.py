@@ -62,7 +62,7 @@ def _sums(problem: Problem, inputs: Arrays, least_y: float) -> Array:
     y_period, out_period = min(intermediate, len(w1)), min(hidden, len(w2))
     folded = np.pad(w2, ((0, 0), (0, -intermediate % y_period))).reshape(len(w2), -1, y_period).sum(axis=1)
     sums = np.zeros((3, problem.tokens, out_period), np.float32)
-    for expert in map(int, np.unique(inputs["topk_ids"])):
+    for expert in map(int, np.intersect1d(inputs["topk_ids"], np.arange(problem.experts))):
         tokens, slots = np.nonzero(inputs["topk_ids"] == expert)
         x_rows, which = np.unique(tokens % len(x), return_inverse=True)
         y = gated[x_rows][:, (expert * w1_parts(problem) * intermediate + np.arange(y_period)) % len(w1)]

@@ -52,7 +52,8 @@ class Rotary(Operator):
         ),
     )
     implementations = (Native(),)
-    check_sizes = ("5x3x6", "13x7x36", "67x7x80", "9x29x128", "3x13x256")
+    # A config that suits none is checked at the last, which therefore has tokens for several blocks.
+    check_sizes = ("5x3x6", "13x7x36", "9x29x128", "3x13x256", "67x7x80")
 
     def unsupported(self, problem: Problem) -> str | None:
         if problem.rotary_dim % 2 or problem.rotary_dim > problem.head_dim:

@@ -37,6 +37,8 @@ class Smoothquant(Operator):
         "11x2032",
         "9x4080",
         "7x8176",
+        # One column more than a whole number of tiles.
+        "5x8193",
         "5x14320",
         "5x28656",
     )
@@ -81,6 +83,8 @@ class Smoothquant(Operator):
         x = inputs["x"]
         tiny_rows, broken = at_least_rows(x, 3).astype(np.float32), at_least_rows(x, 5)
         tiny_rows[0::4] = 0
+        # A huge row between them overflows if it is given the treatment of either neighbour.
+        tiny_rows[1::4] *= ml_dtypes.finfo(x.dtype).max.astype(np.float32) / 64
         tiny_rows[2::4] *= ml_dtypes.finfo(x.dtype).smallest_normal.astype(np.float32) * 8
         for first_row, value in enumerate((np.nan, np.inf, -np.inf)):
             broken[2 * first_row :: 7, rng.integers(problem.n)] = value
@@ -105,9 +109,11 @@ class Smoothquant(Operator):
         low, high = (
             convert(np.clip(bound, least, largest)) for bound in (quotient - error, quotient + error)
         )
+        # Any number dequantises to 0 under a scale of 0, but fp8's NaN does not.
+        low, high = np.where(scale == 0, least, low), np.where(scale == 0, largest, high)
         broken = ~np.isfinite(scale)
         return {
-            "qy": Bounds(low, high).ignoring(broken | (scale == 0)),
+            "qy": Bounds(low, high).ignoring(broken),
             "yscale": Bounds.around(scale, scale_error).ignoring(broken),
         }
 

@@ -10,7 +10,7 @@ from numpy.random import Generator
 
 from cktune.core.params import Problem
 from cktune.core.target import Target
-from cktune.operators.topk.native import Native
+from cktune.operators.topk.native import Native, widest_issue
 from cktune.spec.check_inputs import as_cases, at_least_rows, spread_columns
 from cktune.spec.operator import Arrays, Operator, Work
 from cktune.spec.setting import Setting
@@ -47,7 +47,17 @@ class Topk(Operator):
         ),
     )
     implementations = (Native(),)
-    check_sizes = ("37x8x2", "19x13x13", "21x120x8", "11x250x33", "7x1000x5", "3x4088x16", "2x20008x64")
+    # At one width k is both a multiple of the lanes that share a row, and not.
+    check_sizes = (
+        "37x8x2",
+        "19x13x13",
+        "21x120x8",
+        "9x120x9",
+        "11x250x33",
+        "7x1000x5",
+        "3x4088x16",
+        "2x20008x64",
+    )
 
     def unsupported(self, problem: Problem) -> str | None:
         if problem.k > min(problem.cols, MAX_K):
@@ -119,7 +129,9 @@ class Topk(Operator):
             "sorted rows": ordered,
             "huge and tiny values": extreme,
         }
-        return {name: as_cases("x", array, inputs["x"]) for name, array in cases.items()}
+        edges = {name: as_cases("x", array, inputs["x"]) for name, array in cases.items()}
+        edges["huge and tiny values"].append({"x": _lone_winners(problem, inputs["x"])})
+        return edges
 
     def reference(self, problem: Problem, inputs: Arrays, target: Target) -> Mapping[str, Bounds]:
         x = inputs["x"].astype(np.float64)
@@ -134,6 +146,18 @@ def _draw(problem: Problem, rng: Generator) -> Array:
     rows = distinct_rows(problem.rows, problem.cols)
     # Rows as wide as a vocabulary repeat after a smaller prime.
     return rng.standard_normal((min(rows, 13) if problem.cols > 16384 else rows, problem.cols), np.float32)
+
+
+def _lone_winners(problem: Problem, x: Array) -> Array:
+    """Returns rows with each winner in a vector of its own, and the first far above the others.
+
+    Random winners share vectors, which lets a threshold that is too high find enough of them.
+    """
+    apart = min(widest_issue(problem) // x.itemsize, problem.cols // problem.k)
+    rows = x.astype(np.float32) - 300
+    rows[:, : problem.k * apart : apart] += 100
+    rows[:, 0] = 0
+    return rows
 
 
 def _without_ties(problem: Problem, logits: Array) -> Array:
