@@ -1,0 +1,79 @@
+"""Compiles kernels and their mutants as the cpu device does, one at a time, and keeps the results on disk."""
+
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from cktune.build.clang import HostClang, zig
+from cktune.build.sources import digest
+from cktune.build.toolchain import UNIT
+from cktune.core.plan import CodeObject, Kernel, Usage
+from cktune.core.target import Target
+from cktune.store.files import KERNELS
+from mutation.generate import Mutant
+
+_FILE = re.compile(r'^\s*\.file\s+(\d+) (?:"[^"]*" )?"([^"]*)"', re.MULTILINE)
+_LOCATION = re.compile(r"^\s*\.loc\s+(\d+) (\d+)", re.MULTILINE)
+
+
+class _LineTables(HostClang):
+    """Gives unoptimised assembly, which names every line that a kernel instantiates."""
+
+    suffix = ".s"
+
+    def _build(self, folder: Path) -> tuple[bytes, Mapping[str, Usage]]:
+        self._run([zig(), "clang", *self.flags, "-O0", "-gline-tables-only", "-S", UNIT, "-o", "s"], folder)
+        return (folder / "s").read_bytes(), {}
+
+
+class Compiler:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        folder.mkdir(parents=True, exist_ok=True)
+        self.original = cache(lambda kernel, target: self._compile(HostClang(target), kernel))
+        self._lines = cache(self._find_lines)
+
+    def mutated(self, mutant: Mutant, kernel: Kernel, target: Target) -> CodeObject:
+        with _copy_with(mutant) as folder:
+            return self._compile(HostClang(target), replace(kernel, source=folder / kernel.source.name))
+
+    def reach(self, mutant: Mutant, kernel: Kernel, target: Target) -> tuple[bool, bool]:
+        """Returns whether the kernel has code from the mutant's own lines, and from its file."""
+        lines = self._lines(kernel, target).get(Path(mutant.file).name, set())
+        return not lines.isdisjoint(mutant.lines), bool(lines)
+
+    def _find_lines(self, kernel: Kernel, target: Target) -> dict[str, set[int]]:
+        assembly = self._compile(_LineTables(target), kernel).image.decode()
+        files = {number: Path(path) for number, path in _FILE.findall(assembly)}
+        lines: dict[str, set[int]] = {}
+        for number, line in set(_LOCATION.findall(assembly)):
+            if files[number].parent.name == kernel.source.parent.name:
+                lines.setdefault(files[number].name, set()).add(int(line))
+        return lines
+
+    def _compile(self, toolchain: HostClang, kernel: Kernel) -> CodeObject:
+        path = self._folder / f"{toolchain.fingerprint(kernel.source)}-{kernel.symbol}{toolchain.suffix}"
+        if not path.exists():
+            path.with_suffix(".part").write_bytes(toolchain.compile([kernel]).image)
+            path.with_suffix(".part").replace(path)
+        image = path.read_bytes()
+        return CodeObject(digest([image]), image, {kernel.symbol: None})
+
+
+def source_files(operator: str) -> list[Path]:
+    return sorted(path for path in (KERNELS / operator).iterdir() if path.suffix in (".hip", ".hpp"))
+
+
+@contextmanager
+def _copy_with(mutant: Mutant) -> Iterator[Path]:
+    operator, file = Path(mutant.file).parts
+    with tempfile.TemporaryDirectory() as name:
+        for path in source_files(operator):
+            shutil.copy(path, name)
+        Path(name, file).write_text(mutant.source)
+        yield Path(name)

@@ -1,0 +1,155 @@
+"""What the mutants of each operator run on. To measure another operator, add an entry to OPERATORS."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One config with one set of options. It also runs at the sizes that `cktune check` would give it."""
+
+    config: str
+    """The parameters that are not at their default, as NAME=VALUE with spaces between."""
+    one_row: str
+    ordinary: str
+    options: Mapping[str, object] = field(default_factory=dict)
+    dtype: str = "bf16"
+    target: str = "gfx942"
+
+
+@dataclass(frozen=True)
+class Entry:
+    mutants: int
+    """How many mutants that compile are drawn from the files of kernels/OPERATOR."""
+    distorted: Sequence[str]
+    """The inputs that are distorted, in the search for a fault that the check missed."""
+    subjects: Sequence[Subject]
+    """The cheapest come first. Between them they should reach every line, and run each loop more than once:
+    a mutant can have the original's code only because no config here needs what it broke."""
+
+
+OPERATORS = {
+    "smoothquant": Entry(
+        70,
+        ("x", "smscale"),
+        (
+            Subject("repeat_m=2 thread_per_block_n=128 max3=false", "1x1024", "64x1024"),
+            Subject(
+                "thread_per_block_n=128 repeat_n=2 persistent=1", "1x2048", "32x2048", {"out": "fp8"}, "fp16"
+            ),
+            Subject(
+                "recompute=true repeat_n=2 vector_n=4 persistent=1 cache_hint=both",
+                "1x2048",
+                "32x2048",
+                {"rounding": "nearest", "x_stride": 2064, "y_stride": 2080},
+            ),
+            Subject("two_pass=true thread_per_block_n=128 vector_n=4", "1x8192", "32x2048"),
+            Subject(
+                "two_pass=true thread_per_block_m=2 thread_per_block_n=64 repeat_n=4 vector_n=1 persistent=1",
+                "1x1025",
+                "16x1025",
+                {"x_stride": 8208},
+            ),
+        ),
+    ),
+    "rotary": Entry(
+        90,
+        ("q", "cos"),
+        (
+            Subject(
+                "thread_per_block_token=2 thread_per_block_head=8 repeat_token=2 repeat_head=2",
+                "1x32x128",
+                "32x8x128",
+                {"kv_heads": 4},
+            ),
+            Subject(
+                "thread_per_block_token=16 thread_per_block_head=2 thread_per_block_dim=4 repeat_head=2",
+                "1x32x128",
+                "32x8x128",
+                {"style": "interleaved", "rotary_dim": 64, "table_stride": 64, "q_stride": 4160},
+                "fp16",
+            ),
+            Subject(
+                "thread_per_block_token=4 thread_per_block_head=2 repeat_head=4 vector=1 cache_hint=both",
+                "1x8x64",
+                "32x8x64",
+                {"style": "interleaved", "kv_heads": 1},
+            ),
+        ),
+    ),
+    "topk": Entry(
+        85,
+        ("x",),
+        (
+            Subject(
+                "block_size=64 lanes_per_row=4 issues_per_col=2",
+                "1x128x8",
+                "64x128x8",
+                {"activation": "softmax", "renormalize": True},
+            ),
+            Subject(
+                "block_size=64 lanes_per_row=8 launch_type=1",
+                "1x128x6",
+                "64x128x6",
+                {"activation": "softmax"},
+                "fp32",
+            ),
+            Subject(
+                "pipeline=filter block_size=128 issues_per_step=4 groups_per_thread=4",
+                "1x16000x50",
+                "4x8192x8",
+            ),
+            Subject(
+                "pipeline=filter issues_per_step=2 groups_per_thread=2 block_size=128 blocks_per_row=12",
+                "1x12288x8",
+                "2x12288x50",
+                {"activation": "softmax"},
+                "fp16",
+                "gfx1201",
+            ),
+            Subject(
+                "pipeline=block block_size=128 issues_per_step=4",
+                "1x8192x8",
+                "4x4096x8",
+                {"activation": "softmax"},
+            ),
+            Subject(
+                "pipeline=filter block_size=64 issues_per_step=2",
+                "1x1024x50",
+                "8x1024x8",
+                {"activation": "sigmoid", "renormalize": True, "out_stride": 72},
+                "fp16",
+                "gfx1201",
+            ),
+            Subject("pipeline=block block_size=128 issues_per_step=4", "1x4096x4", "2x4096x8"),
+            Subject(
+                "pipeline=filter block_size=64 bytes_per_issue=2 issues_per_step=4", "1x1001x8", "4x1001x8"
+            ),
+            Subject("block_size=64 lanes_per_row=1", "1x8x2", "128x8x2", {"activation": "sigmoid"}, "fp16"),
+        ),
+    ),
+    "fused_moe": Entry(
+        60,
+        ("x", "topk_weights"),
+        (
+            Subject(
+                "block_m=16 block_n0=64 block_k0=64 block_n1=64 block_k1=64", "1x64x64x4x2", "16x64x64x4x2"
+            ),
+            Subject(
+                "pipeline=split block_m=16 block_n0=32 block_k0=64 warp_per_block_n0=2 warp_per_block_k0=2 "
+                "block_n1=64 block_k1=64 warp_per_block_n1=2 warp_per_block_k1=2 group_m=2 chiplets=2",
+                "1x64x32x6x5",
+                "16x64x64x4x2",
+                {"gating": "gate_only", "activation": "gelu"},
+                "fp16",
+            ),
+            Subject(
+                "block_n0=64 block_k0=32 warp_per_block_n0=2 block_n1=64 block_k1=64 warp_per_block_n1=2 "
+                "warp_tile0=16x16x16 warp_tile1=16x16x16 group_m=2 chiplets=2",
+                "1x64x64x4x1",
+                "16x64x64x4x2",
+                target="sm_90",
+            ),
+        ),
+    ),
+}
