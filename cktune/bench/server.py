@@ -1,6 +1,6 @@
 """The methods that the parent calls in a worker."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache
@@ -90,12 +90,14 @@ class BenchServer:
         self._problem.callback(buffers.close)
         for name, tensor in tensors.items():
             buffers.add_tensor(name, tensor, max(case.first_rows.get(name, 0) for case in cases))
-        self._checker = Checker(buffers, cases, self._on_progress)
-        self._coarser = cache(
-            lambda own: Checker(
-                buffers, with_reference(own, cases, operator, problem, target), self._on_progress
-            )
-        )
+
+        @cache
+        def checker(coarser: Reference | None, left_out: frozenset[str]) -> Checker:
+            kept = [case for case in cases if case.edge not in left_out]
+            bounded = with_reference(coarser, kept, operator, problem, target) if coarser else kept
+            return Checker(buffers, bounded, self._on_progress)
+
+        self._checker = checker
         if setup.timing:
             self._sampler = Sampler(buffers, self._timer(setup.timing.timer), inputs)
             self._problem.callback(self._sampler.close)
@@ -120,8 +122,11 @@ class BenchServer:
             self._device.synchronize()
             raise
 
-    def check(self, plan: Plan, coarser: Reference | None = None) -> CheckResult:
-        return (self._coarser(coarser) if coarser else self._checker).check(plan)
+    def check(
+        self, plan: Plan, coarser: Reference | None = None, left_out: Collection[str] = ()
+    ) -> CheckResult:
+        """Checks a plan against the operator's reference or a `coarser` one, less some edge cases."""
+        return self._checker(coarser, frozenset(left_out)).check(plan)
 
     def sample(self, key: Hashable, plan: Plan, count: int) -> list[float]:
         return self._sampler.sample(key, plan, count)

@@ -52,6 +52,8 @@ class Implementation(ABC):
     """Whether the baseline is exactly the kernel that users run without tuning."""
     known_faults: Sequence[str] = ()
     """The names of the edge inputs that this whole provider is documented to get wrong."""
+    optional_edges: Sequence[str] = ()
+    """Those of the operator's `optional_edges` that this provider accepts."""
     coarser_reference: Reference | None = None
     """A reference that replaces the operator's, for a provider documented to round more often."""
     check_sizes: Sequence[str] = ()
@@ -103,6 +105,8 @@ class Operator(ABC):
     implementations: Sequence[Implementation]
     check_sizes: Sequence[str] = ()
     """Small, awkward sizes, enough that every config is valid at one of them."""
+    optional_edges: Sequence[str] = ()
+    """The names of edge inputs that others' kernels may crash on. Only providers that list one get it."""
 
     def unsupported(self, problem: Problem) -> str | None:
         """Returns why these dimensions and options do not go together and what would, or None."""

@@ -117,7 +117,8 @@ class DeviceRunner:
         if isinstance(implementation, PythonImplementation):
             warm_up = self._remote(BenchServer.warm_up, self._timeout, wait=wait)(plan)
             reference = implementation.reference_for(candidate.problem, warm_up.returned)
-        result = self._remote(BenchServer.check, self._timeout)(plan, reference)
+        left_out = set(self.setup.operator.optional_edges) - set(implementation.optional_edges)
+        result = self._remote(BenchServer.check, self._timeout)(plan, reference, left_out)
         return replace(result, resources=warm_up.resources)
 
     def sample(self, candidate: Candidate, count: int) -> list[float]:

@@ -15,33 +15,35 @@ from cktune.build.sources import digest
 from cktune.core.errors import InputError
 from cktune.devices.targets import find_target
 from cktune.operators.registry import BUILT_IN, find_operator, implementation_of, providers_of
-from cktune.operators.torch_base import TorchImplementation
 from cktune.search.space import Space
 from cktune.search.sweep_file import load_sweep
 from cktune.spec.fingerprint import code_hash
 from cktune.spec.problem import make_problem
+from cktune.spec.python import PythonImplementation
 from cktune.spec.shape_probe import values_of
 from cktune.spec.sizes import parse_sizes
 
 OPERATORS = {
-    "smoothquant": (2, "0e2da6db753564b3"),
-    "topk": (2, "62a8e49092820433"),
-    "rotary": (2, "8522c800392df722"),
-    "fused_moe": (2, "3c10427c41b858e5"),
+    "smoothquant": (2, "6fed6f1997669b71"),
+    "topk": (2, "f02f1a42c8e6a7ec"),
+    "rotary": (2, "e48925ffbbef91c3"),
+    "fused_moe": (2, "6ba207b624da0f2c"),
 }
 IMPLEMENTATIONS = {
-    ("smoothquant", "native"): (1, "bf38cdf739c82646"),
-    ("smoothquant", "ck"): (1, "d08a305bd2c8c3aa"),
-    ("smoothquant", "torch"): (1, "124bbe9722af7570"),
-    ("topk", "native"): (2, "35ef969b326d1e2e"),
-    ("topk", "ck"): (1, "fe36ff549f22f2d9"),
-    ("topk", "torch"): (1, "8d9b7f02f9caf17a"),
-    ("rotary", "native"): (1, "3dd684a0379ab4cb"),
-    ("rotary", "ck"): (1, "b391f991d5114054"),
+    ("smoothquant", "native"): (1, "e2323202e967a393"),
+    ("smoothquant", "ck"): (1, "2e725109db21601f"),
+    ("smoothquant", "torch"): (1, "db58f435b1d2936a"),
+    ("topk", "native"): (2, "1004e77b234b06a9"),
+    ("topk", "ck"): (1, "1b5fcab49870027e"),
+    ("topk", "torch"): (1, "8d7758643ef99972"),
+    ("rotary", "native"): (1, "fdbe8e657af658c4"),
+    ("rotary", "ck"): (1, "3dbd81e4dcdae982"),
     ("rotary", "torch"): (1, "e9d6989f79c75be4"),
-    ("fused_moe", "native"): (2, "ce4526a5b321c90a"),
+    ("fused_moe", "native"): (2, "2b19c0b1db53310b"),
     ("fused_moe", "ck"): (2, "7a0f81679ea537f9"),
-    ("fused_moe", "torch"): (1, "feb5c86b553f724a"),
+    ("fused_moe", "torch"): (1, "33986b15fa85062d"),
+    ("fused_moe", "vllm"): (1, "20674f27add146d6"),
+    ("fused_moe", "sglang"): (1, "3f4e97747888efda"),
 }
 
 
@@ -62,17 +64,18 @@ def plans_hash(operator, implementation):
     for target in map(find_target, ("gfx942", "gfx1201", "sm_90")):
         for problem in dict.fromkeys(problems_of(operator, implementation)):
             if not implementation.unsupported(problem, target):
-                configs = space.choose(problem, target).configs
+                configs = space.choose(problem, target).configs[: implementation.default_max_configs]
                 plans += [implementation.plan(problem, config, target) for config in configs]
     assert plans
 
     def spell(launches):
         return repr([replace(launch, source=launch.source.name) for launch in launches])
 
-    # The torch provider's kernels are its own Python, which no trial's hash covers.
+    # What a Python provider runs is partly our own Python, which no trial's hash covers.
     python = []
-    if isinstance(implementation, TorchImplementation):
-        python = [code_hash(Path(inspect.getfile(c)) for c in (TorchImplementation, type(implementation)))]
+    if isinstance(implementation, PythonImplementation):
+        own, base = (Path(inspect.getfile(kind)) for kind in type(implementation).__mro__[:2])
+        python = [code_hash([base, own, *own.parent.glob(f"{own.stem}_server.py")])]
     layouts = (plan.layout for plan in plans if plan.layout)
     return digest(
         [

@@ -20,6 +20,9 @@ from cktune.spec.tensor import Array, distinct_rows
 SIZE_STEP = 16
 """hidden and intermediate are multiples of this, the shortest K step of any matrix instruction."""
 
+NO_EXPERT = "ids of no expert"
+"""The name of the edge case with ids that are out of range."""
+
 _TOKENS_AT_ONCE = 1 << 14
 
 

@@ -6,6 +6,7 @@ from cktune.core.params import Config, Params, Problem, Value
 from cktune.core.plan import Launch, Plan, ceil_div
 from cktune.core.target import Target
 from cktune.operators.fused_moe.constraints import broken_rule, waste
+from cktune.operators.fused_moe.inputs import NO_EXPERT
 from cktune.operators.fused_moe.sort_and_shuffle import (
     SOURCE,
     most_tiles,
@@ -44,6 +45,7 @@ def _gemm_parameters(g: int, name: str, block_n: int, block_k: int) -> tuple[Set
 
 class Native(Implementation):
     revision = 2
+    optional_edges = (NO_EXPERT,)
     sweep = SWEEPS / "fused_moe.toml"
     parameters = (
         Setting("pipeline", "fused", "one GEMM kernel with atomics, or two without", ("fused", "split")),

@@ -36,13 +36,15 @@ def reference_for_ck(problem: Problem, inputs: Arrays, target: Target) -> dict[s
     return {"out": _bounds(problem, inputs, problem.topk * ceil_div(problem.intermediate, _CK_SLICE))}
 
 
-def reference_for_separate_steps(problem: Problem, inputs: Arrays, target: Target) -> dict[str, Bounds]:
+def reference_for_servers(problem: Problem, inputs: Arrays, target: Target) -> dict[str, Bounds]:
     """Returns bounds that also allow for rounding the first GEMM's result, and then the activated gate."""
-    return {"out": _bounds(problem, inputs, additions=0, rounds_z=True)}
+    # Some releases of vLLM add up to four slots in 16 bits. The first is exact, and the last allowed for.
+    additions = max(problem.topk - 2, 0) if problem.topk <= 4 else 0
+    return {"out": _bounds(problem, inputs, additions, rounds_z=True)}
 
 
 def reference_for_torch(problem: Problem, inputs: Arrays, target: Target) -> dict[str, Bounds]:
-    """Returns the bounds for separate steps that also allow for rounding the routing weights."""
+    """Returns bounds that also allow for rounding z, the activated gate and the routing weights."""
     return {"out": _bounds(problem, inputs, additions=0, rounds_z=True, rounds_weights=True)}
 
 
@@ -85,7 +87,7 @@ def _sums(problem: Problem, inputs: Arrays, least_y: float, rounds_z: bool) -> A
     y_period, out_period = min(intermediate, len(w1)), min(hidden, len(w2))
     folded = np.pad(w2, ((0, 0), (0, -intermediate % y_period))).reshape(len(w2), -1, y_period).sum(axis=1)
     sums = np.zeros((3, problem.tokens, out_period), np.float32)
-    for expert in map(int, np.unique(inputs["topk_ids"])):
+    for expert in map(int, np.intersect1d(inputs["topk_ids"], np.arange(problem.experts))):
         tokens, slots = np.nonzero(inputs["topk_ids"] == expert)
         x_rows, which = np.unique(tokens % len(x), return_inverse=True)
         columns = (expert * w1_parts(problem) * intermediate + np.arange(y_period)) % len(w1)

@@ -11,7 +11,7 @@ from cktune.core.plan import Layout, Plan, PythonCall
 from cktune.core.server_choices import Choice, Entry, ServerChoices
 from cktune.core.target import Target
 from cktune.operators.fused_moe.inputs import w1_parts
-from cktune.operators.fused_moe.reference import reference_for_separate_steps
+from cktune.operators.fused_moe.reference import reference_for_servers
 from cktune.spec.python import PythonImplementation
 from cktune.spec.setting import Setting
 from cktune.spec.tensor import DTYPES
@@ -44,7 +44,7 @@ class ServerMoe(PythonImplementation):
     sweep = SWEEPS / "servers" / "fused_moe.toml"
     default_max_configs = 160
     token_counts = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 256, 512, 1024, 1536, 2048, 3072, 4096)
-    coarser_reference = staticmethod(reference_for_separate_steps)
+    coarser_reference = staticmethod(reference_for_servers)
     choices: Mapping[Problem, ServerChoices] = {}
     """What the server has said of each problem. It is empty until a worker has asked."""
 

@@ -136,7 +136,11 @@ def tally(group: RankingGroup) -> str:
     if statuses:
         text += f" ({', '.join(f'{number} {status}' for status, number in statuses.items())})"
     if not group.winner:
-        return f"{text}. No config is valid."
+        usable = any(row.trial.known_fault for row in group.edge)
+        verdict = (
+            "None is ranked, as all have their provider's known fault" if usable else "No config is valid"
+        )
+        return f"{text}. {verdict}."
     if withheld := sum(row.withheld for row in group.ranked):
         return (
             f"{text}. The race ran slower than screening, so the winner is in doubt, and no time is shown "
