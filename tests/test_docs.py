@@ -42,6 +42,7 @@ def commands_in(script):
         yield words[: next((i for i, word in enumerate(words) if word[0] in "|&;<>"), None)]
 
 
+@pytest.mark.slow
 @each_page
 def test_examples_run(page, tmp_path):
     folder, programs = tmp_path / "page", tmp_path / "bin"

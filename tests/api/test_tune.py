@@ -15,6 +15,7 @@ EXAMPLE = Path(__file__).parents[2] / "examples/rmsnorm"
 LLAMA = {"model_type": "llama", "hidden_size": 64, "num_attention_heads": 4, "intermediate_size": 128}
 
 
+@pytest.mark.slow
 def test_it_tunes_a_model_and_then_its_export(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(LLAMA))
     common = {"device": "cpu", "results": tmp_path / "results"}
@@ -36,6 +37,7 @@ def test_a_bad_request_is_refused(keywords, message):
         cktune.tune(**keywords)
 
 
+@pytest.mark.slow
 def test_an_operator_s_own_option_goes_before_a_keyword_of_the_same_name(tmp_path):
     file = shutil.copytree(EXAMPLE, tmp_path / "mine") / "rmsnorm.py"
     # The lock shows that a file need not be picklable to reach a worker.

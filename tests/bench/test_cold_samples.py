@@ -20,6 +20,7 @@ def timed_addresses(cli, hip_stand_in, tmp_path, *flags):
     return samples
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("timer", ["stream", "graph"])
 def test_no_two_launches_of_a_cold_sample_share_an_input(cli, hip_stand_in, tmp_path, timer):
     for before, addresses in timed_addresses(cli, hip_stand_in, tmp_path, "--timer", timer):
@@ -30,6 +31,7 @@ def test_no_two_launches_of_a_cold_sample_share_an_input(cli, hip_stand_in, tmp_
         assert before == "evict" or timer == "graph"
 
 
+@pytest.mark.slow
 def test_a_warm_sample_stays_on_one_input(cli, hip_stand_in, tmp_path):
     for before, addresses in timed_addresses(cli, hip_stand_in, tmp_path, "--cache", "warm"):
         assert len(addresses) > 2 and (before, len(set(addresses))) == ("gate", 1)

@@ -128,6 +128,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_fault_is_caught(check, device, tmp_path, fault):
     name, size, options, file, right, wrong = FAULTS[fault]

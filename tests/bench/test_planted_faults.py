@@ -61,6 +61,7 @@ FAULTS = {
 SELECTION = {"sizes": ["300x2000"], "options": {"x_stride": 2016, "y_stride": 2032}, "max_configs": 1}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_fault_fails(check, device, tmp_path, fault):
     right, wrong, status, reason = FAULTS[fault]
@@ -92,6 +93,7 @@ def test_a_config_that_ruins_the_input_does_not_fail_the_next(check, device, tmp
     assert [result.status for result in results] == ["wrong", "ok"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", ["gfx942", "gfx1201"])
 def test_a_missing_barrier_fails_every_time(check, tmp_path, arch):
     before_reading = "= partial[r];\n        block_sync();"
@@ -100,6 +102,7 @@ def test_a_missing_barrier_fails_every_time(check, tmp_path, arch):
     assert result.status == "wrong"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("planted", "reason"),
     [

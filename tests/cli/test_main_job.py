@@ -12,6 +12,7 @@ import cktune
 RUN = ["run", "smoothquant", "--device", "cpu"]
 
 
+@pytest.mark.slow
 def test_run_then_report_then_export(cli, tmp_path):
     done = cli(*RUN, "--sizes", "64x4096", "33x1000", "--max-configs", "4")
     assert "m=64 n=4096" in done.stderr
@@ -34,6 +35,7 @@ def test_run_then_report_then_export(cli, tmp_path):
     assert [len(list(csv.DictReader(table.read_text().splitlines()))) for table in tables] == [4, 4]
 
 
+@pytest.mark.slow
 def test_a_tilde_that_no_shell_expanded_is_the_home_folder(cli, tmp_path):
     env = {"HOME": str(tmp_path / "home")}
     cli(*RUN, "--sizes", "5x96", "--max-configs", "1", "--results=~/runs", env=env)
@@ -43,10 +45,12 @@ def test_a_tilde_that_no_shell_expanded_is_the_home_folder(cli, tmp_path):
     assert len(list(tmp_path.glob("home/runs/logs/*.jsonl"))) == 1
 
 
+@pytest.mark.slow
 def test_a_real_size_gives_a_table_on_the_cpu(cli):
     assert "1.00x" in cli(*RUN, "--sizes", "4096x8192", "--budget", "1s").stdout
 
 
+@pytest.mark.slow
 def test_tune_returns_the_ranking_and_reuses_it(tmp_path):
     arguments = {"dtype": "fp16", "out": "fp8", "device": "cpu", "results": tmp_path, "max_configs": 3}
     table = cktune.tune("smoothquant", sizes=[(5, 96)], params={"vector_n": 2}, **arguments)
@@ -64,6 +68,7 @@ def test_tune_returns_the_ranking_and_reuses_it(tmp_path):
         cktune.tune("smoothquant", roundng="nearest")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
@@ -102,6 +107,7 @@ def test_bad_input_exits_2_with_its_cause_and_writes_nothing(cli, tmp_path, word
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_list_shows_real_resources_and_why_configs_were_left_out(cli):
     assert "smoothquant" in cli("list").stdout
     shown = cli("list", "smoothquant", "--sizes", "33x1000", "--target", "gfx1100").stdout
@@ -113,6 +119,7 @@ def test_list_shows_real_resources_and_why_configs_were_left_out(cli):
     assert "one pass needs a tile as wide as the row" in shown
 
 
+@pytest.mark.slow
 def test_build_fills_the_cache_without_a_gpu(cli, tmp_path):
     words = ["smoothquant", "--sizes", "4x64", "--dtype", "fp16", "--max-configs", "2", "--target", "gfx1102"]
     assert "2 of 2 configs" in cli("build", *words, env={"CKTUNE_CACHE": str(tmp_path)}).stderr

@@ -34,6 +34,7 @@ def assert_times_are_true(cli, **selection):
     assert found[0]["time_us"] == pytest.approx(min(expected.values()), abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_whole_sweep_runs_from_the_precompiled_objects(cli, hip_stand_in, tmp_path):
     env = hip_stand_in("smoothquant", selection={"sizes": ["33x1000"]}, journal=tmp_path / "journal")
     (tmp_path / "no_compiler" / "ziglang").mkdir(parents=True)
@@ -53,6 +54,7 @@ def test_a_whole_sweep_runs_from_the_precompiled_objects(cli, hip_stand_in, tmp_
     assert not (tmp_path / "journal").exists() or "smoothquant" not in (tmp_path / "journal").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("timer", ["stream", "graph"])
 def test_a_sleep_between_launches_does_not_move_the_result(cli, hip_stand_in, tmp_path, timer):
     env = hip_stand_in("smoothquant", selection=FEW, launch_delay=1e-4, journal=tmp_path / "journal")
@@ -61,11 +63,13 @@ def test_a_sleep_between_launches_does_not_move_the_result(cli, hip_stand_in, tm
     assert "evict" not in (tmp_path / "journal").read_text()
 
 
+@pytest.mark.slow
 def test_launches_that_cannot_be_queued_are_not_timed(cli, hip_stand_in):
     env = hip_stand_in("smoothquant", selection=FEW, blocking=1)
     assert "HIP_LAUNCH_BLOCKING" in cli("run", "smoothquant", *FEW_FLAGS, env=env, status=2).stderr
 
 
+@pytest.mark.slow
 def test_a_time_of_zero_never_ranks(cli, hip_stand_in):
     cli(
         "run",
@@ -77,6 +81,7 @@ def test_a_time_of_zero_never_ranks(cli, hip_stand_in):
     assert {(row["status"], row["rank"]) for row in rows(cli)} == {("launch_error", None)}
 
 
+@pytest.mark.slow
 def test_wave32_objects_load_on_their_own_chip(cli, hip_stand_in):
     env = hip_stand_in("smoothquant", archs=["gfx942", "gfx1201"], selection=FEW)
     done = cli("check", "smoothquant", *FEW_FLAGS, "--device", "hip:1", env=env)
@@ -85,6 +90,7 @@ def test_wave32_objects_load_on_their_own_chip(cli, hip_stand_in):
     assert "2 visible" in cli("check", "--device", "hip:2", env=env, status=2).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("blocking", ["", "1"])
 def test_check_alone_ends_with_a_summary_of_operators_and_timers(cli, hip_stand_in, blocking):
     for name in BUILT_IN:
@@ -104,6 +110,7 @@ def test_check_alone_ends_with_a_summary_of_operators_and_timers(cli, hip_stand_
     assert summary.count("FAILED") == (2 if blocking else 0)
 
 
+@pytest.mark.slow
 def test_a_runtime_without_a_gpu_never_falls_back_on_the_cpu(cli, hip_stand_in, tmp_path):
     env = {**hip_stand_in(archs=[]), "CUDA_VISIBLE_DEVICES": ""}
     error = cli("run", "smoothquant", env=env, status=2).stderr
@@ -112,6 +119,7 @@ def test_a_runtime_without_a_gpu_never_falls_back_on_the_cpu(cli, hip_stand_in, 
     assert not (tmp_path / "results").exists()
 
 
+@pytest.mark.slow
 def test_devices_shows_the_cache_behind_the_reported_one(cli, hip_stand_in):
     shown = cli("devices", env=hip_stand_in()).stdout
     assert "Stand-in [bold]GPU, gfx942" in shown

@@ -31,6 +31,7 @@ def quantise(bundle):
     assert (qy == 127).all() and (yscale == 1).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("constants", [{"added": 1}, {}], ids=["a new symbol", "the same symbol"])
 def test_another_revision_builds_the_config_from_source_and_warns(tmp_path, monkeypatch, constants):
     bundle = make_bundle(tmp_path, "smoothquant", "3x64")

@@ -171,6 +171,7 @@ SIZES = {
 }
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(st.sampled_from(BUILT_IN), st.integers(1, 10**5), st.integers(0, 9), st.data())
 def test_config_is_always_valid(varied, name, rows, gap, data):

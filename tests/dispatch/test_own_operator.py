@@ -50,6 +50,7 @@ def test_the_example_is_short_and_passes_its_checks(passes, device):
     assert len(passes(str(EXAMPLE / "rmsnorm.py"), device, max_configs=3)) == 6
 
 
+@pytest.mark.slow
 def test_results_outlive_the_file(cli, own, tmp_path):
     cli("run", own(), *FEW)
     shutil.rmtree(tmp_path / "mine")
@@ -81,6 +82,7 @@ def test_it_travels_to_a_machine_without_the_file(own, tmp_path):
     assert done.stdout == b"rmsnorm True\n", done.stderr
 
 
+@pytest.mark.slow
 def test_a_compile_error_shows_the_compilers_lines(cli, own):
     done = cli("run", own(".hip", "fast_rsqrt", "fast_rsqr"), *FEW, status=1)
     assert "rmsnorm.hip:21" in done.stdout + done.stderr
@@ -108,6 +110,7 @@ def test_a_fault_in_the_file_is_named(own, tmp_path, old, new, message):
         entry(own(".py", old, new), "4x256")
 
 
+@pytest.mark.slow
 def test_a_bundle_runs_the_timed_code_with_no_compiler_and_writes_nothing(cli, own, tmp_path, monkeypatch):
     cache = {"CKTUNE_CACHE": str(tmp_path / "cache")}
     cli("run", file := own(), *FEW)
@@ -132,6 +135,7 @@ def test_a_bundle_runs_the_timed_code_with_no_compiler_and_writes_nothing(cli, o
         assert_normalises(cktune.load(tmp_path / "bundle"), file)
 
 
+@pytest.mark.slow
 def test_run_from_times_an_exports_entries_again_and_fails_on_a_wrong_one(cli, own, tmp_path):
     narrow = entry(file := own(), "4x256", {"threads": 64, "vector_n": 4})
     write(tmp_path / "best.json", narrow, entry("smoothquant", "4x64"), entry("topk", "4x8x2", device=RADEON))

@@ -53,6 +53,7 @@ def tuned(loaded):
     return loaded(moe(2, pipeline="split"), moe(32))
 
 
+@pytest.mark.slow
 def test_a_prepared_layer_is_right_at_every_size_and_neither_allocates_nor_compiles(tuned, monkeypatch):
     layer = tuned.prepare("fused_moe", **weights(), max_tokens=40)
     monkeypatch.setattr(NumPy, "allocate", lambda *_: pytest.fail("it allocated"))
@@ -72,6 +73,7 @@ def test_the_plain_weights_can_be_freed(tuned):
     assert_mixed(**tensors, **weights())
 
 
+@pytest.mark.slow
 def test_gating_is_taken_from_the_weights(loaded):
     layer = loaded(moe(4, gating="gate_only")).prepare("fused_moe", **weights(parts=1), max_tokens=4)
     layer.call(**(tensors := batch(3)))

@@ -9,6 +9,7 @@ from tests.dispatch.exports import entry, write
 OPTIONS = {"activation": "sigmoid", "renormalize": True}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pipeline", ["wave", "block", "filter"])
 def test_very_negative_logits_get_their_true_shares(tmp_path, pipeline):
     config = {"pipeline": pipeline, "lanes_per_row": 0, "issues_per_col": 1}

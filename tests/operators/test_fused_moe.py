@@ -37,6 +37,7 @@ WMMA = NARROW | both(warp_tile="16x16x16")
 WGMMA = WMMA | {"block_m": 64} | both(warp_tile="64xNx16", warp_per_block_m=4, warp_per_block_n=1)
 
 
+@pytest.mark.slow
 def test_every_config_agrees_with_numpy(passes, device):
     # By its path, the shipped sweep also gives the configs that this size would make wasteful.
     results = passes("fused_moe", device, sizes=[RAGGED], sweep=SWEEPS / "fused_moe.toml")
@@ -44,6 +45,7 @@ def test_every_config_agrees_with_numpy(passes, device):
     assert {result.config.pipeline for result in results} == {"fused", "split"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arch", "spaces", "dtype", "options"),
     [
@@ -59,6 +61,7 @@ def test_each_matrix_layout_in_both_pipelines(passes, tmp_path, arch, spaces, dt
     assert len(results) == 1 + 2 * len(spaces)
 
 
+@pytest.mark.slow
 def test_shapes_that_no_shipped_config_has(passes, tmp_path):
     halved = {"block_m": 48, "block_n0": 192, "block_k0": 192, "block_n1": 32, "block_k1": 96}
     mixed_waves = {
@@ -72,6 +75,7 @@ def test_shapes_that_no_shipped_config_has(passes, tmp_path):
     assert len(passes("fused_moe", "cpu:gfx942", sizes=[RAGGED], sweep=sweep)) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", ["1x16x16x1x1", "2x16x32x70x3", "45x144x144x5x2"])
 def test_the_least_sizes_and_every_block_order(passes, tmp_path, size):
     space = {"pipeline": "split", "block_m": 16, "block_n0": 64, "block_n1": 64, "block_k1": 128}
@@ -79,6 +83,7 @@ def test_the_least_sizes_and_every_block_order(passes, tmp_path, size):
     assert len(passes("fused_moe", "cpu:gfx942", sizes=[size], sweep=sweep_of(tmp_path, space | orders))) == 5
 
 
+@pytest.mark.slow
 def test_a_provider_s_own_reference_replaces_the_operator_s(check):
     operator, lenient = FusedMoe(), Native()
     operator.implementations = (lenient,)
@@ -106,6 +111,7 @@ class Planted(Native):
         return replace(plan, launches=(sorting, replace(gemm, source=self.source), cast))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arch", "space", "file", "right", "wrong"),
     [

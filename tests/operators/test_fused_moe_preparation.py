@@ -67,6 +67,7 @@ def test_sorting_by_example(device):
     assert experts == [0, 0, 2, 3]
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(
     tokens=st.sampled_from([1, 7, 65, 300, 2500]),

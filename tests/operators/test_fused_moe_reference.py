@@ -70,6 +70,7 @@ class Layer:
         return bool(np.all((bounds.low[token] <= out) & (out <= bounds.high[token])))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["bf16", "fp16"])
 @pytest.mark.parametrize("options", [{}, {"gating": "gate_only", "activation": "gelu"}])
 @pytest.mark.parametrize("size", ["5x48x32x2x2", "300x1056x528x5x3"])
@@ -78,6 +79,7 @@ def test_the_reference_is_the_layer_whether_or_not_rows_repeat(size, options, dt
     assert all(layer.accepts(token, layer.out(token)) for token in range(layer.problem.tokens))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [MIXTRAL, QWEN3, DEEPSEEK])
 def test_at_real_sizes_rounding_passes_and_one_token_s_fault_does_not(model):
     layer = Layer(problem_of(f"4x{model}"))
@@ -109,6 +111,7 @@ def test_no_two_matrices_start_on_the_same_row_of_a_pattern(size):
         assert len({index * height % len(inputs[name]) for index in range(count)}) == count
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(st.integers(1, 90), st.integers(1, 70), st.integers(1, 9), st.sampled_from(["uniform", "skewed"]))
 def test_every_routing_uses_the_experts_that_the_bytes_count(tokens, experts, topk, routing):

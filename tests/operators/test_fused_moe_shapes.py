@@ -68,6 +68,7 @@ def test_rules(arch, gating, change, reason):
     assert reason in found if reason else found is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "reason"),
     [

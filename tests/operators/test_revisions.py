@@ -95,6 +95,7 @@ def test_an_operator_s_definition_is_that_of_its_revision(name):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "provider"),
     [(name, provider) for name in BUILT_IN for provider in providers_of(find_operator(name))],

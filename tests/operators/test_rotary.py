@@ -35,16 +35,19 @@ def problem(tokens, heads, head_dim, **options):
     return make_problem(OPERATOR, {"tokens": tokens, "heads": heads, "head_dim": head_dim}, options=options)
 
 
+@pytest.mark.slow
 def test_every_config_of_the_default_sweep_agrees_with_numpy(passes, device):
     checked = {result.config for result in passes("rotary", device)}
     assert {c for c in SPACE.configs(GFX942) if not NATIVE.invalid(problem(1, 1, 128), c, GFX942)} <= checked
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", ["gfx1100", "sm_90"])
 def test_a_sample_agrees_at_wave32(passes, arch):
     passes("rotary", f"cpu:{arch}", sizes=["9x13x96"], options={"kv_heads": 3}, max_configs=4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", OPERATOR.dtypes)
 @pytest.mark.parametrize("style", STYLES)
 @pytest.mark.parametrize("vector", [1, 8])
@@ -62,6 +65,7 @@ def test_views_of_fused_tensors(passes, device, dtype, style, vector):
     passes("rotary", device, sizes=["70x5x80"], dtype=dtype, options=options, params=params)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", CK_SHAPES, ids=lambda shape: "-".join(shape.values()))
 def test_the_shapes_that_ck_tests(passes, device, shape):
     options = {name: shape[name] for name in ("kv_heads", "rotary_dim", "style")}
@@ -74,6 +78,7 @@ def test_the_shapes_that_ck_tests(passes, device, shape):
     )
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(
     size=st.tuples(st.integers(1, 70), st.integers(1, 14), st.integers(1, 40)),
@@ -140,6 +145,7 @@ def test_timing_reads_a_table_row_for_every_token(tokens):
     assert 0 <= positions.min() <= positions.max() < OPERATOR.tensors(size, GFX942)["cos"].shape[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("right", "wrong"),
     [
@@ -178,6 +184,7 @@ def test_impossible_problems_are_refused(options, reason):
         problem(4, 2, 64, **options)
 
 
+@pytest.mark.slow
 def test_an_odd_rotary_dim_exits_2(cli):
     done = cli("run", "rotary", "--sizes", "4x2x64", "-O", "rotary_dim=31", status=2)
     assert "rotary_dim must be even" in " ".join(done.stderr.split())

@@ -25,6 +25,7 @@ def problem(m, n, **options):
     return make_problem(OPERATOR, {"m": m, "n": n}, options=options)
 
 
+@pytest.mark.slow
 def test_every_config_of_the_default_sweep_agrees_with_numpy(passes, device):
     checked = {result.config for result in passes("smoothquant", device)}
     # Valid at some size: at the tile's own width, if anywhere.
@@ -39,17 +40,20 @@ def test_the_check_sizes_reach_every_config_at_wave32_too():
             assert not all(NATIVE.invalid(size, config, target) for size in sizes), config
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", ["gfx1100", "sm_90"])
 def test_a_sample_agrees_at_wave32(passes, arch):
     passes("smoothquant", f"cpu:{arch}", sizes=["21x510", "7x8176"], max_configs=8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", CK_SHAPES, ids=lambda shape: "-".join(shape.values()))
 def test_the_shapes_that_ck_tests(passes, device, shape):
     strides = {name: shape[name] for name in ("x_stride", "y_stride")}
     passes("smoothquant", device, sizes=[f"{shape['m']}x{shape['n']}"], options=strides, max_configs=4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["bf16", "fp16"])
 @pytest.mark.parametrize("options", [{"rounding": "nearest"}, {"out": "fp8"}], ids=str)
 def test_each_output_format(passes, device, dtype, options):

@@ -42,11 +42,13 @@ def sweep_of(folder, *names, **more):
     return folder / "sweep.toml"
 
 
+@pytest.mark.slow
 def test_every_config_of_the_default_sweep_agrees_with_numpy(passes, device):
     checked = {result.config for result in passes("topk", device)}
     assert {c for c in SPACE.configs(GFX942) if not NATIVE.invalid(problem(1, 8, 1), c, GFX942)} <= checked
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", ["gfx1100", "sm_90"])
 def test_each_pipeline_at_wave32(passes, arch, tmp_path):
     options = {"activation": "softmax"}
@@ -54,6 +56,7 @@ def test_each_pipeline_at_wave32(passes, arch, tmp_path):
     assert len(results) == 1 + len(PIPELINES)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "activation", "renormalize"),
     [
@@ -73,6 +76,7 @@ def test_each_pipeline_with_each_activation(passes, device, tmp_path, dtype, act
     assert len(results) == 1 + len(PIPELINES)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "sizes"),
     [("bf16", ["2x65536x3", "2x65544x3", "2x262144x64"]), ("fp16", ["2x8192x3", "2x8200x3"])],
@@ -83,12 +87,14 @@ def test_vocabularies_and_the_widths_where_keys_grow(passes, device, tmp_path, d
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", CK_SHAPES, ids=lambda shape: "-".join(shape.values()))
 def test_the_shapes_that_ck_tests(passes, device, shape):
     options = {name: shape[name] for name in ("x_stride", "out_stride", "activation")}
     passes("topk", device, sizes=["{rows}x{cols}x{k}".format(**shape)], options=options, max_configs=2)
 
 
+@pytest.mark.slow
 @settings(max_examples=20)
 @given(st.integers(1, 9), st.integers(1, 64), st.integers(0, 80) | st.integers(1100, 6000), st.integers(0, 3))
 def test_any_size_agrees_with_numpy(passes, device, tmp_path, rows, k, spare, gap):
@@ -157,6 +163,7 @@ def test_edge_cases_leave_little_unspecified():
         assert not (case.bounds["values"].low > case.bounds["values"].high).any(), case.edge
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "right", "wrong", "status", "blamed"),
     [

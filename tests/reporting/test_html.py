@@ -66,6 +66,7 @@ def cells(page, head):
     return page.locator(f"{MAIN} .configs td:nth-child({heads.index(head) + 1})").all_text_contents()
 
 
+@pytest.mark.slow
 def test_the_summary_gives_the_winner_its_gain_and_its_share(page):
     row = page.locator("#summary tr").last.inner_text()
     assert all(text in row for text in ("m=4096 n=8192", "1.33x", "81%", "vector_n=8 threads=256"))

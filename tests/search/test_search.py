@@ -43,6 +43,7 @@ def tried(configs=SPACE, time_of=time_of, known=None, **options):
     return order
 
 
+@pytest.mark.slow
 def test_the_model_finds_in_2_percent_of_a_space_what_chance_does_not():
     optimum = min(filter(None, map(time_of, SPACE)))
 

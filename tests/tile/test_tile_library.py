@@ -54,6 +54,7 @@ def test_every_16_bit_float_widens_exactly(chip, name):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["fp16", "bf16", "fp8", "i8"])
 def test_narrowing_rounds_to_even_at_and_beside_every_midpoint(chip, name):
     dtype = DTYPES[{"fp8": f"fp8_{chip.description.target.fp8}", "i8": "int8"}.get(name, name)]

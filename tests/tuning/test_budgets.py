@@ -35,6 +35,7 @@ def test_a_run_with_no_time_still_gets_somewhere():
         assert len(records("trial")) == 2 * done
 
 
+@pytest.mark.slow
 def test_sizes_share_the_budget_and_time_left_over_goes_back(one_second_a_trial):
     tune({"tag": range(38)}, sizes=["32"])
     outcome = tune({"tag": range(40)}, sizes=["16", "32", "64"], budget=30, watcher=one_second_a_trial)

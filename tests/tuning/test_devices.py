@@ -85,6 +85,7 @@ def test_a_lost_device_leaves_its_work_to_another(monkeypatch):
     assert watcher.warnings == ["It fell off the bus. Its work goes to another device."]
 
 
+@pytest.mark.slow
 def test_all_is_every_visible_gpu_and_unlike_ones_are_ranked_apart(gpus, cli):
     env = gpus("gfx942", "gfx1100", "gfx942", "gfx942") | {"HIP_VISIBLE_DEVICES": "3,1,0"}
     done = cli("run", FAULTY, "--device", "hip:all", "-Ptag=0,1,2", "--json", env=env)
@@ -100,6 +101,7 @@ def test_all_is_every_visible_gpu_and_unlike_ones_are_ranked_apart(gpus, cli):
     assert "There is no hip:3" in cli("run", FAULTY, "--device", "hip:0,3", env=env, status=2).stderr
 
 
+@pytest.mark.slow
 def test_runs_that_share_a_gpu_say_so_and_reuse_nothing_from_that_time(gpus):
     gpus("gfx942")
     hold = "from cktune.workers.runner import *; runner = DeviceRunner('hip')\n"

@@ -37,6 +37,7 @@ def interrupt(process, number, *, everyone=False):
     return errors
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("number", "everyone"), [(signal.SIGINT, False), (signal.SIGTERM, True), (signal.SIGKILL, False)]
 )
@@ -53,6 +54,7 @@ def test_a_signal_loses_only_the_trial_in_flight(start, number, everyone):
     assert (outcome.measured, outcome.reused) == (1, 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_no_compiler_outlives_the_run(start, number):
     process = start("-Pfault=compiler_hangs")
@@ -62,6 +64,7 @@ def test_no_compiler_outlives_the_run(start, number):
     assert faults() == [("none", "ok")]
 
 
+@pytest.mark.slow
 def test_a_run_killed_at_20_seeded_moments_ends_as_an_unbroken_one(start):
     many = ", ".join(map(str, range(1, 30)))
     Path("sweep.toml").write_text(
@@ -109,6 +112,7 @@ def disk_of(size):
     return lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
 
 
+@pytest.mark.slow
 def test_a_log_that_cannot_grow_ends_the_run_and_keeps_its_trials(start):
     tune({}, results=Path("elsewhere"))
     errors = finish(start(tags(700), preexec_fn=disk_of(200_000)), 2)
@@ -125,6 +129,7 @@ def test_a_compiler_that_runs_out_of_room_fails_no_config(start):
     assert records("trial") == []
 
 
+@pytest.mark.slow
 def test_two_runs_share_a_results_folder_and_a_cache(start):
     # Only the operator's kernels are left for them to build.
     tune({}, results=Path("elsewhere"))

@@ -1,6 +1,8 @@
 import json
 import shutil
 
+import pytest
+
 from tests.tuning.driving import FAULTY
 
 WRONG_ON_ZEROS = """
@@ -10,6 +12,7 @@ Faulty.reference = lambda self, problem, inputs, target: {"y": Bounds.exact(inpu
 """
 
 
+@pytest.mark.slow
 def test_an_entry_with_a_known_fault_passes_when_it_is_run_again(cli, tmp_path):
     file = shutil.copytree(FAULTY.parent, tmp_path / "own") / FAULTY.name
     file.write_text(file.read_text() + WRONG_ON_ZEROS)

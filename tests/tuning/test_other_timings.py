@@ -9,6 +9,7 @@ from cktune.api.report import read_ranking
 from tests.tuning.driving import records, tune
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", ["wrong", "edge", "crashed", "timeout"])
 def test_a_run_never_crowns_a_config_that_failed_under_another_timing(status):
     first = tune({"tag": [1]})
@@ -37,6 +38,7 @@ def log_a_change(config_tag, timing=None, **changes):
     Path("results/other.jsonl").write_text("".join(json.dumps(record) + "\n" for record in other))
 
 
+@pytest.mark.slow
 def test_a_crash_under_another_timing_is_reused_until_a_retry_passes():
     tune({"tag": [1]})
     log_a_change(1, {"timer": "graph", "cache": "warm"}, status="crashed", measurement=None)

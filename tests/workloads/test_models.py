@@ -191,6 +191,7 @@ def test_a_dry_run_shows_the_work_and_does_none_of_it(cli, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["config.json"]
 
 
+@pytest.mark.slow
 def test_a_model_is_built_and_tuned(cli, tmp_path):
     (tmp_path / "tiny.json").write_text(json.dumps(config("llama", 64, 96, 2, 1, quantization_config=W8A8)))
     words = ("--model", "tiny.json", "--tokens", 2, "--max-configs", 1)
@@ -198,6 +199,7 @@ def test_a_model_is_built_and_tuned(cli, tmp_path):
     assert json.loads(cli("run", *words, "--device", "cpu", "--json").stdout)["measured"] == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "message"),
     [

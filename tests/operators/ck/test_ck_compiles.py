@@ -26,6 +26,7 @@ def built_baselines(operator, sizes, target=GFX942, **options):
         ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("operator", "sizes", "options"),
     [
@@ -51,11 +52,13 @@ def test_arguments_and_block_size_are_those_that_are_launched(ck_headers, operat
         assert kernel[".vgpr_count"] > 8
 
 
+@pytest.mark.slow
 def test_it_compiles_for_rdna_where_ck_has_other_buffer_code(ck_headers):
     ((launch, kernel),) = built_baselines("rotary", ["7x3x32"], find_target("gfx1100"), style="interleaved")
     assert (kernel[".wavefront_size"], kernel[".max_flat_workgroup_size"]) == (32, launch.threads)
 
 
+@pytest.mark.slow
 def test_an_entry_does_not_compile_for_a_launch_that_ck_does_not_expect(ck_headers, compiler_errors):
     errors = compiler_errors(
         """

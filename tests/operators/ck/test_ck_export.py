@@ -73,6 +73,7 @@ def same_instance(name, size, details):
     return f'static_assert(std::is_same_v<{scope}::For<{sizes}>, {scope}::Instance<{arguments}>>, "{size}");'
 
 
+@pytest.mark.slow
 def test_the_header_compiles_and_names_the_types_that_were_timed(ck_headers, cli, tmp_path, compiler_errors):
     histories, plans = zip(*map(tuned, TUNED), strict=True)
     synthetic.save(tmp_path / "results", *histories)
@@ -143,6 +144,7 @@ def test_text_from_a_log_stays_in_comments_and_twin_gpus_stay_apart(cli, tmp_pat
     assert sum("gfx942_304cu_1002_74a" in line for line in lines if line.startswith("namespace")) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "planted", ["int>; int x = f(); //", "int\n#include </etc/passwd>", "decltype(<:&:><%%>)"]
 )

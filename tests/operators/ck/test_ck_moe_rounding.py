@@ -51,6 +51,7 @@ def wrong(out, bounds, shrunk=1):
     return ~(np.abs(out - (low + high) / 2) <= shrunk * (high - low) / 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["bf16", "fp16"])
 @pytest.mark.parametrize("size", [(256, 256, 14336, 8, 2), (256, 256, 2048, 32, 8), (256, 256, 512, 4, 1)])
 def test_any_order_of_additions_passes_and_a_lost_or_repeated_one_fails(size, dtype):

@@ -128,6 +128,7 @@ def test_what_ck_cannot_run_is_left_out_of_a_larger_request_with_a_warning():
     assert "fused_moe" in warnings[1]
 
 
+@pytest.mark.slow
 def test_on_the_cpu_ck_is_refused_and_all_means_native(cli, tmp_path):
     words = ("run", "smoothquant", "--device", "cpu", "--sizes", "4x64", "--max-configs", 1)
     assert "the cpu device cannot run" in cli(*words, "--provider", "ck", status=2).stderr

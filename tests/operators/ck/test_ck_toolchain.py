@@ -128,6 +128,7 @@ def test_rocms_own_hip_headers_go_with_its_compiler_only(bare_machine, write_tre
         assert HipClang(GFX942).compiler
 
 
+@pytest.mark.slow
 def test_plain_hip_needs_no_ck_and_gets_no_imitation_of_the_device_library(bare_machine, tmp_path):
     include = "#include <hip/hip_runtime.h>"
     body = "atomicAdd(a.y + blockIdx.x, __shfl_xor(expf(a.y[threadIdx.x]), 1) / gridDim.x)"
