@@ -2,6 +2,7 @@
 
 from cktune.core.plan import Launch, Plan
 from cktune.operators.from_function.make import function, implement
+from cktune.operators.from_kernel.make import kernel
 from cktune.spec.operator import Implementation, Operator, Work
 from cktune.spec.setting import Setting
 from cktune.spec.tensor import Bounds, Tensor, distinct_rows
@@ -18,4 +19,5 @@ __all__ = [
     "distinct_rows",
     "function",
     "implement",
+    "kernel",
 ]

@@ -21,7 +21,7 @@ from cktune.workloads.selection import Selection
 _START_SECONDS = 3.0
 _SET_UP_SECONDS = 0.3
 _TRIAL_SECONDS = 0.004
-_COMPILE_SECONDS = {"tile": 0.3}
+_COMPILE_SECONDS = {"tile": 0.3, "plain": 0.5}
 _FOREIGN_COMPILE_SECONDS = 8.0
 _PYTHON_TRIAL_SECONDS = 0.03
 _TRITON_SECONDS = 1.0

@@ -49,7 +49,7 @@ class DeviceTensor:
     """The harness's launches on it, kept so that each is bound only once."""
 
     def __post_init__(self) -> None:
-        self._guarded = Guarded(self.tensor), Guarded(self.tensor, self.tensor.alignment)
+        self._guarded = Guarded(self.tensor), Guarded(self.tensor, self.tensor.alignment % 256)
 
     def guarded(self, placement: Placement = USUAL) -> Guarded:
         return self._guarded[placement.shifted]

@@ -55,9 +55,13 @@ class Nvrtc(Toolchain):
         ]
 
     def _build(self, folder: Path) -> tuple[bytes, Mapping[str, Usage]]:
-        command = [sys.executable, "-IS", str(_MAIN), _library()[0], UNIT, "unit.cubin", *self.flags, "-I."]
-        log = self._run(command, folder)
+        log = self._compile_to("unit.cubin", folder)
         return (folder / "unit.cubin").read_bytes(), _read_usage(log)
+
+    def _compile_to(self, output: str, folder: Path) -> str:
+        """Compiles UNIT to a .cubin or a .ptx file, and returns the compiler's log."""
+        command = [sys.executable, "-IS", str(_MAIN), _library()[0], UNIT, output, *self.flags, "-I."]
+        return self._run(command, folder)
 
 
 def _read_usage(log: str) -> dict[str, Usage]:

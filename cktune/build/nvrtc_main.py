@@ -28,7 +28,7 @@ def main(library: str, source: str, output: str, *flags: str) -> int:
     )
     sys.stdout.buffer.write(fetch("ProgramLog").rstrip(b"\0"))
     if not status:
-        Path(output).write_bytes(fetch("CUBIN"))
+        Path(output).write_bytes(fetch("PTX" if output.endswith(".ptx") else "CUBIN"))
     return int(status)
 
 

@@ -6,9 +6,11 @@ from cktune.build.ck_headers import find_ck_headers
 from cktune.build.clang import AmdClang, HostClang
 from cktune.build.hip_clang import HipClang
 from cktune.build.nvrtc import Nvrtc
+from cktune.build.plain.toolchains import plain_toolchain
 from cktune.build.sources import Sources
 from cktune.build.toolchain import Toolchain
 from cktune.core.errors import DeviceError, unknown
+from cktune.core.plain_kernel import TOOLCHAIN as PLAIN
 from cktune.core.target import Target
 
 _AMD_ONLY = {"ck": "CK", "hip": "HIP"}
@@ -22,6 +24,8 @@ def find_toolchain(
         raise DeviceError(f"{reason}.")
     if name in _AMD_ONLY:
         return HipClang(target, find_ck_headers(ck_include) if name == "ck" else None, sources)
+    if name == PLAIN:
+        return plain_toolchain(target, host=host, sources=sources)
     if name != "tile":
         raise unknown("toolchain", name, ["tile", *_AMD_ONLY])
     if host:

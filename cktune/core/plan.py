@@ -52,6 +52,11 @@ class Launch:
     """The compiler limits register use so that this many blocks fit on a compute unit."""
     toolchain: str = "tile"
 
+    @property
+    def block(self) -> tuple[int, int, int]:
+        """Returns the threads along each axis."""
+        return self.threads, 1, 1
+
     @cached_property
     def kernel(self) -> Kernel:
         fields = tuple((name, _C_TYPES[type(value)]) for name, value in self.arguments.items())

@@ -121,7 +121,7 @@ class CudaDriver(Driver):
         return packed[2]
 
     def launch(self, call: Call, stream: Handle) -> None:
-        shape = (*call.grid, call.threads, 1, 1, call.dynamic_lds)
+        shape = (*call.grid, *(call.block or (call.threads, 1, 1)), call.dynamic_lds)
         _checked(self._cuda.cuLaunchKernel(call.function, *shape, stream, call.arguments[0], 0))
 
     def create_stream(self) -> Handle:

@@ -63,6 +63,8 @@ class Call:
     threads: int
     dynamic_lds: int
     arguments: Any
+    block: Grid | None = None
+    """How the threads lie along the axes, if not all along the first."""
 
 
 Queued = Call | Callable[[], None]

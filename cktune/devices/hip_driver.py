@@ -104,9 +104,10 @@ class HipDriver(Driver):
         return packed[0].words
 
     def launch(self, call: Call, stream: Handle) -> None:
-        if call.grid[0] * call.threads >= 1 << 32:
+        block = call.block or (call.threads, 1, 1)
+        if call.grid[0] * block[0] >= 1 << 32:
             raise LaunchError("a grid of 2^32 threads or more along one axis")
-        shape = (*call.grid, call.threads, 1, 1, call.dynamic_lds)
+        shape = (*call.grid, *block, call.dynamic_lds)
         _checked(self._hip.hipModuleLaunchKernel(call.function, *shape, stream, None, call.arguments))
 
     def create_stream(self) -> Handle:

@@ -52,4 +52,4 @@ class LoadedKernels:
             raise LaunchError(f"{launch.function} takes {error}, which is no tensor or workspace") from error
         except struct.error as error:
             raise LaunchError(f"an argument of {launch.function} does not fit in 64 bits") from error
-        return [Call(*shape, self._device.pack(arguments)) for arguments in packed]
+        return [Call(*shape, self._device.pack(arguments), launch.block) for arguments in packed]

@@ -20,6 +20,7 @@ from cktune.dispatch.nearest import warn
 from cktune.dispatch.overlap import overlap_check
 from cktune.dispatch.prepared import Prepared
 from cktune.dispatch.session import Session
+from cktune.operators.from_kernel.operator import KernelOperator
 from cktune.spec.operator import Operator
 from cktune.spec.problem import make_problem
 from cktune.spec.python import PythonImplementation
@@ -145,6 +146,11 @@ class Tuned:
         )
 
     def _lookup(self, operator: Operator, device: DeviceId, *, to_launch: bool) -> Lookup:
+        if to_launch and isinstance(operator, KernelOperator):
+            raise InputError(
+                f"{operator.name} is a HIP kernel of your own, which cktune does not launch for you. "
+                "Compile it with the macros that `config` returns."
+            )
         key = operator, device, self._export.provider_of(operator, device, to_launch=to_launch)
         if key not in self._lookups:
             self._lookups[key] = Lookup(self._export, self._export.configs(*key), device, strict=self._strict)

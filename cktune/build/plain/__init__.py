@@ -1,0 +1,1 @@
+"""Compiles ordinary `__global__` HIP kernels for every device."""
