@@ -36,7 +36,7 @@ class HipClang(Toolchain):
     batch_size = 4
     timeout = 900.0
     # It hashes every header that it reads, wherever that is found.
-    hidden_variables = ()
+    hidden_variables: Sequence[str] = ()
 
     def __init__(
         self, target: Target, ck_headers: Path | None = None, sources: Sources | None = None

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from cktune.core.params import Params, Value
 from cktune.core.plan import Argument, Kernel, Launch
@@ -57,7 +57,7 @@ class PlainLaunch(Launch):
 
     @cached_property
     def kernel(self) -> PlainKernel:
-        usual = vars(super().kernel) | {"constants": Params(self.constants)}
+        usual: dict[str, Any] = vars(super().kernel) | {"constants": Params(self.constants)}
         return PlainKernel(**usual, block=self.extent, parameters=self.parameters)
 
 

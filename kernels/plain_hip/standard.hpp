@@ -57,6 +57,23 @@ using uint = unsigned;
 #undef assert
 #define assert(...) void()
 
+// As in <cmath>, an integer counts as a double, as does a float beside one.
+template <class T>
+    requires cktune::is_whole<T>
+CKTUNE_INLINE double sqrt(T x) {
+    return sqrt(double(x));
+}
+template <class A, class B>
+    requires(!cktune::is_same<A, B>)
+CKTUNE_INLINE double fmax(A a, B b) {
+    return fmax(double(a), double(b));
+}
+template <class A, class B>
+    requires(!cktune::is_same<A, B>)
+CKTUNE_INLINE double fmin(A a, B b) {
+    return fmin(double(a), double(b));
+}
+
 namespace std {
 
 using ::abs, ::fabs, ::fmax, ::fmin, ::fma, ::floor, ::ceil, ::trunc, ::round, ::rint, ::nearbyint,

@@ -18,14 +18,14 @@ from cktune.build.rocm import has_hip_headers, rocm_clang, rocm_root
 from cktune.build.sources import Snapshot, Sources, digest
 from cktune.build.toolchain import UNIT, CompileError, Toolchain
 from cktune.core.plain_kernel import Parameter, PlainKernel, plain_launch
-from cktune.core.plan import CodeObject, Kernel
+from cktune.core.plan import Argument, CodeObject, Kernel
 from cktune.core.target import Target
 from cktune.store.files import KERNELS
 
 _HEADERS = KERNELS / "plain_hip"
 _PRELUDE_FOLDER = "cktune-prelude"
 # The code generated for this kernel is hashed, so that a change to the generator changes the source hash.
-_SAMPLE_ARGUMENTS = [
+_SAMPLE_ARGUMENTS: list[tuple[Parameter, Argument]] = [
     (Parameter("tensor", "x", "fp16", 16), "x"),
     (Parameter("null", "p"), 0),
     (Parameter("whole", "n", bits=31), 1),

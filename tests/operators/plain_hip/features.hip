@@ -29,7 +29,7 @@ extern "C" __global__ void math(const float* __restrict__ in, float* out, size_t
     EMIT(powf(x, float(n % 2 + 4)));
     EMIT(rsqrtf(size));
     EMIT(__expf(x));
-    EMIT(__fdividef(x, 3));
+    EMIT(__fdividef(x, fmax(sqrt(9), 0)));
     EMIT(max(x, 0.5f) + min(3, int(i)));
     EMIT(fminf(fmaxf(x, -INFINITY), FLT_MAX) + (std::numeric_limits<int8_t>::max() - INT8_MAX));
     EMIT(__float2int_rn(x));

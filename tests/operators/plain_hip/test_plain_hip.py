@@ -12,7 +12,9 @@ import cktune
 from cktune.api.build import candidates_of
 from cktune.build.amd_metadata import read_kernels
 from cktune.build.builder import Builder
+from cktune.build.clang import zig
 from cktune.build.toolchain import CompileError
+from cktune.build.toolchains import find_toolchain
 from cktune.devices.targets import find_target
 from cktune.operators.registry import find_operator
 from cktune.workloads.selection import Selection
@@ -244,3 +246,23 @@ def test_the_example_is_tuned_exported_and_looked_up(cli, tmp_path, device):
     if device == "cpu":
         with pytest.raises(cktune.InputError, match="macros that `config` returns"):
             tuned.call(EXAMPLE, x=np.zeros((3, 512), np.float16))
+
+
+def test_rocms_headers_are_used_and_hashed_where_they_are_installed(reverse, tmp_path, monkeypatch):
+    clang, headers = tmp_path / "llvm/bin/clang++", tmp_path / "include/hip"
+    for folder in (clang.parent, headers):
+        folder.mkdir(parents=True)
+    clang.write_text(f'#!/bin/sh\nexec "{zig()}" clang "$@" -nogpulib -nogpuinc\n')
+    clang.chmod(0o755)
+    (headers / "hip_runtime.h").write_text('static_assert(false, "read from ROCm");')
+    (headers / "hip_bfloat16.h").touch()
+    monkeypatch.setenv("ROCM_PATH", str(tmp_path))
+    fingerprints = set()
+    for text in ("", "// edited"):
+        (headers / "hip_fp16.h").write_text(text)
+        fingerprints.add(
+            find_toolchain("plain", find_target("gfx942"), host=False).fingerprint(HERE / "features.hip")
+        )
+    assert len(fingerprints) == 2
+    with pytest.raises(CompileError, match="read from ROCm"):
+        build(reverse(), "gfx942")
