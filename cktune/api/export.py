@@ -39,7 +39,7 @@ def export_best(
         from cktune.exporters.cover import covering_entries
 
         entries = covering_entries(exportables, cover)
-    faults = Faults(ranking.groups, _switches)
+    faults = Faults([*ranking.groups, *ranking.superseded], _switches)
     entries = [faults.with_warning(entry) for entry in entries]
     unsolved = warnings.unexported(groups, entries, provider)
     return ExportResult(

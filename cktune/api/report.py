@@ -1,5 +1,6 @@
 """`cktune report`. It reads only the logs, so it needs no device, kernel or compiler."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from cktune.core.errors import InputError
@@ -25,7 +26,7 @@ def read_ranking(folder: Path, selection: ResultFilter | None = None) -> Ranking
     if not histories:
         raise InputError(" ".join([*results.notes[:1], _nothing_in(folder)]))
     ranking = rank((selection or ResultFilter()).apply(histories))
-    return Ranking(ranking.groups, results.notes + ranking.notes)
+    return replace(ranking, notes=results.notes + ranking.notes)
 
 
 def _nothing_in(folder: Path) -> str:

@@ -1,6 +1,7 @@
 """Makes a problem's cases: its inputs and the bounds on its outputs, in each tensor's own dtype."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,6 +12,8 @@ from cktune.core.target import Target
 from cktune.spec.check_inputs import TableRows
 from cktune.spec.operator import Arrays, Changes, Operator, Reference
 from cktune.spec.tensor import Array, Bounds, Tensor, is_float
+
+_THREADS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,11 +38,7 @@ def make_cases(operator: Operator, problem: Problem, target: Target, seed: int) 
             name: rows.values if isinstance(rows, TableRows) else rows for name, rows in changes.items()
         }
         inputs = {**base, **{name: _cast(array, tensors[name]) for name, array in arrays.items()}}
-        bounds = operator.reference(problem, _visible(inputs, tensors), target)
-        _require(operator, "reference", bounds, [name for name, t in tensors.items() if t.role != "in"])
-        return Case(
-            edge, inputs, {name: rows.first_row for name, rows in tables.items()}, _rounded(bounds, tensors)
-        )
+        return Case(edge, inputs, {name: rows.first_row for name, rows in tables.items()}, {})
 
     # Edge cases overflow and make NaN on purpose.
     with np.errstate(all="ignore"):
@@ -51,29 +50,28 @@ def make_cases(operator: Operator, problem: Problem, target: Target, seed: int) 
         more = operator.more_inputs(problem, visible, rng)
         if not more:
             raise InputError(f"{operator.name}.more_inputs() must return at least one case.")
-        return [
-            first,
-            *(case(None, first.inputs, changes) for changes in more),
-            *(
-                case(name, first.inputs, changes)
-                for name, given in edges.items()
-                for changes in _listed(given)
-            ),
-        ]
+        cases = [first, *(case(None, first.inputs, changes) for changes in more)]
+        cases += [case(name, first.inputs, changes) for name in edges for changes in _listed(edges[name])]
+    return with_reference(operator.reference, cases, operator, problem, target)
 
 
 def with_reference(
     reference: Reference, cases: Sequence[Case], operator: Operator, problem: Problem, target: Target
 ) -> list[Case]:
-    """Returns the same inputs with another reference's bounds."""
+    """Returns the same inputs with the bounds that `reference` gives."""
     tensors = operator.tensors(problem, target)
-    with np.errstate(all="ignore"):
-        return [
-            replace(
-                case, bounds=_rounded(reference(problem, _visible(case.inputs, tensors), target), tensors)
-            )
-            for case in cases
-        ]
+
+    def bounded(case: Case) -> Case:
+        with np.errstate(all="ignore"):
+            bounds = reference(problem, _visible(case.inputs, tensors), target)
+            _require(operator, "reference", bounds, [name for name, t in tensors.items() if t.role != "in"])
+            return replace(case, bounds=_rounded(bounds, tensors))
+
+    # A user's reference need not be safe across threads.
+    if operator.file_digest:
+        return list(map(bounded, cases))
+    with ThreadPoolExecutor(_THREADS) as threads:
+        return list(threads.map(bounded, cases))
 
 
 def poison(bounds: Bounds) -> Array:

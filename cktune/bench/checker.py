@@ -102,15 +102,23 @@ class Checker:
     def _check(self, plan: Plan, steps: Sequence[_Bound]) -> CheckResult:
         if self._device.description.identity.emulated:
             return self._one_by_one(plan, steps)
-        # Nearly every config that passes once passes always, so a GPU is given the rest without a wait.
-        if (result := self._one_by_one(plan, steps[:1])).status != "ok":
-            return result
-        for step, calls in steps[1:]:
+        # Nearly every config that passes once passes always, so a GPU is given the rest in two batches.
+        result = self._one_by_one(plan, steps[:1])
+        for is_edge in (False, True):
+            if result.status == "ok":
+                result = self._at_once(plan, steps, is_edge)
+        return result
+
+    def _at_once(self, plan: Plan, steps: Sequence[_Bound], is_edge: bool) -> CheckResult:
+        """Runs the edge passes, or the ordinary ones after the first, and waits only for the last."""
+        batch = [bound for bound in steps[1:] if bool(bound[0].run.case.edge) == is_edge]
+        for step, calls in batch:
             self._launch(step, plan, calls)
-        if not any(self._take_results(_SLOTS)):
-            return result
+        if not (batch and any(self._take_results(_SLOTS))):
+            return CheckResult("ok")
         self._buffers.invalidate()
-        result = self._one_by_one(plan, steps)
+        # The second pass starts from what the first leaves.
+        result = self._one_by_one(plan, batch if is_edge else [steps[0], *batch])
         return CheckResult("wrong", _NOT_REPEATED) if result.status == "ok" else result
 
     def _one_by_one(self, plan: Plan, steps: Sequence[_Bound]) -> CheckResult:
@@ -194,7 +202,8 @@ class Checker:
         laid_out: Mapping[str, DeviceTensor],
     ) -> _Step:
         def placement_in(one: Pass, name: str) -> Placement:
-            return Placement(one.shifted and name not in unmoved, one.case.first_rows.get(name, 0))
+            shifted = self._buffers.tensors[name].tensor.role in one.shifted and name not in unmoved
+            return Placement(shifted, one.case.first_rows.get(name, 0))
 
         buffers, case = self._buffers, run.case
         guard_byte = NAN_GUARD if case.edge else ORDINARY_GUARD

@@ -20,13 +20,16 @@ class Start(Enum):
 # NaN is neutral in a maximum, a huge number in a minimum, and zero in a sum, so no one fill would do.
 FILL_BYTES = {Start.POISON: 0xFF, Start.HUGE: 0x7B, Start.NEGATIVE: 0xFB, Start.ZERO: 0x00}
 
+# A kernel that tests one tensor's alignment may assume another's.
+_SHIFTED = {Start.HUGE: ("out", "inout"), Start.NEGATIVE: ("in", "out", "inout"), Start.ZERO: ("in",)}
+
 
 @dataclass(frozen=True, eq=False)
 class Pass:
     case: Case
     start: Start = Start.POISON
-    shifted: bool = False
-    """Each tensor is at the least alignment that `call` accepts for it."""
+    shifted: tuple[str, ...] = ()
+    """The roles of the tensors that are at the least alignment that `call` accepts for them."""
     reverse: bool = False
     """On the cpu device, blocks, waves and lanes run backwards."""
 
@@ -38,7 +41,7 @@ def plan_passes(cases: Sequence[Case], *, both_orders: bool) -> list[Pass]:
     passes = [Pass(first, reverse=reverse) for reverse in orders]
     passes.append(Pass(second, Start.LEFTOVER))
     # An element that is never written can pass by luck in these four, so `second` runs in them all.
-    for number, start in enumerate((Start.HUGE, Start.NEGATIVE, Start.ZERO)):
-        passes.append(Pass(second, start, shifted=True, reverse=both_orders and number % 2 == 0))
+    for number, (start, shifted) in enumerate(_SHIFTED.items()):
+        passes.append(Pass(second, start, shifted, reverse=both_orders and number % 2 == 0))
     passes += [Pass(case, reverse=both_orders and number % 2 == 0) for number, case in enumerate(others)]
     return passes + [Pass(case, reverse=reverse) for case in cases if case.edge for reverse in orders]

@@ -49,6 +49,8 @@ class Entry:
     build: Build
     objects: tuple[str, ...] = ()
     """The digests of the code objects that were timed. A bundle holds them under these names."""
+    other_source: str | None = None
+    """A hash of the kernel files that this config launches and the baseline does not, if there are any."""
     warnings: tuple[str, ...] = ()
 
 

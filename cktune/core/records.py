@@ -159,6 +159,8 @@ class Trial:
     """Values derived from the config, such as a provider's template arguments."""
     objects: tuple[str, ...] = ()
     """The digests of the code objects that ran. A kernel can compile differently in another batch."""
+    other_source: str | None = None
+    """A hash of the kernel files that this config launches and the baseline does not, if there are any."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,7 @@
 """Picks a config for a problem, and warns if it is untuned, stale or has recorded warnings."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 
@@ -130,11 +131,26 @@ class Lookup:
                 "so its configs are built from today's source, unchecked. Check and time them again with "
                 f"`cktune run --from {self._path}`, then make the bundle again."
             )
-        elif self._source_hash(match.problem) not in (None, match.entry.build.source):
+        elif self._source_hash(match.problem) not in (None, match.entry.build.source) or self._other_changed(
+            match
+        ):
             warn(
                 f"The source of {configs.operator.name} has changed since {self._path} was tuned. "
                 f"Check and time it again with `cktune run --from {self._path}`, then export."
             )
+
+    def _other_changed(self, match: Match) -> bool:
+        """Returns whether a kernel file of the match's that the baseline does not launch has changed."""
+        if (
+            match.entry is None
+            or match.entry.other_source is None
+            or self._source_hash(match.problem) is None
+        ):
+            return False
+        plans = (self.plan(match.problem, each) for each in (match, self.configs.baseline(match.problem)))
+        with suppress(CktuneError):
+            return self._fingerprinter.other_source(*plans) != match.entry.other_source
+        return False
 
     def _hash_source(self, problem: Problem) -> str | None:
         """Returns the current source hash, as a run would log it, or None if it cannot be found here."""

@@ -85,7 +85,7 @@ class _ConfigFile:
         layer = _layer(newest.group.device, self._study)
         rows = [
             row
-            for group in ranking.groups
+            for group in (*ranking.groups, *ranking.superseded)
             for row in (*group.edge, *group.failed)
             if _layer(group.device, row.study) == layer and self._is_current(row.study)
         ]

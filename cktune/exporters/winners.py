@@ -55,6 +55,7 @@ class ExportableRows:
             search=SearchStats(*self.group.searched(study), raced=row.stage == "raced"),
             build=study.build,
             objects=trial.objects,
+            other_source=trial.other_source,
             warnings=tuple(self._warnings(row)),
         )
 

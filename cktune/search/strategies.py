@@ -17,7 +17,7 @@ _POWER_OF_TWO_STARTS = 6
 
 
 class Strategy(Protocol):
-    """It is made from a space's configs, the baseline first, and a seed."""
+    """Chooses the configs to try. It is made from a space's configs, the baseline first, and a seed."""
 
     adaptive: bool
     """Results change what it proposes. It then proposes small batches, on a thread of its own."""

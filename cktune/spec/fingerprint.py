@@ -5,7 +5,7 @@ method is how it was checked and timed: a change only makes trials stale.
 """
 
 import ast
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 
@@ -23,9 +23,15 @@ _METHOD_FILES = (
     "tuning/final.py",
     "operators/from_function/bounds.py",
     "operators/from_function/operator.py",
+    "spec/check_inputs.py",
+    "spec/tensor.py",
+    "tuning/health.py",
     "tuning/race.py",
+    "tuning/run_race.py",
+    "tuning/trial.py",
     "devices/cpu.py",
     "devices/gpu.py",
+    "devices/loaded_kernels.py",
     "devices/*_driver.py",
 )
 
@@ -39,9 +45,13 @@ class Fingerprinter:
 
     def source(self, operator: Operator, implementation: Implementation, plan: Plan) -> str:
         """Hashes the plan's kernel files with their headers and flags, the revisions, and a user's file."""
-        files = dict.fromkeys((kernel.toolchain, kernel.source) for kernel in plan.kernels)
         python = (f"{part.revision} {part.file_digest}" for part in (operator, implementation))
-        return digest([*(self._kernel_hash(*file) for file in files), *python])
+        return digest([*(self._kernel_hash(*file) for file in _files(plan)), *python])
+
+    def other_source(self, plan: Plan, baseline: Plan) -> str | None:
+        """Hashes the plan's kernel files that the `source` of the baseline's plan does not cover, if any."""
+        others = [file for file in _files(plan) if file not in _files(baseline)]
+        return digest(self._kernel_hash(*file) for file in others) if others else None
 
     def build(
         self,
@@ -69,6 +79,10 @@ class Fingerprinter:
         return digest([repr(toolchain.sources(source)), *toolchain.flags])
 
 
+def _files(plan: Plan) -> dict[tuple[str, Path], None]:
+    return dict.fromkeys((kernel.toolchain, kernel.source) for kernel in plan.kernels)
+
+
 def is_same_revision(build: Build, implementation: Implementation) -> bool:
     """Returns whether `implementation` still passes the grids and arguments that `build`'s objects expect."""
     # Release 0.1.0 did not record the hash of a user's file on its own.
@@ -79,31 +93,29 @@ def is_same_revision(build: Build, implementation: Implementation) -> bool:
 @cache
 def method_hash() -> str:
     """Hashes the code that checks and times. No number has to be raised, so none can be forgotten."""
-    files = (path for pattern in _METHOD_FILES for path in sorted(_PACKAGE.glob(pattern)))
-    return digest([code_hash(files), repr(Snapshot(KERNELS / "harness" / "harness.hip").hashes)])
+    return digest([code_hash(method_files()), repr(Snapshot(KERNELS / "harness" / "harness.hip").hashes)])
+
+
+def method_files() -> list[Path]:
+    return [path for pattern in _METHOD_FILES for path in sorted(_PACKAGE.glob(pattern))]
 
 
 def code_hash(files: Iterable[Path]) -> str:
     """Hashes Python files without their comments, docstrings, imports and formatting."""
-    return digest(" ".join(_tokens(ast.parse(path.read_bytes()))) for path in files)
+    return digest(_spell(ast.parse(path.read_bytes())) for path in files)
 
 
-def _tokens(node: object) -> Iterator[str]:
+def _spell(node: object) -> str:
     """Flattens a syntax tree. Unlike `ast.dump`, it gives the same text in every version of Python."""
+    if isinstance(node, list):
+        return " ".join(filter(None, map(_spell, node)))
+    if not isinstance(node, ast.AST):
+        return "" if node is None else ascii(node)
     match node:
-        case ast.Expr(value=ast.Constant(value=str())) | ast.Import() | ast.ImportFrom() | None:
-            pass
+        case ast.Expr(value=ast.Constant(value=str())) | ast.Import() | ast.ImportFrom():
+            return ""
         case ast.JoinedStr(values=parts):
             # Some versions leave an empty string at the end of a format specification.
-            yield from _tokens([part for part in parts if getattr(part, "value", None) != ""])
-        case ast.AST():
-            yield f"({type(node).__name__}"
-            for name, value in ast.iter_fields(node):
-                if inner := list(_tokens(value)):
-                    yield from (f"{name}=", *inner)
-            yield ")"
-        case list():
-            for item in node:
-                yield from _tokens(item)
-        case _:
-            yield ascii(node)
+            return _spell([part for part in parts if getattr(part, "value", None) != ""])
+    fields = [f"{name}= {text}" for name in node._fields if (text := _spell(getattr(node, name, None)))]
+    return " ".join([f"({type(node).__name__}", *fields, ")"])

@@ -114,6 +114,8 @@ def mark_drift(records: Sequence[Timed]) -> list[Timed]:
 
 def _merged(held: Trial, added: Trial) -> Trial:
     """Returns the trial that counts, of two trials of one config."""
+    if held.other_source != added.other_source:
+        return max(held, added, key=lambda trial: trial.at)
     kept, other = (added, held) if _precedence(added) > _precedence(held) else (held, added)
     if kept.status != "edge" or other.at <= kept.at:
         return kept

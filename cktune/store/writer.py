@@ -5,6 +5,7 @@ import threading
 import time
 from pathlib import Path
 
+from cktune.core.errors import InputError
 from cktune.core.records import Header, Race, Study, Trial
 from cktune.store.codec import encode
 from cktune.store.files import unwritable
@@ -19,6 +20,10 @@ class LogWriter:
         self.path = results / "logs" / f"{header.run}.jsonl"
         self._lock = threading.Lock()
         self._synced = time.monotonic()
+        if (folder := self.path.parent).is_symlink() and not folder.exists():
+            raise InputError(
+                f"{folder} is a link to {folder.readlink()}, which is not there. Mend or remove it."
+            )
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             self._file = self.path.open("xb", buffering=0)

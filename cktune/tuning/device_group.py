@@ -25,7 +25,7 @@ from cktune.workloads.support import drop_unsupported
 
 
 class DeviceGroup(ExitStack):
-    """Call `choose_configs`, then `open_jobs`."""
+    """Prepares the jobs of one model of GPU. Call `choose_configs`, then `open_jobs`."""
 
     log: RunLog
 

@@ -54,7 +54,7 @@ class Final(Generic[Key]):
         """Returns the times of the last race, and why they are in doubt, or "" if they are not."""
         self._look_again()
         for races in range(1, _MOST_RACES + 1):
-            times = race(self.entrants, self.sample, self.out_of_time, seed + races - 1)
+            times = race(self.entrants, self.sample, self.out_of_time, seed + races - 1, self.groups)
             self._screening_was_slow |= any(
                 self._exceeds(min(group[config].samples_us), times[config].time_us, DRIFT_LIMIT)
                 for group in self.groups

@@ -16,7 +16,7 @@ _REPRODUCTIONS = 2
 
 
 class HealthCheck:
-    """One for each problem. The runners that it is given must be set up for that problem."""
+    """Keeps and runs the control of one problem. The runners that it is given must be set up for that."""
 
     def __init__(self) -> None:
         self.known_good: list[tuple[Candidate, Status]] = []

@@ -1,7 +1,7 @@
 """Picks the finalists of a screening, and times them again in turns. Also re-times the configs left out."""
 
 import random
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from typing import TypeVar
 
 from cktune.core.records import Measurement
@@ -32,9 +32,16 @@ def finalists(screened: Mapping[Key, Measurement]) -> list[Key]:
 
 
 def race(
-    entrants: Sequence[Key], sample: Callable[[Key], float], out_of_time: Callable[[], bool], seed: int
+    entrants: Sequence[Key],
+    sample: Callable[[Key], float],
+    out_of_time: Callable[[], bool],
+    seed: int,
+    groups: Sequence[Container[Key]] = (),
 ) -> dict[Key, Measurement]:
-    """Times the entrants in rounds. Screening samples are not used: they favour whoever was lucky."""
+    """Times the entrants in rounds. Screening samples are not used: they favour whoever was lucky.
+
+    Each of `groups` needs a winner, so an entrant drops out only against its own. By default all are one.
+    """
     samples: dict[Key, list[float]] = {entrant: [] for entrant in entrants}
     running = list(entrants)
     shuffle = random.Random(seed).shuffle
@@ -47,8 +54,11 @@ def race(
             break
         if rounds >= USUAL_ROUNDS and (rounds - USUAL_ROUNDS) % 4 == 0:
             so_far = {entrant: summarise(samples[entrant]) for entrant in running}
-            leader = min(so_far.values(), key=lambda measurement: measurement.time_us)
-            running = [entrant for entrant in running if so_far[entrant].ci_us[0] <= leader.ci_us[1]]
+            running = []
+            for group in groups or [so_far]:
+                own = {entrant: measured for entrant, measured in so_far.items() if entrant in group}
+                leader = min(own.values(), key=lambda measurement: measurement.time_us)
+                running += [entrant for entrant in own if own[entrant].ci_us[0] <= leader.ci_us[1]]
             if all(_is_precise(so_far[entrant]) for entrant in running):
                 break
     return {entrant: summarise(taken) for entrant, taken in samples.items()}

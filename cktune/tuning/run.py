@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 
+from cktune.spec.fingerprint import method_hash
 from cktune.tuning.device_group import DeviceGroup
 from cktune.tuning.observer import Observer
 from cktune.tuning.scheduler import run_jobs
@@ -25,7 +26,7 @@ def run(selections: Sequence[Selection], settings: RunSettings, observer: Observ
         selection.problems()
     with ExitStack() as stack:
         pool = stack.enter_context(DevicePool(settings.timeout, observer.warn))
-        models = pool.open(settings.device, settings.ray, lambda: _import_for_later(settings.device))
+        models = pool.open(settings.device, settings.ray, lambda: _prepare_for_later(settings.device))
         for runner in (runner for runners in models for runner in runners):
             _announce(runner, settings, observer)
         groups = [
@@ -52,8 +53,9 @@ def run(selections: Sequence[Selection], settings: RunSettings, observer: Observ
         return summarise_run(groups, settings.results, observer)
 
 
-def _import_for_later(device: str) -> None:
-    """Imports what intervals and tables need, while a GPU is being opened."""
+def _prepare_for_later(device: str) -> None:
+    """Hashes the method, and imports what intervals and tables need, while a device is being opened."""
+    method_hash()
     for module in () if device.startswith("cpu") else ("scipy.special", "pandas"):
         importlib.import_module(module)
 

@@ -32,7 +32,7 @@ class RunLog:
         self.device = device
         self._timing = timing
         self._ids = itertools.count()
-        self._fingerprinter = Fingerprinter(toolchain)
+        self.fingerprinter = Fingerprinter(toolchain)
         self._known = read_results(results)
         self._known_timings = {key.timing for key in self._known.histories}
         self.notes = self._known.notes
@@ -76,7 +76,7 @@ class RunLog:
             dimensions=tuple(operator.dimensions),
             defaults=option_defaults(operator, problem),
             timing=self._timing,
-            build=self._fingerprinter.build(
+            build=self.fingerprinter.build(
                 operator,
                 implementation,
                 plan,

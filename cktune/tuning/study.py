@@ -43,12 +43,15 @@ class StudyState:
         """The study's line in the log."""
         self.measured: list[Trial] = []
         """This run's trials."""
-        self.reused = {c: t for c, t in history.trials.items() if c in configs and options.reuses(t)}
         self._configs = configs
         self._log = log
         self._code_provider = code_provider
         self._wake = wake
         self.baseline = self.candidate(configs[0])
+        for trials in (history.trials, history.edges_elsewhere):
+            for config in [config for config, trial in trials.items() if self._is_stale(trial)]:
+                del trials[config]
+        self.reused = {c: t for c, t in history.trials.items() if c in configs and options.reuses(t)}
         self.awaits_baseline = self._baseline_is_next = self.baseline.config not in self.reused
         known = {config: _usable_time(trial) for config, trial in self.reused.items()}
         self._search = Search(configs, options, known, model_executor, wake)
@@ -166,6 +169,13 @@ class StudyState:
             if (held := self.history.trials[trial.config]).at == trial.at:
                 self.history.trials[trial.config] = replace(held, disturbed=True)
         return len(drifted)
+
+    def _other_source(self, config: Config) -> str | None:
+        return self._log.fingerprinter.other_source(self.candidate(config).plan, self.baseline.plan)
+
+    def _is_stale(self, trial: Trial) -> bool:
+        """Returns whether a kernel file that only some configs launch has changed since this trial."""
+        return trial.other_source is not None and trial.other_source != self._other_source(trial.config)
 
     def _on_built(self, candidate: Candidate, *, first: bool = False) -> None:
         (self._built.appendleft if first or candidate == self.baseline else self._built.append)(candidate)

@@ -21,7 +21,7 @@ _KERNELS_A_PROCESS = 50
 
 
 class Host(ABC):
-    """Safe across threads."""
+    """Starts workers and compiles Triton's kernels on one machine. Safe across threads."""
 
     def __init__(self, compilers: int) -> None:
         self._threads = ThreadPoolExecutor(compilers, thread_name_prefix="triton")
@@ -51,7 +51,7 @@ class Host(ABC):
 
 
 class LocalHost(Host):
-    """This machine. Its devices share one."""
+    """The host for this machine's devices, which share one fork server and one pool of compilers."""
 
     def __init__(self) -> None:
         super().__init__(JOBS)

@@ -36,6 +36,7 @@ def quantise(bundle):
 def test_another_revision_builds_the_config_from_source_and_warns(tmp_path, monkeypatch, constants):
     bundle = make_bundle(tmp_path, "smoothquant", "3x64")
     with warnings.catch_warnings(action="error"):
+        warnings.filterwarnings("ignore", ".*Timed on a busy or drifting device")
         quantise(bundle)
     plan = Native.plan
 

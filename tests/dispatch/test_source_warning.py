@@ -39,6 +39,7 @@ def test_a_plan_of_two_sources_warns_only_once_one_of_them_changes(tmp_path):
         return cktune.load(tmp_path / "best.json").config(str(file), **table.problem[0])
 
     with warnings.catch_warnings(action="error"):
+        warnings.filterwarnings("ignore", ".*Timed on a busy or drifting device")
         assert look_up() == table.config[0]
     with (folder / "second.hip").open("a") as source:
         source.write("// changed\n")

@@ -32,7 +32,7 @@ OPERATORS = {
 IMPLEMENTATIONS = {
     ("smoothquant", "native"): (1, "e2323202e967a393"),
     ("smoothquant", "ck"): (1, "2e725109db21601f"),
-    ("smoothquant", "torch"): (1, "db58f435b1d2936a"),
+    ("smoothquant", "torch"): (1, "a8ba19d827a1f7bf"),
     ("topk", "native"): (2, "1004e77b234b06a9"),
     ("topk", "ck"): (1, "1b5fcab49870027e"),
     ("topk", "torch"): (1, "8d7758643ef99972"),

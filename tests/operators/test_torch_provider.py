@@ -105,7 +105,7 @@ def topk_with_stable_ties(x, k, activation, renormalize):
     # These keys are equal for NaNs of either sign, and for the two zeros.
     keys = x.double().nan_to_num(3e300, 2e300, -2e300) + 0.0
     indices = keys.argsort(dim=1, descending=True, stable=True)[:, :k]
-    return {"values": activate(x, x.topk(k).values, indices, activation, renormalize), "indices": indices}
+    return {"values": activate(x, x.gather(1, indices), indices, activation, renormalize), "indices": indices}
 
 
 @needs_torch

@@ -1,12 +1,13 @@
 """Which edits to cktune itself make logged trials stale. Each is made in a copy of the package."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 
-from cktune.spec.fingerprint import code_hash
+from cktune.spec.fingerprint import code_hash, method_files
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -43,12 +44,13 @@ def test_a_comment_voids_no_trial(reused_after):
 @pytest.mark.parametrize(
     "edit",
     [
-        ("bench/checker.py", "if wrong\n", "if wrong > 1\n"),
+        ("bench/checker.py", "if wrong:", "if wrong > 1:"),
+        ("spec/tensor.py", "WIDEST_ACCESS = 16", "WIDEST_ACCESS = 32"),
         ("bench/timers.py", "* 1e6", "* 2e6"),
         ("operators/smoothquant/definition.py", "\nOPERATOR =", "\nSmoothquant.revision += 1\nOPERATOR ="),
         ("operators/smoothquant/definition.py", "\nOPERATOR =", "\nNative.revision += 1\nOPERATOR ="),
     ],
-    ids=["checker", "timer", "operator's revision", "implementation's revision"],
+    ids=["checker", "alignment", "timer", "operator's revision", "implementation's revision"],
 )
 def test_a_change_in_what_is_done_voids_them(reused_after, edit):
     assert reused_after(edit) == 0
@@ -68,3 +70,16 @@ def test_code_is_hashed_by_its_meaning(tmp_path, text, same):
     (tmp_path / "a.py").write_text("if a:\n    b = 1, 2\n    c = f'{b:.{a}f}'\n")
     (tmp_path / "b.py").write_text(text)
     assert (code_hash([tmp_path / "a.py"]) == code_hash([tmp_path / "b.py"])) == same
+
+
+def test_each_module_that_the_bench_imports_is_hashed_or_known_to_decide_no_result():
+    unhashed = {
+        *("build.resources", "build.sources", "core.errors", "core.params", "core.plan", "core.records"),
+        *("core.target", "devices.device", "devices.discovery", "devices.loaded_runtime"),
+        *("spec.arrays", "spec.operator", "spec.python", "store.files"),
+    }
+    package = Path(cktune.__file__).parent
+    texts = (path.read_text() for path in package.glob("bench/**/*.py"))
+    imported = {name for text in texts for name in re.findall(r"^from cktune\.([\w.]+) import", text, re.M)}
+    files = {name: package / f"{name.replace('.', '/')}.py" for name in imported}
+    assert {name for name, file in files.items() if file.exists() and file not in method_files()} <= unhashed

@@ -82,3 +82,11 @@ def test_a_run_races_its_finalists_and_the_baseline_on_fresh_samples_in_turns(mo
     } == dict.fromkeys(range(4), 9)
     assert len({tuple(order[start : start + 4]) for start in range(0, 36, 4)}) > 3
     assert [row.trial.config.tag for row in group.ranked] == [2, 3, 1, 4, 0]
+
+
+def test_an_entrant_drops_out_only_against_its_own_group():
+    noise = random.Random(0)
+    times = {"fast": 10, "slow": 20, "as slow": 20, "slower": 40}
+    groups = [{"fast"}, {"slow", "as slow", "slower"}]
+    raced = race(list(times), lambda key: times[key] * noise.uniform(1, 1.1), lambda: False, 0, groups)
+    assert [len(measurement.samples_us) for measurement in raced.values()] == [41, 41, 41, 9]

@@ -38,7 +38,7 @@ class WarmUp:
 
 
 class PythonCalls:
-    """An exception in a call is raised as LaunchError, and a Triton kernel to compile as NotCompiled."""
+    """Makes Python calls on one device. An exception becomes LaunchError, an uncompiled kernel NotCompiled."""
 
     def __init__(self, device: Device) -> None:
         self.triton = TritonKernels()

@@ -15,7 +15,8 @@ def smoothquant(x: Any, smscale: Any, out: str, rounding: str) -> Tensors:
     limits = torch.iinfo(dtype) if out == "int8" else torch.finfo(dtype)
     y = x * smscale
     yscale = torch.linalg.vector_norm(y, torch.inf, dim=1) / limits.max
-    quotient = y / yscale[:, None]
+    # A row of zeros would give NaN, which fp8 keeps.
+    quotient = y / torch.where(yscale == 0, 1, yscale)[:, None]
     if out == "int8" and rounding == "nearest":
         quotient = quotient.round()
     return {"qy": quotient.clamp(limits.min, limits.max).to(dtype), "yscale": yscale}

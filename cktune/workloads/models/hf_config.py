@@ -30,7 +30,7 @@ class Experts:
 
 
 @dataclass(frozen=True)
-class Rotary:
+class RotaryShape:
     """The heads and columns that a model's rotary embedding applies to."""
 
     heads: int
@@ -53,7 +53,7 @@ class Model:
     intermediate: int
     """The width of the dense MLP layers; 0 if every layer has experts."""
     activation: str
-    rotary: Rotary | None
+    rotary: RotaryShape | None
     experts: Experts | None
     quantised: bool
     activations: Literal["int8", "fp8"] | None
@@ -110,11 +110,11 @@ def _model(keys: Keys) -> Model:
     )
 
 
-def _rotary(keys: Keys, architecture: Architecture, heads: int, head_dim: int) -> Rotary:
+def _rotary(keys: Keys, architecture: Architecture, heads: int, head_dim: int) -> RotaryShape:
     if "qk_rope_head_dim" in keys:
         # Latent attention stores the rotated columns separately, and K has a single head of them.
         width = _number(keys, "qk_rope_head_dim")
-        return Rotary(heads, 1, width, width)
+        return RotaryShape(heads, 1, width, width)
     nested = _section(keys, "rope_parameters").get("partial_rotary_factor")
     fraction = nested or keys.get(
         "partial_rotary_factor", keys.get("rotary_pct", architecture.rotary_fraction)
@@ -122,7 +122,7 @@ def _rotary(keys: Keys, architecture: Architecture, heads: int, head_dim: int) -
     if not isinstance(fraction, int | float) or not 0 < fraction <= 1:
         raise InputError(f"partial_rotary_factor must be a number above 0 and up to 1, not {fraction!r}.")
     rotary_dim = _number(keys, "rotary_dim", default=int(head_dim * fraction))
-    return Rotary(heads, _number(keys, "num_key_value_heads", default=heads), head_dim, rotary_dim)
+    return RotaryShape(heads, _number(keys, "num_key_value_heads", default=heads), head_dim, rotary_dim)
 
 
 def _experts(keys: Keys, architecture: Architecture, intermediate: int) -> Experts | None:
