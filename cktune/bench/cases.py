@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
+import ml_dtypes
 import numpy as np
 
 from cktune.core.errors import InputError
@@ -98,7 +99,14 @@ def _visible(arrays: Arrays, tensors: Mapping[str, Tensor]) -> dict[str, Array]:
 
 
 def _rounded(bounds: Mapping[str, Bounds], tensors: Mapping[str, Tensor]) -> dict[str, Bounds]:
-    return {n: Bounds(_cast(b.low, tensors[n]), _cast(b.high, tensors[n])) for n, b in bounds.items()}
+    def rounded(bound: Array, tensor: Tensor) -> Array:
+        # The e4m3 formats have no infinity, so a bound beyond their range would become NaN.
+        if "e4m3" in tensor.numpy.name:
+            largest = float(ml_dtypes.finfo(tensor.numpy).max)
+            bound = np.clip(np.asarray(bound, np.float64), -largest, largest)
+        return _cast(bound, tensor)
+
+    return {n: Bounds(rounded(b.low, tensors[n]), rounded(b.high, tensors[n])) for n, b in bounds.items()}
 
 
 def _cast(array: Array, tensor: Tensor) -> Array:

@@ -64,7 +64,10 @@ class ExportIndex:
     def operator(self, name: str) -> Operator:
         """Returns the operator with this name or file. A user's is known by name once loaded by file."""
         if self.lacks_file_of(name):
-            raise InputError(f"{name} is not built in. Name it by its file, as in 'path/to/{name}.py'.")
+            raise InputError(
+                f"{name} is not built in. Except to look up a tuned size, name it by its file, "
+                f"as in 'path/to/{name}.py'."
+            )
         if name not in self._operators:
             operator = self._operators[name] = find_operator(name)
             if is_operator_file(name):
@@ -109,7 +112,10 @@ class ExportIndex:
             entry
             for entry in self._entries(name, device, self._choose_provider(name, device, to_launch=False))
             if set(entry.dimensions) <= set(given)
-            and all(spell(entry.problem.get(key, "")) == str(value).lower() for key, value in given.items())
+            and all(
+                spell(entry.problem.get(key, "")).lower() == str(value).lower()
+                for key, value in given.items()
+            )
         ]
         if len(matches) != 1:
             return None

@@ -124,15 +124,16 @@ class _ConfigFile:
             return
         safe = [row for row in exportable.rows if row.trial.config not in self._failed]
         baseline = next((row for row in exportable.rows if row.trial.config == study.baseline), None)
-        baseline_failed = any(
-            row.study is study and row.trial.config == study.baseline for row in exportable.group.failed
-        )
-        if baseline and study.baseline not in self._wrong:
+        if study.baseline in self._wrong:
+            if safe:
+                self._tuned[tokens] = _choice_of(safe[0])
+                self._warn(tokens, "the server's present choice gave wrong results, so it is replaced")
+        elif baseline:
             faster = next((row for row in safe if _is_clearly_faster(row, baseline)), None)
             self._tuned[tokens] = _choice_of(faster) if faster else present
-        elif safe and (baseline_failed or study.baseline in self._wrong):
-            self._tuned[tokens] = _choice_of(safe[0])
-            self._warn(tokens, "the server's present choice has failed, so it is replaced whatever its speed")
+        else:
+            # Its failure may be this machine's, and nothing is known to be faster.
+            self._warn(tokens, "the server's present choice was not timed, so it stays. Use --retry-failed")
 
     def _entry_at(self, tokens: int) -> Choice:
         present = self._present[tokens]

@@ -64,6 +64,11 @@ def load_implementation_file(path: Path, operator: Operator, reserved: Collectio
     return implementation
 
 
+def modules_used(file_globals: Mapping[str, object]) -> list[ModuleType]:
+    """Returns the modules that a file imports, or imports a function or a class from."""
+    return list(dict.fromkeys(filter(None, map(inspect.getmodule, file_globals.values()))))
+
+
 def _read(path: Path) -> tuple[str, bytes]:
     try:
         with expand_user(path).open("rb") as file:
@@ -103,6 +108,9 @@ def _execute(path: str, source: bytes) -> ModuleType:
     module.__file__ = path
     # `inspect` and `dataclasses` find a class's file through here.
     sys.modules[module.__name__] = module
+    # It may import the modules beside it, as a script may. They hide no installed package.
+    if (folder := str(Path(path).parent)) not in sys.path:
+        sys.path.append(folder)
     with _naming_the_line(path):
         code = compile(source, path, "exec")
         # Triton reads a kernel's text through here. It must get the text that was hashed, on any node.
@@ -114,13 +122,15 @@ def _execute(path: str, source: bytes) -> ModuleType:
 def _adopt(load: Callable[[str, bytes], Parts], module: ModuleType, source: bytes, parts: Parts) -> Parts:
     """Makes the objects of a user's file report its faults, carry its hash, and travel to workers."""
     path = str(module.__file__)
+    files = (Path(getattr(each, "__file__", None) or "") for each in modules_used(vars(module)))
+    beside = [file.read_bytes() for file in files if file.parent == Path(path).parent and file != Path(path)]
     for index, part in enumerate(parts):
         for method in _RETURNS.keys() & dir(part):
             setattr(part, method, _guarded(path, part, method))
         # The class may come from a module of the user's that the file imports.
         defined_in = Path(inspect.getfile(type(part)))
         elsewhere = defined_in != Path(path) and not type(part).__module__.startswith("cktune.")
-        part.file_digest = digest([source, defined_in.read_bytes() if elsewhere else b""])
+        part.file_digest = digest([source, defined_in.read_bytes() if elsewhere else b"", *beside])
         if isinstance(part, PythonImplementation):
             part.file_globals = vars(module)
         # Pickle sends the file's text, which a worker runs again. Pickling the classes by value, as

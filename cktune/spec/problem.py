@@ -46,7 +46,7 @@ def read_dtype(operator: Operator, dtype: object) -> str:
     if dtype is None:
         return operator.dtypes[0]
     name = str(dtype).strip().lower().removeprefix("torch.")
-    name = _DTYPE_NAMES.get(name, name)
+    name = name if name in operator.dtypes else _DTYPE_NAMES.get(name, name)
     if name not in operator.dtypes:
         raise unknown(f"{operator.name} dtype", str(dtype), operator.dtypes)
     return name

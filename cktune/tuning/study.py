@@ -129,6 +129,8 @@ class StudyState:
         elif earlier := trials.get(record.config):
             retried = bool(record.measurement) and (earlier.status in CRASHES or earlier.retried)
             record = replace(record, at=max(record.at, earlier.at + 1e-3), retried=retried)
+        if isinstance(record, Trial):
+            record = replace(record, other_source=self._other_source(record.config))
         self._log.append(record)
         self.history.add(record)
         if isinstance(record, Trial):

@@ -31,25 +31,26 @@ _GPU_FILES = {"/dev/kfd", "/dev/nvidia-uvm"}
 
 
 class ForkServer:
-    """The parent's side. `imports` is the call of `BenchServer.import_packages`. Safe across threads."""
+    """The parent's side of the server. Safe across threads."""
 
-    def __init__(self, imports: Request, env: Mapping[str, str]) -> None:
+    has_opened_gpu: bool
+    """Whether its imports opened a GPU. Its children can then compile, but no runtime lets them use one."""
+
+    def __init__(self, env: Mapping[str, str]) -> None:
         self._lock = threading.Lock()
         # OpenMP hangs in the child of a process that has run it on several threads.
-        threads = {
-            "OMP_NUM_THREADS": "1",
-            "OPENBLAS_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", str(JOBS)),
-        }
+        blas_threads = os.environ.get("OMP_NUM_THREADS", str(JOBS))
+        threads = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": blas_threads}
         self.process = LocalWorker(partial(spawn_module, module=__name__, env={**threads, **env}))
+
+    def import_packages(self, imports: Request) -> None:
+        """Makes that call of `BenchServer.import_packages`."""
         try:
-            self.process.call(imports, IMPORT_SECONDS)
+            with self._lock:
+                self.process.call(imports, IMPORT_SECONDS)
             self.has_opened_gpu = bool(self._call("has_opened_gpu"))
-            """If so, its children can compile, but no runtime lets them use the GPU."""
         except TrialError as error:
-            self.process.close()
-            raise DeviceError(
-                f"Importing the packages failed: {error}. Try importing them yourself."
-            ) from None
+            raise DeviceError(f"Importing the packages failed: {error}. Try that yourself.") from None
 
     def fork(self) -> LocalWorker:
         def start(*descriptors: int) -> Process:

@@ -84,18 +84,22 @@ class LocalHost(Host):
 
     def compile_now(self, job: TritonJob, timeout: float) -> None:
         own = self._compiler
-        if getattr(own, "left", 0) <= 0 or not own.worker.alive():
-            if hasattr(own, "worker"):
-                own.worker.close()
-            own.worker, own.left = self._fork_server().fork(), _KERNELS_A_PROCESS
-        own.left -= 1
-        try:
-            own.worker.call(("compile", (job,), {}), timeout)
-        except TrialError as error:
-            if error.status == "compile_error":
-                raise
-            own.left = 0
-            raise TrialError("compile_error", f"in Triton's compiler, {error}") from None
+        for attempts_left in (1, 0):
+            if getattr(own, "left", 0) <= 0 or not own.worker.alive():
+                if hasattr(own, "worker"):
+                    own.worker.close()
+                own.worker, own.left = self._fork_server().fork(), _KERNELS_A_PROCESS
+            own.left -= 1
+            try:
+                own.worker.call(("compile", (job,), {}), timeout)
+                return
+            except TrialError as error:
+                if error.status == "compile_error":
+                    raise
+                own.left = 0
+                # The out-of-memory killer may have picked it for the memory of the others.
+                if not (error.from_outside and attempts_left):
+                    raise TrialError("compile_error", f"in Triton's compiler, {error}") from None
 
     def shut_down(self) -> None:
         self._is_shut_down = True
@@ -108,7 +112,10 @@ class LocalHost(Host):
                 raise DeviceLost("The run has ended.")
             if self._server is None or not self._server.process.alive():
                 assert self._imports
-                self._server = ForkServer(self._imports, self._env)
+                # It is kept before its long import, so that `shut_down` can end that.
+                server = self._server = ForkServer(self._env)
+                server.import_packages(self._imports)
+                return server
             return self._server
 
     def _start_importing(self) -> Future[LocalWorker]:

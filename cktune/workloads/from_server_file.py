@@ -21,9 +21,9 @@ from cktune.workloads.selection import Choices, Selection
 
 _MAX_FILE_MIB = 16
 _NAME = re.compile(r"E=(\d+),N=(\d+),")
-_QUANTISED = re.compile(r"dtype=(?!b?float16)(\w+)")
+_QUANTISED = re.compile(r"dtype=(?!b?float16|bf16|fp16)(\w+)")
 # The servers' files hold these, and their 16-bit kernels take no notice of them at these values.
-_IGNORED = {"SPLIT_K": 1, "USE_TMA": False}
+_IGNORED = {"SPLIT_K": 1, "USE_TMA": False, "num_ctas": 1}
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,10 @@ class AuditSelection(Selection):
         return chosen
 
     def _entry(self, server: ServerMoe, problem: Problem, target: Target) -> Config:
+        known = server.choices.get(problem)
+        # The baseline runs the server's own entry as it is, with any keys that are no parameters of ours.
+        if known and known.present[problem.tokens].entry == self.file.entries[problem.tokens]:
+            return server.baseline(problem, target)
         parameters = {parameter.name: parameter for parameter in server.parameters}
         entry = {n: v for n, v in self.file.entries[problem.tokens].items() if _IGNORED.get(n, "") != v}
         try:

@@ -21,7 +21,7 @@ REASONS = {
     "min_workspace": "with negative values in the outputs and workspaces",
     "cached_result": "on a second launch with other inputs",
     "skips_if_zero": "with zeros in the outputs and workspaces",
-    "aligned_input": "at the least alignment, it read in the gap after row 6 of x",
+    "aligned_input": "at the least alignment, it read before the start of x",
     "aligned_output": "at the least alignment, it wrote before the start of peak, by 4 bytes",
     "needs_misaligned": "peak[0] is nan",
     "unused_read": "it read past the end of x",

@@ -59,7 +59,7 @@ def test_results_outlive_the_file(cli, own, tmp_path):
     cli("export", "-o", "best.json")
     tuned = cktune.load(tmp_path / "best.json")
     assert tuned.config("rmsnorm", m=4, n=256) == rows[0]["config"]
-    with pytest.raises(InputError, match="Name it by its file"):
+    with pytest.raises(InputError, match="name it by its file"):
         tuned.config("rmsnorm", m=5, n=256)
 
 

@@ -36,7 +36,8 @@ class Kernel(Implementation):
 class Twice(Operator):
     name, dimensions, implementations = "twice", ("m",), (Kernel(),)
     def tensors(self, p, target):
-        return {n: Tensor((p.m,), "fp32", role, any_alignment=True) for n, role in (("x", "in"), ("y", "out"))}
+        roles = {"x": "in", "y": "out"}
+        return {name: Tensor((p.m,), "fp32", role, any_alignment=True) for name, role in roles.items()}
     def work(self, p): return Work(8 * p.m)
     def inputs(self, p, rng): return {"x": rng.normal(size=p.m)}
     def reference(self, p, inputs, target): return {"y": Bounds.exact(2 * inputs["x"])}

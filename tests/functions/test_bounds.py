@@ -6,7 +6,7 @@ import pytest
 
 from cktune.core.errors import InputError
 from cktune.custom import Setting
-from cktune.operators.from_function.bounds import bounds_of, read_tolerance
+from cktune.operators.from_function.bounds import bounds_of, read_tolerance, whole_bounds
 
 BF16 = np.dtype(ml_dtypes.bfloat16)
 
@@ -27,9 +27,9 @@ def test_a_product_summed_in_another_order_passes_and_one_with_a_lost_term_does_
 
 
 def test_a_small_row_is_not_hidden_by_a_large_one():
-    precise = np.array([[1e4, -2e4], [1e-3, 2e-3]])
+    precise = np.array([[1e4, -2e4], [1e-3, 2e-3]]).repeat(2, axis=1)
     bounds = bounds_of("y", precise.astype(BF16), precise, BF16, None)
-    assert inside(precise * [[1], [1.05]], bounds).tolist() == [[True, True], [False, False]]
+    assert inside(precise * [[1], [1.05]], bounds).tolist() == [[True] * 4, [False] * 4]
 
 
 def test_a_reference_that_moves_widens_the_bounds_until_it_is_refused():
@@ -48,12 +48,12 @@ def test_a_tolerance_is_as_in_allclose(given, slack):
     assert bounds_of("y", three, three, three.dtype, read_tolerance(given)).high == 3 + slack
 
 
-def test_whole_numbers_are_exact_unless_the_reference_itself_rounds_either_way():
+def test_whole_numbers_lie_between_the_references_values_or_within_a_tolerance():
     own = np.array([5, 127, -128], np.int8)
-    exact = bounds_of("q", own, own, own.dtype, None)
-    assert exact.low.tolist() == exact.high.tolist() == own.tolist()
-    loose = bounds_of("q", own, own + np.int8([1, 0, 0]), own.dtype, None)
-    assert (loose.low.tolist(), loose.high.tolist()) == ([4, 126, -128], [7, 127, -127])
+    either = whole_bounds([own, own + np.int8([1, 0, 0])], None)
+    assert (either.low.tolist(), either.high.tolist()) == ([5, 127, -128], [6, 127, -128])
+    loose = whole_bounds([own], read_tolerance({"atol": 1}))
+    assert (loose.low.tolist(), loose.high.tolist()) == ([4, 126, -128], [6, 127, -127])
 
 
 def test_a_setting_takes_floats_and_its_own_default():

@@ -54,7 +54,7 @@ VERDICTS = {
     "one element": ("wrong", r"the result\[7, 71\] is .* \(1 of 576 wrong\)"),
     "spoils x": ("wrong", "it changed its input x"),
     "unwritten": ("wrong", r"the result\[7, 0\] is nan"),
-    "narrower": ("ok", ""),
+    "narrower": ("launch_error", "returned the result as fp16, and the reference as fp32"),
     "flat": ("launch_error", r"the shape \(576,\), not \(8, 72\)"),
     "nothing": ("launch_error", "returned 0 results"),
 }
@@ -85,8 +85,8 @@ def test_each_fault_costs_one_row_and_no_worker_imports_the_file_again(write):
 def test_where_importing_opens_the_gpu_each_worker_imports_ahead_of_its_turn(write, monkeypatch):
     always = property(lambda self: True, lambda self, found: None)
     monkeypatch.setattr("cktune.workers.fork_server.ForkServer.has_opened_gpu", always, raising=False)
-    table = cktune.tune(norm(write, "none", "dies", "narrower"), sizes="8x72", device="cpu", budget="1h")
-    assert statuses(table, "BUG") == {"none": "ok", "dies": "crashed", "narrower": "ok"}
+    table = cktune.tune(norm(write, "none", "dies", "one element"), sizes="8x72", device="cpu", budget="1h")
+    assert statuses(table, "BUG") == {"none": "ok", "dies": "crashed", "one element": "wrong"}
     assert len(Path("imports").read_text().split()) >= 4
 
 
@@ -100,7 +100,7 @@ def test_a_function_is_resumed_exported_and_looked_up(write, cli):
 
     tuned = cktune.load("bundle")
     assert set(tuned.config("norm", M=8, N=72)) == {"BUG", "TILE"}
-    with pytest.raises(cktune.InputError, match="Name it by its file"):
+    with pytest.raises(cktune.InputError, match="name it by its file"):
         tuned.config("norm", M=9, N=72)
     assert tuned.config(path, M=9, N=72) == tuned.config("norm", M=8, N=72)
     (entry, _) = json.loads(Path("bundle/best.json").read_text())["entries"]
@@ -165,6 +165,7 @@ def small(write, **changes):
         ({"inputs": "lambda rng, n: [1]"}, "arrays by name"),
         ({"inputs": "lambda rng, n: {'x': np.zeros(n, complex)}"}, "x is complex128"),
         ({"inputs": "lambda rng, n: {'x': 1 / 0}"}, r"mine.py:4: ZeroDivisionError"),
+        ({"inputs": "lambda rng, n: {'x': [rng.random(n)]}"}, "arrays inside 'x'"),
         ({"reference": "lambda y: y"}, "`reference` takes 'y', which is none of: x, n"),
         ({"reference": "lambda x: None"}, "returned nothing"),
         ({"reference": "lambda x: {'y': x}"}, "an array or a tuple of them, not dict"),
@@ -181,6 +182,47 @@ def test_a_mistake_in_the_file_is_named(write, changes, message):
         problem = make_problem(operator, {"n": 4})
         operator.work(problem)
         operator.implementations[0].unsupported(problem, find_target("gfx942"))
+
+
+QUANTISE = """
+    import ml_dtypes
+
+    def inputs(rng, m, n):
+        x = rng.standard_normal((m, n)).astype(np.float16)
+        return {"x": x, "keep": np.arange(n) <= np.arange(m)[:, None]}
+
+    def reference(x, keep):
+        x = x.astype(np.float32)
+        top = np.abs(x).max(1, keepdims=True)
+        fp8 = (x / top * 448).astype(ml_dtypes.float8_e4m3fn)
+        sums = x.astype(float).sum(1, keepdims=True).astype(np.float32)
+        return np.rint(x / (top / 127)).astype(np.int8), fp8, np.where(keep, 3 * x, -1e9), sums, 3 * x
+
+    def run(x, keep, *, bug):
+        int8, fp8, masked, _, tripled = reference(x, keep)
+        scaled = x * (127 / np.abs(x).max(1, keepdims=True).astype(np.float32))
+        int8 = (scaled if bug == "truncates" else np.rint(scaled)).astype(np.int8)
+        masked[keep] *= 1.01 if bug == "unmasked" else 1
+        return int8, fp8, masked, x.astype(np.float32).cumsum(1)[:, -1:], tripled.astype(np.float16)
+
+    OPERATOR = function("quantise", run, inputs=inputs, reference=reference,
+                        space={"bug": ["none", "truncates", "unmasked"]})
+"""
+
+
+def test_rounding_boundaries_masks_and_sums_are_judged_rightly(write, check):
+    reasons = {r.config.bug: r.reason[:9] for r in check(write(QUANTISE), "cpu", sizes=["128x1024"])}
+    assert reasons == {"none": "", "truncates": "result 0[", "unmasked": "result 2["}
+
+
+@pytest.mark.slow
+def test_a_module_beside_the_file_is_imported_and_an_edit_to_it_voids_the_trials(write, cli):
+    path = Path(small(write, run="run"))
+    path.write_text(f"from my_kernel import run\n{path.read_text()}")
+    for factor, status in ((2, 0), (30, 1)):
+        Path("my_kernel.py").write_text(f"def run(x, tile):\n    return {factor} * x\n")
+        done = cli("run", path, "--sizes", "8", "--device", "cpu", "--json", status=status)
+        assert json.loads(done.stdout)["measured"] == 2
 
 
 def test_work_and_baseline_may_be_given(write):

@@ -96,6 +96,12 @@ def test_a_present_choice_that_was_wrong_is_written_nowhere():
     assert "4096 tokens: the server's present choice gave wrong results" in export(*histories)[1]
 
 
+@pytest.mark.parametrize("status", ["timeout", "compile_error", "crashed"])
+def test_a_present_choice_that_could_not_be_timed_stays(status):
+    history = tuned(16, {1: status, 5: 900})
+    assert tiles(history) == PRESENT and "--retry-failed" in export(history)[1]
+
+
 def test_a_count_that_was_tuned_against_an_older_choice_keeps_the_newer():
     histories = tuned(16, {1: 20, 5: 10}), tuned(64, {2: 20, 6: 10}, present={**PRESENT, 16: 3}, at=1.5)
     assert tiles(*histories) == {1: 1, 16: 3, 64: 6, 4096: 2}
@@ -144,6 +150,7 @@ def test_the_server_gets_the_amd_keys_on_amd_alone(arch, has_amd_keys):
 
 
 GOOD = {"BLOCK_SIZE_M": 32, "BLOCK_SIZE_N": 64, "BLOCK_SIZE_K": 64, "GROUP_SIZE_M": 4, "SPLIT_K": 1}
+GOOD |= {"num_ctas": 1}
 
 
 def audit(folder, body, name=FILE, provider="vllm"):

@@ -78,7 +78,7 @@ def test_each_module_that_the_bench_imports_is_hashed_or_known_to_decide_no_resu
         *("core.target", "devices.device", "devices.discovery", "devices.loaded_runtime"),
         *("spec.arrays", "spec.operator", "spec.python", "store.files"),
     }
-    package = Path(cktune.__file__).parent
+    package = ROOT / "cktune"
     texts = (path.read_text() for path in package.glob("bench/**/*.py"))
     imported = {name for text in texts for name in re.findall(r"^from cktune\.([\w.]+) import", text, re.M)}
     files = {name: package / f"{name.replace('.', '/')}.py" for name in imported}

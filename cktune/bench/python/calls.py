@@ -38,7 +38,7 @@ class WarmUp:
 
 
 class PythonCalls:
-    """Makes Python calls on one device. An exception becomes LaunchError, an uncompiled kernel NotCompiled."""
+    """Makes Python calls on one device. They raise LaunchError, or NotCompiled for Triton."""
 
     def __init__(self, device: Device) -> None:
         self.triton = TritonKernels()

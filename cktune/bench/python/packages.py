@@ -44,6 +44,8 @@ def inspect(
             f"torch {torch.__version__} cannot use {device.name}. Install its build for {build}"
         )
     try:
+        if torch and not emulated:
+            torch.cuda.set_device(int(device.name.partition(":")[2]))
         details = {problem: implementation.details(problem, device.target) for problem in problems}
     except CktuneError:
         raise

@@ -1,13 +1,13 @@
 """Bounds for a reference that gives only values."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
 
 from cktune.core.errors import InputError
-from cktune.spec.tensor import Array, Bounds, is_float
+from cktune.spec.tensor import Array, Bounds
 
 # A kernel may be this many times as far from float64 as the reference is at its worst element.
 _MARGIN = 3
@@ -16,6 +16,10 @@ _MARGIN = 3
 _LEAST_EPSILONS = {1: 0.5, 2: 1.5, 4: 128, 8: 128}
 # Beyond this, bounds would pass kernels that are plainly wrong.
 _WIDEST = 0.25
+# A row that is shorter than this says too little about its elements' usual size.
+_SHORTEST_ROW = 4
+# Values this many times as large as all the rest of their row are a mask, such as -1e9.
+_MASK_GAP = 256
 
 
 class Tolerance(NamedTuple):
@@ -42,18 +46,16 @@ def read_tolerance(given: object) -> Tolerance | None:
 
 
 def bounds_of(name: str, own: Array, precise: Array, dtype: np.dtype[Any], given: Tolerance | None) -> Bounds:
-    """Returns the bounds on an output that a kernel gives in `dtype`.
+    """Returns the bounds on a floating-point output that a kernel gives in `dtype`.
 
     `own` is the reference at the inputs' precision, and `precise` on the same inputs in float64.
     """
-    if not is_float(dtype):
-        return _whole_bounds(own, precise.astype(own.dtype), given)
     centre = precise.astype(np.float64)
     if given:
         return Bounds.around(centre, given.atol + given.rtol * np.abs(centre))
     size = np.where(np.isfinite(centre), np.abs(centre), 0)
     # An element near zero is often a difference of large terms, and is as uncertain as its row's others.
-    scale = size + size.mean(axis=-1, keepdims=True)
+    scale = size + _usual_size(size)
     limits = ml_dtypes.finfo(dtype)
     # GPUs may flush subnormals, which in fp16 are too large to allow for.
     least = float(limits.smallest_subnormal if limits.nexp < 8 else limits.smallest_normal)
@@ -68,14 +70,27 @@ def bounds_of(name: str, own: Array, precise: Array, dtype: np.dtype[Any], given
     return Bounds.around(centre, share * scale + least)
 
 
-def _whole_bounds(own: Array, precise: Array, given: Tolerance | None) -> Bounds:
-    low, high = np.minimum(own, precise), np.maximum(own, precise)
-    if own.dtype.kind == "b":
+def whole_bounds(evaluations: Sequence[Array], given: Tolerance | None) -> Bounds:
+    """Returns the bounds on whole numbers or booleans: from the least to the greatest of `evaluations`."""
+    low, high = np.minimum.reduce(evaluations), np.maximum.reduce(evaluations)
+    if given is None or low.dtype.kind == "b":
         return Bounds(low, high)
-    if given:
-        slack = (given.atol + given.rtol * np.abs(precise.astype(np.float64))).astype(np.int64)
-    else:
-        # A reference that rounds to whole numbers moves by one, and a kernel may do so at other elements.
-        slack = np.array(int((high - low).max() == 1))
-    low, high, limits = low.astype(np.int64), high.astype(np.int64), np.iinfo(own.dtype)
+    limits = np.iinfo(evaluations[0].dtype)
+    slack = (given.atol + given.rtol * np.abs(high.astype(np.float64))).astype(np.int64)
+    low, high = low.astype(np.int64), high.astype(np.int64)
     return Bounds(np.maximum(low, limits.min + slack) - slack, np.minimum(high, limits.max - slack) + slack)
+
+
+def _usual_size(size: Array) -> Array:
+    """Returns the mean magnitude of each element's row, leaving out a mask."""
+    lengths = np.cumprod(size.shape[::-1])
+    rows = size.reshape(-1, next((n for n in lengths if n >= _SHORTEST_ROW), size.size))
+    largest = rows.max(axis=1, keepdims=True)
+    small = rows <= largest / 2
+    rest = np.where(small, rows, 0)
+    masked = (rest.max(axis=1, keepdims=True) < largest / _MASK_GAP) & small.any(axis=1, keepdims=True)
+    mean_of_rest = rest.sum(axis=1, keepdims=True) / np.maximum(small.sum(axis=1, keepdims=True), 1)
+    usual = np.where(
+        masked & (rows.shape[1] >= _SHORTEST_ROW), mean_of_rest, rows.mean(axis=1, keepdims=True)
+    )
+    return np.broadcast_to(usual, rows.shape).reshape(size.shape)

@@ -1,14 +1,14 @@
 """Implementations whose configs are the keywords of a user's Python function."""
 
-import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from math import inf
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from cktune.core.errors import InputError
+from cktune.core.errors import InputError, TrialError
 from cktune.core.params import Config, Problem
 from cktune.core.plan import Plan, PythonCall
 from cktune.core.target import Target
@@ -16,6 +16,7 @@ from cktune.devices.device import LaunchError
 from cktune.operators.from_function.keywords import ByKeyword, as_tuple
 from cktune.operators.from_function.operator import FunctionOperator, ReferenceFor
 from cktune.operators.from_function.space import Baseline, ListedSpace, Values
+from cktune.operators.user_file import modules_used
 from cktune.spec.arrays import is_torch, to_torch
 from cktune.spec.operator import Operator, Reference
 from cktune.spec.python import PythonImplementation
@@ -40,8 +41,7 @@ class _FromFunction(ListedSpace, PythonImplementation):
 
     def modules(self) -> Sequence[ModuleType]:
         """Returns the modules that the user's file imports, or imports from, less Python's and ours."""
-        found = dict.fromkeys(filter(None, map(inspect.getmodule, self.file_globals.values())))
-        roots = {module: module.__name__.partition(".")[0] for module in found}
+        roots = {module: module.__name__.partition(".")[0] for module in modules_used(self.file_globals)}
         return [
             m
             for m, root in roots.items()
@@ -74,15 +74,20 @@ class OwnFunction(_FromFunction):
         self._run.require_among([*inputs.forms, *inputs.constants, *self.values, *problem])
 
     def reference_for(self, problem: Problem, returned: Mapping[str, str]) -> Reference | None:
-        results = self._operator.shapes(problem).results
-        narrower = tuple(
-            (name, dtype)
-            for name, dtype in returned.items()
-            if dtype
-            and is_float(DTYPES[dtype])
-            and DTYPES[dtype].itemsize < DTYPES[results[name].dtype].itemsize
-        )
-        return ReferenceFor(self._operator, narrower) if narrower else None
+        shapes = self._operator.shapes(problem)
+        narrower = {
+            n: d for n, d in returned.items() if _float_bytes(d) < _float_bytes(shapes.results[n].dtype) < inf
+        }
+        # A reference may upcast its inputs, but no config may choose to be held to less than their precision.
+        floats = [size for form in shapes.inputs.forms.values() if (size := _float_bytes(form.dtype)) < inf]
+        least = max(2, min(floats, default=2))
+        for name, dtype in narrower.items():
+            if _float_bytes(dtype) < least:
+                wanted = shapes.results[name].dtype
+                raise TrialError(
+                    "launch_error", f"it returned {name} as {dtype}, and the reference as {wanted}"
+                )
+        return ReferenceFor(self._operator, tuple(narrower.items())) if narrower else None
 
     def call(self, tensors: Tensors, problem: Problem, config: Config) -> Tensors:
         shapes = self._operator.shapes(problem)
@@ -132,6 +137,11 @@ class ProviderFunction(_FromFunction):
     def call(self, tensors: Tensors, problem: Problem, config: Config, returned: Sequence[str]) -> Tensors:
         results = as_tuple(self._run({**tensors, **self.keywords(config)}, problem))
         return _by_name(returned, results if returned else ())
+
+
+def _float_bytes(dtype: str) -> float:
+    """Returns the bytes of a floating-point type, and infinity for any other."""
+    return DTYPES[dtype].itemsize if dtype and is_float(DTYPES[dtype]) else inf
 
 
 def _by_name(names: Sequence[str], results: Sequence[Any]) -> Tensors:

@@ -11,11 +11,12 @@ from numpy.random import Generator
 
 from cktune.core.errors import InputError
 from cktune.core.params import Problem
-from cktune.operators.from_function.keywords import ByKeyword
+from cktune.operators.from_function.keywords import ByKeyword, as_tuple
 from cktune.spec.arrays import dtype_of, is_torch, to_numpy
 from cktune.spec.setting import Setting
 from cktune.spec.tensor import DTYPES, Array
 
+_FLOATS = ("bf16", "fp16", "fp32")
 AS_MADE = "auto"
 """The dtype of a problem whose `inputs` has no keyword for it."""
 
@@ -78,7 +79,9 @@ class Inputs:
         if not self.dimensions:
             raise InputError("`inputs` must take the generator and then the dimensions: inputs(rng, m, n).")
         dtype = options.pop("dtype") if isinstance(options.get("dtype"), str) else None
-        self.dtypes = (AS_MADE,) if dtype is None else tuple(dict.fromkeys([dtype, "bf16", "fp16", "fp32"]))
+        # A function that spells its default as we do is taken to know our other names.
+        others = _FLOATS if dtype in _FLOATS else ()
+        self.dtypes = tuple(dict.fromkeys([dtype or AS_MADE, *others]))
         self.options = [
             Setting(n, value) for n, value in options.items() if isinstance(value, bool | float | str)
         ]
@@ -105,6 +108,10 @@ class Inputs:
         arrays = {
             name: value for name, value in made.items() if is_torch(value) or isinstance(value, np.ndarray)
         }
+        for name, value in made.items():
+            items = value.values() if isinstance(value, Mapping) else as_tuple(value)
+            if name not in arrays and any(is_torch(item) or isinstance(item, np.ndarray) for item in items):
+                raise InputError(f"`inputs` has arrays inside {name!r}. Give each a name of its own.")
         if not arrays:
             raise InputError("`inputs` returned no array of NumPy's or PyTorch's.")
         signature = Signature(

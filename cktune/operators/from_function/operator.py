@@ -1,6 +1,6 @@
 """The operator that a user's `inputs` and `reference` functions define."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -12,12 +12,17 @@ from numpy.random import Generator
 from cktune.core.errors import InputError, unknown
 from cktune.core.params import Problem
 from cktune.core.target import Target
-from cktune.operators.from_function.bounds import bounds_of, read_tolerance
+from cktune.operators.from_function.bounds import bounds_of, read_tolerance, whole_bounds
 from cktune.operators.from_function.inputs import Form, Inputs, Signature
 from cktune.operators.from_function.keywords import ByKeyword, as_tuple
 from cktune.spec.arrays import is_torch, to_numpy, to_torch
 from cktune.spec.operator import Arrays, Operator, Work
 from cktune.spec.tensor import DTYPES, Array, Bounds, Tensor, is_float
+
+# A whole number may go either way if it changes when the inputs move by this share: far more than fp32's
+# errors, or than bf16's if the reference shows by moving more than seldom that it computes in 16 bits.
+_FINE_NUDGE, _COARSE_NUDGE = 2**-13, 2**-5
+_SELDOM = 1e-3
 
 
 @dataclass(frozen=True)
@@ -90,20 +95,35 @@ class FunctionOperator(Operator):
     def bounds(self, problem: Problem, inputs: Arrays, returned: Mapping[str, str]) -> dict[str, Bounds]:
         """Returns the bounds for a kernel that gives the results named in `returned` in those dtypes."""
         shapes = self.shapes(problem)
-        own = precise = self._evaluate(problem, shapes.inputs, inputs)
-        widened = {name: a.astype(np.float64) if is_float(a.dtype) else a for name, a in inputs.items()}
-        # A reference that names a dtype, or reads bits, may not run in float64. It then stands as it is.
-        with suppress(RuntimeError, TypeError, ValueError):
-            precise = self._evaluate(problem, shapes.inputs, widened)
+        own = self._evaluate(problem, shapes.inputs, inputs)
+
+        def in_float64(move: Callable[[Array], Array] = lambda values: values) -> dict[str, Array]:
+            wide = {n: move(a.astype(np.float64)) if is_float(a.dtype) else a for n, a in inputs.items()}
+            # A reference that names a dtype, or reads bits, may not run in float64. It then stands as it is.
+            with suppress(RuntimeError, TypeError, ValueError):
+                found = self._evaluate(problem, shapes.inputs, wide)
+                if all(found[name].shape == values.shape for name, values in own.items()):
+                    return found
+            return own
+
+        precise = in_float64()
+        whole = [name for name, values in own.items() if not is_float(values.dtype)]
+        evaluations = [own, precise]
+        if whole and self._tolerance is None:
+            coarse = any(np.mean(own[name] != precise[name]) > _SELDOM for name in whole)
+            evaluations += map(in_float64, _nudges(_COARSE_NUDGE if coarse else _FINE_NUDGE))
         bounds = {}
         for name, values in own.items():
-            closer = precise[name] if precise[name].shape == values.shape else values
             if name in self.in_place and values.tobytes() == inputs[name].tobytes():
                 # The reference leaves it as it is, and so says nothing about it.
                 bounds[name] = Bounds(np.ones(1), np.zeros(1))
+            elif name in whole:
+                bounds[name] = whole_bounds(
+                    [e[name].astype(values.dtype) for e in evaluations], self._tolerance
+                )
             else:
                 dtype = DTYPES[returned[name]] if name in returned else values.dtype
-                bounds[name] = bounds_of(name, values, closer, dtype, self._tolerance)
+                bounds[name] = bounds_of(name, values, precise[name], dtype, self._tolerance)
         return bounds
 
     def _tensors(self, shapes: Shapes) -> dict[str, Tensor]:
@@ -154,6 +174,16 @@ class FunctionOperator(Operator):
             **{name: np.atleast_1d(to_numpy(result)) for name, result in zip(names, results, strict=True)},
             **{name: copies[name] for name in self.in_place},
         }
+
+
+def _nudges(share: float) -> Iterator[Callable[[Array], Array]]:
+    """Yields functions that move each value by up to `share` of itself, at random, in opposite pairs."""
+
+    def nudge(seed: int, sign: int) -> Callable[[Array], Array]:
+        rng = np.random.default_rng(seed)
+        return lambda values: values * (1 + sign * rng.uniform(-share, share, values.shape))
+
+    return (nudge(seed, sign) for seed in range(3) for sign in (1, -1))
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any, Self
 
+from cktune.core.errors import DeviceError
 from cktune.core.params import Config, Params, Problem, Value
 from cktune.core.plan import Layout, Plan, PythonCall
 from cktune.core.server_choices import Choice, Entry, ServerChoices
@@ -54,6 +55,7 @@ class ServerMoe(PythonImplementation):
 
     def details(self, problem: Problem, target: Target) -> Params:
         server = _adapter(self.provider)
+        _require_first_gpu_alike()
         present = {}
         for tokens in sorted({*self.token_counts, *server.file_tokens(problem), problem.tokens}):
             entry, down = server.present_choice(problem.replace(tokens=tokens))
@@ -129,6 +131,18 @@ class ServerMoe(PythonImplementation):
 
 def _adapter(provider: str) -> Any:
     return importlib.import_module(f"{__package__}.{provider}_server")
+
+
+def _require_first_gpu_alike() -> None:
+    """Raises unless GPU 0, by whose name the servers find their files, is of the tuned GPU's model."""
+    import torch
+
+    cuda = torch.cuda
+    if cuda.is_initialized() and (first := cuda.get_device_name(0)) != cuda.get_device_name():
+        raise DeviceError(
+            f"it names its files after the first GPU, which is a {first}. Show it only GPUs of one model, "
+            "with HIP_VISIBLE_DEVICES or CUDA_VISIBLE_DEVICES"
+        )
 
 
 def _weights(problem: Problem) -> dict[str, tuple[int, int, int]]:
