@@ -46,7 +46,7 @@ def check_hash(operator: Operator) -> str:
     """Returns a hash of what decides a verdict, besides the mutant."""
     package = Path(cktune.__file__).parent
     folders = (package / "bench", package / "spec", Path(inspect.getfile(type(operator))).parent)
-    python = code_hash(sorted(path for folder in folders for path in folder.glob("*.py")))
+    python = code_hash(sorted(path for folder in folders for path in folder.rglob("*.py")))
     headers = (path.read_bytes() for path in sorted(INCLUDE.rglob("*.hpp")))
     return digest([python, repr(OPERATORS[operator.name]), *headers])
 
@@ -93,7 +93,7 @@ def row_of(mutant: Mutant, verdict: Verdict) -> str:
         or entry.get("slow", False) != (verdict.fate == "timed out")
     ):
         return "unexplained"
-    return "differs only at sizes too large" if "differs_from" in entry else f"{verdict.fate}, with a reason"
+    return f"{verdict.fate}, with a reason"
 
 
 def main() -> int:

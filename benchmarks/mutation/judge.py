@@ -49,7 +49,7 @@ class Judge:
         if len(self._tuning_trials) != 2 * len(entry.subjects):
             raise ValueError(f"A config of {operator.name} is not valid at its own sizes.")
         self._cases = cache(lambda trial: other_cases(trial, entry.distorted))
-        self._check_seconds = cache(self._check_original)
+        self._original_seconds: dict[tuple[str, bool], float] = {}
         self._expected = cache(lambda t: self._outputs(t, self._original(t), _ORIGINAL_SECONDS))
 
     def judge(self, mutant: Mutant) -> Verdict:
@@ -63,8 +63,10 @@ class Judge:
         subjects = (replace(subject, **changes) for subject in self._subjects)
         trials = [trial for subject in subjects for trial in trials_at(self._operator, subject, [size])]
         for trial, code in self._changed(mutant, trials):
-            if (fault := self._fault(trial, code)) not in (None, TIMEOUT):
-                return f"{trial}: {fault}"
+            # At a million rows the whole check takes minutes, and an overflow shows in its first pass.
+            for first_pass_only in (True, False):
+                if (fault := self._fault(trial, code, first_pass_only)) not in (None, TIMEOUT):
+                    return f"{trial}: {fault}"
         return None
 
     def _judge(self, mutant: Mutant) -> Verdict:
@@ -113,18 +115,22 @@ class Judge:
     def _original(self, trial: Trial) -> Code:
         return {kernel: self._compiler.original(kernel, trial.target) for kernel in trial.plan.kernels}
 
-    def _fault(self, trial: Trial, code: Code) -> str | None:
-        limit = _SLOWDOWN * self._check_seconds(trial) + 1
+    def _fault(self, trial: Trial, code: Code, first_pass_only: bool = False) -> str | None:
+        limit = _SLOWDOWN * self._check_original(trial, first_pass_only) + 1
         try:
-            return _check(trial, code, limit)[0]
+            return _check(trial, code, limit, first_pass_only)[0]
         except Died as death:
             return str(death)
 
-    def _check_original(self, trial: Trial) -> float:
-        fault, seconds = _check(trial, self._original(trial), _ORIGINAL_SECONDS)
-        if fault:
-            raise RuntimeError(f"The kernel fails with no mutation, at {trial}: {fault}")
-        return seconds
+    def _check_original(self, trial: Trial, first_pass_only: bool) -> float:
+        """Shows, once, that the original passes what its mutants will meet. Returns the CPU time."""
+        key = str(trial), first_pass_only
+        if key not in self._original_seconds:
+            fault, seconds = _check(trial, self._original(trial), _ORIGINAL_SECONDS, first_pass_only)
+            if fault:
+                raise RuntimeError(f"The kernel fails with no mutation, at {trial}: {fault}")
+            self._original_seconds[key] = seconds
+        return self._original_seconds[key]
 
     def _compare(self, trial: Trial, code: Code) -> Verdict:
         """Holds a mutant that passed to the original, on other inputs."""
@@ -143,22 +149,34 @@ class Judge:
         return isolated(lambda: outputs_of(trial, code, cases), seconds)
 
 
-def _check(trial: Trial, code: Code, seconds: float) -> tuple[str | None, float]:
+class _FirstPassDone(Exception):
+    """Ends a check whose first pass found nothing."""
+
+
+def _stop() -> None:
+    raise _FirstPassDone
+
+
+def _check(trial: Trial, code: Code, seconds: float, first_pass_only: bool) -> tuple[str | None, float]:
     """Does what a worker does for a trial. Returns what was wrong, and the CPU time."""
-    server = _server(trial.target.arch)
+    server = _server(trial.target.arch, first_pass_only)
 
     def check() -> str | None:
         _load(server, code)
         server.set_up(Setup(trial.operator, trial.problem, _CHECK_SEED, None))
-        result = server.check(trial.plan)
+        try:
+            # No edge case is left out: the native kernels accept the optional ones too.
+            result = server.check(trial.plan)
+        except _FirstPassDone:
+            return None
         return None if result.status == "ok" else f"{result.status}: {result.reason}"
 
     return isolated(check, seconds)
 
 
 @cache
-def _server(arch: str) -> BenchServer:
-    server = BenchServer()
+def _server(arch: str, first_pass_only: bool) -> BenchServer:
+    server = BenchServer(on_progress=_stop) if first_pass_only else BenchServer()
     with Builder(server.open(f"cpu:{arch}", check_busy=False).target, host=True) as builder:
         builder.request(harness.all_kernels())
         _load(server, {kernel: builder.get(kernel) for kernel in harness.all_kernels()})
