@@ -6,7 +6,7 @@ import pytest
 
 from cktune.core.errors import InputError
 from cktune.custom import Setting
-from cktune.operators.from_function.bounds import bounds_of, read_tolerance, whole_bounds
+from cktune.operators.from_function.bounds import bounds_of, discrete_bounds, read_tolerance
 
 BF16 = np.dtype(ml_dtypes.bfloat16)
 
@@ -50,9 +50,9 @@ def test_a_tolerance_is_as_in_allclose(given, slack):
 
 def test_whole_numbers_lie_between_the_references_values_or_within_a_tolerance():
     own = np.array([5, 127, -128], np.int8)
-    either = whole_bounds([own, own + np.int8([1, 0, 0])], None)
+    either = discrete_bounds([own, own + np.int8([1, 0, 0])], None)
     assert (either.low.tolist(), either.high.tolist()) == ([5, 127, -128], [6, 127, -128])
-    loose = whole_bounds([own], read_tolerance({"atol": 1}))
+    loose = discrete_bounds([own], read_tolerance({"atol": 1}))
     assert (loose.low.tolist(), loose.high.tolist()) == ([4, 126, -128], [6, 127, -127])
 
 

@@ -202,17 +202,18 @@ QUANTISE = """
         int8, fp8, masked, _, tripled = reference(x, keep)
         scaled = x * (127 / np.abs(x).max(1, keepdims=True).astype(np.float32))
         int8 = (scaled if bug == "truncates" else np.rint(scaled)).astype(np.int8)
+        fp8 = (scaled * (448 / 127) * (0.97 if bug == "fp8" else 1)).astype(fp8.dtype)
         masked[keep] *= 1.01 if bug == "unmasked" else 1
         return int8, fp8, masked, x.astype(np.float32).cumsum(1)[:, -1:], tripled.astype(np.float16)
 
     OPERATOR = function("quantise", run, inputs=inputs, reference=reference,
-                        space={"bug": ["none", "truncates", "unmasked"]})
+                        space={"bug": ["none", "truncates", "fp8", "unmasked"]})
 """
 
 
 def test_rounding_boundaries_masks_and_sums_are_judged_rightly(write, check):
     reasons = {r.config.bug: r.reason[:9] for r in check(write(QUANTISE), "cpu", sizes=["128x1024"])}
-    assert reasons == {"none": "", "truncates": "result 0[", "unmasked": "result 2["}
+    assert reasons == {"none": "", "truncates": "result 0[", "fp8": "result 1[", "unmasked": "result 2["}
 
 
 @pytest.mark.slow

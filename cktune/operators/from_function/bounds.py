@@ -7,13 +7,13 @@ import ml_dtypes
 import numpy as np
 
 from cktune.core.errors import InputError
-from cktune.spec.tensor import Array, Bounds
+from cktune.spec.tensor import Array, Bounds, is_float
 
 # A kernel may be this many times as far from float64 as the reference is at its worst element.
 _MARGIN = 3
 # It may always be this many epsilons off, by the output's bytes. A narrow output is computed in fp32, and
 # rounded once or twice. A wide one has the errors of a long sum in its own precision.
-_LEAST_EPSILONS = {1: 0.5, 2: 1.5, 4: 128, 8: 128}
+_LEAST_EPSILONS = {2: 1.5, 4: 128, 8: 128}
 # Beyond this, bounds would pass kernels that are plainly wrong.
 _WIDEST = 0.25
 # A row that is shorter than this says too little about its elements' usual size.
@@ -46,7 +46,7 @@ def read_tolerance(given: object) -> Tolerance | None:
 
 
 def bounds_of(name: str, own: Array, precise: Array, dtype: np.dtype[Any], given: Tolerance | None) -> Bounds:
-    """Returns the bounds on a floating-point output that a kernel gives in `dtype`.
+    """Returns the bounds on a float of 16 bits or more that a kernel gives in `dtype`.
 
     `own` is the reference at the inputs' precision, and `precise` on the same inputs in float64.
     """
@@ -61,7 +61,7 @@ def bounds_of(name: str, own: Array, precise: Array, dtype: np.dtype[Any], given
     least = float(limits.smallest_subnormal if limits.nexp < 8 else limits.smallest_normal)
     moved = np.maximum(np.abs(own.astype(np.float64) - centre) - least, 0) / scale
     worst = float(np.max(moved, where=np.isfinite(moved), initial=0))
-    if _MARGIN * worst > _WIDEST and dtype.itemsize > 1:
+    if _MARGIN * worst > _WIDEST:
         raise InputError(
             f"The reference's {name} moves by {worst:.0%} between its inputs' precision and float64, which "
             "leaves nothing to check against. Have it compute in float32, or give `tolerance=`."
@@ -70,8 +70,12 @@ def bounds_of(name: str, own: Array, precise: Array, dtype: np.dtype[Any], given
     return Bounds.around(centre, share * scale + least)
 
 
-def whole_bounds(evaluations: Sequence[Array], given: Tolerance | None) -> Bounds:
-    """Returns the bounds on whole numbers or booleans: from the least to the greatest of `evaluations`."""
+def discrete_bounds(evaluations: Sequence[Array], given: Tolerance | None) -> Bounds:
+    """Returns the bounds on whole numbers, booleans or fp8: from the least to the greatest of `evaluations`."""
+    if is_float(evaluations[0].dtype):
+        values = np.array(evaluations).astype(np.float64)
+        slack = given.atol + given.rtol * np.abs(values[0]) if given else 0
+        return Bounds(np.fmin.reduce(values) - slack, np.fmax.reduce(values) + slack)
     low, high = np.minimum.reduce(evaluations), np.maximum.reduce(evaluations)
     if given is None or low.dtype.kind == "b":
         return Bounds(low, high)

@@ -12,14 +12,14 @@ from numpy.random import Generator
 from cktune.core.errors import InputError, unknown
 from cktune.core.params import Problem
 from cktune.core.target import Target
-from cktune.operators.from_function.bounds import bounds_of, read_tolerance, whole_bounds
+from cktune.operators.from_function.bounds import bounds_of, discrete_bounds, read_tolerance
 from cktune.operators.from_function.inputs import Form, Inputs, Signature
 from cktune.operators.from_function.keywords import ByKeyword, as_tuple
 from cktune.spec.arrays import is_torch, to_numpy, to_torch
 from cktune.spec.operator import Arrays, Operator, Work
 from cktune.spec.tensor import DTYPES, Array, Bounds, Tensor, is_float
 
-# A whole number may go either way if it changes when the inputs move by this share: far more than fp32's
+# A whole number or fp8 may go either way if it changes when the inputs move by this share: far more than fp32's
 # errors, or than bf16's if the reference shows by moving more than seldom that it computes in 16 bits.
 _FINE_NUDGE, _COARSE_NUDGE = 2**-13, 2**-5
 _SELDOM = 1e-3
@@ -107,18 +107,18 @@ class FunctionOperator(Operator):
             return own
 
         precise = in_float64()
-        whole = [name for name, values in own.items() if not is_float(values.dtype)]
+        discrete = [name for name, v in own.items() if v.itemsize == 1 or not is_float(v.dtype)]
         evaluations = [own, precise]
-        if whole and self._tolerance is None:
-            coarse = any(np.mean(own[name] != precise[name]) > _SELDOM for name in whole)
+        if discrete and self._tolerance is None:
+            coarse = any(np.mean(own[name] != precise[name]) > _SELDOM for name in discrete)
             evaluations += map(in_float64, _nudges(_COARSE_NUDGE if coarse else _FINE_NUDGE))
         bounds = {}
         for name, values in own.items():
             if name in self.in_place and values.tobytes() == inputs[name].tobytes():
                 # The reference leaves it as it is, and so says nothing about it.
                 bounds[name] = Bounds(np.ones(1), np.zeros(1))
-            elif name in whole:
-                bounds[name] = whole_bounds(
+            elif name in discrete:
+                bounds[name] = discrete_bounds(
                     [e[name].astype(values.dtype) for e in evaluations], self._tolerance
                 )
             else:
