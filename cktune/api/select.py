@@ -62,12 +62,12 @@ def _select_audit(request: Request, path: Path, note: Callable[[str], None]) -> 
     """Returns the selection that checks and times each entry of a server's config file."""
     if request.tokens or request.params or request.sweep or request.max_configs:
         raise InputError("--from takes its token counts and configs from the file. Leave out the others.")
+    file = read_server_file(path)
     if not (request.model or request.sizes):
         raise InputError(
             f"{path} is a server's file, which does not hold the hidden size or topk. Add --model, or "
-            "`fused_moe --sizes` with any number of tokens."
+            f"`{file.operator} --sizes` with any number of tokens."
         )
-    file = read_server_file(path)
     tokens = list(map(str, file.entries)) if request.model else ()
     request = replace(request, operator=request.operator or file.operator, tokens=tokens)
     (selection,) = _apply_model(_select_operators(request, note), request, note)

@@ -71,7 +71,7 @@ def bounds_of(name: str, own: Array, precise: Array, dtype: np.dtype[Any], given
 
 
 def discrete_bounds(evaluations: Sequence[Array], given: Tolerance | None) -> Bounds:
-    """Returns the bounds on whole numbers, booleans or fp8: from the least to the greatest of `evaluations`."""
+    """Returns the bounds on whole numbers, booleans or fp8, which span the `evaluations`."""
     if is_float(evaluations[0].dtype):
         values = np.array(evaluations).astype(np.float64)
         slack = given.atol + given.rtol * np.abs(values[0]) if given else 0

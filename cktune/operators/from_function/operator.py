@@ -19,8 +19,8 @@ from cktune.spec.arrays import is_torch, to_numpy, to_torch
 from cktune.spec.operator import Arrays, Operator, Work
 from cktune.spec.tensor import DTYPES, Array, Bounds, Tensor, is_float
 
-# A whole number or fp8 may go either way if it changes when the inputs move by this share: far more than fp32's
-# errors, or than bf16's if the reference shows by moving more than seldom that it computes in 16 bits.
+# A whole number or fp8 may go either way if it changes when the inputs move by this share. The fine one is
+# far above fp32's errors. The coarse one is for a reference that float64 often contradicts, as in bf16.
 _FINE_NUDGE, _COARSE_NUDGE = 2**-13, 2**-5
 _SELDOM = 1e-3
 
