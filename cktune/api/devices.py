@@ -12,9 +12,11 @@ def survey() -> Iterator[tuple[str, DeviceInfo | str]]:
     """Yields each device's name, with its description or the reason why it cannot be used."""
     for kind in (*DRIVERS, "cpu"):
         first = _describe(kind)
-        yield (kind if isinstance(first, str) else first.name), first
-        for index in range(1, 1 if isinstance(first, str) else first.count):
-            yield f"{kind}:{index}", _describe(f"{kind}:{index}")
+        if isinstance(first, str):
+            yield kind, first
+            continue
+        for name in [first.name] if first.count == 1 else (f"{kind}:{n}" for n in range(first.count)):
+            yield name, first if name == first.name else _describe(name)
 
 
 def _describe(name: str) -> DeviceInfo | str:

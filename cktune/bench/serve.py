@@ -1,6 +1,7 @@
 """Answers a parent's calls of an object's methods."""
 
 import os
+import resource
 import time
 import traceback
 from multiprocessing.connection import Connection
@@ -12,6 +13,8 @@ _SPIN_SECONDS = 0.002
 
 
 def serve_bench(connection: Connection) -> None:
+    # Otherwise ROCm may write all the mapped GPU memory to a file for every config that faults.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
     # The parent takes an ellipsis for a sign of life, and starts its time limit again.
     serve(connection, BenchServer(on_progress=lambda: connection.send(...)))
 

@@ -22,7 +22,6 @@ from cktune.core.records import Timing
 from cktune.devices.device import DeviceInfo
 from cktune.devices.discovery import open_device
 from cktune.devices.loaded_kernels import LoadedKernels
-from cktune.devices.loaded_runtime import sharing_loaded_runtime
 from cktune.spec.operator import Operator, Reference
 from cktune.spec.python import Inspection, PythonImplementation
 
@@ -55,8 +54,7 @@ class BenchServer:
         compile_job(job)
 
     def open(self, device: str, check_busy: bool) -> DeviceInfo:
-        with sharing_loaded_runtime():
-            self._device = open_device(device, check_busy=check_busy)
+        self._device = open_device(device, check_busy=check_busy)
         self._kernels = LoadedKernels(self._device)
         self._python = PythonCalls(self._device)
         self._timer = cache(lambda name: make_timer(name, self._device, self._kernels))

@@ -8,7 +8,6 @@ from cktune.core.records import Resources
 from cktune.core.target import Target
 
 _SIMDS = 4
-_LDS_GRANULE = 512
 
 
 def plan_resources(plan: Plan, target: Target, code_of: Callable[[Kernel], CodeObject]) -> Resources | None:
@@ -45,7 +44,9 @@ def occupancy(threads: int, usage: Usage, target: Target) -> float:
     # CUDA keeps 1 KiB of each block's shared memory for itself.
     reserved = 1024 if target.vendor == "nvidia" else 0
     if lds := usage.lds_bytes + reserved:
-        blocks = min(blocks, target.lds_pool_bytes // (ceil_div(lds, _LDS_GRANULE) * _LDS_GRANULE))
+        blocks = min(
+            blocks, target.lds_pool_bytes // (ceil_div(lds, target.lds_granule) * target.lds_granule)
+        )
     # AMD's limit is on barriers, of which a block of one wave needs none.
     if block_waves > 1 or target.vendor == "nvidia":
         blocks = min(blocks, target.max_blocks)

@@ -23,7 +23,7 @@ def dry_run(selections: Sequence[Selection], settings: RunSettings, arch: str | 
     if arch:
         target, emulated = find_target(arch), False
     else:
-        with DeviceRunner(parse_devices(settings.device)[0].replace(":all", ":0")) as runner:
+        with DeviceRunner(parse_devices(settings.device)[0].removesuffix(":all")) as runner:
             target, emulated = runner.description.target, runner.description.identity.emulated
     selections = drop_unsupported(selections, target, warn, emulated=emulated)
     found = estimate_run(selections, target, settings, emulated=emulated)

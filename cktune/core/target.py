@@ -25,6 +25,8 @@ class Target:
     """The most LDS that one block may use."""
     lds_pool_bytes: int
     """The LDS shared by the blocks on four SIMDs: a gfx9 CU, an RDNA WGP or an SM."""
+    lds_granule: int = 512
+    """A block's LDS is allocated in multiples of this many bytes."""
     register_file: int
     """Registers for each lane of one SIMD."""
     register_granule: int

@@ -5,7 +5,9 @@ import platform
 from pathlib import Path
 
 SYSFS = Path("/sys")
+KFD = Path("/dev/kfd")
 UNKNOWN_PCI_ID = "1002:0000"
+_ALWAYS_BUSY = 100
 
 # A virtual function has a device id of its own, but is the same chip.
 _PHYSICAL_FUNCTION = {
@@ -40,9 +42,32 @@ def driver_version() -> str:
     return f"amdgpu {_read(SYSFS / 'module/amdgpu/version') or platform.release()}"
 
 
-def utilisation(bus_id: str) -> int:
+def card_address(bus_id: str) -> str:
+    """Returns the PCI address of the card. The runtime gives a partition a function that does not exist."""
+    return bus_id if _pci_folder(bus_id).exists() else f"{bus_id.rpartition('.')[0]}.0"
+
+
+def partition_modes(bus_id: str) -> list[str]:
+    """Returns the compute and memory modes, such as CPX and NPS4, or nothing for a card that has none."""
+    modes = (_read(_pci_folder(bus_id) / f"current_{kind}_partition") for kind in ("compute", "memory"))
+    return [mode for mode in modes if mode and mode != "UNKNOWN"]
+
+
+def is_partitioned(bus_id: str) -> bool:
+    return any(mode.endswith("PX") and mode != "SPX" for mode in partition_modes(bus_id))
+
+
+def utilisation(bus_id: str, *, is_rdna: bool) -> int:
     """Returns how busy the card is, in percent, or 0 if that cannot be read."""
-    return int(_read(SYSFS / "bus/pci/devices" / bus_id / "gpu_busy_percent") or 0)
+    busy = int(_read(_pci_folder(bus_id) / "gpu_busy_percent") or 0)
+    # A Radeon can read 100 for as long as an idle HIP process lives. Its memory controller tells the truth.
+    if is_rdna and busy == _ALWAYS_BUSY:
+        return int(_read(_pci_folder(bus_id) / "mem_busy_percent") or 0)
+    return busy
+
+
+def _pci_folder(bus_id: str) -> Path:
+    return SYSFS / "bus/pci/devices" / bus_id
 
 
 def _read(path: Path) -> str | None:

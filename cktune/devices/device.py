@@ -49,9 +49,13 @@ class DeviceInfo:
     count: int = 1
     """How many devices of this kind are visible."""
     bus_id: str = ""
-    """The PCI address, which tells two cards of one host apart. It is not part of a result's identity."""
+    """The card's PCI address, which its partitions share. It is not part of a result's identity."""
     busy: bool = False
     """True if something else was running on the device when it was opened."""
+    library: str = ""
+    """The runtime's file, where a machine may have several."""
+    is_partition: bool = False
+    """True if the card is split into several devices, which share its last-level cache and memory."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -28,7 +28,7 @@ def open_device(name: str, *, check_busy: bool = False) -> Device:
     if detail and not detail.isdecimal():
         raise InputError(f"Device {name!r} needs a number after the colon, as in {kind}:0.")
     try:
-        return Gpu(DRIVERS[kind](), int(detail or 0), check_busy=check_busy)
+        return Gpu(DRIVERS[kind](), int(detail) if detail else None, check_busy=check_busy)
     except DeviceError as error:
         raise DeviceError(f"{error} {USE_CPU_HINT}") from error
 
@@ -37,12 +37,12 @@ def _first_usable(check_busy: bool) -> Device:
     failures = []
     for open_driver in DRIVERS.values():
         try:
-            return Gpu(open_driver(), 0, check_busy=check_busy)
+            return Gpu(open_driver(), None, check_busy=check_busy)
         except NoRuntimeError:
             continue
         except DeviceError as error:
             failures.append(error)
-    # A user with a runtime installed expects a GPU, so fail rather than fall back on the cpu device.
+    # A user with a runtime or an AMD GPU expects a GPU, so fail rather than fall back on the cpu device.
     if failures:
         raise DeviceError(f"{failures[0]} {USE_CPU_HINT}") from failures[0]
     return Cpu(DEFAULT_ARCH)

@@ -21,6 +21,8 @@ class Card:
     bus_id: str
     driver: str
     runtime: str
+    library: str = ""
+    is_partition: bool = False
 
 
 class Driver(ABC):

@@ -3,13 +3,14 @@
 import ctypes
 import time
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 from cktune.core.errors import DeviceError
 from cktune.core.records import DeviceId
 from cktune.devices.device import Call, Device, DeviceInfo, Queued, Region
-from cktune.devices.driver import Card, Driver
-from cktune.devices.targets import find_target, fit_to_device
+from cktune.devices.driver import Card, Driver, Handle
+from cktune.devices.targets import SUPPORTED_CHIPS, find_target, fit_to_device, is_supported
 
 _BUSY_PERCENT = 10
 # Utilisation is an average over as much as a second, so a job that has just ended still shows in it.
@@ -17,16 +18,23 @@ _SETTLE_SECONDS = 1.5
 
 
 class Gpu(Device):
-    def __init__(self, driver: Driver, index: int, *, check_busy: bool = False) -> None:
+    def __init__(self, driver: Driver, index: int | None, *, check_busy: bool = False) -> None:
+        """Opens GPU `index`, or with None the first that is supported: another may be a CPU's graphics."""
+        if index is None:
+            index = next((n for n in range(driver.count) if is_supported(driver.card(n).arch)), 0)
         if index >= driver.count:
             raise DeviceError(f"There is no {driver.kind}:{index}: {driver.count} visible, counted from 0.")
         card = driver.card(index)
+        if not is_supported(card.arch):
+            raise DeviceError(
+                f"{driver.kind}:{index} ({card.name}) is a {card.arch.partition(':')[0]}, "
+                f"and cktune supports only {SUPPORTED_CHIPS[driver.kind]}."
+            )
         target = fit_to_device(find_target(card.arch), card.compute_units, card.cache_bytes)
         busy = check_busy and _stays_busy(driver, card)
         driver.select(index)
         self.driver = driver
         self.index = index
-        self.stream = driver.create_stream()
         self.description = DeviceInfo(
             identity=DeviceId(driver.kind, target.arch, card.compute_units, card.pci_id, card.name),
             target=target,
@@ -38,9 +46,16 @@ class Gpu(Device):
             count=driver.count,
             bus_id=card.bus_id,
             busy=busy,
+            library=card.library,
+            is_partition=card.is_partition,
         )
         # Keeps the images alive: a runtime may go on reading one after it has loaded it.
         self._images: list[bytes] = []
+
+    @cached_property
+    def stream(self) -> Handle:
+        """Made at its first use. `call` needs none, and each would slow the caller's default stream."""
+        return self.driver.create_stream()
 
     def allocate(self, size: int) -> int:
         return self.driver.allocate(max(size, 1))

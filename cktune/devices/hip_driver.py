@@ -1,17 +1,23 @@
 """The HIP runtime calls, made through hip-python."""
 
 import ctypes
+import os
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from cktune.core.errors import DeviceError
 from cktune.devices import amdgpu
-from cktune.devices.device import Call, DeviceFault, LaunchError, NoRuntimeError
+from cktune.devices.device import Call, DeviceFault, LaunchError
 from cktune.devices.driver import Card, Driver, Handle
+from cktune.devices.hip_runtime import load_runtime
 
 # Illegal address, watchdog, failed assertion, launch failure.
 _FAULTS = {700, 702, 710, 719}
 _MAPPED_AND_COHERENT = 0x2 | 0x40000000
+# A plain event writes back and invalidates the caches, and that would be timed too.
+_EVENT_DISABLE_SYSTEM_FENCE = 0x20000000
+_BUS_ID_BYTES = 32
 
 
 def _checked(result: tuple[Any, ...]) -> Any:
@@ -28,31 +34,42 @@ def _struct_of(words: int) -> type[ctypes.Structure]:
     return type("Arguments", (ctypes.Structure,), {"_fields_": [("words", ctypes.c_uint64 * words)]})
 
 
+def _bind(library: Path) -> Any:
+    """Returns hip-python's `hip` module, bound to the runtime in `library`."""
+    try:
+        from hip import hip
+        from rocm.bindings.util import paths
+    except ImportError as error:
+        raise DeviceError(f"hip-python cannot be imported: {error}. Install cktune again.") from error
+    # It looks for a runtime at its first call, misses some installations, and has no setting for a file.
+    search, paths.get_library_path = paths.get_library_path, lambda _: os.fsencode(library)
+    try:
+        hip.hipGetDeviceCount()
+    finally:
+        paths.get_library_path = search
+    return hip
+
+
 class HipDriver(Driver):
     kind = "hip"
     # `stream` is the default, since repeated graph timing has aborted processes on ROCm 7.1.
     timers = ("stream", "graph")
 
     def __init__(self) -> None:
-        try:
-            from hip import hip
-
-            status, self.count = hip.hipGetDeviceCount()
-        except (ImportError, RuntimeError) as error:
-            raise NoRuntimeError(
-                "No HIP runtime (libamdhip64.so) was found. Install ROCm, or set ROCM_PATH to where it is."
-            ) from error
+        self._library = load_runtime()
+        self._hip = _bind(self._library)
+        status, self.count = self._hip.hipGetDeviceCount()
         if status or not self.count:
             raise DeviceError(
                 f"The HIP runtime finds no GPU ({status.name}). Give this process /dev/kfd and /dev/dri (the "
                 "`render` group; in Docker, `--device`) and check HIP_VISIBLE_DEVICES."
             )
-        self._hip = hip
 
     def card(self, index: int) -> Card:
         found = _checked(self._hip.hipGetDeviceProperties(index))
         arch = str(found.gcnArchName)
         place = (found.pciDomainID, found.pciBusID, found.pciDeviceID)
+        bus_id = amdgpu.card_address(str(_checked(self._hip.hipDeviceGetPCIBusId(_BUS_ID_BYTES, index))))
         # On RDNA the runtime counts work-group processors, which are two compute units each.
         compute_units = found.multiProcessorCount * (1 if arch.startswith("gfx9") else 2)
         return Card(
@@ -61,13 +78,16 @@ class HipDriver(Driver):
             compute_units=compute_units,
             cache_bytes=found.l2CacheSize,
             pci_id=amdgpu.pci_id(*place),
-            bus_id="{:04x}:{:02x}:{:02x}.0".format(*place),
-            driver=amdgpu.driver_version(),
+            bus_id=bus_id,
+            # The partition modes change a kernel's time as a driver does, so a change of either voids trials.
+            driver=", ".join([amdgpu.driver_version(), *amdgpu.partition_modes(bus_id)]),
             runtime=f"HIP {_checked(self._hip.hipRuntimeGetVersion())}",
+            library=str(self._library),
+            is_partition=amdgpu.is_partitioned(bus_id),
         )
 
     def utilisation(self, card: Card) -> int:
-        return amdgpu.utilisation(card.bus_id)
+        return amdgpu.utilisation(card.bus_id, is_rdna=not card.arch.startswith("gfx9"))
 
     def select(self, index: int) -> None:
         _checked(self._hip.hipSetDevice(index))
@@ -117,7 +137,7 @@ class HipDriver(Driver):
         _checked(self._hip.hipStreamSynchronize(stream))
 
     def create_event(self) -> Handle:
-        return _checked(self._hip.hipEventCreate())
+        return _checked(self._hip.hipEventCreateWithFlags(_EVENT_DISABLE_SYSTEM_FENCE))
 
     def record(self, event: Handle, stream: Handle) -> None:
         _checked(self._hip.hipEventRecord(event, stream))

@@ -3,13 +3,17 @@
 import re
 from dataclasses import replace
 
-from cktune.core.errors import unknown
+from cktune.core.errors import InputError, unknown
 from cktune.core.target import Target
 
 KIB, MIB = 1 << 10, 1 << 20
 
 DEFAULT_ARCH = "gfx942"
 PRECOMPILED = ("gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201")
+SUPPORTED_CHIPS = {
+    "hip": "gfx9 (Instinct, Vega), gfx11 (RX 7000) and gfx12 (RX 9000)",
+    "cuda": "sm_80 (Ampere) to sm_121 (Blackwell)",
+}
 
 _MI250X_DIE = Target(
     arch="gfx90a", vendor="amd", generation=9, wave_size=64, compute_units=110,
@@ -24,7 +28,7 @@ _MI300X = replace(
 )  # fmt: skip
 _MI355X = replace(
     _MI300X, arch="gfx950", compute_units=256, fp8="ocp", lds_bytes=160 * KIB, lds_pool_bytes=160 * KIB,
-    bandwidth_gbps=8000, peak_tflops=2500,
+    lds_granule=1280, bandwidth_gbps=8000, peak_tflops=2500,
 )  # fmt: skip
 _RX7900XTX = Target(
     arch="gfx1100", vendor="amd", generation=11, wave_size=32, compute_units=96,
@@ -58,7 +62,8 @@ _BEFORE_GFX90A = replace(
 _SMALL_SM = replace(_H100, lds_bytes=99 * KIB, lds_pool_bytes=100 * KIB, max_waves=12, max_blocks=16)
 _SIMILAR_TARGETS = {
     "gfx90[024689c]": _BEFORE_GFX90A,
-    "gfx11(0[123]|5[0123])": _RX7900XTX,
+    "gfx11(01|51)": _RX7900XTX,
+    "gfx11(0[23]|5[023])": replace(_RX7900XTX, register_file=1024, register_granule=16),
     "gfx1200": _RX9070XT,
     "sm_8[67]": replace(_SMALL_SM, fp8_in_hardware=False),
     "sm_(89|12[01])": _SMALL_SM,
@@ -76,6 +81,14 @@ def find_target(arch: str) -> Target:
             generation = int(name[3:]) if similar.vendor == "nvidia" else similar.generation
             return replace(similar, arch=name, generation=generation, peak_tflops=None)
     raise unknown("target", arch, _TABLE)
+
+
+def is_supported(arch: str) -> bool:
+    try:
+        find_target(arch)
+    except InputError:
+        return False
+    return True
 
 
 def fit_to_device(target: Target, compute_units: int, reported_cache_bytes: int) -> Target:

@@ -13,7 +13,6 @@ from cktune.devices.discovery import open_device
 from cktune.devices.frameworks import Framework
 from cktune.devices.gpu import Gpu
 from cktune.devices.loaded_kernels import LoadedKernels
-from cktune.devices.loaded_runtime import sharing_loaded_runtime
 from cktune.dispatch.lookup import Lookup
 from cktune.dispatch.nearest import Match
 
@@ -33,7 +32,7 @@ class Session:
         if self._index is None:
             self.device = open_device(name)
         else:
-            with framework.on(self._index), sharing_loaded_runtime():
+            with framework.on(self._index):
                 self.device = open_device(name)
         description = self.device.description
         self.identity = description.identity

@@ -9,6 +9,7 @@ from cktune.bench import harness
 from cktune.bench.server import Setup
 from cktune.core.errors import DeviceLost
 from cktune.core.params import Problem
+from cktune.devices.device import DeviceInfo
 from cktune.search.space import Space, ValidConfigs
 from cktune.spec.problem import describe
 from cktune.store.history import History
@@ -34,8 +35,6 @@ class DeviceGroup(ExitStack):
     ) -> None:
         super().__init__()
         self.runners = runners
-        # Any runner may be given any problem, so the one with the least memory stands for all.
-        self.device = min((runner.description for runner in runners), key=lambda each: each.free_bytes)
         self.jobs: list[Job] = []
         self._settings = settings
         self._timing = settings.timing(self.device)
@@ -52,6 +51,11 @@ class DeviceGroup(ExitStack):
             runner.code_provider = self._code_provider
         # These compile while the sweep is being counted.
         self._code_provider.builder.request(harness.all_kernels())
+
+    @property
+    def device(self) -> DeviceInfo:
+        # Any runner may be given any problem, so the one with the least memory stands for all.
+        return min((runner.description for runner in self.runners), key=lambda each: each.free_bytes)
 
     def choose_configs(self, selections: Sequence[Selection], warn: Callable[[str], None]) -> None:
         """Finds each problem's valid configs, and refuses a problem that the device cannot hold."""

@@ -64,6 +64,11 @@ def _announce(runner: DeviceRunner, settings: RunSettings, observer: Observer) -
     observer.device_opened(settings.device, replace(runner.description, name=runner.label))
     # This marks the GPU at once, so that a run which is on it already learns of this one.
     shared = runner.used_by_another_run()
+    if runner.description.is_partition:
+        observer.warn(
+            f"{runner.label} is one partition of a card, and shares its cache and memory with the others. "
+            "Its times depend on what runs on those."
+        )
     if runner.description.busy:
         cause = "in use by another cktune run" if shared else "busy"
         observer.warn(

@@ -24,7 +24,7 @@ def parse_devices(text: str) -> list[str]:
         if word.isdecimal() and names:
             word = f"{names[-1].partition(':')[0]}:{word}"
         kind, _, detail = word.partition(":")
-        if kind in _GPU_KINDS and (not detail or detail.isdecimal()):
+        if kind in _GPU_KINDS and (detail.isdecimal() or (not detail and "," in text)):
             word = f"{kind}:{int(detail or 0)}"
         if "," in text and (not word or word == "auto" or detail == "all"):
             raise InputError(f"--device {text!r}: a list names each device, as in hip:0,1,3.")
@@ -55,8 +55,10 @@ class DevicePool(ExitStack):
             openers = self.enter_context(cluster_openers(ray, device, self._timeout, self._warn))
             runners = self._open_all(openers, meanwhile, required=False)
         elif kind in _GPU_KINDS and detail == "all":
-            runners = self._open_all([partial(named, f"{kind}:0")], meanwhile, required=True)
-            others = [partial(named, f"{kind}:{n}") for n in range(1, runners[0].description.count)]
+            runners = self._open_all([partial(named, kind)], meanwhile, required=True)
+            first = runners[0].description
+            visible = (f"{kind}:{n}" for n in range(first.count))
+            others = [partial(named, name) for name in visible if name != first.name]
             runners += self._open_all(others, lambda: None, required=False)
         else:
             runners = self._open_all([partial(named, name) for name in names], meanwhile, required=True)

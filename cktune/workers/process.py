@@ -4,6 +4,7 @@ This module imports nothing heavy, so that a worker can be started before the re
 """
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -19,7 +20,10 @@ from cktune.core.errors import CktuneError, DeviceError, TrialError
 from cktune.workers import gpu_lock
 
 _EXIT_SECONDS = 30
-_OUTPUT_TAIL = 2000
+_OUTPUT_TAIL = 1 << 16
+_LINE_LIMIT = 500
+# How ROCm reports a kernel's fault. More lines follow, about the core dump.
+_GPU_FAULT = re.compile("Memory access fault|HSA_STATUS_ERROR|HW Exception")
 # These signals come from a person, a batch system or the out-of-memory killer, never from a kernel.
 _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 
@@ -145,7 +149,8 @@ class LocalWorker:
         cause = f"died of {signal.strsignal(-code)}" if code < 0 else f"exited with status {code}"
         self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - _OUTPUT_TAIL))
         lines = self._output.read().decode(errors="replace").strip().splitlines()
-        reason = f"the worker {cause}" + "".join(f": {line}" for line in lines[-1:])
+        telling = list(filter(_GPU_FAULT.search, lines))[-1:] or lines[-1:]
+        reason = f"the worker {cause}" + "".join(f": {line[:_LINE_LIMIT]}" for line in telling)
         return TrialError("crashed", reason, -code in _FROM_OUTSIDE)
 
 

@@ -25,10 +25,20 @@ _GRACE_SECONDS = 90
 _MOST_PASSES = 10
 
 
+def _hide_other_gpus() -> None:
+    """Shows workers only the actor's own GPU where Ray is told not to, as in vLLM's ROCm images."""
+    import ray
+
+    for variable in ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"):
+        if f"RAY_EXPERIMENTAL_NOSET_{variable}" in os.environ and (own := ray.get_gpu_ids()):
+            os.environ[variable] = str(own[0])
+
+
 class RayActor:
     """Holds one GPU of the cluster. Kernels run in its child, so that a crash does not end the actor."""
 
     def __init__(self) -> None:
+        _hide_other_gpus()
         self._host = LocalHost()
         self._worker: LocalWorker | None = None
 

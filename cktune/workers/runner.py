@@ -95,7 +95,14 @@ class DeviceRunner:
         """Replaces the worker by one that has these implementations' packages, as all later ones will."""
         self.close()
         self._host.import_packages(implementations, self.description.identity.emulated)
-        self.retry_on_new_worker(lambda: self._ensure_worker({}))
+
+        def reopen() -> None:
+            now = self._open(self.description.name, check_busy=False)
+            # PyTorch may have brought a runtime of its own, and the run goes on with that one.
+            self.description = replace(self.description, runtime=now.runtime, library=now.library)
+            self._require_same_device(now)
+
+        self.retry_on_new_worker(reopen)
 
     def inspect(self, implementation: PythonImplementation, problems: Sequence[Problem]) -> Inspection:
         """Raises DeviceError if the implementation's packages are missing, or cannot use this device."""

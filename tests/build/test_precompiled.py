@@ -82,7 +82,10 @@ def test_a_stale_or_damaged_object_is_never_loaded(tmp_path, change):
         ("gfx942", 256, Usage(65, 0, 0), 7 / 8),
         ("gfx942", 256, Usage(32, 0, 0, scalar_registers=101), 7 / 8),
         ("gfx942", 256, Usage(32, 32768, 0), 2 / 8),
-        ("gfx950", 256, Usage(32, 32768, 0), 5 / 8),
+        ("gfx950", 256, Usage(32, 32000, 0), 5 / 8),
+        ("gfx950", 256, Usage(32, 32768, 0), 4 / 8),
+        *((arch, 256, Usage(97, 0, 0), 12 / 16) for arch in ("gfx1101", "gfx1151", "gfx1200")),
+        *((f"gfx11{chip}", 128, Usage(97, 0, 0), 9 / 16) for chip in ("02", "03", "50", "52", "53")),
         ("gfx942", 1024, Usage(100, 0, 0), 4 / 8),
         ("gfx1100", 256, Usage(97, 0, 0), 12 / 16),
         ("sm_90", 256, Usage(128, 0, 0), 4 / 16),
@@ -90,4 +93,4 @@ def test_a_stale_or_damaged_object_is_never_loaded(tmp_path, change):
     ],
 )
 def test_occupancy(arch, threads, usage, expected):
-    assert occupancy(replace(harness.gate(), threads=threads), usage, find_target(arch)) == expected
+    assert occupancy(threads, usage, find_target(arch)) == round(expected, 3)

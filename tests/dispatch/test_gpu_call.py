@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from cktune import CktuneWarning, DeviceError, InputError
-from cktune.devices import discovery, loaded_runtime
+from cktune.devices import discovery
 from cktune.devices.driver import Card, Driver
 from cktune.devices.hip_driver import HipDriver
 from tests.dispatch.exports import CPU, MI300X, entry
@@ -149,13 +149,6 @@ def test_a_tensor_on_another_device_is_named(gpu, loaded, stray, place):
         loaded(tuned_entry()).call("smoothquant", **tensors() | {"smscale": stray})
 
 
-def test_the_runtime_that_is_loaded_is_shared_and_a_second_one_is_an_error(tmp_path, monkeypatch):
-    maps, line = tmp_path / "maps", "7f00-7f01 r-xp 0 fe:00 1    {}/lib/libamdhip64.so\n"
-    maps.write_text(line.format("/site/torch"))
-    monkeypatch.setattr(loaded_runtime, "_MAPS", maps)
-    monkeypatch.setenv("ROCM_PATH", "/opt/rocm")
-    with loaded_runtime.sharing_loaded_runtime():
-        assert loaded_runtime.os.environ["ROCM_PATH"] == "/site/torch"
-    assert loaded_runtime.os.environ["ROCM_PATH"] == "/opt/rocm"
-    with pytest.raises(DeviceError, match="Two HIP runtimes"), loaded_runtime.sharing_loaded_runtime():
-        maps.write_text(line.format("/site/torch") + line.format("/opt/rocm"))
+def test_a_call_creates_no_stream(gpu, loaded):
+    loaded(tuned_entry()).call("smoothquant", **tensors())
+    assert gpu.launches and not discovery.DRIVERS["hip"]().create_stream.called

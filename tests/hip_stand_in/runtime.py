@@ -3,11 +3,13 @@
 Settings, as HIP_STAND_IN_<NAME>: ARCHS (one for each GPU), DOMAIN (of their bus addresses), SOURCES,
 JOURNAL (a file that gets each launch's kernel, first argument and whether it was timed), LAUNCH_DELAY
 (seconds that the host loses in each launch), BLOCKING (launches return only when they have ended) and
-TIME_SCALE (multiplies every kernel's made-up time).
+TIME_SCALE (multiplies every kernel's made-up time). PARTITIONS makes the GPUs functions of one card, SYSFS
+is a folder that stands for /sys, and FAULT makes the kernels with that in their names abort as ROCm does.
 """
 
 import ctypes
 import os
+import resource
 import struct
 import time
 import traceback
@@ -18,10 +20,12 @@ from pathlib import Path
 from cktune.build.amd_metadata import read_kernels
 from cktune.build.cache import CacheDirectory
 from cktune.build.clang import HostClang
+from cktune.devices import amdgpu
 from cktune.devices.cpu import Cpu
 from cktune.devices.device import Call, LaunchError
 
 INVALID_VALUE, NO_DEVICE, WRONG_ARCHITECTURE, NOT_FOUND, UNKNOWN = 1, 100, 209, 500, 999
+DISABLE_SYSTEM_FENCE = 0x20000000
 ELF_MACHINES = {"gfx90a": 0x3F, "gfx942": 0x4C, "gfx950": 0x4F, "gfx1100": 0x41, "gfx1201": 0x4E}
 
 
@@ -44,6 +48,23 @@ def require(condition, status=INVALID_VALUE):
 
 def low32(argument):
     return argument & 0xFFFFFFFF
+
+
+def library_file():
+    lines = Path("/proc/self/maps").read_text().splitlines()
+    return next(line.split(maxsplit=5)[-1] for line in lines if "/libamdhip64.so" in line)
+
+
+def version_of(file):
+    return zlib.crc32(str(file).encode()) % 100_000
+
+
+def abort_on_fault():
+    os.write(2, b"Memory access fault by GPU node-2 on address 0x7f00. Reason: Page not present.\n")
+    if resource.getrlimit(resource.RLIMIT_CORE)[0]:
+        Path(f"gpucore.{os.getpid()}").touch()
+    os.write(2, b"GPU core dump skipped or written\n")
+    os.abort()
 
 
 class Runtime:
@@ -76,14 +97,23 @@ class Runtime:
         properties, arch = hip.hipDeviceProp_t.fromObj(address), self.archs[low32(index)]
         ctypes.memset(address, 0, properties.c_sizeof())
         properties.multiProcessorCount, properties.l2CacheSize = 4, 4 << 20
-        properties.pciBusID = self.slots[low32(index)]
+        properties.pciBusID = self.bus_and_function(index)[0]
         properties.pciDomainID = int(setting("DOMAIN", "0"))
         # The offsets of `name` and `gcnArchName`, which the bindings cannot set.
         for offset, text in ((0, b"Stand-in [bold]GPU"), (1160, f"{arch}:sramecc+:xnack-".encode())):
             ctypes.memmove(address + offset, text, len(text))
 
+    def bus_and_function(self, index):
+        slot = self.slots[low32(index)]
+        return (0, slot) if setting("PARTITIONS") else (slot, 0)
+
+    def hipDeviceGetPCIBusId(self, address, _length, index, *_):
+        text = "{:04x}:{:02x}:00.{}\0".format(int(setting("DOMAIN", "0")), *self.bus_and_function(index))
+        ctypes.memmove(address, text.encode(), len(text))
+
     def hipRuntimeGetVersion(self, version, *_):
-        put(version, 1, ctypes.c_int)
+        """Each copy of the library has a version of its own."""
+        put(version, version_of(library_file()), ctypes.c_int)
 
     def hipSetDevice(self, index, *_):
         self.arch = self.archs[low32(index)]
@@ -132,6 +162,8 @@ class Runtime:
         if journal := setting("JOURNAL"):
             with Path(journal).open("a") as file:
                 print(name, struct.unpack_from("<Q", arguments)[0], "timed" * self.timing, file=file)
+        if setting("FAULT") and setting("FAULT") in name:
+            abort_on_fault()
         if delay := setting("LAUNCH_DELAY"):
             time.sleep(float(delay))
         if name.startswith("gate_"):
@@ -171,7 +203,9 @@ class Runtime:
     def hipStreamCreate(self, address, *_):
         self.handle(address, [])
 
-    hipEventCreate = hipStreamCreate
+    def hipEventCreateWithFlags(self, address, flags, *_):
+        require(low32(flags) == DISABLE_SYSTEM_FENCE)
+        self.handle(address, [])
 
     def hipEventRecord(self, event, *_):
         self.enqueue(self.handles[event])
@@ -240,6 +274,7 @@ def dispatch(call, arguments):
 
 
 def attach():
-    library = ctypes.CDLL(os.environ["ROCM_PATH"] + "/lib/libamdhip64.so")
+    library = ctypes.CDLL(library_file())
+    amdgpu.SYSFS = Path(setting("SYSFS", amdgpu.SYSFS))
     slot = ctypes.c_void_p.in_dll(library, "stand_in_dispatch")
     slot.value = ctypes.cast(dispatch, ctypes.c_void_p).value

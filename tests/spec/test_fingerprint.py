@@ -75,7 +75,7 @@ def test_code_is_hashed_by_its_meaning(tmp_path, text, same):
 def test_each_module_that_the_bench_imports_is_hashed_or_known_to_decide_no_result():
     unhashed = {
         *("build.resources", "build.sources", "core.errors", "core.params", "core.plan", "core.records"),
-        *("core.target", "devices.device", "devices.discovery", "devices.loaded_runtime"),
+        *("core.target", "devices.device", "devices.discovery"),
         *("spec.arrays", "spec.operator", "spec.python", "store.files"),
     }
     package = ROOT / "cktune"

@@ -24,7 +24,7 @@ OFFLINE = {
 }
 
 
-def main(folder):
+def main(folder, gpus):
     os.environ.update(OFFLINE, RAY_TMPDIR=folder)
     from ray._private.node import Node
     from ray.cluster_utils import Cluster
@@ -35,11 +35,11 @@ def main(folder):
     with mock.patch.object(Node, "start_api_server"):
         cluster = Cluster()
         cluster.add_node(**node, include_dashboard=False, no_monitor=True)
-        cluster.add_node(**node)
+        cluster.add_node(**node, num_gpus=gpus)
     print(cluster.address, flush=True)
     sys.stdin.read()
     cluster.shutdown()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(sys.argv[1], int(sys.argv[2]))

@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -22,19 +22,25 @@ from tests.tuning.driving import PATIENCE, gone, records, tune, until, waiting_w
 ROOT = Path(__file__).resolve().parents[2]
 
 
-@pytest.fixture
-def address(tmp_path):
+@contextmanager
+def cluster(tmp_path, gpus=0, **variables):
     if not importlib.util.find_spec("ray"):
         pytest.skip("needs the ray extra")
     env = {**os.environ, "PYTHONPATH": str(ROOT), "CKTUNE_CACHE": str(tmp_path / "cache_of_the_nodes")}
-    env |= ray_cluster.OFFLINE
+    env |= ray_cluster.OFFLINE | variables
     # Ray's sockets need a short path.
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder:
-        command = [sys.executable, "-P", ray_cluster.__file__, folder]
+        command = [sys.executable, "-P", ray_cluster.__file__, folder, str(gpus)]
         with subprocess.Popen(
             command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         ) as head:
             yield head.stdout.readline().strip()
+
+
+@pytest.fixture
+def address(tmp_path):
+    with cluster(tmp_path) as started:
+        yield started
 
 
 def raylets():
@@ -152,3 +158,14 @@ def test_an_address_where_nothing_listens_is_an_error_at_once():
         deaf.bind(("127.0.0.1", 0))
         with pytest.raises(DeviceError, match="No Ray cluster answers"):
             tune({}, ray=f"127.0.0.1:{deaf.getsockname()[1]}")
+
+
+@pytest.mark.slow
+def test_each_actor_has_its_own_gpu_where_ray_is_told_to_hide_none(tmp_path, cli, hip_stand_in):
+    archs, selection = ["gfx942", "gfx1100"], {"sizes": ["3x100"], "max_configs": 1}
+    env = hip_stand_in("smoothquant", archs=archs, selection=selection)
+    env |= {"RAY_EXPERIMENTAL_NOSET_HIP_VISIBLE_DEVICES": "1", "CKTUNE_CACHE": os.environ["CKTUNE_CACHE"]}
+    with cluster(tmp_path, gpus=2, **env) as address:
+        words = ["run", "smoothquant", "--sizes", "3x100", "--max-configs", "1", "--device", "hip"]
+        cli(*words, "--ray", address, env=ray_cluster.OFFLINE)
+    assert sorted(header["device"]["arch"] for header in records("header")) == sorted(archs)
