@@ -69,12 +69,12 @@ def test_two_devices_share_one_problem_and_one_of_them_holds_its_race(sampled, m
 def test_a_lost_device_leaves_its_work_to_another(monkeypatch):
     check, lost = DeviceRunner.check, []
 
-    def lose_the_first(runner, candidate):
+    def lose_the_first(runner, candidate, **options):
         if candidate.config.tag == 1 and not lost:
             lost.append(runner)
             raise DeviceLost("It fell off the bus.")
         assert runner not in lost
-        return check(runner, candidate)
+        return check(runner, candidate, **options)
 
     # Real times on a busy host could add a warning.
     monkeypatch.setattr(DeviceRunner, "sample", lambda _runner, _candidate, count: [10.0] * count)

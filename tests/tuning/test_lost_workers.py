@@ -5,9 +5,8 @@ from dataclasses import replace
 import pytest
 
 from cktune.core.errors import DeviceLost
-from cktune.workers import pool
+from cktune.workers.host import LocalHost
 from cktune.workers.process import LocalWorker, WorkerLost
-from cktune.workers.runner import DeviceRunner
 from tests.tuning.driving import faults, records, tune
 
 pytestmark = pytest.mark.slow
@@ -28,9 +27,7 @@ def lose(monkeypatch):
                 reply = super().call(request, timeout)
                 return replace(reply, **changes) if name == "open" and self.replacements else reply
 
-        monkeypatch.setattr(
-            pool, "DeviceRunner", lambda name, **more: DeviceRunner(name, start=Losable, **more)
-        )
+        monkeypatch.setattr(LocalHost, "start_worker", lambda _: Losable())
 
     return arrange
 
