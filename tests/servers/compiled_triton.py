@@ -19,10 +19,11 @@ from cktune.custom import function
 
 @triton.constexpr_function
 def while_compiling(fault):
+    # Triton refuses a kernel whose functions name a built-in function that it does not know.
     if fault == "crashes the compiler":
-        os.abort()
+        __import__("os").abort()
     if fault == "hangs the compiler":
-        time.sleep(600)
+        __import__("time").sleep(600)
     return fault != "does not compile"
 
 

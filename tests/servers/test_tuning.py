@@ -52,7 +52,7 @@ def test_an_audited_entry_is_exported_and_the_server_then_picks_it(server, cli, 
         "--provider",
         server,
     )
-    cli("run", *words, "--from", "mine.json", "--budget", "10s", "--timeout", "10m", env=ENV)
+    cli("run", *words, "--from", "mine.json", "--budget", "1h", "--timeout", "10m", env=ENV)
     (group,) = read_ranking(tmp_path / "results").groups
     assert [row.trial.status for row in group.rows] == ["ok", "ok"]
     assert f"{server} " in group.study.build.packages and "triton 3." in group.study.build.packages

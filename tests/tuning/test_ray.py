@@ -50,7 +50,7 @@ def raylets():
 
 def named(process, name):
     with suppress(psutil.NoSuchProcess):
-        return not gone(process) and process.name().startswith(name)
+        return not gone(process) and Path(next(iter(process.cmdline()), "")).name.startswith(name)
 
 
 def busy_actors(node):
