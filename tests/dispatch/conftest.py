@@ -11,7 +11,9 @@ def _no_unexpected_warning():
     with warnings.catch_warnings():
         warnings.simplefilter("error", cktune.CktuneWarning)
         # Any test that tunes on a busy host may get a disturbed entry.
-        warnings.filterwarnings("ignore", ".*Timed on a busy or drifting device", cktune.CktuneWarning)
+        warnings.filterwarnings(
+            "ignore", ".*(Timed on a busy or drifting|was disturbed)", cktune.CktuneWarning
+        )
         yield
 
 

@@ -99,10 +99,10 @@ def test_a_sample_estimates_a_union_of_products(select, calls):
 
 def test_a_dry_run_estimates_the_kernels_from_a_sample(select, calls, monkeypatch):
     selection = select("smoothquant", "1..2x1000", SMALL)
-    exact = dry_run.estimate_run([selection], GFX942, "cold", emulated=False)
+    exact = dry_run.estimate_run([selection], GFX942, RunSettings(), emulated=False)
     monkeypatch.setattr(dry_run, "_MOST_PLANS", 500)
     calls.clear()
-    found = dry_run.estimate_run([selection], GFX942, "cold", emulated=False)
+    found = dry_run.estimate_run([selection], GFX942, RunSettings(), emulated=False)
     assert calls["plan"] < 510
     assert found.kernels_sampled and not exact.kernels_sampled and found.problems == exact.problems
     assert found.kernels == pytest.approx(exact.kernels, rel=0.25)
@@ -114,7 +114,7 @@ def test_a_dry_run_estimates_the_kernels_from_a_sample(select, calls, monkeypatc
     [("smoothquant", "16x4096", DENSE), ("fused_moe", "1..64x256x128x4x2", MOE)],
 )
 def test_a_dry_run_of_the_largest_sweep_does_bounded_work(select, calls, operator, sizes, space):
-    dry_run.estimate_run([select(operator, sizes, space)], GFX942, "cold", emulated=False)
+    dry_run.estimate_run([select(operator, sizes, space)], GFX942, RunSettings(), emulated=False)
     assert calls["invalid"] < limits.QUICK_CALLS and calls["plan"] < 11_000
 
 
