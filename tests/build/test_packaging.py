@@ -37,6 +37,7 @@ def project(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["wheel", "sdist", "git"])
 def test_an_installed_copy_runs_the_main_job(project, tmp_path, form):
     source = f"git+file://{project}"

@@ -36,6 +36,7 @@ def test_no_shipped_object_is_stale(name, arch):
         assert shipped(arch, source) == symbols, "run `cktune build --into kernels`"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", PRECOMPILED)
 def test_the_readme_s_example_and_every_baseline_need_no_compiler(arch):
     operator, target = find_operator("smoothquant"), find_target(arch)
@@ -51,6 +52,7 @@ def test_the_objects_stay_within_24_mib():
     assert 0 < sum(path.stat().st_size for path in KERNELS.rglob("*.hsaco")) <= 24 << 20
 
 
+@pytest.mark.slow
 def test_a_rebuild_elsewhere_gives_the_same_bytes(tmp_path):
     source = shutil.copy(harness.SOURCE, tmp_path / harness.SOURCE.name)
     rebuilt = GFX942.compile([replace(kernel, source=source) for kernel in harness.all_kernels()])

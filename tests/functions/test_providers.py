@@ -71,6 +71,7 @@ def test_installed_names_the_providers_that_it_leaves_out(installed):
     assert "vllm>=9, and 0.36.1.dev3+rocm7 is" in unmet_requirement(["vllm>=9"])
 
 
+@pytest.mark.slow
 def test_a_package_of_the_wrong_version_gets_one_line(cli):
     Path("site/sglang-0.1.2.dist-info").mkdir(parents=True)
     Path("site/sglang-0.1.2.dist-info/METADATA").write_text("Name: sglang\nVersion: 0.1.2\n")

@@ -82,6 +82,7 @@ def test_what_cannot_run_exits_2(cli, words, reason):
 
 
 # The upper half of each bf16 instruction's first word: its encoding family and opcode.
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arch", "warp_tile", "opcode"),
     [

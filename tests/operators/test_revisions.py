@@ -42,8 +42,8 @@ IMPLEMENTATIONS = {
     ("fused_moe", "native"): (2, "2b19c0b1db53310b"),
     ("fused_moe", "ck"): (2, "7a0f81679ea537f9"),
     ("fused_moe", "torch"): (1, "33986b15fa85062d"),
-    ("fused_moe", "vllm"): (1, "a57e6746c4b29c09"),
-    ("fused_moe", "sglang"): (1, "d169d69d36a08139"),
+    ("fused_moe", "vllm"): (1, "2bea94ff0a98c514"),
+    ("fused_moe", "sglang"): (1, "003fb9f239c94a44"),
 }
 
 

@@ -60,6 +60,7 @@ def test_each_output_format(passes, device, dtype, options):
     passes("smoothquant", device, sizes=["70x5008"], dtype=dtype, options=options, max_configs=3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", ["gfx90a", "gfx950"])
 def test_fp8_in_software_and_as_ocp(passes, arch):
     passes("smoothquant", f"cpu:{arch}", sizes=["19x13", "9x512"], options={"out": "fp8"}, max_configs=1)

@@ -105,6 +105,7 @@ def test_flag_is_accepted(command, name, use, monkeypatch, tmp_path):
             assert context.args == []
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::cktune.CktuneWarning")
 @pytest.mark.parametrize("start", CHOICES)
 def test_choices_are_accepted(in_process, start):

@@ -73,6 +73,7 @@ def test_the_summary_gives_the_winner_its_gain_and_its_share(page):
     assert "clang 22" in page.inner_text("#environment")
 
 
+@pytest.mark.slow
 def test_plots_are_drawn(page):
     points = {
         name: page.locator(f"{MAIN} [data-plot={name}] .point").count()

@@ -45,6 +45,7 @@ def convert(chip, values, source, destination, dtype):
     return probe(chip, "convert", constants, 256, ceil_div(values.size, 1024), values, dtype, values.size)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["fp16", "bf16"])
 def test_every_16_bit_float_widens_exactly(chip, name):
     values = np.arange(1 << 16, dtype=np.uint16).view(DTYPES[name])
@@ -76,6 +77,7 @@ def test_the_two_fp8_formats_differ_as_documented():
     assert [float(ml_dtypes.finfo(DTYPES[name]).max) for name in ("fp8_fnuz", "fp8_ocp")] == [240, 448]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("unpack_m", "unpack_n"), [(1, 1), (1, 2), (2, 1), (2, 2)])
 def test_unpacks_change_the_grouping_and_not_who_holds_what(chip, unpack_m, unpack_n):
     shape = {
@@ -94,6 +96,7 @@ def test_unpacks_change_the_grouping_and_not_who_holds_what(chip, unpack_m, unpa
     np.testing.assert_array_equal(found, expected.ravel())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("threads_m", [1, 2, 4, 8, 32, 256])
 def test_rows_reduce_across_lanes_and_waves_with_padding(chip, threads_m):
     x = np.random.default_rng(0).integers(-99, 99, (37, 1234)).astype(np.float32)
@@ -103,6 +106,7 @@ def test_rows_reduce_across_lanes_and_waves_with_padding(chip, threads_m):
     np.testing.assert_array_equal(found, x.sum(axis=1) + padding)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("threads_m", [1, 4])
 def test_a_gather_window_reads_and_writes_the_rows_that_it_is_given(chip, threads_m):
     shape = {"threads_m": threads_m, "repeat_m": 3, "repeat_n": 2, "width": 4}

@@ -24,6 +24,7 @@ def one_second_a_trial():
     return watcher
 
 
+@pytest.mark.slow
 def test_max_configs_counts_reused_trials_and_fresh_reuses_none():
     outcomes = [tune({"tag": range(9)}, max_configs=n, fresh=fresh) for n, fresh in ((3, 0), (5, 0), (4, 1))]
     assert [(outcome.measured, outcome.reused) for outcome in outcomes] == [(3, 0), (2, 3), (4, 0)]
@@ -65,6 +66,7 @@ def test_a_search_starts_from_the_baseline_and_a_neighbours_winner(monkeypatch):
     assert tags(watcher)[:2] == [0, 77]
 
 
+@pytest.mark.slow
 def test_an_exhaustive_run_imports_neither_scikit_learn_nor_ray(cli):
     done = cli(
         "run", FAULTY, "--device", "cpu", "--budget=1h", "-Ptag=1,2", env={"PYTHONPROFILEIMPORTTIME": "1"}

@@ -136,6 +136,7 @@ def test_trials_on_a_busy_gpu_are_not_reused(monkeypatch):
     assert tune({"tag": [1]}).measured == 2
 
 
+@pytest.mark.slow
 def test_drift_is_named_and_cannot_hide_the_best_config(gpus, monkeypatch):
     """The device runs at half its speed just while the best config is screened."""
     gpus("gfx942")

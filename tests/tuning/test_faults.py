@@ -27,6 +27,7 @@ def sweep_of(*names):
     return Path("sweep.toml")
 
 
+@pytest.mark.slow
 def test_each_fault_is_one_row_with_its_reason_and_the_next_config_passes():
     outcome = tune({}, sweep=sweep_of(*EXPECTED))
     trials = records("trial")
@@ -46,12 +47,12 @@ def test_each_fault_is_one_row_with_its_reason_and_the_next_config_passes():
 def test_an_endless_kernel_times_out(monkeypatch):
     check = DeviceRunner.check
 
-    def impatient(runner, candidate):
+    def impatient(runner, candidate, **options):
         # The short limit is for the endless kernel alone, or a loaded machine could fail a good one.
         with monkeypatch.context() as patch:
             if candidate.config.fault == "endless":
                 patch.setattr(runner, "_timeout", 0.5)
-            return check(runner, candidate)
+            return check(runner, candidate, **options)
 
     monkeypatch.setattr(DeviceRunner, "check", impatient)
     tune({}, sweep=sweep_of("endless"))
@@ -59,6 +60,7 @@ def test_an_endless_kernel_times_out(monkeypatch):
     assert records("trial")[1]["reason"] == "no answer within 0.5 s"
 
 
+@pytest.mark.slow
 def test_a_compiler_that_hangs_is_ended_and_holds_up_no_other_config(monkeypatch):
     tune({})
     # All else is built by now, so only the hang can meet this limit.
@@ -95,12 +97,14 @@ def test_a_worker_killed_between_trials_costs_no_row():
     assert len(records("trial")) == 3
 
 
+@pytest.mark.slow
 def test_a_config_is_not_blamed_for_damage_that_an_earlier_one_did_unseen():
     tune({}, sweep=sweep_of("damages_quietly"), options={"sleep_us": 10_000})
     assert [status for fault, status in faults() if fault == "none"] == ["ok", "ok"]
     assert faults()[-1] == ("damages_quietly", "crashed")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("fault", "marker"), [("kills_device", "dead"), ("spoils_device", "spoilt")])
 def test_a_device_that_stays_dead_ends_the_run_and_fails_no_config(fault, marker, quick_recovery):
     with pytest.raises(DeviceError, match=f"cpu:gfx942 is not working.*run again.*fault={fault}"):
@@ -124,6 +128,7 @@ def test_a_device_that_comes_back_is_used_again(monkeypatch):
     assert faults() == [("none", "ok"), ("kills_device", "crashed"), ("none", "ok")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("fault", "status"), [("crashes_in_race", "crashed"), ("wrong_in_race", "wrong")])
 def test_a_finalist_that_fails_later_does_not_win(fault, status):
     outcome = tune({"tag": [1]}, options={"baseline": fault})

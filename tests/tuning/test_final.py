@@ -96,6 +96,7 @@ def test_on_cpu_a_config_that_screening_put_last_can_win(rival):
     assert not group.winner.disturbed and watcher.warnings == []
 
 
+@pytest.mark.slow
 def test_a_rival_that_slows_the_best_configs_screening_and_the_race_is_noticed(rival):
     rival["later"], watcher, sweep = True, Watcher(), {"tag": COSTS[:4]}
     (group,) = tune(sweep, watcher=watcher).ranking.groups

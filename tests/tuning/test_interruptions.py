@@ -98,6 +98,7 @@ def test_a_run_killed_at_20_seeded_moments_ends_as_an_unbroken_one(start):
     assert {status for *_, status in standing()} == {"ok", "wrong", "crashed", "compile_error"}
 
 
+@pytest.mark.slow
 def test_an_interrupted_race_starts_again(start):
     process = start("-Ptag=1", "-Obaseline=waits_in_race")
     waiting_worker()

@@ -46,6 +46,7 @@ def test_a_crash_under_another_timing_is_reused_until_a_retry_passes():
     assert [(outcome.measured, outcome.failed) for outcome in outcomes] == [(0, 1), (1, 0), (0, 0)]
 
 
+@pytest.mark.slow
 def test_a_disturbed_edge_trial_is_measured_again_only_once():
     tune({"tag": [1]})
     log_a_change(1, status="edge", disturbed=True)

@@ -143,6 +143,7 @@ def test_a_bad_table_is_refused_with_the_cause(read, text, message):
         read(text)
 
 
+@pytest.mark.slow
 def test_the_command_line_names_skipped_rows_and_missing_files(cli, tmp_path):
     (tmp_path / "untuned_fmoe.csv").write_text(AITER)
     words = ("--dry-run", "--target", "gfx942", "--json", "--max-configs", 2)

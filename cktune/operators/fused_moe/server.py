@@ -50,8 +50,7 @@ class ServerMoe(PythonImplementation):
     """What the server has said of each problem. It is empty until a worker has asked."""
 
     def modules(self) -> Sequence[ModuleType]:
-        sources: Sequence[ModuleType] = _adapter(self.provider).SOURCES
-        return sources
+        return [*_adapter(self.provider).SOURCES, importlib.import_module("torch")]
 
     def details(self, problem: Problem, target: Target) -> Params:
         server = _adapter(self.provider)

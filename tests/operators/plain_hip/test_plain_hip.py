@@ -94,6 +94,7 @@ def either_wave(request, device):
     return {"wave64": device, "wave32": "cpu:gfx1100"}[request.param]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_features_give_the_right_values(passes, either_wave, tmp_path, name):
     passes(feature(tmp_path, name), either_wave)
@@ -104,6 +105,7 @@ def test_the_example_is_right(passes, either_wave):
     assert len(passes(str(EXAMPLE), either_wave, sizes=["3x2056"], params=params)) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", ["gfx942", "gfx1100", "sm_90"])
 @pytest.mark.parametrize("name", CASES)
 def test_features_compile_for_gpus(tmp_path, name, arch):
@@ -146,6 +148,7 @@ def test_more_threads_than_the_launch_bounds_is_an_error(reverse, arch):
 DYNAMIC = ("static __shared__ float held[BLOCK]", "extern __shared__ float held[]")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("edit", "keywords", "words"),
     [
@@ -181,6 +184,7 @@ def test_windows_files_compile_and_errors_keep_their_lines(check, passes, revers
     assert result.status == "compile_error" and re.search(r"reverse\.hip[:(]15\b", result.reason)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("edit", "keywords", "words"),
     [
