@@ -55,7 +55,12 @@ def named(process, name):
 
 def busy_actors(node):
     """The actors of a node that are in a call to their worker."""
-    return [child for child in node.children(recursive=True) if named(child, "ray::RayActor.r")]
+    # Between fork and exec a worker has its actor's name too, but no child.
+    parents = set()
+    for process in node.children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            parents.add(process.parent())
+    return [parent for parent in parents if parent and named(parent, "ray::RayActor.r")]
 
 
 @pytest.mark.slow
