@@ -53,8 +53,8 @@ def partition_modes(bus_id: str) -> list[str]:
     return [mode for mode in modes if mode and mode != "UNKNOWN"]
 
 
-def is_partitioned(bus_id: str) -> bool:
-    return any(mode.endswith("PX") and mode != "SPX" for mode in partition_modes(bus_id))
+def is_partitioned(modes: list[str]) -> bool:
+    return any(mode.endswith("PX") and mode != "SPX" for mode in modes)
 
 
 def utilisation(bus_id: str, *, is_rdna: bool) -> int:

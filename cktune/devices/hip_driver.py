@@ -70,6 +70,7 @@ class HipDriver(Driver):
         arch = str(found.gcnArchName)
         place = (found.pciDomainID, found.pciBusID, found.pciDeviceID)
         bus_id = amdgpu.card_address(str(_checked(self._hip.hipDeviceGetPCIBusId(_BUS_ID_BYTES, index))))
+        modes = amdgpu.partition_modes(bus_id)
         # On RDNA the runtime counts work-group processors, which are two compute units each.
         compute_units = found.multiProcessorCount * (1 if arch.startswith("gfx9") else 2)
         return Card(
@@ -80,10 +81,10 @@ class HipDriver(Driver):
             pci_id=amdgpu.pci_id(*place),
             bus_id=bus_id,
             # The partition modes change a kernel's time as a driver does, so a change of either voids trials.
-            driver=", ".join([amdgpu.driver_version(), *amdgpu.partition_modes(bus_id)]),
+            driver=", ".join([amdgpu.driver_version(), *modes]),
             runtime=f"HIP {_checked(self._hip.hipRuntimeGetVersion())}",
             library=str(self._library),
-            is_partition=amdgpu.is_partitioned(bus_id),
+            is_partition=amdgpu.is_partitioned(modes),
         )
 
     def utilisation(self, card: Card) -> int:

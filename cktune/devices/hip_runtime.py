@@ -32,7 +32,7 @@ def load_runtime() -> Path:
     Raises NoRuntimeError if the machine has neither a runtime nor an AMD GPU, and otherwise DeviceError.
     """
     failures = []
-    for library in dict.fromkeys(_loaded()[:1] or _named_by_user()) or _installed():
+    for library in _loaded()[:1] or _named_by_user() or _installed():
         try:
             handle = ctypes.CDLL(library)
         except OSError as error:

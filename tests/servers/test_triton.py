@@ -12,14 +12,17 @@ EXAMPLE = HERE.parents[1] / "examples" / "triton_rmsnorm.py"
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not find_spec("triton"), reason="needs torch and triton")]
 
 
+def rows_by_fault(cli):
+    rows = json.loads(cli("report", "--all", "--format", "json").stdout)
+    return {row["config"]["fault"]: row for row in rows}
+
+
 def test_each_fault_of_a_triton_config_costs_one_row(cli, tmp_path):
     env = {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path / "triton")}
     words = ("run", HERE / "compiled_triton.py", "--device", "cpu", "--budget", "1h", "--timeout", "25s")
     cli(*words, "--sizes", "40", env=env)
 
-    rows = {
-        row["config"]["fault"]: row for row in json.loads(cli("report", "--all", "--format", "json").stdout)
-    }
+    rows = rows_by_fault(cli)
     assert {fault: row["status"] for fault, row in rows.items()} == {
         "none": "ok",
         "also none": "ok",
@@ -56,9 +59,7 @@ def test_each_fault_on_a_gpu_costs_one_row(cli, device, timer):
         pytest.skip("needs --device hip or cuda")
     words = ("--sizes", "100000", "--device", device, "--timer", timer, "--timeout", "30s")
     cli("run", HERE / "gpu_triton.py", *words, "--strategy", "exhaustive")
-    rows = {
-        row["config"]["fault"]: row for row in json.loads(cli("report", "--all", "--format", "json").stdout)
-    }
+    rows = rows_by_fault(cli)
     assert {fault: row["status"] for fault, row in rows.items()} == {
         **dict.fromkeys(("none", "many launches", "also none"), "ok"),
         "unwritten": "wrong",
