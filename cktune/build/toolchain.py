@@ -125,6 +125,7 @@ def target_macros(target: Target) -> list[str]:
     """Returns the `-D` flags that describe `target` to kernels/include/tile/platform/select.hpp."""
     return [
         f"-DTILE_{target.vendor.upper()}={target.generation}",
+        f"-DTILE_CDNA={target.cdna}",
         f"-DTILE_FP8_OCP={int(target.fp8 == 'ocp')}",
         f"-DTILE_FP8_HARDWARE={int(target.fp8_in_hardware)}",
     ]

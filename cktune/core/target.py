@@ -18,6 +18,8 @@ class Target:
     compute_units: int
     matrix: Literal["mfma", "wmma11", "wmma12", "mma"] | None
     """The family of matrix instructions, which fixes the lane layouts."""
+    cdna: int = 0
+    """The CDNA generation, which says which MFMA instructions there are; 0 on other chips."""
     fp8: Literal["fnuz", "ocp"]
     fp8_in_hardware: bool
 

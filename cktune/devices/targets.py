@@ -17,18 +17,18 @@ SUPPORTED_CHIPS = {
 
 _MI250X_DIE = Target(
     arch="gfx90a", vendor="amd", generation=9, wave_size=64, compute_units=110,
-    matrix="mfma", fp8="fnuz", fp8_in_hardware=False,
+    matrix="mfma", cdna=2, fp8="fnuz", fp8_in_hardware=False,
     lds_bytes=64 * KIB, lds_pool_bytes=64 * KIB,
     register_file=512, register_granule=8, max_registers=512, max_waves=8, max_blocks=16,
     cache_bytes=8 * MIB, bandwidth_gbps=1600, peak_tflops=191.5,
 )  # fmt: skip
 _MI300X = replace(
-    _MI250X_DIE, arch="gfx942", compute_units=304, fp8_in_hardware=True,
+    _MI250X_DIE, arch="gfx942", cdna=3, compute_units=304, fp8_in_hardware=True,
     cache_bytes=256 * MIB, bandwidth_gbps=5300, peak_tflops=1307.4,
 )  # fmt: skip
 _MI355X = replace(
-    _MI300X, arch="gfx950", compute_units=256, fp8="ocp", lds_bytes=160 * KIB, lds_pool_bytes=160 * KIB,
-    lds_granule=1280, bandwidth_gbps=8000, peak_tflops=2500,
+    _MI300X, arch="gfx950", cdna=4, compute_units=256, fp8="ocp",
+    lds_bytes=160 * KIB, lds_pool_bytes=160 * KIB, lds_granule=1280, bandwidth_gbps=8000, peak_tflops=2500,
 )  # fmt: skip
 _RX7900XTX = Target(
     arch="gfx1100", vendor="amd", generation=11, wave_size=32, compute_units=96,
@@ -57,8 +57,9 @@ _TABLE = {t.arch: t for t in (_MI250X_DIE, _MI300X, _MI355X, _RX7900XTX, _RX9070
 
 # Chips outside the table take the limits of a similar chip, and its cache, which is at least as large.
 _BEFORE_GFX90A = replace(
-    _MI250X_DIE, matrix=None, register_file=256, register_granule=4, max_registers=256, max_waves=10
-)
+    _MI250X_DIE, matrix=None, cdna=0,
+    register_file=256, register_granule=4, max_registers=256, max_waves=10,
+)  # fmt: skip
 _SMALL_SM = replace(_H100, lds_bytes=99 * KIB, lds_pool_bytes=100 * KIB, max_waves=12, max_blocks=16)
 _SIMILAR_TARGETS = {
     "gfx90[024689c]": _BEFORE_GFX90A,

@@ -15,23 +15,28 @@
 
 namespace tile::moe {
 
-template <class C>
+template <class C, SumLayout Layout>
 using DownGemm =
-    BlockGemm<Mma<typename C::T, C::warp_m1, C::warp_k1>, Extents<C::block_m, C::block_n1, C::block_k1>,
+    BlockGemm<WarpGemm<typename C::T, typename C::T, float, C::warp_m1, C::warp_k1, Layout>,
+              Extents<C::block_m, C::block_n1, C::block_k1>,
               Extents<C::warp_per_block_m1, C::warp_per_block_n1, C::warp_per_block_k1>, C::pipeline_depth>;
+
+TILE_DEVICE ShuffledMatrix down_weights(const GemmArguments& a, const ExpertTile& tile) {
+    return ShuffledMatrix::of(a.w2, tile.expert, a.hidden, a.intermediate / chunk_elements);
+}
 
 // Multiplies one slice of y in LDS into every output column, and adds the results to the tokens' fp32 sums.
 template <class C>
 struct DownFromLds {
-    using G = DownGemm<C>;
+    using G = DownGemm<C, SumLayout::across_lanes>;
     using Weights = WeightFeed<G, weight_hint<C>>;
     static constexpr int extent = Weights::extent;
 
     template <class Y>
-    static TILE_DEVICE void run(const GemmArguments& a, i64 expert, int first_k, const Y& y,
-                                const TileRows<C::block_m>& tile_rows, u32x4* lds) {
-        const Matrix down = Matrix::of(a.w2, expert, a.hidden, a.intermediate);
+    static TILE_DEVICE void run(const GemmArguments& a, const ExpertTile& tile, const Y& y, u32x4* lds) {
+        const ShuffledMatrix down = down_weights(a, tile);
         G gemm;
+        const WaveRows<G> rows(a, gemm, tile);
         Weights weights{lds};
         G::share_operands();
         gemm.template pipeline<false>(
@@ -40,27 +45,28 @@ struct DownFromLds {
                 const auto strip_of = [&](int strip) {
                     return down.strip(step * G::block_n + strip * strip_rows);
                 };
-                weights.fetch(gemm, strips(strip_of, first_k / chunk_elements, down.row_chunks), slot);
+                weights.fetch(gemm, strips(strip_of, tile.slice * Y::chunks, down.row_chunks), slot);
             },
             [](int, int) {},
             [&](int step, int slot) {
                 gemm.clear();
                 gemm.multiply(y, weights, slot);
                 gemm.finish();
-                add_to_tokens(a, gemm, step * G::block_n, tile_rows);
+                rows.apply_weights(gemm);
+                add_to_tokens(a, gemm, step * G::block_n, rows);
             });
     }
 
     static TILE_DEVICE void add_to_tokens(const GemmArguments& a, const G& gemm, int first_col,
-                                          const TileRows<C::block_m>& tile_rows) {
+                                          const WaveRows<G>& rows) {
         gemm.for_each_run([&](int r, int e, int row, int tile_col) {
-            const int token = tile_rows.token[row], col = first_col + gemm.first_col(0) + tile_col;
-            const float weight = tile_rows.weight[row];
+            const int token = rows.routed(a, r, row - gemm.first_row(r)).token;
+            const int col = first_col + gemm.first_col(0) + tile_col;
             if (token < 0) return;
             float* first = static_cast<float*>(a.result) + i64(token) * int(a.hidden) + col;
             sweep_span<G::repeat_n>([&](int q) {
                 Vector<float, G::Core::run> values;
-                sweep_span<G::Core::run>([&](int i) { values.set(i, weight * gemm.sums[r][q][e + i]); });
+                sweep_span<G::Core::run>([&](int i) { values.set(i, gemm.sums[r][q][e + i]); });
                 if (col + q * G::Core::size < int(a.hidden)) accumulate(first + q * G::Core::size, values);
             });
         });
@@ -70,28 +76,25 @@ struct DownFromLds {
 // Multiplies whole rows of y in global memory into one slice of the output columns, with a row for each pair.
 template <class C>
 struct DownFromMemory {
-    using G = DownGemm<C>;
-    using OutputTile = SwizzledTile<C::block_m, G::block_n / chunk_elements>;
-    static constexpr int extent = max(Projection<C, G>::extent, OutputTile::extent);
+    using G = DownGemm<C, SumLayout::long_runs>;
+    using Pipeline = GemmPipeline<G, weight_hint<C>>;
+    using Epilogue = GemmEpilogue<G, typename C::T>;
 
-    // Leaves the result at the start of `lds`. No barrier follows.
-    static TILE_DEVICE OutputTile run(const GemmArguments& a, i64 expert, int first_col,
-                                      const TileRows<C::block_m>& tile_rows, u32x4* lds) {
-        const Matrix down = Matrix::of(a.w2, expert, a.hidden, a.intermediate);
-        const auto strip_of = [&](int strip) { return down.strip(first_col + strip * strip_rows); };
+    static TILE_DEVICE void run(const GemmArguments& a, const ExpertTile& tile) {
+        u32x4* lds = block_lds<C, max(Pipeline::extent, Epilogue::extent)>();
+        const ShuffledMatrix down = down_weights(a, tile);
+        const int first_col = tile.slice * G::block_n;
         G gemm;
-        const OutputTile outputs{lds};
-        if (!Projection<C, G>::run(gemm, lds, a.rows, tile_rows.pair, down.row_chunks, strip_of))
-            return outputs;
-        gemm.for_each_run([&](int r, int e, int row, int tile_col) {
-            const float weight = tile_rows.weight[row];
-            sweep_span<G::repeat_n>([&](int q) {
-                store_run<typename C::T, G::Core::run>(
-                    outputs, row, gemm.first_col(q) + tile_col,
-                    [&](int i) { return weight * gemm.sums[r][q][e + i]; });
-            });
-        });
-        return outputs;
+        if (!Pipeline::run(
+                gemm, lds, a.rows, down.row_chunks, [&](int row) { return tile.row(a, row).pair; },
+                [&](int strip) { return down.strip(first_col + strip * strip_rows); }))
+            return;
+        const WaveRows<G> rows(a, gemm, tile);
+        rows.apply_weights(gemm);
+        Epilogue::store(
+            gemm, lds, static_cast<typename C::T*>(a.result), down.height, first_col,
+            [&](int r, int row) { return rows.routed(a, r, row).pair; },
+            [&](int r, int q, int e) { return gemm.sums[r][q][e]; });
     }
 };
 

@@ -26,8 +26,25 @@ struct GemmArguments {
     i64 slices, group_m, chiplets;
 };
 
-// A tile of sorted rows, and a slice of the columns.
-struct BlockCoord { u32 tile, slice; };
+// One of an expert's rows. For padding, the token and the pair are negative.
+struct RoutedRow {
+    int token, pair;  // a pair is token * topk + slot
+
+    static TILE_DEVICE RoutedRow of(const GemmArguments& a, SortedId id) {
+        if (id.token() >= int(a.tokens)) return {-1, -1};
+        return {id.token(), id.token() * int(a.topk) + id.slot()};
+    }
+};
+
+// The block's tile of sorted rows, its expert, and its slice of the columns.
+struct ExpertTile {
+    i64 first_row;
+    int expert, slice;
+
+    TILE_DEVICE RoutedRow row(const GemmArguments& a, int i) const {
+        return RoutedRow::of(a, a.sorted_token_ids[first_row + i]);
+    }
+};
 
 // Maps this block to a tile and a slice. Returns false if it has none, as the grid is sized for the worst
 // routing.
@@ -35,7 +52,7 @@ struct BlockCoord { u32 tile, slice; };
 // Consecutive ids cover group_m tiles of one slice before the next slice, so that concurrent blocks reuse
 // both rows and weights. The GPU assigns blocks round-robin to chiplets, which have separate caches, so the
 // ids are remapped to give each chiplet one contiguous range.
-TILE_DEVICE bool find_block_coord(const GemmArguments& a, u32 block_m, BlockCoord& coord) {
+TILE_DEVICE bool find_tile(const GemmArguments& a, u32 block_m, ExpertTile& found) {
     const u32 tiles = u32(a.total_tokens_post_pad[0]) / block_m, blocks = tiles * u32(a.slices);
     const u32 chiplets = u32(a.chiplets), per_chiplet = (blocks + chiplets - 1) / chiplets;
     const u32 on_chiplet = u32(block_id()) / chiplets;
@@ -43,110 +60,58 @@ TILE_DEVICE bool find_block_coord(const GemmArguments& a, u32 block_m, BlockCoor
     if (on_chiplet >= per_chiplet || id >= blocks) return false;
     const u32 height = min(u32(a.group_m), tiles), first = id / (height * u32(a.slices)) * height;
     const u32 within = id - first * u32(a.slices), group_height = min(height, tiles - first);
-    coord = {first + within % group_height, within / group_height};
+    const u32 tile = first + within % group_height;
+    found = {i64(tile) * block_m, int(uniform(a.sorted_expert_ids[tile])), int(within / group_height)};
     return true;
 }
 
-// The token, pair and routing weight of each row of a tile. It is kept in LDS.
-template <int Rows>
-struct TileRows {
-    i32 token[Rows], pair[Rows];  // negative for padding; a pair is token * topk + slot
-    float weight[Rows];
+// The ids and routing weights of the rows that a wave has sums for, spread over its lanes. In LDS they would
+// make a tile of 128 rows too large for two blocks to share a compute unit.
+//
+// `row` is a row of the wave's r-th warp tile. All lanes must call together.
+template <class G>
+struct WaveRows {
+    static constexpr int size = G::Core::size, count = G::repeat_m * size;
+    static constexpr int held = (count + wave_size - 1) / wave_size;
 
-    template <int Threads>
-    TILE_DEVICE void load(const GemmArguments& a, u32 tile) {
-        for (int row = thread_id(); row < Rows; row += Threads) {
-            const SortedId id = a.sorted_token_ids[i64(tile) * Rows + row];
-            weight[row] = a.sorted_weights[i64(tile) * Rows + row];
-            token[row] = id.token() < a.tokens ? id.token() : -1;
-            pair[row] = id.token() < a.tokens ? id.token() * int(a.topk) + id.slot() : -1;
-        }
-        operand_sync();
-    }
-};
+    u32 ids[held];
+    float weights[held];
 
-// A block's dynamic LDS. The operands come first, so that they are aligned. The plan computes the size
-// separately, and `get` checks that the two agree.
-template <class C, int Extent>
-struct Lds {
-    u32x4 operands[Extent];
-    TileRows<C::block_m> tile_rows;
-
-    static TILE_DEVICE Lds& get() {
-        static_assert(sizeof(Lds) == C::lds_bytes, "the plan and the kernel disagree about LDS");
-        return *dynamic_shared<Lds>();
-    }
-};
-
-// One expert's shuffled matrix, of `height` rows.
-struct Matrix {
-    const u32x4* first;
-    int height, row_chunks;
-
-    static TILE_DEVICE Matrix of(const u32x4* all, i64 index, i64 height, i64 k) {
-        return {all + index * height * (k / chunk_elements), int(height), int(k / chunk_elements)};
+    TILE_DEVICE WaveRows(const GemmArguments& a, const G& gemm, const ExpertTile& tile) {
+        sweep_span<held>([&](int i) {
+            const u32 own = u32(i * wave_size + lane_id()) % count;
+            const i64 row = tile.first_row + gemm.first_row(own / size) + own % size;
+            ids[i] = a.sorted_token_ids[row].bits;
+            weights[i] = a.sorted_weights[row];
+        });
     }
 
-    // The strip that starts at `row`. Past the end it is the last strip, whose results are then discarded.
-    TILE_DEVICE const u32x4* strip(int row) const {
-        return first + i64(min(row, height - strip_rows)) * row_chunks;
+    TILE_DEVICE RoutedRow routed(const GemmArguments& a, int r, int row) const {
+        return RoutedRow::of(a, {shuffle(ids[r * size / wave_size], r * size % wave_size + row)});
+    }
+
+    // Multiplies each of the wave's sums by the routing weight of its row.
+    TILE_DEVICE void apply_weights(G& gemm) const {
+        sweep_span<G::repeat_m>([&](int r) {
+            G::for_each_run_of_tile([&](int e, Index at) {
+                const u32 bits = bit_cast<u32>(weights[r * size / wave_size]);
+                const float weight = bit_cast<float>(shuffle(bits, r * size % wave_size + at.row));
+                sweep_span<G::repeat_n>([&](int q) {
+                    sweep_span<G::Core::run>([&](int i) { gemm.sums[r][q][e + i] *= weight; });
+                });
+            });
+        });
     }
 };
 
 template <class C>
 inline constexpr Cache weight_hint = C::stream_weights ? Cache::stream : Cache::keep;
 
-// Multiplies gathered rows by weights, over the whole of K.
-template <class C, class G>
-struct Projection {
-    using Weights = WeightFeed<G, weight_hint<C>>;
-    static constexpr int extent = max(RowFeed<G>::extent + Weights::extent, G::split_k_extent);
-
-    // Returns whether this wave holds finished sums. The caller may then reuse the LDS.
-    template <class StripOf>
-    static TILE_DEVICE bool run(G& gemm, u32x4* lds, const void* matrix, const i32* row_of, int row_chunks,
-                                StripOf strip_of) {
-        RowFeed<G> rows(lds, matrix, row_chunks, [&](int row) { return row_of[row]; });
-        Weights weights{lds + RowFeed<G>::extent};
-        gemm.template pipeline<true>(
-            (row_chunks + G::chunks - 1) / G::chunks,
-            [&](int step, int slot) {
-                rows.fetch(step, slot);
-                weights.fetch(gemm, strips(strip_of, step * G::chunks, row_chunks), slot);
-            },
-            [&](int step, int slot) {
-                rows.store_to_lds(step, slot);
-                operand_sync();
-            },
-            [&](int step, int slot) { gemm.multiply(rows.view(step, slot), weights, slot); });
-        return gemm.reduce_split_k(lds);
-    }
-};
-
-// Narrows value_of(i), for each i of a run, into a tile in LDS.
-template <class T, int Run, class View, class ValueOf>
-TILE_DEVICE void store_run(const View& lds, u32 row, u32 col, ValueOf value_of) {
-    Vector<float, Run> values;
-    sweep_span<Run>([&](int i) { values.set(i, value_of(i)); });
-    narrow<T>(values).store(reinterpret_cast<T*>(lds.at(row, col / chunk_elements)) + col % chunk_elements);
-}
-
-// Copies row i of a tile in LDS to row row_of[i] of a 16-bit matrix, in whole chunks. Skips negative rows.
-template <int Threads, class View>
-TILE_DEVICE void scatter_rows(const View& lds, void* matrix, const i32* row_of, int row_chunks,
-                              int first_chunk) {
-    using Partition = RowPartition<View::rows, View::chunks, Threads>;
-    operand_sync();
-    sweep_span<Partition::rows>([&](int r) {
-        const i64 row = Partition::inside(r) ? row_of[Partition::row(r)] : -1;
-        sweep_span<Partition::chunks>([&](int q) {
-            const int chunk = first_chunk + Partition::chunk(q);
-            if (row >= 0 && chunk < row_chunks)
-                store_unit<Cache::keep>(
-                    static_cast<u32x4*>(matrix) + row * row_chunks + chunk,
-                    load_unit<Cache::keep>(lds.at(Partition::row(r), Partition::chunk(q))));
-        });
-    });
+// The block's dynamic LDS. The plan computes the size separately, and this checks that the two agree.
+template <class C, int Extent>
+TILE_DEVICE u32x4* block_lds() {
+    static_assert(Extent * sizeof(u32x4) == C::lds_bytes, "the plan and the kernel disagree about LDS");
+    return dynamic_shared<u32x4>();
 }
 
 }  // namespace tile::moe

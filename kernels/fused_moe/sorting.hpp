@@ -29,84 +29,111 @@ struct SortingArguments {
     i32* total_tokens_post_pad;  // the rows in use, then the tokens
     u32x4* zeroed;               // the buffer that the GEMM adds to
     i64 tokens, experts, topk, unit;
-    i64 zeroed_chunks, zeroed_span;  // the total, and the part of each block after the experts'
+    i64 sorting_blocks, sorted_span;  // the blocks that sort, and the pairs that each places
+    i64 zeroed_chunks, zeroed_span;  // the total, and the part of each block after those
 };
 
-// Each expert has a block, which reads all the ids. That is cheap beside the GEMMs, and takes one launch
-// because blocks exchange nothing. Each wave reads a contiguous range of ids, so ballots keep their order.
+// Each block counts all the ids, and then places its own range of the pairs. Counting is cheap beside the
+// GEMMs, and this takes one launch because blocks exchange nothing.
+//
+// `rows` has an entry in LDS for each expert: first its number of pairs, then the row for its next pair.
 template <int Threads>
 struct Sorting {
     static constexpr int waves = Threads / wave_size, batch = 8;
 
-    struct WaveCounts {
-        struct { u32 own_pairs, earlier_tiles; } of_wave[waves];
-    };
-
-    // Calls body(pair, expert) for this wave's range, with several loads in flight. Past the end, the expert
-    // is ~0.
-    template <class Body>
-    static TILE_DEVICE void scan(const SortingArguments& a, Body body) {
-        const int pairs = int(a.tokens * a.topk), per_wave = (pairs + Threads - 1) / Threads * wave_size;
-        const int end = min(pairs, (wave_id() + 1) * per_wave);
-        for (int first = wave_id() * per_wave; first < end; first += batch * wave_size) {
+    // Adds the pairs before `end` to their experts' entries, with several loads in flight.
+    static TILE_DEVICE void count(const SortingArguments& a, u32* rows, int end) {
+        for (int first = thread_id(); first < end; first += batch * Threads) {
             u32 ids[batch];
-            sweep_span<batch>(
-                [&](int i) { ids[i] = a.topk_ids[min(first + i * wave_size + lane_id(), end - 1)]; });
+            sweep_span<batch>([&](int i) { ids[i] = a.topk_ids[min(first + i * Threads, end - 1)]; });
             sweep_span<batch>([&](int i) {
-                const int pair = first + i * wave_size + lane_id();
-                if (first + i * wave_size < end) body(pair, pair < end ? ids[i] : ~0u);
+                if (first + i * Threads < end && ids[i] < u32(a.experts)) atomic_add(rows + ids[i], 1u);
             });
         }
-    }
-
-    static TILE_DEVICE void count(const SortingArguments& a, u32 expert, WaveCounts& wave_counts) {
-        u32* counts = dynamic_shared<u32>();
-        for (u32 earlier = thread_id(); earlier < expert; earlier += Threads) counts[earlier] = 0;
-        block_sync();
-        u32 own = 0, earlier_tiles = 0;
-        scan(a, [&](int, u32 id) {
-            // Counts the tiles of earlier experts: every unit-th pair of an expert starts one, in any order.
-            if (id < expert) earlier_tiles += atomic_add(counts + id, 1u) % u32(a.unit) == 0;
-            own += popcount(ballot(id == expert));
-        });
-        earlier_tiles = reduce_lanes<wave_size>(earlier_tiles, Sum{});
-        if (lane_id() == 0) wave_counts.of_wave[thread_id() / wave_size] = {own, earlier_tiles};
         block_sync();
     }
 
-    static TILE_DEVICE void list(const SortingArguments& a, u32 expert) {
-        WaveCounts& wave_counts = shared<WaveCounts>();
-        count(a, expert, wave_counts);
-        const u32 unit = u32(a.unit), topk = u32(a.topk);
-        u32 first_tile = 0, next = 0, end = 0;
-        for (int wave = 0; wave < waves; ++wave) {
-            first_tile += wave_counts.of_wave[wave].earlier_tiles;
-            end += wave_counts.of_wave[wave].own_pairs;
-            if (wave < thread_id() / wave_size) next = end;
+    // Adds the block's values to `total`, and returns what it was after those of the threads before this one.
+    static TILE_DEVICE u32 prefix_sum(u32 value, u32& total) {
+        struct WaveSums { u32 of[waves]; };
+        auto& wave_sums = shared<WaveSums>().of;
+        u32 sum = value;
+        for (int distance = 1; distance < wave_size; distance *= 2) {
+            const u32 lower = shuffle(sum, max(lane_id() - distance, 0));
+            if (lane_id() >= distance) sum += lower;
         }
-        next += first_tile * unit;
-        end += first_tile * unit;
-        scan(a, [&](u32 pair, u32 id) {
-            const u64 own = ballot(id == expert);
-            if (id == expert) a.sorted_token_ids[next + votes_of_lower_lanes(own)].bits = pair;
-            next += popcount(own);
+        if (lane_id() == wave_size - 1) wave_sums[thread_id() / wave_size] = sum;
+        block_sync();
+        u32 before = total + sum - value;
+        sweep_span<waves>([&](int wave) {
+            total += wave_sums[wave];
+            if (wave < thread_id() / wave_size) before += wave_sums[wave];
         });
         block_sync();
-        // Fills in the weights, ids and padding. In the scan, the division and the load would stall a whole
-        // wave for each pair found.
-        const u32 end_tile = (end + unit - 1) / unit;
-        for (u32 row = first_tile * unit + thread_id(); row < end_tile * unit; row += Threads) {
-            const u32 pair = row < end ? a.sorted_token_ids[row].bits : 0;
-            a.sorted_weights[row] = row < end ? a.topk_weights[pair] : 0.0f;
-            a.sorted_token_ids[row] =
-                row < end ? SortedId::of(pair / topk, pair % topk) : SortedId::of(a.tokens, topk);
+        return before;
+    }
+
+    // A wave writes the expert of each of an expert's tiles, and the padding of the last.
+    static TILE_DEVICE void write_tiles(const SortingArguments& a, u32 expert, u32 first_tile, u32 pairs) {
+        const u32 unit = u32(a.unit), tiles = (pairs + unit - 1) / unit;
+        for (u32 tile = lane_id(); tile < tiles; tile += wave_size) a.sorted_expert_ids[first_tile + tile] = expert;
+        for (u32 row = pairs + lane_id(); row < tiles * unit; row += wave_size) {
+            a.sorted_token_ids[first_tile * unit + row] = SortedId::of(a.tokens, a.topk);
+            a.sorted_weights[first_tile * unit + row] = 0.0f;
         }
-        for (u32 tile = first_tile + thread_id(); tile < end_tile; tile += Threads)
-            a.sorted_expert_ids[tile] = expert;
-        if (expert == a.experts - 1 && thread_id() == 0) {
-            a.total_tokens_post_pad[0] = end_tile * unit;
+    }
+
+    // Turns each expert's count into its first row. The blocks take turns at writing the experts' tiles.
+    static TILE_DEVICE void lay_out(const SortingArguments& a, u32* rows, u32 block) {
+        const u32 unit = u32(a.unit), experts = u32(a.experts);
+        u32 tiles = 0;
+        for (u32 first = 0; first < experts; first += Threads) {
+            const u32 expert = first + thread_id(), pairs = expert < experts ? rows[expert] : 0;
+            const u32 first_tile = prefix_sum((pairs + unit - 1) / unit, tiles);
+            if (expert < experts) rows[expert] = first_tile * unit;
+            for (u64 own = ballot(pairs && expert % u32(a.sorting_blocks) == block); own; own &= own - 1) {
+                const int lane = popcount(~own & (own - 1));
+                write_tiles(a, expert - lane_id() + lane, shuffle(first_tile, lane), shuffle(pairs, lane));
+            }
+        }
+        if (block == 0 && thread_id() == 0) {
+            a.total_tokens_post_pad[0] = tiles * unit;
             a.total_tokens_post_pad[1] = i32(a.tokens);
         }
+        block_sync();
+    }
+
+    // Lists up to Threads pairs, from `first`. Ballots keep their order within a wave, and the waves take turns.
+    static TILE_DEVICE void place(const SortingArguments& a, u32* rows, int first, int end) {
+        const u32 pair = min(first + thread_id(), end - 1), expert = a.topk_ids[pair];
+        const float weight = a.topk_weights[pair];
+        const bool listed = first + thread_id() < end && expert < u32(a.experts);
+        u64 same_expert = ballot(listed);
+        for (u32 bit = 1; bit < u32(a.experts); bit *= 2) same_expert &= ballot(expert & bit) ^ (expert & bit ? 0 : ~0ull);
+        u32 row = votes_of_lower_lanes(same_expert);
+        for (int wave = 0; wave < waves && first + wave * wave_size < end; ++wave) {
+            if (wave == thread_id() / wave_size) {
+                if (listed) row += rows[expert];
+                wave_sync();
+                if (listed) atomic_add(rows + expert, 1u);
+            }
+            block_sync();
+        }
+        if (!listed) return;
+        a.sorted_token_ids[row] = SortedId::of(pair / u32(a.topk), pair % u32(a.topk));
+        a.sorted_weights[row] = weight;
+    }
+
+    static TILE_DEVICE void sort(const SortingArguments& a, u32 block) {
+        u32* rows = dynamic_shared<u32>();
+        const int pairs = int(a.tokens * a.topk), start = min(int(block * a.sorted_span), pairs);
+        const int end = min(start + int(a.sorted_span), pairs);
+        for (int expert = thread_id(); expert < a.experts; expert += Threads) rows[expert] = 0;
+        block_sync();
+        count(a, rows, pairs);
+        lay_out(a, rows, block);
+        count(a, rows, start);
+        for (int first = start; first < end; first += Threads) place(a, rows, first, end);
     }
 
     static TILE_DEVICE void zero(const SortingArguments& a, i64 block) {
@@ -121,6 +148,6 @@ struct Sorting {
 template <class C>
 TILE_DEVICE void moe_sorting(const tile::moe::SortingArguments& a) {
     using Sorting = tile::moe::Sorting<C::threads>;
-    if (tile::block_id() < a.experts) Sorting::list(a, tile::u32(tile::block_id()));
-    else Sorting::zero(a, tile::block_id() - a.experts);
+    if (tile::block_id() < a.sorting_blocks) Sorting::sort(a, tile::u32(tile::block_id()));
+    else Sorting::zero(a, tile::block_id() - a.sorting_blocks);
 }

@@ -13,16 +13,16 @@ template <class C>
 struct FilterPipeline {
     using Base = Common<C>;
     using Key = typename Base::Key;
+    using VectorKey = typename Base::VectorKey;
     using Row = typename Base::Row;
 
     static constexpr int capacity = 4 * max_k;
-    // Keys are ranked this many at a time, so lists of them are padded with 0.
-    static constexpr int batch = 8;
 
     struct Lds {
-        alignas(16) Key maxima[C::threads];
+        alignas(16) VectorKey maxima[C::threads];
         alignas(16) Key candidates[capacity];
-        Key best[max_k], threshold;
+        Key best[max_k];
+        VectorKey threshold;
         SoftmaxState softmax_states[Base::waves];
         u32 groups_listed, candidates_found;
         u16 listed[C::groups];
@@ -30,7 +30,7 @@ struct FilterPipeline {
 
     // Finds the greatest key of each of the groups first, first + C::threads, ...
     template <int Groups>
-    static TILE_DEVICE SoftmaxState scan(const Row& row, u32 first, Key (&group_keys)[Groups]) {
+    static TILE_DEVICE SoftmaxState scan(const Row& row, u32 first, VectorKey (&group_keys)[Groups]) {
         static_assert(C::issues % Groups == 0);
         const auto offset = [](int q) { return q / Groups * C::groups + q % Groups * C::threads; };
         SoftmaxState softmax = SoftmaxState::empty();
@@ -47,7 +47,10 @@ struct FilterPipeline {
         return softmax;
     }
 
-    static TILE_DEVICE int rank_among(const Key* keys, int count, Key key) {
+    // Reads 128 bytes of keys at a time, so the list must be padded with 0 to a multiple of that.
+    template <class AnyKey>
+    static TILE_DEVICE int rank_among(const AnyKey* keys, int count, AnyKey key) {
+        constexpr int batch = 128 / sizeof(AnyKey);
         int greater = 0;
         for (int first = 0; first < count; first += batch)
             sweep_span<batch>([&](int i) { greater += keys[first + i] > key; });
@@ -61,14 +64,19 @@ struct FilterPipeline {
 
     // Folds the threads' maxima into about 2k buckets and returns the k-th greatest. That is far cheaper than
     // the k-th of all groups, and only some 40% more elements pass it.
-    static TILE_DEVICE Key find_threshold(Lds& lds, int k, Key mine) {
+    static TILE_DEVICE VectorKey find_threshold(Lds& lds, int k, VectorKey mine) {
         const int thread = thread_id(), buckets = min((2 * k + 31) / 32 * 32, C::threads);
         lds.maxima[thread] = mine;
         block_sync();
         if (buckets < C::threads) {
             if (thread < buckets) {
-                for (int other = thread + buckets; other < C::threads; other += buckets)
-                    mine = max(mine, lds.maxima[other]);
+                // Past the end it reads its own again, so that a batch of reads needs no branch.
+                constexpr int batch = tile::min(8, C::threads / 32);
+                for (int first = thread; first < C::threads; first += batch * buckets)
+                    sweep_span<batch>([&](int i) {
+                        const int other = first + i * buckets;
+                        mine = max(mine, lds.maxima[other < C::threads ? other : thread]);
+                    });
                 lds.maxima[thread] = mine;
             }
             block_sync();
@@ -80,8 +88,8 @@ struct FilterPipeline {
 
     // Adds the number of keys at or above `threshold` to `length`, and calls put(position, i) for each. `put`
     // must drop those that do not fit.
-    template <int Count, class Put>
-    static TILE_DEVICE void append(const Key (&keys)[Count], Key threshold, u32& length, Put put) {
+    template <class AnyKey, int Count, class Put>
+    static TILE_DEVICE void append(const AnyKey (&keys)[Count], AnyKey threshold, u32& length, Put put) {
         u32 count = 0;
         sweep_span<Count>([&](int i) { count += keys[i] >= threshold; });
         if (count == 0) return;
@@ -107,13 +115,14 @@ struct FilterPipeline {
 
     // Given the keys of all groups, leaves the row's k best keys in lds.best, sorted.
     template <int Groups>
-    static TILE_DEVICE void select(Lds& lds, const Row& row, int k, const Key (&group_keys)[Groups]) {
+    static TILE_DEVICE void select(Lds& lds, const Row& row, int k, const VectorKey (&group_keys)[Groups]) {
         clear_candidates(lds);
         if (thread_id() == 0) lds.groups_listed = 0;
-        Key mine = 0;
+        VectorKey mine = 0;
         sweep_span<Groups>([&](int j) { mine = max(mine, group_keys[j]); });
-        Key threshold = find_threshold(lds, k, mine);
-        append(group_keys, threshold, lds.groups_listed,
+        const VectorKey least_group = find_threshold(lds, k, mine);
+        Key threshold = Base::least_key_of(least_group);
+        append(group_keys, least_group, lds.groups_listed,
                [&](u32 at, int j) { lds.listed[at] = j * C::threads + thread_id(); });
         for (;;) {
             block_sync();
@@ -137,7 +146,7 @@ struct FilterPipeline {
     static TILE_DEVICE void whole_row(const Arguments<C>& a) {
         Lds& lds = shared<Lds>();
         const Row row = Row::of(a, block_id());
-        Key group_keys[C::groups / C::threads]{};
+        VectorKey group_keys[C::groups / C::threads]{};
         Base::store_wave_softmax(scan(row, thread_id(), group_keys), lds.softmax_states);
         select(lds, row, int(a.k), group_keys);
         Base::write(a, block_id(), lds.best, lds.softmax_states, Base::waves);
@@ -147,7 +156,7 @@ struct FilterPipeline {
     static TILE_DEVICE void split_scan(const Arguments<C>& a) {
         constexpr int per_block = C::groups / C::blocks_per_row, count = per_block / C::threads;
         const u32 block = u32(block_id());
-        Key group_keys[count]{};
+        VectorKey group_keys[count]{};
         const SoftmaxState softmax = scan(Row::of(a, block / C::blocks_per_row),
                                           block % C::blocks_per_row * per_block + thread_id(), group_keys);
         sweep_span<count>([&](int j) {
@@ -161,7 +170,7 @@ struct FilterPipeline {
         Lds& lds = shared<Lds>();
         const i64 row = block_id();
         constexpr int count = C::groups / C::threads;
-        Key group_keys[count];
+        VectorKey group_keys[count];
         sweep_span<count>(
             [&](int j) { group_keys[j] = a.group_keys[row * C::groups + j * C::threads + thread_id()]; });
         select(lds, Row::of(a, row), int(a.k), group_keys);

@@ -12,6 +12,9 @@ struct Common {
     using X = typename C::X;
     using K = Keys<X, C::long_keys>;
     using Key = typename K::Key;
+    // A vector's key has its index in place of a column, so it may be short where the elements' are long.
+    using VectorKeys = Keys<X, C::long_vector_keys>;
+    using VectorKey = typename VectorKeys::Key;
     using Part = Vector<X, C::vector>;
     static constexpr bool needs_softmax_state = Activation<C>::needs_softmax_state;
     static constexpr int waves = C::threads / wave_size;
@@ -23,7 +26,7 @@ struct Common {
         i64 rows, cols, k, x_stride, out_stride;
         i64 grid_rows;  // rows that the whole grid covers at once
         // When blocks split a row, these pass results from the first launch to the second.
-        Key* group_keys;
+        VectorKey* group_keys;
         SoftmaxState* softmax_states;
         i64 states_per_row;
     };
@@ -39,7 +42,14 @@ struct Common {
 
         TILE_DEVICE Part load(u32 vector) const {
             Part part = Part::filled(minus_infinity<X>());
-            if (vector < vectors) part = Part::load(first + vector * C::vector);
+            if constexpr (has_predicated_loads) {
+                if (vector < vectors) part = Part::load(first + vector * C::vector);
+            } else {
+                // A branch around the load would make the compiler wait for all earlier loads.
+                const Part nearest = Part::load(first + min(vector, vectors - 1) * C::vector);
+                const u32 inside = vector < vectors ? ~0u : 0u;
+                sweep_span<Part::words>([&](int w) { part.word[w] ^= (part.word[w] ^ nearest.word[w]) & inside; });
+            }
             return part;
         }
     };
@@ -48,23 +58,44 @@ struct Common {
         return K::of(to_float(part[i]), vector * C::vector + i);
     }
 
-    // Returns one key for a whole vector, and adds the vector to `softmax`. The key is that of its greatest
-    // element as if in its last column, so it never exceeds that element's true key, and orders vectors the
-    // same way. It costs far less than a key for each element.
-    static TILE_DEVICE Key vector_key(const Part& part, u32 vector, SoftmaxState& softmax) {
-        float x[C::vector];
-        sweep_span<C::vector>([&](int i) { x[i] = to_float(part[i]); });
-        float maximum = x[0];
-        bool any_nan = false;
-        sweep_span<C::vector>([&](int i) {
-            maximum = fmax(maximum, x[i]);
-            any_nan |= x[i] != x[i];
-        });
-        if constexpr (needs_softmax_state) {
-            softmax.raise_max(maximum);
-            sweep_span<C::vector>([&](int i) { softmax.add(x[i]); });
+    // A vector's greatest element, and whether it has a NaN.
+    struct Greatest {
+        float value;
+        bool any_nan;
+    };
+
+    // Also adds the vector to `softmax`.
+    static TILE_DEVICE Greatest greatest_of(const Part& part, SoftmaxState& softmax) {
+        Greatest greatest{to_float(part[0]), false};
+        if constexpr (has_pair_max && sizeof(X) == 2 && C::vector > 1) {
+            Vector<X, 2> pair{part.word[0]};
+            sweep_span<Part::words - 1>([&](int w) { pair.word[0] = pair_max(X{}, pair.word[0], part.word[w + 1]); });
+            pair.word[0] = pair_max(X{}, pair.word[0], pair.word[0] << 16);
+            const float value = to_float(pair[1]);
+            greatest = {value, value != value};
+        } else {
+            sweep_span<C::vector>([&](int i) {
+                const float x = to_float(part[i]);
+                greatest = {fmax(greatest.value, x), greatest.any_nan || x != x};
+            });
         }
-        return K::of(maximum, any_nan, vector * C::vector + C::vector - 1);
+        if constexpr (needs_softmax_state) {
+            softmax.raise_max(greatest.value);
+            sweep_span<C::vector>([&](int i) { softmax.add(to_float(part[i])); });
+        }
+        return greatest;
+    }
+
+    // Returns one key for a whole vector, which orders vectors as their greatest elements are ordered, and adds
+    // the vector to `softmax`. It costs far less than a key for each element.
+    static TILE_DEVICE VectorKey vector_key(const Part& part, u32 vector, SoftmaxState& softmax) {
+        const Greatest greatest = greatest_of(part, softmax);
+        return VectorKeys::of(greatest.value, greatest.any_nan, vector);
+    }
+
+    // The least key that the greatest element of a vector can have.
+    static TILE_DEVICE Key least_key_of(VectorKey key) {
+        return K::of(VectorKeys::value(key), VectorKeys::col(key) * C::vector + C::vector - 1);
     }
 
     static TILE_DEVICE void store_wave_softmax(SoftmaxState softmax, SoftmaxState* of_wave) {

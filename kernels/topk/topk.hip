@@ -1,11 +1,17 @@
 // The k greatest of each row, in the order of a stable descending sort. Every pipeline selects on the keys
 // of the input, and applies the activation to the winners alone.
 #include "filter.hpp"
+#include "network.hpp"
 #include "streaming.hpp"
 
 template <class C>
 TILE_DEVICE void topk_wave(const topk::Arguments<C>& a) {
     topk::WavePipeline<C>::run(a);
+}
+
+template <class C>
+TILE_DEVICE void topk_network(const topk::Arguments<C>& a) {
+    topk::NetworkPipeline<C>::run(a);
 }
 
 template <class C>

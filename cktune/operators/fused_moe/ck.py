@@ -21,7 +21,7 @@ _ACTIVATIONS = {"silu": "ck_tile::element_wise::Silu", "gelu": "ck_tile::element
 
 
 class CkFusedMoe(ck_base.CkImplementation):
-    revision = 2
+    revision = 3
     sweep = ck_base.CK_SWEEPS / "fused_moe.toml"
     parameters = (Setting("pipe_interleave", True, "mix the second GEMM's stores in among its MFMAs"),)
     coarser_reference = staticmethod(reference_for_ck)

@@ -4,29 +4,47 @@ from cktune.core.params import Config, Problem
 from cktune.core.target import Target
 from cktune.operators.fused_moe.inputs import experts_used
 from cktune.operators.fused_moe.sort_and_shuffle import most_tiles
-from cktune.operators.fused_moe.tiling import WGMMA, Gemm, footprints, gemms_of, warp_tiles_of
-from cktune.spec.rules import invalid_block, register_budget
+from cktune.operators.fused_moe.tiling import footprints, gemms_of
+from cktune.spec.gemm import Gemm, warp_tiles_of
 
-_WGMMA_WIDTHS = (64, 128, 192, 256)
 _MAX_GRID_THREADS = 2**32 - 1
+_MAX_GRID_Y = 65535
+# The direct pipeline keeps its partial sums in static LDS, of which CUDA allows this much.
+_MAX_STATIC_LDS_BYTES = 48 << 10
 
 
 def broken_rule(problem: Problem, config: Config, target: Target) -> str | None:
     gemms = gemms_of(problem, config)
     if config.pipeline == "fused" and (reason := _unfusable(problem, config, *gemms)):
         return reason
+    # A target's warp tiles all have the same N times K, so CK's rule on Block_W holds for any two.
     for g, gemm in enumerate(gemms):
-        if reason := _untileable(gemm, g, target):
+        if reason := gemm.untileable(target, str(g)):
             return reason
-    threads = [gemm.warps * target.wave_size for gemm in gemms]
-    for footprint, block in zip(footprints(problem, config, target), threads, strict=False):
-        if footprint.lds_bytes > target.lds_bytes:
-            return f"the tiles need more than {target.lds_bytes // 1024} KiB of LDS"
-        if footprint.registers > register_budget(block, target):
-            return "the sums and the operands in flight need more registers than a thread has"
+    needs = footprints(problem, config, target)
+    for footprint in needs:
+        if reason := footprint.too_large(target):
+            return reason
     slices = max(problem.intermediate // gemms[0].block.n, problem.hidden // config.block_n1) + 1
-    if (most_tiles(problem, config.block_m) * slices + config.chiplets) * max(threads) > _MAX_GRID_THREADS:
+    if config.pipeline == "direct":
+        return _not_direct(problem, config, target, slices, max(need.lds_bytes for need in needs))
+    blocks = most_tiles(problem, config.block_m) * slices + config.chiplets
+    if blocks * max(need.threads for need in needs) > _MAX_GRID_THREADS:
         return "the grid has 2^32 threads or more"
+    return None
+
+
+def _not_direct(problem: Problem, config: Config, target: Target, slices: int, lds_bytes: int) -> str | None:
+    # A wave's load covers one warp tile of the weights.
+    tile = warp_tiles_of(target)[0]
+    if (config.block_m, config.warp_tile0, config.warp_tile1) != (16, tile, tile):
+        return f"direct: block_m must be 16, and the warp tiles {tile}"
+    if (config.pipeline_depth, config.group_m, config.chiplets) != (2, 1, 1):
+        return "direct: pipeline_depth, group_m and chiplets must keep their defaults"
+    if max(problem.tokens, slices) > _MAX_GRID_Y:
+        return f"direct: there are at most {_MAX_GRID_Y} tokens, and slices of the columns"
+    if lds_bytes > _MAX_STATIC_LDS_BYTES:
+        return f"direct: the partial sums need more than {_MAX_STATIC_LDS_BYTES >> 10} KiB of LDS"
     return None
 
 
@@ -39,22 +57,10 @@ def _unfusable(problem: Problem, config: Config, first: Gemm, second: Gemm) -> s
     return None
 
 
-def _untileable(gemm: Gemm, g: int, target: Target) -> str | None:
-    # A target's warp tiles all have the same N times K, so CK's rule on Block_W holds for any two.
-    if gemm.warp_tile not in warp_tiles_of(target):
-        return f"{target.arch} has the warp tiles {' and '.join(warp_tiles_of(target))}"
-    for axis, block, once in zip("mnk", gemm.block, gemm.thread_per_block, strict=True):
-        if block % once:
-            return f"the warp tile times warp_per_block_{axis}{g} must divide the block tile"
-    if gemm.warp_tile == WGMMA and gemm.waves.m % 4:
-        return f"{WGMMA} needs warp_per_block_m{g} to be a multiple of 4"
-    if gemm.warp_tile == WGMMA and gemm.wave_columns not in _WGMMA_WIDTHS:
-        return f"{WGMMA} needs 64, 128, 192 or 256 columns a wave, gate and up together"
-    return invalid_block(gemm.warps * target.wave_size, target)
-
-
 def waste(problem: Problem, config: Config) -> str | None:
     rows = problem.tokens * problem.topk / experts_used(problem)
+    if config.pipeline == "direct":
+        return "each expert's weights would be read twice" if rows >= 2 else None
     # Under skewed routing the mean hides a few experts with many times as many rows.
     busy = rows * (4 if problem.routing == "skewed" else 1)
     if config.pipeline == "fused" and config.block_k1 != config.block_n0:

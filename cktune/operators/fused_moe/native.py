@@ -14,17 +14,9 @@ from cktune.operators.fused_moe.sort_and_shuffle import (
     sorting_workspaces,
     weight_layout,
 )
-from cktune.operators.fused_moe.tiling import (
-    WARP_TILES,
-    WGMMA,
-    Footprint,
-    Gemm,
-    footprints,
-    gemms_of,
-    warp_tiles_of,
-)
+from cktune.operators.fused_moe.tiling import footprints, gemms_of
+from cktune.spec.gemm import WARP_TILES, WGMMA, Footprint, Gemm, warp_tiles_of
 from cktune.spec.operator import Implementation
-from cktune.spec.rules import register_budget
 from cktune.spec.setting import Setting
 from cktune.store.files import SWEEPS
 
@@ -44,11 +36,11 @@ def _gemm_parameters(g: int, name: str, block_n: int, block_k: int) -> tuple[Set
 
 
 class Native(Implementation):
-    revision = 2
+    revision = 3
     optional_edges = (NO_EXPERT,)
     sweep = SWEEPS / "fused_moe.toml"
     parameters = (
-        Setting("pipeline", "fused", "one GEMM kernel with atomics, or two without", ("fused", "split")),
+        Setting("pipeline", "fused", "one GEMM kernel with atomics, two without, or two with no sorting", ("fused", "split", "direct")),
         Setting("block_m", 32, "sorted rows in a tile, for both GEMMs"),
         *_gemm_parameters(0, "gate and up", 512, 128),
         *_gemm_parameters(1, "down", 128, 512),
@@ -79,14 +71,13 @@ class Native(Implementation):
         return waste(problem, config)
 
     def plan(self, problem: Problem, config: Config, target: Target) -> Plan:
-        pipeline = _fused if config.pipeline == "fused" else _split
+        pipeline = {"fused": _fused, "split": _split, "direct": _direct}[config.pipeline]
         launches, workspaces = pipeline(problem, config, target)
         repeats = {
             f"repeat_{axis}{g}": repeat
             for g, gemm in enumerate(gemms_of(problem, config))
             for axis, repeat in gemm.repeat._asdict().items()
         }
-        workspaces |= sorting_workspaces(problem, config.block_m)
         return Plan(launches, workspaces, weight_layout(problem), Params(repeats))
 
 
@@ -110,7 +101,7 @@ def _fused(problem: Problem, config: Config, target: Target) -> tuple[tuple[Laun
             arguments={"sums": "sums", "out": "out", "chunks": chunks},
         ),
     )
-    return launches, {"sums": sums_bytes}
+    return launches, {"sums": sums_bytes, **sorting_workspaces(problem, config.block_m)}
 
 
 def _split(problem: Problem, config: Config, target: Target) -> tuple[tuple[Launch, ...], dict[str, int]]:
@@ -135,7 +126,37 @@ def _split(problem: Problem, config: Config, target: Target) -> tuple[tuple[Laun
             },
         ),
     )
-    return launches, {"y": 2 * pairs * problem.intermediate, "expert_outputs": 2 * pairs * problem.hidden}
+    workspaces = {"y": 2 * pairs * problem.intermediate, "expert_outputs": 2 * pairs * problem.hidden}
+    return launches, workspaces | sorting_workspaces(problem, config.block_m)
+
+
+def _direct(problem: Problem, config: Config, target: Target) -> tuple[tuple[Launch, ...], dict[str, int]]:
+    first, second = gemms_of(problem, config)
+
+    def launch(
+        function: str, gemm: Gemm, grid: tuple[int, ...], options: dict[str, Value], **buffers: str
+    ) -> Launch:
+        tiling = {"block_n": gemm.block.n, "block_k": gemm.block.k, "waves_n": gemm.waves.n, "waves_k": gemm.waves.k}
+        return Launch(
+            SOURCE,
+            function,
+            constants={**tiling, **options, "T": problem.dtype, "stream_weights": config.stream_weights},
+            threads=gemm.warps * target.wave_size,
+            grid=grid,
+            arguments={
+                **buffers,
+                **{name: name for name in ("topk_ids", "topk_weights")},
+                **{name: problem[name] for name in ("tokens", "hidden", "intermediate", "experts", "topk")},
+            },
+        )
+
+    by_pair = (problem.topk, problem.tokens, ceil_div(problem.intermediate, first.block.n))
+    by_token = (problem.tokens, ceil_div(problem.hidden, second.block.n))
+    launches = (
+        launch("moe_direct_gate_up", first, by_pair, _activation_constants(problem), rows="x", weights="w1_shuffled", result="y"),
+        launch("moe_direct_down", second, by_token, {}, rows="y", weights="w2_shuffled", result="out"),
+    )
+    return launches, {"y": 2 * problem.tokens * problem.topk * problem.intermediate}
 
 
 def _tiling_constants(g: int, gemm: Gemm) -> dict[str, Value]:
@@ -147,9 +168,12 @@ def _tiling_constants(g: int, gemm: Gemm) -> dict[str, Value]:
     }
 
 
+def _activation_constants(problem: Problem) -> dict[str, Value]:
+    return {"gate_up": problem.gating == "gate_up", "gelu": problem.activation == "gelu"}
+
+
 def _gate_up_constants(problem: Problem, gemm: Gemm) -> dict[str, Value]:
-    options = {"gate_up": problem.gating == "gate_up", "gelu": problem.activation == "gelu"}
-    return {**_tiling_constants(0, gemm), **options, "slice": gemm.block.n}
+    return {**_tiling_constants(0, gemm), **_activation_constants(problem), "slice": gemm.block.n}
 
 
 def _down_constants(gemm: Gemm) -> dict[str, Value]:
@@ -170,7 +194,6 @@ def _gemm_launch(
     rows, result = rows_and_result
     slices = ceil_div(problem.intermediate if rows == "x" else problem.hidden, gemm.block.n)
     blocks = most_tiles(problem, config.block_m) * slices
-    threads = gemm.warps * target.wave_size
     return Launch(
         SOURCE,
         function,
@@ -180,7 +203,7 @@ def _gemm_launch(
             "T": problem.dtype,
             "lds_bytes": footprint.lds_bytes,
         },
-        threads=threads,
+        threads=footprint.threads,
         grid=(ceil_div(blocks, config.chiplets) * config.chiplets,),
         arguments={
             "rows": rows,
@@ -193,12 +216,5 @@ def _gemm_launch(
             "slices": slices,
         },
         dynamic_lds=footprint.lds_bytes,
-        min_blocks=2 if _two_fit(threads, footprint, target) else 1,
+        min_blocks=2 if footprint.two_fit(target) else 1,
     )
-
-
-def _two_fit(threads: int, footprint: Footprint, target: Target) -> bool:
-    """Returns whether two blocks fit a compute unit. The second hides the first's start and end."""
-    lds_fits = 2 * (footprint.lds_bytes + 1024) <= target.lds_pool_bytes
-    waves_fit = 2 * threads <= 4 * target.max_waves * target.wave_size
-    return lds_fits and waves_fit and 1.25 * footprint.registers <= register_budget(threads, target, 2)

@@ -12,6 +12,9 @@ STRIP_ROWS = 16
 
 _PAIRS_FOR_A_SMALL_BLOCK = 2048
 _ZEROED_CHUNKS_PER_THREAD = 8
+# Every block counts all the pairs, so more blocks than compute units would only repeat that work.
+_MOST_SORTING_BLOCKS = 128
+_PAIRS_PER_BLOCK, _EXPERTS_PER_BLOCK = 128, 4
 
 
 def sorted_capacity(problem: Problem, unit: int) -> int:
@@ -37,18 +40,23 @@ def sorting_workspaces(problem: Problem, unit: int) -> dict[str, int]:
 
 def sorting_launch(problem: Problem, unit: int, zeroed: str = "out", zeroed_bytes: int = 0) -> Launch:
     """Fills `sorting_workspaces` for tiles of `unit` rows, and clears the start of the buffer `zeroed`."""
-    threads = 256 if problem.tokens * problem.topk <= _PAIRS_FOR_A_SMALL_BLOCK else 1024
+    pairs = problem.tokens * problem.topk
+    threads = 256 if pairs <= _PAIRS_FOR_A_SMALL_BLOCK else 1024
+    wanted = max(ceil_div(pairs, _PAIRS_PER_BLOCK), ceil_div(min(problem.experts, pairs), _EXPERTS_PER_BLOCK))
+    blocks = min(wanted, _MOST_SORTING_BLOCKS)
     chunks, span = zeroed_bytes // CHUNK_BYTES, threads * _ZEROED_CHUNKS_PER_THREAD
     return Launch(
         SOURCE,
         "moe_sorting",
         constants={},
         threads=threads,
-        grid=(problem.experts + ceil_div(chunks, span),),
+        grid=(blocks + ceil_div(chunks, span),),
         arguments={
             **{name: name for name in ("topk_ids", "topk_weights", *sorting_workspaces(problem, unit))},
             **{name: problem[name] for name in ("tokens", "experts", "topk")},
             "unit": unit,
+            "sorting_blocks": blocks,
+            "sorted_span": ceil_div(pairs, blocks),
             "zeroed": zeroed,
             "zeroed_chunks": chunks,
             "zeroed_span": span,

@@ -25,6 +25,9 @@ _CK_DISPATCH = {
     4096: ((2, 1, 256, 8), (4, 1, 256, 4), (2, 1, 1024, 2), (4, 1, 1024, 1)),
 }
 _MAX_ELEMENTS_PER_THREAD = 256
+_WIDEST_PEELED_VECTOR = 8
+# Addresses, the divisor and the conversions' temporaries.
+_OTHER_REGISTERS = 24
 
 
 def widest_vector(problem: Problem) -> int:
@@ -45,7 +48,34 @@ def block_n(config: Config) -> int:
     return int(config.repeat_n * config.thread_per_block_n * config.vector_n)
 
 
+def _peels(problem: Problem, config: Config) -> bool:
+    """Returns whether the ends of each row are taken singly, because vectors do not divide it."""
+    return bool(widest_vector(problem) % config.vector_n)
+
+
+def _widest_body(problem: Problem, config: Config) -> int:
+    """Returns the most columns that whole vectors cover."""
+    return int(problem.n // config.vector_n * config.vector_n)
+
+
+def _unpeelable(problem: Problem, config: Config) -> str | None:
+    if config.vector_n > _WIDEST_PEELED_VECTOR or problem.n < 2 * config.vector_n:
+        return f"vector_n must divide n and both strides, or be at most {_WIDEST_PEELED_VECTOR} and half of n"
+    if config.repeat_m > 1 or config.persistent or not config.pad_n:
+        return "vector_n must divide n and both strides, unless repeat_m, persistent and pad_n have their defaults"
+    return None
+
+
+def _smscale_batch(config: Config, target: Target) -> int:
+    """Returns how many vectors of smscale `recompute` loads at once: as many as fit, up to half the row."""
+    threads = config.thread_per_block_m * config.thread_per_block_n
+    x_registers = config.repeat_m * config.repeat_n * config.vector_n // (1 if config.persistent else 2)
+    spare = register_budget(threads, target, config.min_blocks) - x_registers - _OTHER_REGISTERS
+    return int(max(1, min(spare // (config.repeat_m * config.vector_n), ceil_div(config.repeat_n, 2))))
+
+
 class Native(Implementation):
+    revision = 2
     sweep = SWEEPS / "smoothquant.toml"
     parameters = (
         Setting("repeat_m", 1, "rows that a thread holds"),
@@ -72,9 +102,9 @@ class Native(Implementation):
         threads = config.thread_per_block_m * config.thread_per_block_n
         if not is_power_of_two(config.thread_per_block_n) or config.thread_per_block_n < target.wave_size:
             return f"thread_per_block_n must be {target.wave_size} times a power of two"
-        if widest_vector(problem) % config.vector_n:
-            return "vector_n must divide n and both strides"
-        if not config.two_pass and block_n(config) < problem.n:
+        if _peels(problem, config) and (reason := _unpeelable(problem, config)):
+            return reason
+        if not config.two_pass and block_n(config) < _widest_body(problem, config):
             return "one pass needs a tile as wide as the row"
         if not config.pad_n and problem.n % block_n(config):
             return "without pad_n the tile's width must divide n"
@@ -89,10 +119,12 @@ class Native(Implementation):
     def wasteful(self, problem: Problem, config: Config, target: Target) -> str | None:
         threads = config.thread_per_block_m * config.thread_per_block_n
         held = config.repeat_m * config.repeat_n * config.vector_n
-        if config.vector_n < min(widest_vector(problem), 4) and problem.n > 256:
+        if config.vector_n < 4 and problem.n > 256:
             return "a much wider vector fits"
+        if _peels(problem, config) and widest_vector(problem) >= 4:
+            return "a wide vector divides the row"
         if config.two_pass:
-            return "the row fits in one tile" if block_n(config) >= problem.n else None
+            return "the row fits in one tile" if block_n(config) >= _widest_body(problem, config) else None
         if block_n(config) > max(problem.n * 1.5, target.wave_size * config.vector_n):
             return "a third of the tile is padding"
         # Registers for each element: y or half an x, then smscale and the next x for a persistent block.
@@ -118,6 +150,8 @@ class Native(Implementation):
                 "Q": "i8" if problem.out == "int8" else "fp8",
                 "nearest": problem.rounding == "nearest",
                 "persistent": bool(config.persistent),
+                "peel": _peels(problem, config),
+                "batch": _smscale_batch(config, target) if config.recompute else 0,
                 "stream_loads": config.cache_hint in ("load", "both"),
                 "stream_stores": config.cache_hint in ("store", "both"),
             },

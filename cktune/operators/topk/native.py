@@ -1,4 +1,4 @@
-"""topk's own kernels: three pipelines, their rules and their launches."""
+"""topk's own kernels: four pipelines, their rules and their launches."""
 
 import math
 from collections.abc import Mapping
@@ -18,11 +18,14 @@ _WIDEST_BASELINE_WAVE = 1024
 _MAX_KEYS_PER_THREAD = 128
 _MAX_GROUPS_PER_THREAD = 32
 _MAX_GROUPS = 16384
+_MAX_NETWORK_K = 16
+_IN_A_WAVE = ("wave", "network")
 # Rows up to this wide have room for the column beside the value in a 32-bit key.
 _SHORT_KEY_COLS = {"bf16": 1 << 16, "fp16": 1 << 13, "fp32": 0}
 _PIPELINES_OF = {
-    "lanes_per_row": ("wave",),
-    "issues_per_col": ("wave",),
+    "lanes_per_row": ("wave", "network"),
+    "prefilter": ("network",),
+    "issues_per_col": ("wave", "network"),
     "launch_type": ("wave",),
     "issues_per_step": ("block", "filter"),
     "groups_per_thread": ("filter",),
@@ -48,31 +51,37 @@ def _wave_shape(problem: Problem, config: Config, target: Target) -> tuple[int, 
     return lanes, ceil_div(needed, step) * step
 
 
+def _list_size(problem: Problem) -> int:
+    """Returns the keys that a sorting network keeps."""
+    return 1 << int(problem.k - 1).bit_length()
+
+
 def _step_cols(problem: Problem, config: Config) -> int:
     """Returns the columns that the blocks of a row read in one step."""
     return int(config.blocks_per_row * config.block_size * config.issues_per_step * _vector(problem, config))
 
 
-def _long_keys(problem: Problem, config: Config) -> bool:
-    # Padding has keys too, and under the wave pipeline's limits they always fit.
-    step = 1 if config.pipeline == "wave" else _step_cols(problem, config)
-    return ceil_div(problem.cols, step) * step > _SHORT_KEY_COLS[problem.dtype]
+def _long_keys(problem: Problem, config: Config, *, of_vectors: bool = False) -> bool:
+    # Padding has keys too, and where a wave holds the row they always fit.
+    step = 1 if config.pipeline in _IN_A_WAVE else _step_cols(problem, config)
+    keys = ceil_div(problem.cols, step) * step // (_vector(problem, config) if of_vectors else 1)
+    return keys > _SHORT_KEY_COLS[problem.dtype]
 
 
 class Native(Implementation):
-    revision = 2
+    revision = 3
     sweep = SWEEPS / "topk.toml"
     parameters = (
         Setting(
             "pipeline",
             "wave",
-            "k rounds of arg-max within a wave or across a block, or one pass and a threshold",
-            choices=("wave", "block", "filter"),
+            "k rounds of arg-max in a wave or a block, one pass and a threshold, or sorting networks",
+            choices=("wave", "block", "filter", "network"),
         ),
         Setting("block_size", 256, "threads in a block"),
         Setting("bytes_per_issue", 16, "bytes in one access", choices=(2, 4, 8, 16)),
-        Setting("lanes_per_row", 0, "wave: lanes that share a row; 0 for as many as it fills", minimum=0),
-        Setting("issues_per_col", 1, "wave: rows that a thread holds"),
+        Setting("lanes_per_row", 0, "wave, network: lanes that share a row; 0 for as many as it fills", minimum=0),
+        Setting("issues_per_col", 1, "wave, network: rows that a thread holds"),
         Setting("launch_type", 0, "wave: persistent blocks for each compute unit; 0 for none", minimum=0),
         Setting(
             "issues_per_step", 1, "block, filter: accesses that a thread has in flight", (1, 2, 4, 8, 16)
@@ -81,6 +90,7 @@ class Native(Implementation):
             "groups_per_thread", 1, "filter: maxima that a thread keeps; more make the second read smaller"
         ),
         Setting("blocks_per_row", 1, "filter: blocks that share a row; over 1 takes a second launch"),
+        Setting("prefilter", False, "network: choose the best vectors first, and then among their elements"),
     )
 
     def baseline(self, problem: Problem, target: Target) -> Config:
@@ -101,12 +111,18 @@ class Native(Implementation):
                 return f"{parameter.name} is for the {' and '.join(pipelines)} pipeline"
         if not _vector(problem, config) or config.bytes_per_issue > widest_issue(problem):
             return "bytes_per_issue must be whole elements that divide cols and x_stride"
-        if config.pipeline == "wave":
+        if config.pipeline in _IN_A_WAVE:
             lanes, issues = _wave_shape(problem, config, target)
             if not is_power_of_two(lanes) or lanes > target.wave_size:
                 return f"lanes_per_row must divide the wave's {target.wave_size}"
-            if config.issues_per_col * issues * _vector(problem, config) > _MAX_KEYS_PER_THREAD:
-                return f"in the wave pipeline a thread holds at most {_MAX_KEYS_PER_THREAD} elements"
+            # The network pipeline makes keys for one row at a time.
+            keyed_rows = config.issues_per_col if config.pipeline == "wave" else 1
+            if keyed_rows * issues * _vector(problem, config) > _MAX_KEYS_PER_THREAD:
+                return f"in the {config.pipeline} pipeline a thread holds at most {_MAX_KEYS_PER_THREAD} elements"
+            if config.pipeline == "network" and problem.k > _MAX_NETWORK_K:
+                return f"the network pipeline takes a k of at most {_MAX_NETWORK_K}"
+            if config.prefilter and not lanes <= _list_size(problem) < lanes * issues:
+                return "prefilter needs more vectors than k, and no more lanes, with k rounded up to a power of two"
         if config.pipeline == "filter":
             held = config.groups_per_thread * config.blocks_per_row
             if config.block_size < problem.k:
@@ -120,7 +136,7 @@ class Native(Implementation):
         return invalid_block(config.block_size, target)
 
     def wasteful(self, problem: Problem, config: Config, target: Target) -> str | None:
-        in_wave = config.pipeline == "wave"
+        in_wave = config.pipeline in _IN_A_WAVE
         # A narrow access pays only where it spreads a row over more lanes.
         one_issue = in_wave and _wave_shape(problem, config, target)[1] == 1
         if config.bytes_per_issue < widest_issue(problem) and not one_issue:
@@ -143,6 +159,8 @@ class Native(Implementation):
         registers = (
             config.issues_per_col * cols * (1 + _long_keys(problem, config) + bool(config.launch_type) / 2)
         )
+        if config.pipeline == "network":
+            registers = config.issues_per_col * issues * config.bytes_per_issue / 4 + 4 * _list_size(problem)
         if lanes * cols >= 2 * problem.cols and lanes > 1:
             return "half of the tile is padding"
         if registers + 24 > min(register_budget(config.block_size, target, max(config.launch_type, 1)), 168):
@@ -153,7 +171,7 @@ class Native(Implementation):
         return None
 
     def plan(self, problem: Problem, config: Config, target: Target) -> Plan:
-        if config.pipeline == "wave":
+        if config.pipeline in _IN_A_WAVE:
             return _wave_plan(problem, config, target)
         issues = {"issues": config.issues_per_step}
         if config.pipeline == "block":
@@ -163,7 +181,7 @@ class Native(Implementation):
             return Plan((_launch("topk_filter", problem, config, problem.rows, issues | groups),))
         states = config.blocks_per_row * config.block_size // target.wave_size
         workspaces = {
-            "group_keys": problem.rows * groups["groups"] * (8 if _long_keys(problem, config) else 4),
+            "group_keys": problem.rows * groups["groups"] * (8 if _long_keys(problem, config, of_vectors=True) else 4),
             "softmax_states": problem.rows * states * 8,
         }
         shared: dict[str, Argument] = {**{name: name for name in workspaces}, "states_per_row": states}
@@ -183,13 +201,12 @@ def _wave_plan(problem: Problem, config: Config, target: Target) -> Plan:
     blocks = ceil_div(problem.rows, rows_per_block)
     if config.launch_type:
         blocks = min(blocks, config.launch_type * target.compute_units)
-    shape = {
-        "lanes_per_row": lanes,
-        "issues_per_row": issues,
-        "issues_per_col": config.issues_per_col,
-        "persistent": bool(config.launch_type),
-    }
-    launch = _launch("topk_wave", problem, config, blocks, shape, grid_rows=blocks * rows_per_block)
+    shape: dict[str, Value] = {"lanes_per_row": lanes, "issues_per_row": issues, "issues_per_col": config.issues_per_col}
+    if config.pipeline == "wave":
+        shape |= {"persistent": bool(config.launch_type)}
+    else:
+        shape |= {"list_size": _list_size(problem), "prefilter": config.prefilter}
+    launch = _launch(f"topk_{config.pipeline}", problem, config, blocks, shape, grid_rows=blocks * rows_per_block)
     return Plan((launch,), details=Params(issues_per_row=issues, rows_per_block=rows_per_block))
 
 
@@ -204,6 +221,7 @@ def _launch(
             "X": problem.dtype,
             "vector": _vector(problem, config),
             "long_keys": _long_keys(problem, config),
+            "long_vector_keys": _long_keys(problem, config, of_vectors=True),
             "softmax": problem.activation == "softmax",
             "sigmoid": problem.activation == "sigmoid",
             "renormalize": problem.renormalize,

@@ -13,6 +13,22 @@ TILE_DEVICE float to_float(float value) { return value; }
 TILE_DEVICE float to_float(fp16 value) { return unpack(value); }
 TILE_DEVICE float to_float(bf16 value) { return bit_cast<float>(u32(value.bits) << 16); }
 
+TILE_DEVICE float to_float(fp8 value) {
+    const u32 code = value.bits & 0x7F;
+    if (fp8_is_ocp ? code == 0x7F : value.bits == 0x80) return bit_cast<float>(0x7FC00000u);
+    // In fp16 these bits are the same number, subnormals too, but for the bias of 15.
+    const fp16 shifted{u16((value.bits & 0x80) << 8 | code << 7)};
+    return unpack(shifted) * (fp8_is_ocp ? 256.0f : 128.0f);
+}
+
+template <class T, int N>
+TILE_DEVICE Vector<float, N> to_float(const Vector<T, N>& narrow) {
+    Vector<float, N> wide;
+    TILE_UNROLL
+    for (int i = 0; i < N; ++i) wide.set(i, to_float(narrow[i]));
+    return wide;
+}
+
 // Narrows two values into one word, with `a` in the low bits, because chips convert in pairs.
 template <class To, Round Mode = Round::nearest>
 TILE_DEVICE u32 narrow_pair(float a, float b) {
@@ -38,6 +54,21 @@ TILE_DEVICE Vector<To, N> narrow(const Vector<float, N>& wide) {
             const u32 pair = narrow_pair<To, Mode>(wide[i], N == 1 ? 0.0f : wide[(i + 1) % N]);
             result.word[i / Result::per_word] |= pair << i % Result::per_word * Result::element_bits;
         }
+        return result;
+    }
+}
+
+// Narrows to an 8-bit type values that are known to round into its range, which saves saturating them.
+template <class To, Round Mode = Round::nearest, int N>
+TILE_DEVICE Vector<To, N> narrow_in_range(const Vector<float, N>& wide) {
+    static_assert(sizeof(To) == 1);
+    if constexpr (N < 4) {
+        return narrow<To, Mode>(wide);
+    } else {
+        Vector<To, N> result;
+        TILE_UNROLL
+        for (int i = 0; i < N; i += 4)
+            result.word[i / 4] = pack_in_range<Mode>(To{}, wide[i], wide[i + 1], wide[i + 2], wide[i + 3]);
         return result;
     }
 }

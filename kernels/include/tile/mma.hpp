@@ -1,27 +1,34 @@
-// A block's matrix multiply-accumulate: sums[m][n] += A[m][k] * B[n][k], for 16-bit A and B.
+// A block's matrix multiply-accumulate: sums[m][n] += A[m][k] * B[n][k]. It has three parts:
+//
+//   BlockGemm      the geometry and the sums, on a WarpGemm that gives the types
+//   GemmPipeline   the main loop, from global memory to finished sums
+//   GemmEpilogue   from the sums to rows in global memory
 //
 // The mma_*.hpp headers, and the kernels on them, use four terms:
 //
-//   chunk   16 bytes, or 8 elements, of one row: the unit in which operands are loaded and addressed
+//   chunk   16 bytes of one row: the unit in which operands are loaded and addressed
 //   strip   16 rows of shuffled weights, stored as chunk 0 of each row, then chunk 1 of each row, and so on
-//   run     sums in adjacent columns of one row that one lane holds: 1 on AMD, 2 on NVIDIA
+//   run     sums in adjacent columns of one row that one lane holds
 //   slot    a pipeline's buffer for the operands of one step, in LDS or in registers
 #pragma once
 
+#include "tile/mma_epilogue.hpp"
 #include "tile/mma_feeds.hpp"
+#include "tile/mma_pipeline.hpp"
 #include "tile/mma_pipeline_lds.hpp"
 #include "tile/mma_pipeline_registers.hpp"
 #include "tile/mma_tile.hpp"
 
 namespace tile {
 
-// A GemmTile, with the pipeline of Depth slots that suits the chip.
-template <class MatrixCore, class Block, class Waves, int Depth>
-struct BlockGemm : GemmTile<MatrixCore, Block, Waves> {
-    using Geometry = GemmTile<MatrixCore, Block, Waves>;
+// A GemmTile whose operands wait in Depth slots.
+template <class WarpTile, class Block, class Waves, int Depth>
+struct BlockGemm : GemmTile<WarpTile, Block, Waves> {
+    using Geometry = GemmTile<WarpTile, Block, Waves>;
     static_assert(Depth >= 2);
     static constexpr int depth = Depth;
 
+    // A loop for kernels that feed the operands themselves.
     // For each step, calls fetch(step, slot) some steps early and then use(step, slot), which multiplies.
     // Where slots are registers, store_to_lds(step, slot) comes just before `use`, and steps past the last
     // are fetched too. With Overlap, an asynchronous multiplication may continue into the next step, which
@@ -29,7 +36,7 @@ struct BlockGemm : GemmTile<MatrixCore, Block, Waves> {
     template <bool Overlap, class Fetch, class StoreToLds, class Use>
     TILE_DEVICE void pipeline(int steps, Fetch fetch, StoreToLds store_to_lds, Use use) {
         if constexpr (has_async_copy) {
-            constexpr int pending_multiplies = Overlap && MatrixCore::is_async && Depth > 2 ? 1 : 0;
+            constexpr int pending_multiplies = Overlap && WarpTile::is_async && Depth > 2 ? 1 : 0;
             pipeline_through_lds<Depth, pending_multiplies>(*this, steps, fetch, use);
         } else {
             pipeline_through_registers<Depth>(steps, fetch, store_to_lds, use);

@@ -35,7 +35,7 @@ struct RowFeed {
     int row_chunks;
     GatherWindow<const u32x4, typename Partition::D> source;
     bool valid[Partition::rows];
-    u32x4 registers[has_async_copy ? 1 : G::depth][Partition::rows][Partition::chunks];
+    u32x4 registers[has_async_copy ? 1 : G::depth][Partition::rows * Partition::chunks];
 
     // row_of(i) is the matrix's row for row i of the tile. If it is negative, row i may hold any values.
     template <class RowOf>
@@ -52,35 +52,42 @@ struct RowFeed {
         return {lds + (has_async_copy ? slot : step & 1) * View::extent};
     }
 
-    template <class Body>
-    TILE_DEVICE void for_each_chunk(int step, Body body) {
-        sweep_span<Partition::chunks>([&](int q) {
-            sweep_span<Partition::rows>([&](int r) { body(r, q, step * G::chunks + Partition::chunk(q)); });
-        });
+    // A thread moves this many chunks a step. The functions that take `i` move one of them.
+    static constexpr int own_chunks = Partition::rows * Partition::chunks;
+
+    TILE_DEVICE void fetch_chunk(int step, int slot, int i) {
+        const int r = i % Partition::rows, q = i / Partition::rows;
+        const int chunk = step * G::chunks + Partition::chunk(q);
+        if constexpr (!has_async_copy) {
+            // Clamps to the last chunk, since a branch would make the compiler wait for all earlier loads.
+            registers[slot][i] = load_unit<Cache::keep>(source.start[r] + min(u32(chunk), u32(row_chunks - 1)));
+        } else if (Partition::inside(r)) {
+            copy_async<Cache::keep>(view(step, slot).at(Partition::row(r), Partition::chunk(q)),
+                                    source.address(r, chunk), valid[r] && chunk < row_chunks);
+        }
+    }
+
+    TILE_DEVICE void store_chunk(const View& to, int slot, int i) const {
+        const int r = i % Partition::rows, q = i / Partition::rows;
+        store_unit<Cache::keep>(to.at(Partition::row_or_repeat(r), Partition::chunk(q)), registers[slot][i]);
     }
 
     TILE_DEVICE void fetch(int step, int slot) {
-        for_each_chunk(step, [&](int r, int q, int chunk) {
-            if constexpr (!has_async_copy) {
-                // Clamps to the last chunk, since a branch would make the compiler wait for all earlier
-                // loads.
-                registers[slot][r][q] = load_unit<Cache::keep>(source.address(r, min(chunk, row_chunks - 1)));
-            } else if (Partition::inside(r)) {
-                copy_async<Cache::keep>(view(step, slot).at(Partition::row(r), Partition::chunk(q)),
-                                        source.address(r, chunk), valid[r] && chunk < row_chunks);
-            }
+        sweep_span<own_chunks>([&](int i) { fetch_chunk(step, slot, i); });
+    }
+
+    // Zeroes the registers of a slot that lie past the end of K.
+    TILE_DEVICE void clear_past_k(int step, int slot) {
+        sweep_span<own_chunks>([&](int i) {
+            const u32 within_k = step * G::chunks + Partition::chunk(i / Partition::rows) < row_chunks ? ~0u : 0u;
+            sweep_span<4>([&](int w) { registers[slot][i].word[w] &= within_k; });
         });
     }
 
     // Moves a slot from registers to LDS, with zeros past the end of K.
     TILE_DEVICE void store_to_lds(int step, int slot) {
-        for_each_chunk(step, [&](int r, int q, int chunk) {
-            u32x4 value = registers[slot][r][q];
-            const u32 within_k = chunk < row_chunks ? ~0u : 0u;
-            sweep_span<4>([&](int w) { value.word[w] &= within_k; });
-            store_unit<Cache::keep>(view(step, slot).at(Partition::row_or_repeat(r), Partition::chunk(q)),
-                                    value);
-        });
+        clear_past_k(step, slot);
+        sweep_span<own_chunks>([&](int i) { store_chunk(view(step, slot), slot, i); });
     }
 
     // The name of release 0.1.0, which users' kernels may have.
@@ -126,12 +133,14 @@ struct WeightFeed<G, Hint, false> {
     TILE_DEVICE explicit WeightFeed(u32x4*) {}
 
     template <class Source>
+    TILE_DEVICE void fetch(const G& gemm, const Source& source, int slot, int q, int k) {
+        registers[slot][k][q] = G::Core::template load_b<Hint>(source, gemm.first_col(q), gemm.first_chunk(k));
+    }
+
+    template <class Source>
     TILE_DEVICE void fetch(const G& gemm, const Source& source, int slot) {
         sweep_span<G::repeat_k>([&](int k) {
-            sweep_span<G::repeat_n>([&](int q) {
-                registers[slot][k][q] =
-                    G::Core::template load_b<Hint>(source, gemm.first_col(q), gemm.first_chunk(k));
-            });
+            sweep_span<G::repeat_n>([&](int q) { fetch(gemm, source, slot, q, k); });
         });
     }
 

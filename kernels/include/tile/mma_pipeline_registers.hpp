@@ -1,7 +1,6 @@
-// The main loop of a matrix product on chips that prefetch from global memory into registers.
+// A loop that prefetches from global memory into registers, a whole step at a time.
 #pragma once
 
-#include "tile/platform/matrix.hpp"
 #include "tile/sweep.hpp"
 
 namespace tile {

@@ -13,12 +13,15 @@ struct Extents {
 
 // The waves' warp tiles are interleaved along M and K. Along N each wave has consecutive columns, as wgmma
 // needs. A wave numbers its own warp tiles r along M, q along N and k along K.
-template <class MatrixCore, class Block, class Waves>
+template <class WarpTile, class Block, class Waves>
 struct GemmTile {
-    using Core = MatrixCore;
+    using Core = WarpTile;
+    using Sum = typename Core::Sum;
     using Sums = typename Core::Sums;
-    static constexpr int block_m = Block::m, block_n = Block::n, chunks = Block::k / chunk_elements;
+    static constexpr int block_m = Block::m, block_n = Block::n, chunks = Block::k / Core::chunk_elements;
     static constexpr int waves = Waves::m * Waves::n * Waves::k, threads = waves * wave_size;
+    // The waves that hold sums once those that split K are added together.
+    static constexpr int result_waves = Waves::m * Waves::n, waves_m = Waves::m;
     static constexpr int repeat_m = block_m / (Waves::m * Core::size);
     static constexpr int repeat_n = block_n / (Waves::n * Core::size);
     static constexpr int repeat_k = chunks / (Waves::k * Core::chunks), lane_sums = sizeof(Sums) / 4;
@@ -26,15 +29,17 @@ struct GemmTile {
     static constexpr int split_k_extent = (Waves::k - 1) * block_m * block_n / 4;
     static_assert(repeat_m * Waves::m * Core::size == block_m &&
                       repeat_n * Waves::n * Core::size == block_n &&
-                      repeat_k * Waves::k * Core::chunks * chunk_elements == Block::k,
+                      repeat_k * Waves::k * Core::chunks * Core::chunk_elements == Block::k,
                   "warp tiles must fill the block tile");
     static_assert(!Core::is_async || Waves::m % 4 == 0);
 
     const int wave = uniform_wave_id();
     Sums sums[repeat_m][repeat_n] = {};
 
-    TILE_DEVICE int wave_k() const { return Waves::k == 1 ? 0 : u32(wave) / (Waves::m * Waves::n); }
+    TILE_DEVICE int wave_k() const { return Waves::k == 1 ? 0 : u32(wave) / result_waves; }
     TILE_DEVICE int first_row(int r) const { return (r * Waves::m + u32(wave) % Waves::m) * Core::size; }
+    // The first row of the waves that must multiply together: four for wgmma, and otherwise this one.
+    TILE_DEVICE int first_row_of_group() const { return Core::is_async ? first_row(0) & ~63 : first_row(0); }
     TILE_DEVICE int first_col(int q) const {
         return (u32(wave) / Waves::m % Waves::n * repeat_n + q) * Core::size;
     }
@@ -51,11 +56,14 @@ struct GemmTile {
     template <class Body>
     TILE_DEVICE void for_each_run(Body body) const {
         sweep_span<repeat_m>([&](int r) {
-            sweep_span<lane_sums / Core::run>([&](int run) {
-                const Index at = Core::position(run * Core::run);
-                body(r, run * Core::run, first_row(r) + at.row, at.col);
-            });
+            for_each_run_of_tile([&](int e, Index at) { body(r, e, first_row(r) + at.row, at.col); });
         });
+    }
+
+    // Calls body(e, position) for each of this lane's runs in one warp tile.
+    template <class Body>
+    static TILE_DEVICE void for_each_run_of_tile(Body body) {
+        sweep_span<lane_sums / Core::run>([&](int run) { body(run * Core::run, Core::position(run * Core::run)); });
     }
 
     TILE_DEVICE void clear() {
@@ -103,18 +111,18 @@ struct GemmTile {
         if constexpr (Waves::k > 1) {
             constexpr int group = threads / Waves::k;
             const auto for_each_sum = [&](int part, auto body) {
-                float* own =
-                    reinterpret_cast<float*>(scratch) + (part - 1) * block_m * block_n + thread_id() % group;
+                Sum* own =
+                    reinterpret_cast<Sum*>(scratch) + (part - 1) * block_m * block_n + thread_id() % group;
                 for_each_tile([&](int r, int q) {
                     sweep_span<lane_sums>([&](int e) {
                         body(sums[r][q], e, own[((r * repeat_n + q) * lane_sums + e) * group]);
                     });
                 });
             };
-            if (wave_k() > 0) for_each_sum(wave_k(), [](Sums& tile, int e, float& lds) { lds = tile[e]; });
+            if (wave_k() > 0) for_each_sum(wave_k(), [](Sums& tile, int e, Sum& lds) { lds = tile[e]; });
             operand_sync();
             for (int part = 1; part < Waves::k && wave_k() == 0; ++part)
-                for_each_sum(part, [](Sums& tile, int e, float& lds) { tile[e] += lds; });
+                for_each_sum(part, [](Sums& tile, int e, Sum& lds) { tile[e] += lds; });
             operand_sync();
         }
         return wave_k() == 0;

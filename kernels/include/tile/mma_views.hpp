@@ -8,7 +8,9 @@
 
 namespace tile {
 
-inline constexpr int chunk_elements = 8, strip_rows = 16;
+inline constexpr int strip_rows = 16;
+// Of a 16-bit type.
+inline constexpr int chunk_elements = 8;
 
 // The greatest power of two that divides `number` and is at most `limit`.
 TILE_DEVICE constexpr int power_of_two_in(int number, int limit) { return min(number & -number, limit); }
@@ -49,6 +51,22 @@ struct BlockedTile {
 
     TILE_DEVICE u32x4* at(u32 row0, u32 chunk0, u32 row, u32 chunk) const {
         return base + offset(row0, chunk0, row, chunk);
+    }
+};
+
+// A matrix of `height` rows in global memory, stored as strips.
+struct ShuffledMatrix {
+    const u32x4* first;
+    int height, row_chunks;
+
+    // One of several matrices that lie end to end.
+    static TILE_DEVICE ShuffledMatrix of(const u32x4* all, i64 index, i64 height, i64 row_chunks) {
+        return {all + index * height * row_chunks, int(height), int(row_chunks)};
+    }
+
+    // The strip that starts at `row`. Past the end it is the last strip, whose results are then discarded.
+    TILE_DEVICE const u32x4* strip(int row) const {
+        return first + i64(min(row, height - strip_rows)) * row_chunks;
     }
 };
 

@@ -8,8 +8,13 @@
 //   wave_max, uniform
 //   load_unit, store_unit                 1 to 16 aligned bytes, with a cache hint
 //   atomic_add, atomic_max, pause
+//   pin_loads                             keeps the compiler from moving loads past it
 //   fma, fmax, fmin, fabs, fast_exp2, fast_rcp, fast_rsqrt, popcount, leading_zeros
 //   unpack(fp16), pack(To, a, b)          conversions; `pack` puts `a` in the low bits
+//   pack_in_range(To, a, b, c, d)         four 8-bit values, which need not be saturated
+//   PackedFloats                          as many floats as one multiplication takes
+//   has_predicated_loads                  a load can be skipped without a branch
+//   has_pair_max                          if so pair_max(T, a, b): of two 16-bit floats at once, keeping NaN
 #pragma once
 
 #include "tile/platform/select.hpp"

@@ -17,6 +17,13 @@ struct Max {
     TILE_DEVICE u32 operator()(u32 a, u32 b) const { return max(a, b); }
 };
 
+// The value of a lane in the other half of this lane's aligned group of Lanes. Any such lane will do for a
+// reduction, and within eight lanes AMD's DPP can mirror but not swap halves.
+template <int Lanes>
+TILE_DEVICE u32 from_other_half(u32 value) {
+    return shuffle_xor<Lanes == 8 ? 7 : Lanes / 2>(value);
+}
+
 // Reduces over each aligned group of Lanes lanes.
 template <int Lanes, class T, class Combine>
 TILE_DEVICE T reduce_lanes(T value, Combine combine) {
@@ -26,7 +33,7 @@ TILE_DEVICE T reduce_lanes(T value, Combine combine) {
     } else if constexpr (has_wave_max && Lanes == wave_size && same<T, u32> && same<Combine, Max>) {
         return wave_max(value);
     } else {
-        value = combine(value, bit_cast<T>(shuffle_xor<Lanes / 2>(bit_cast<u32>(value))));
+        value = combine(value, bit_cast<T>(from_other_half<Lanes>(bit_cast<u32>(value))));
         return reduce_lanes<Lanes / 2>(value, combine);
     }
 }

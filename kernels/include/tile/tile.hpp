@@ -1,6 +1,7 @@
 // The tile library: all that a memory-bound kernel needs. It includes no system header.
 #pragma once
 
+#include "tile/arithmetic.hpp"
 #include "tile/convert.hpp"
 #include "tile/distribution.hpp"
 #include "tile/entry.hpp"

@@ -1,15 +1,17 @@
 // A tile-sized view of a row-major matrix in global memory, which can hang over its edges and move.
 #pragma once
 
-#include "tile/distribution.hpp"
+#include "tile/reduce.hpp"
 
 namespace tile {
 
 // Bounds are tested for each vector, so the matrix's width and stride are multiples of D::width.
 // Without PadN the caller promises that the window never hangs over the last column.
-template <class T, class D, bool PadN = true>
+// Without Aligned a vector may start at any element, and is accessed an element at a time.
+template <class T, class D, bool PadN = true, bool Aligned = true>
 struct Window {
     using Element = without_const<T>;
+    using Part = Vector<Element, D::width>;
 
     // `first` is this thread's first element, and the rows and columns left are counted from it.
     T* first;
@@ -23,10 +25,12 @@ struct Window {
         cols_left -= cols;
     }
 
-    TILE_DEVICE Window<T, typename D::Slice, PadN> slice(int repeat) const {
+    TILE_DEVICE Window<T, typename D::Slice, PadN, Aligned> slice(int repeat) const {
         const int cols = repeat * D::Slice::block_n;
         return {first + cols, stride, rows_left, cols_left - cols};
     }
+
+    TILE_DEVICE Window<T, D, PadN, false> unaligned() const { return {first, stride, rows_left, cols_left}; }
 
     TILE_DEVICE bool inside(int r, int q) const {
         return r * D::threads_m < rows_left && (!PadN || q * D::Slice::block_n < cols_left);
@@ -39,14 +43,31 @@ struct Window {
     // Elements outside the matrix read as `padding`.
     template <Cache Hint = Cache::keep>
     TILE_DEVICE Tile<Element, D> load(Element padding = {}) const {
-        using Part = Vector<Element, D::width>;
         Tile<Element, D> loaded;
         TILE_UNROLL
         for (int r = 0; r < D::repeat_m; ++r) {
             TILE_UNROLL
             for (int q = 0; q < D::repeat_n; ++q) {
                 loaded.vector[r][q] = Part::filled(padding);
-                if (inside(r, q)) loaded.vector[r][q] = Part::template load<Hint>(address(r, q));
+                if (inside(r, q)) loaded.vector[r][q] = load_part<Hint>(address(r, q));
+            }
+        }
+        return loaded;
+    }
+
+    // A vector outside the matrix reads as zeros or as the nearest one inside, whichever needs no branch. A
+    // branch around a load makes the compiler wait for all earlier loads.
+    template <Cache Hint = Cache::keep>
+    TILE_DEVICE Tile<Element, D> load_zero_or_nearest() const {
+        if constexpr (has_predicated_loads) return load<Hint>();
+        Tile<Element, D> loaded;
+        TILE_UNROLL
+        for (int r = 0; r < D::repeat_m; ++r) {
+            const T* row = first + min<i64>(r * D::threads_m, rows_left - 1) * stride;
+            TILE_UNROLL
+            for (int q = 0; q < D::repeat_n; ++q) {
+                const int col = q * D::Slice::block_n;
+                loaded.vector[r][q] = load_part<Hint>(row + (PadN ? min(col, cols_left - D::width) : col));
             }
         }
         return loaded;
@@ -59,8 +80,25 @@ struct Window {
         for (int r = 0; r < D::repeat_m; ++r) {
             TILE_UNROLL
             for (int q = 0; q < D::repeat_n; ++q)
-                if (inside(r, q)) source.vector[r][q].template store<Hint>(address(r, q));
+                if (inside(r, q)) store_part<Hint>(address(r, q), source.vector[r][q]);
         }
+    }
+
+private:
+    template <Cache Hint>
+    static TILE_DEVICE Part load_part(const T* at) {
+        if constexpr (Aligned) return Part::template load<Hint>(at);
+        Part part{};
+        TILE_UNROLL
+        for (int i = 0; i < D::width; ++i) part.set(i, Vector<Element, 1>::template load<Hint>(at + i)[0]);
+        return part;
+    }
+
+    template <Cache Hint>
+    static TILE_DEVICE void store_part(T* at, const Part& part) {
+        if constexpr (Aligned) return part.template store<Hint>(at);
+        TILE_UNROLL
+        for (int i = 0; i < D::width; ++i) Vector<Element, 1>::filled(part[i]).template store<Hint>(at + i);
     }
 };
 

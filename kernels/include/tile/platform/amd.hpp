@@ -30,6 +30,9 @@ TILE_DEVICE void wave_sync() {
     __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
 }
 
+// Stops the scheduler from moving a prefetch down to its first use, as it would to save registers.
+TILE_DEVICE void pin_loads() { __builtin_amdgcn_sched_barrier(0); }
+
 TILE_DEVICE void pause() { __builtin_amdgcn_s_sleep(32); }
 
 TILE_DEVICE u32 shuffle(u32 value, int lane) { return __builtin_amdgcn_ds_bpermute(lane * 4, value); }
@@ -38,9 +41,9 @@ TILE_DEVICE u32 shuffle(u32 value, int lane) { return __builtin_amdgcn_ds_bpermu
 // crossbar but needs no address.
 template <int Mask>
 TILE_DEVICE u32 shuffle_xor(u32 value) {
-    constexpr int swap_neighbours = 0xB1, swap_pairs = 0x4E, rotate_row_by_8 = 0x128;
-    if constexpr (Mask == 1 || Mask == 2 || Mask == 8) {
-        constexpr int control = Mask == 1 ? swap_neighbours : Mask == 2 ? swap_pairs : rotate_row_by_8;
+    constexpr int swap_neighbours = 0xB1, swap_pairs = 0x4E, mirror_half_row = 0x141, rotate_row_by_8 = 0x128;
+    if constexpr (Mask == 1 || Mask == 2 || Mask == 7 || Mask == 8) {
+        constexpr int control = Mask == 1 ? swap_neighbours : Mask == 2 ? swap_pairs : Mask == 7 ? mirror_half_row : rotate_row_by_8;
         return __builtin_amdgcn_update_dpp(0, int(value), control, 0xF, 0xF, true);
     } else if constexpr (Mask < 32) {
         return __builtin_amdgcn_ds_swizzle(value, Mask << 10 | 0x1F);
@@ -59,7 +62,8 @@ TILE_DEVICE u64 ballot(bool vote) {
 #endif
 }
 
-inline constexpr bool has_wave_max = false;
+inline constexpr bool has_predicated_loads = false, has_pair_max = false, has_wave_max = false;
+template <class T> TILE_DEVICE u32 pair_max(T, u32 a, u32 b);
 TILE_DEVICE u32 wave_max(u32 value);
 
 TILE_DEVICE float fast_exp2(float x) { return __builtin_amdgcn_exp2f(x); }
@@ -86,6 +90,24 @@ TILE_DEVICE u32 pack(i8, float a, float b) {
     const int low = int(__builtin_amdgcn_fmed3f(a, -128.0f, 127.0f));
     const int high = int(__builtin_amdgcn_fmed3f(b, -128.0f, 127.0f));
     return (low & 0xFF) | (high & 0xFF) << 8;
+}
+
+template <Round Mode>
+TILE_DEVICE u32 pack_in_range(fp8, float a, float b, float c, float d) {
+#if TILE_FP8_HARDWARE
+    return __builtin_amdgcn_cvt_pk_fp8_f32(c, d, __builtin_amdgcn_cvt_pk_fp8_f32(a, b, 0, false), true);
+#else
+    return pack(fp8{}, a, b) | pack(fp8{}, c, d) << 16;
+#endif
+}
+
+template <Round Mode>
+TILE_DEVICE u32 pack_in_range(i8, float a, float b, float c, float d) {
+    const auto integer = [](float x) { return u32(int(Mode == Round::nearest ? round_to_even(x) : x)); };
+    // Selectors 0 to 3 are the second operand's bytes, and 4 to 7 the first's.
+    constexpr u32 low_bytes = 0x04000400, low_halves = 0x05040100;
+    return __builtin_amdgcn_perm(__builtin_amdgcn_perm(integer(d), integer(c), low_bytes),
+                                 __builtin_amdgcn_perm(integer(b), integer(a), low_bytes), low_halves);
 }
 
 #if !defined(TILE_HOST)

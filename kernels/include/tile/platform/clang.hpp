@@ -11,6 +11,10 @@ TILE_DEVICE float round_to_even(float a) { return __builtin_rintf(a); }
 TILE_DEVICE int popcount(u64 bits) { return __builtin_popcountll(bits); }
 TILE_DEVICE int leading_zeros(u32 bits) { return bits ? __builtin_clz(bits) : 32; }
 
+// gfx90a and later multiply and add two floats in one instruction.
+using PackedFloats = float __attribute__((ext_vector_type(2)));
+TILE_DEVICE PackedFloats fma(PackedFloats a, PackedFloats b, PackedFloats c) { return __builtin_elementwise_fma(a, b, c); }
+
 TILE_DEVICE float unpack(fp16 value) { return bit_cast<_Float16>(value); }
 
 TILE_DEVICE u32 pack(fp16, float a, float b) {

@@ -4,9 +4,7 @@
 // operands are reordered alike, so the product is the same.
 #pragma once
 
-#if defined(TILE_HOST)
-#include "tile/platform/host/amd_matrix.hpp"
-#endif
+#include "tile/platform/matrix_amd_instructions.hpp"
 
 namespace tile {
 
@@ -23,9 +21,6 @@ TILE_DEVICE void operand_sync() {
 
 TILE_DEVICE int uniform_wave_id() { return wave_id(); }
 
-// Stops the scheduler from moving a prefetch down to its first use, as it would to save registers.
-TILE_DEVICE void pin_loads() { __builtin_amdgcn_sched_barrier(0); }
-
 template <int Run>
 TILE_DEVICE void accumulate(float* address, const Vector<float, Run>& values) {
     // Without these promises about the memory, most chips would get a compare-and-swap loop.
@@ -35,76 +30,61 @@ TILE_DEVICE void accumulate(float* address, const Vector<float, Run>& values) {
     static_assert(Run == 1);
 }
 
-template <class Element, int N>
-using Registers = Element __attribute__((ext_vector_type(N)));
-
-template <class T, int Size, int K>
-struct Mma {
-    static constexpr int size = Size, chunks = K / 8, run = 1;
-    static constexpr bool is_async = false;
+// An instruction gives a lane adjacent rows of one column. For long runs the operands are swapped, which
+// transposes the result.
+template <class A, class B, class SumType, int Size, int K, SumLayout Layout = SumLayout::long_runs>
+struct WarpGemm {
+    using Sum = SumType;
+    static constexpr bool is_async = false, swapped = Layout == SumLayout::long_runs;
+    static constexpr int size = Size, chunk_elements = sizeof(u32x4) / sizeof(A), chunks = K / chunk_elements;
+    static constexpr int run = !swapped ? 1 : TILE_AMD == 9 ? 4 : 8;
     // On gfx11 both halves of the wave hold the whole operand.
     static constexpr int lane_chunks = TILE_AMD == 11 ? 2 : 1;
-    static_assert(TILE_AMD == 9 ? Size * K == 512 && (Size == 16 || Size == 32) : Size == 16 && K == 16);
+    static_assert((Size == 16 || (Size == 32 && TILE_AMD == 9)) && K * sizeof(A) * Size == 16 * wave_size,
+                  "the chip has no warp tile of this shape");
 
-    using Sums = Registers<float, Size * Size / wave_size>;
+    using Sums = Registers<Sum, Size * Size / wave_size>;
     struct Operand { u32x4 chunk[lane_chunks]; };
 
     static TILE_DEVICE Index position(int e) {
-        const int group = u32(thread_id()) % wave_size / Size, col = u32(thread_id()) % Size;
-        if constexpr (TILE_AMD == 9) return {e / 4 * 8 + group * 4 + e % 4, col};
-        else if constexpr (TILE_AMD == 11) return {2 * e + group, col};
-        else return {8 * group + e, col};
-    }
-
-    template <Cache Hint = Cache::keep, class View>
-    static TILE_DEVICE Operand load_b(const View& view, int row, int chunk) {
-        const u32 lane = u32(thread_id()) % wave_size;
-        Operand operand;
-        TILE_UNROLL
-        for (int i = 0; i < lane_chunks; ++i)
-            operand.chunk[i] =
-                load_unit<Hint>(view.at(row, chunk, lane % Size, lane_chunks == 2 ? i : lane / Size));
-        return operand;
+        const int group = u32(thread_id()) % wave_size / Size, across = u32(thread_id()) % Size;
+        const int along = TILE_AMD == 9                ? e / 4 * 8 + group * 4 + e % 4
+                          : TILE_AMD == 11 && !swapped ? 2 * e + group
+                                                       : 8 * group + e;
+        return swapped ? Index{across, along} : Index{along, across};
     }
 
     template <class View>
     static TILE_DEVICE Operand load_a(const View& view, int row, int chunk) {
-        return load_b(view, row, chunk);
+        return load<Cache::keep>(view, row, chunk, u32(thread_id()) % Size);
     }
 
-#define TILE_ISSUE(instruction, Element, a, b, ...)                                       \
-    sums = __builtin_amdgcn_##instruction(bit_cast<Registers<Element, sizeof(a) / 2>>(a), \
-                                          bit_cast<Registers<Element, sizeof(b) / 2>>(b), \
-                                          sums __VA_OPT__(, ) __VA_ARGS__)
+    template <Cache Hint = Cache::keep, class View>
+    static TILE_DEVICE Operand load_b(const View& view, int row, int chunk) {
+        const u32 own = u32(thread_id()) % Size;
+        // gfx11 gives a lane every other result, so B's rows are interleaved to make those adjacent.
+        return load<Hint>(view, row, chunk, TILE_AMD == 11 && swapped ? own % 2 * 8 + own / 2 : own);
+    }
 
     static TILE_DEVICE void multiply(Sums& sums, const Operand& a, const Operand& b) {
-        constexpr bool half = same<T, fp16>;
-#if TILE_AMD == 11
-        if constexpr (half) TILE_ISSUE(wmma_f32_16x16x16_f16_w32, _Float16, a, b);
-        else TILE_ISSUE(wmma_f32_16x16x16_bf16_w32, short, a, b);
-#elif TILE_AMD == 12
-        if constexpr (half) TILE_ISSUE(wmma_f32_16x16x16_f16_w32_gfx12, _Float16, a, b);
-        else TILE_ISSUE(wmma_f32_16x16x16_bf16_w32_gfx12, short, a, b);
-#elif TILE_FP8_OCP  // Of gfx9 that is gfx950 alone, whose instructions are twice as deep.
-        if constexpr (Size == 16 && half) TILE_ISSUE(mfma_f32_16x16x32_f16, _Float16, a, b, 0, 0, 0);
-        else if constexpr (Size == 16) TILE_ISSUE(mfma_f32_16x16x32_bf16, __bf16, a, b, 0, 0, 0);
-        else if constexpr (half) TILE_ISSUE(mfma_f32_32x32x16_f16, _Float16, a, b, 0, 0, 0);
-        else TILE_ISSUE(mfma_f32_32x32x16_bf16, __bf16, a, b, 0, 0, 0);
-#else
+        using Instruction = select<swapped, MatrixInstruction<B, A, Size>, MatrixInstruction<A, B, Size>>;
+        constexpr int count = sizeof(Operand) / sizeof(typename Instruction::Part);
+        struct Parts { typename Instruction::Part at[count]; };
+        const auto left = bit_cast<Parts>(swapped ? b : a), right = bit_cast<Parts>(swapped ? a : b);
         TILE_UNROLL
-        for (int i = 0; i < 4; i += 2) {
-            const u32x2 left{a.chunk[0].word[i], a.chunk[0].word[i + 1]};
-            const u32x2 right{b.chunk[0].word[i], b.chunk[0].word[i + 1]};
-            if constexpr (Size == 16 && half)
-                TILE_ISSUE(mfma_f32_16x16x16f16, _Float16, left, right, 0, 0, 0);
-            else if constexpr (Size == 16) TILE_ISSUE(mfma_f32_16x16x16bf16_1k, short, left, right, 0, 0, 0);
-            else if constexpr (half) TILE_ISSUE(mfma_f32_32x32x8f16, _Float16, left, right, 0, 0, 0);
-            else TILE_ISSUE(mfma_f32_32x32x8bf16_1k, short, left, right, 0, 0, 0);
-        }
-#endif
+        for (int i = 0; i < count; ++i) sums = Instruction::issue(left.at[i], right.at[i], sums);
     }
 
-#undef TILE_ISSUE
+private:
+    template <Cache Hint, class View>
+    static TILE_DEVICE Operand load(const View& view, int row, int chunk, u32 own_row) {
+        const u32 group = u32(thread_id()) % wave_size / Size;
+        Operand operand;
+        TILE_UNROLL
+        for (int i = 0; i < lane_chunks; ++i)
+            operand.chunk[i] = load_unit<Hint>(view.at(row, chunk, own_row, lane_chunks == 2 ? i : group));
+        return operand;
+    }
 };
 
 }  // namespace tile

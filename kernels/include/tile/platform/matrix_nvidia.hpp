@@ -16,17 +16,20 @@ TILE_DEVICE void operand_sync() { block_sync(); }
 // The result of a shuffle is known to be the same in every lane, so it may live in a uniform register.
 TILE_DEVICE int uniform_wave_id() { return shuffle(wave_id(), 0); }
 
-TILE_DEVICE void pin_loads() {}
-
 // Two m16n8 results side by side, which is also what each wave of a wgmma holds of every 16 columns.
+// There is one layout of the sums, which serves as both.
+template <class A, class B, class SumType, int K>
 struct TensorCoreTile {
-    static constexpr int size = 16, chunks = 2, run = 2;
+    using Sum = SumType;
+    static constexpr int size = 16, chunks = 2, chunk_elements = sizeof(u32x4) / sizeof(A), run = 2;
+    static_assert(same<A, B> && same<Sum, select<same<A, i8>, i32, float>> && K == chunks * chunk_elements,
+                  "the chip has no warp tile of these types and this depth");
 
     struct Sums {
-        float value[8];
+        Sum value[8];
 
-        TILE_DEVICE float operator[](int e) const { return value[e]; }
-        TILE_DEVICE float& operator[](int e) { return value[e]; }
+        TILE_DEVICE Sum operator[](int e) const { return value[e]; }
+        TILE_DEVICE Sum& operator[](int e) { return value[e]; }
     };
 
     static TILE_DEVICE Index position(int e) {
@@ -35,10 +38,11 @@ struct TensorCoreTile {
     }
 };
 
-template <class T, int Size, int K>
-struct Mma : TensorCoreTile {
-    static_assert(Size == 16 && K == 16);
+template <class A, class B, class SumType, int Size, int K, SumLayout = SumLayout::long_runs>
+struct WarpGemm : TensorCoreTile<A, B, SumType, K> {
+    static_assert(Size == 16);
     static constexpr bool is_async = false;
+    using Sums = typename TensorCoreTile<A, B, SumType, K>::Sums;
     using Operand = u32x4;
 
     template <class View>
@@ -54,16 +58,17 @@ struct Mma : TensorCoreTile {
     }
 
     static TILE_DEVICE void multiply(Sums& sums, const Operand& a, const Operand& b) {
-        ptx::mma_m16n8k16<T>(sums.value, a, b.word[0], b.word[1]);
-        ptx::mma_m16n8k16<T>(sums.value + 4, a, b.word[2], b.word[3]);
+        ptx::mma_m16n8<A>(sums.value, a, b.word[0], b.word[1]);
+        ptx::mma_m16n8<A>(sums.value + 4, a, b.word[2], b.word[3]);
     }
 };
 
 // wgmma: four consecutive waves, each with the next 16 rows of A, multiply straight from LDS.
-template <class T>
-struct Mma<T, 64, 16> : TensorCoreTile {
-    static_assert(sizeof(T) && TILE_NVIDIA == 90, "only Hopper has wgmma");
+template <class A, class B, class SumType, int K, SumLayout Layout>
+struct WarpGemm<A, B, SumType, 64, K, Layout> : TensorCoreTile<A, B, SumType, K> {
+    static_assert(sizeof(A) && TILE_NVIDIA == 90, "only Hopper has wgmma");
     static constexpr bool is_async = true;
+    using Sums = typename TensorCoreTile<A, B, SumType, K>::Sums;
     using Operand = u64;
 
     template <class View>
@@ -80,7 +85,7 @@ struct Mma<T, 64, 16> : TensorCoreTile {
 
     template <int Tiles>
     static TILE_DEVICE void multiply(Sums (&sums)[Tiles], Operand a, Operand b) {
-        ptx::wgmma<T, 16 * Tiles>(sums[0].value, a, b);
+        ptx::wgmma<A, 16 * Tiles>(sums[0].value, a, b);
     }
 
     // Each thread that wrote an operand calls this before the barrier.
@@ -97,7 +102,7 @@ struct Mma<T, 64, 16> : TensorCoreTile {
     // Stops the compiler from moving accesses to the sums across begin_batch or wait.
     static TILE_DEVICE void pin(Sums& sums) {
         TILE_UNROLL
-        for (float& value : sums.value) ptx::pin(value);
+        for (SumType& value : sums.value) ptx::pin(value);
     }
 };
 

@@ -14,22 +14,26 @@ TILE_DEVICE u32x4 ldmatrix(const u32x4* row) {
     return loaded;
 }
 
-#define TILE_MMA(type)                                                    \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "    \
-        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-        : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                  \
+#define TILE_MMA(shape, types, sum)                                       \
+    asm("mma.sync.aligned." shape ".row.col." types                       \
+        " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+        : sum(d[0]), sum(d[1]), sum(d[2]), sum(d[3])                      \
         : "r"(a.word[0]), "r"(a.word[1]), "r"(a.word[2]), "r"(a.word[3]), "r"(b0), "r"(b1))
 
-template <class T>
-TILE_DEVICE void mma_m16n8k16(float* d, const u32x4& a, u32 b0, u32 b1) {
-    if constexpr (same<T, fp16>) TILE_MMA("f16");
-    else TILE_MMA("bf16");
+// Multiplies 32 bytes of K.
+template <class T, class Sum>
+TILE_DEVICE void mma_m16n8(Sum* d, const u32x4& a, u32 b0, u32 b1) {
+    if constexpr (same<T, fp16>) TILE_MMA("m16n8k16", "f32.f16.f16.f32", "+f");
+    else if constexpr (same<T, bf16>) TILE_MMA("m16n8k16", "f32.bf16.bf16.f32", "+f");
+    else if constexpr (same<T, fp8>) TILE_MMA("m16n8k32", "f32.e4m3.e4m3.f32", "+f");
+    else TILE_MMA("m16n8k32", "s32.s8.s8.s32", "+r");
 }
 
 TILE_DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 TILE_DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 TILE_DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 TILE_DEVICE void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
+TILE_DEVICE void pin(i32& value) { asm volatile("" : "+r"(value)::"memory"); }
 
 template <int Pending>
 TILE_DEVICE void wgmma_wait() {
@@ -52,22 +56,24 @@ TILE_DEVICE void wgmma_wait() {
     TILE_NAMES_192                                                                                     \
     ", %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, %113, " \
     "%114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127, %128, %129"
-#define TILE_FOUR(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
-#define TILE_SIXTEEN(i) TILE_FOUR(i), TILE_FOUR(i + 4), TILE_FOUR(i + 8), TILE_FOUR(i + 12)
-#define TILE_SUMS_64 TILE_SIXTEEN(0), TILE_SIXTEEN(16)
-#define TILE_SUMS_128 TILE_SUMS_64, TILE_SIXTEEN(32), TILE_SIXTEEN(48)
-#define TILE_SUMS_192 TILE_SUMS_128, TILE_SIXTEEN(64), TILE_SIXTEEN(80)
-#define TILE_SUMS_256 TILE_SUMS_192, TILE_SIXTEEN(96), TILE_SIXTEEN(112)
-#define TILE_WGMMA_OF(n, type)                                                                       \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" TILE_NAMES_##n \
-                 "}, %0, %1, 1, 1, 1, 0, 0;"                                                         \
-                 : "+l"(a), "+l"(b), TILE_SUMS_##n)
+#define TILE_FOUR(sum, i) sum(d[i]), sum(d[i + 1]), sum(d[i + 2]), sum(d[i + 3])
+#define TILE_SIXTEEN(sum, i) TILE_FOUR(sum, i), TILE_FOUR(sum, i + 4), TILE_FOUR(sum, i + 8), TILE_FOUR(sum, i + 12)
+#define TILE_SUMS_64(sum) TILE_SIXTEEN(sum, 0), TILE_SIXTEEN(sum, 16)
+#define TILE_SUMS_128(sum) TILE_SUMS_64(sum), TILE_SIXTEEN(sum, 32), TILE_SIXTEEN(sum, 48)
+#define TILE_SUMS_192(sum) TILE_SUMS_128(sum), TILE_SIXTEEN(sum, 64), TILE_SIXTEEN(sum, 80)
+#define TILE_SUMS_256(sum) TILE_SUMS_192(sum), TILE_SIXTEEN(sum, 96), TILE_SIXTEEN(sum, 112)
+// The modifiers say to add to the sums, and where the type allows it, to neither negate nor transpose.
+#define TILE_WGMMA_OF(n, depth_and_types, modifiers, sum)                                                  \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n depth_and_types " {" TILE_NAMES_##n "}, %0, %1, " modifiers ";" \
+                 : "+l"(a), "+l"(b), TILE_SUMS_##n(sum))
 #define TILE_WGMMA(n)                                               \
-    if constexpr (N == n && same<T, fp16>) TILE_WGMMA_OF(n, "f16"); \
-    else if constexpr (N == n) TILE_WGMMA_OF(n, "bf16")
+    if constexpr (N == n && same<T, fp16>) TILE_WGMMA_OF(n, "k16.f32.f16.f16", "1, 1, 1, 0, 0", "+f"); \
+    else if constexpr (N == n && same<T, bf16>) TILE_WGMMA_OF(n, "k16.f32.bf16.bf16", "1, 1, 1, 0, 0", "+f"); \
+    else if constexpr (N == n && same<T, fp8>) TILE_WGMMA_OF(n, "k32.f32.e4m3.e4m3", "1, 1, 1", "+f"); \
+    else if constexpr (N == n) TILE_WGMMA_OF(n, "k32.s32.s8.s8", "1", "+r")
 
-template <class T, int N>
-TILE_DEVICE void wgmma(float* d, u64 a, u64 b) {
+template <class T, int N, class Sum>
+TILE_DEVICE void wgmma(Sum* d, u64 a, u64 b) {
     static_assert(N % 64 == 0 && N <= 256);
     TILE_WGMMA(64);
     TILE_WGMMA(128);

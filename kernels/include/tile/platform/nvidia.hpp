@@ -22,6 +22,7 @@ TILE_DEVICE i64 block_id() {
 
 TILE_DEVICE void block_sync() { __syncthreads(); }
 TILE_DEVICE void wave_sync() { __syncwarp(); }
+TILE_DEVICE void pin_loads() {}
 TILE_DEVICE void pause() { __nanosleep(1000); }
 
 TILE_DEVICE u32 shuffle(u32 value, int lane) { return __shfl_sync(all_lanes, value, lane); }
@@ -36,7 +37,14 @@ TILE_DEVICE u32 uniform(u32 value) { return value; }
 
 TILE_DEVICE u64 ballot(bool vote) { return __ballot_sync(all_lanes, vote); }
 
-inline constexpr bool has_wave_max = true;
+inline constexpr bool has_predicated_loads = true, has_pair_max = true, has_wave_max = true;
 TILE_DEVICE u32 wave_max(u32 value) { return __reduce_max_sync(all_lanes, value); }
+
+// Saturating costs nothing here.
+template <Round Mode, class To>
+TILE_DEVICE u32 pack_in_range(To, float a, float b, float c, float d) {
+    if constexpr (same<To, i8>) return pack<Mode>(To{}, a, b) | pack<Mode>(To{}, c, d) << 16;
+    else return pack(To{}, a, b) | pack(To{}, c, d) << 16;
+}
 
 }  // namespace tile

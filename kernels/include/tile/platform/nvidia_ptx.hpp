@@ -3,6 +3,8 @@
 
 namespace tile {
 
+using PackedFloats = float;
+
 using ::fabs;
 using ::fma;
 using ::fmax;
@@ -35,6 +37,16 @@ TILE_DEVICE float unpack(fp16 value) {
     float wide;
     asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(value.bits));
     return wide;
+}
+
+TILE_DEVICE u32 pair_max(fp16, u32 a, u32 b) {
+    asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+}
+
+TILE_DEVICE u32 pair_max(bf16, u32 a, u32 b) {
+    asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
 }
 
 TILE_DEVICE u32 pack(fp16, float a, float b) {

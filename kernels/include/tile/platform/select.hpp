@@ -1,5 +1,6 @@
 // The toolchain describes the target in macros: TILE_AMD (the gfx generation) or TILE_NVIDIA (the SM
-// number), TILE_FP8_OCP and TILE_FP8_HARDWARE, and TILE_HOST when the CPU stands in for that target.
+// number), TILE_CDNA (the generation of the MFMA instructions, or 0), TILE_FP8_OCP and TILE_FP8_HARDWARE, and
+// TILE_HOST when the CPU stands in for that target.
 #pragma once
 
 #include "tile/types.hpp"

@@ -7,6 +7,7 @@ inline u32 update_dpp(u32 value, int control) {
     const u32* wave = exchange(value, "dpp");
     const int self = lane();
     if (control < 0x100) return wave[(self & ~3) | (control >> 2 * (self & 3) & 3)];  // quad_perm
+    if (control == 0x141) return wave[self ^ 7];  // row_half_mirror
     if (control >> 4 != 0x12) fail("a DPP control that the cpu device does not know");
     return wave[(self & ~15) | ((self - control) & 15)];  // row_ror
 }
@@ -16,6 +17,22 @@ inline u32 ds_swizzle(u32 value, int pattern) {
     return exchange(value, "ds_swizzle")[(lane() & 32) | (((lane() & keep) | set) ^ flip)];
 }
 
+inline u32 perm(u32 high, u32 low, u32 selectors) {
+    if (selectors & 0xF8F8F8F8) fail("a v_perm selector that the cpu device does not know");
+    u32 result = 0;
+    for (int i = 0; i < 32; i += 8) result |= u32((u64(high) << 32 | low) >> (selectors >> i & 7) * 8 & 0xFF) << i;
+    return result;
+}
+
+// Writes one half of `old`. Like the instruction, it turns an overflow into NaN.
+inline u32 cvt_pk_fp8_f32(float a, float b, u32 old, bool high) {
+    const auto convert = [](float x) -> u32 {
+        return (fp8_is_ocp ? fabs(x) <= 464.0f : fabs(x) < 248.0f) ? soft_fp8(x) : fp8_is_ocp ? 0x7F : 0x80;
+    };
+    const u32 pair = convert(a) | convert(b) << 8;
+    return high ? (old & 0xFFFF) | pair << 16 : (old & 0xFFFF0000) | pair;
+}
+
 }  // namespace tile::host
 
 #define __builtin_amdgcn_workitem_id_x() tile::host::thread.x
@@ -23,6 +40,7 @@ inline u32 ds_swizzle(u32 value, int pattern) {
 #define __builtin_amdgcn_workgroup_id_y() tile::host::block.y
 #define __builtin_amdgcn_workgroup_id_z() tile::host::block.z
 #define __builtin_amdgcn_fence(...) void()
+#define __builtin_amdgcn_sched_barrier(mask) void()
 #define __builtin_amdgcn_s_sleep(cycles) void()
 #define __builtin_amdgcn_s_barrier() tile::host::yield(tile::host::Wait::barrier)
 #define __builtin_amdgcn_wave_barrier() tile::host::yield(tile::host::Wait::exchange, "wave_barrier")
@@ -37,4 +55,5 @@ inline u32 ds_swizzle(u32 value, int pattern) {
 #define __builtin_amdgcn_rcpf(x) (1.0f / (x))
 #define __builtin_amdgcn_rsqf(x) (1.0f / __builtin_sqrtf(x))
 #define __builtin_amdgcn_fmed3f(x, low, high) __builtin_fminf(__builtin_fmaxf(x, low), high)
-#define __builtin_amdgcn_cvt_pk_fp8_f32(a, b, ...) (tile::soft_fp8(a) | tile::soft_fp8(b) << 8)
+#define __builtin_amdgcn_perm tile::host::perm
+#define __builtin_amdgcn_cvt_pk_fp8_f32 tile::host::cvt_pk_fp8_f32

@@ -9,17 +9,16 @@ namespace tile::host {
 // part of one row of A and of one column of B, and a product is a sum over those lanes.
 template <class T, int Size, int Groups, class Operand, class Sums, class RowOf>
 inline Sums matrix_product(const Operand& a, const Operand& b, Sums sums, RowOf row_of) {
-    constexpr int held = sizeof(Operand) / 2;
-    struct Fragments { Widened<held> a, b; };
+    struct Fragments { Widened<sizeof(Operand) / sizeof(T)> a, b; };
     const Fragments* wave = exchange(Fragments{widen<T>(a), widen<T>(b)}, "matrix product");
     const int col = lane() % Size, own_group = lane() / Size;
     // gfx11 wants the same operands in both halves of the wave.
     if (Groups == 1 && __builtin_memcmp(wave + lane(), wave + col, sizeof(Fragments)))
         fail("the halves of a wave give WMMA different operands");
     for (int e = 0; e < int(sizeof(Sums) / 4); ++e) {
-        float sum = sums[e];
+        auto sum = +sums[e];
         for (int group = 0; group < Groups; ++group)
-            sum += dot(wave[group * Size + row_of(e, own_group)].a, wave[group * Size + col].b);
+            sum += decltype(sum)(dot(wave[group * Size + row_of(e, own_group)].a, wave[group * Size + col].b));
         sums[e] = sum;
     }
     return sums;
@@ -44,7 +43,6 @@ inline Sums wmma_gfx12(const Operand& a, const Operand& b, const Sums& sums) {
 
 }  // namespace tile::host
 
-#define __builtin_amdgcn_sched_barrier(mask) void()
 #define __builtin_amdgcn_mfma_f32_16x16x16f16 tile::host::mfma<tile::fp16, 16>
 #define __builtin_amdgcn_mfma_f32_16x16x16bf16_1k tile::host::mfma<tile::bf16, 16>
 #define __builtin_amdgcn_mfma_f32_32x32x8f16 tile::host::mfma<tile::fp16, 32>
@@ -53,7 +51,20 @@ inline Sums wmma_gfx12(const Operand& a, const Operand& b, const Sums& sums) {
 #define __builtin_amdgcn_mfma_f32_16x16x32_bf16 tile::host::mfma<tile::bf16, 16>
 #define __builtin_amdgcn_mfma_f32_32x32x16_f16 tile::host::mfma<tile::fp16, 32>
 #define __builtin_amdgcn_mfma_f32_32x32x16_bf16 tile::host::mfma<tile::bf16, 32>
+#define __builtin_amdgcn_mfma_i32_16x16x16i8 tile::host::mfma<tile::i8, 16>
+#define __builtin_amdgcn_mfma_i32_32x32x8i8 tile::host::mfma<tile::i8, 32>
+#define __builtin_amdgcn_mfma_i32_16x16x32_i8 tile::host::mfma<tile::i8, 16>
+#define __builtin_amdgcn_mfma_i32_32x32x16_i8 tile::host::mfma<tile::i8, 32>
+#define __builtin_amdgcn_mfma_i32_16x16x64_i8 tile::host::mfma<tile::i8, 16>
+#define __builtin_amdgcn_mfma_i32_32x32x32_i8 tile::host::mfma<tile::i8, 32>
+#define __builtin_amdgcn_mfma_f32_16x16x32_fp8_fp8 tile::host::mfma<tile::fp8, 16>
+#define __builtin_amdgcn_mfma_f32_32x32x16_fp8_fp8 tile::host::mfma<tile::fp8, 32>
 #define __builtin_amdgcn_wmma_f32_16x16x16_f16_w32 tile::host::wmma_gfx11<tile::fp16>
 #define __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32 tile::host::wmma_gfx11<tile::bf16>
 #define __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12 tile::host::wmma_gfx12<tile::fp16>
 #define __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12 tile::host::wmma_gfx12<tile::bf16>
+#define __builtin_amdgcn_wmma_f32_16x16x16_fp8_fp8_w32_gfx12 tile::host::wmma_gfx12<tile::fp8>
+#define __builtin_amdgcn_wmma_i32_16x16x16_iu8_w32(a_signed, a, b_signed, b, sums, clamp) \
+    tile::host::wmma_gfx11<tile::select<a_signed && b_signed, tile::i8, tile::u8>>(a, b, sums)
+#define __builtin_amdgcn_wmma_i32_16x16x16_iu8_w32_gfx12(a_signed, a, b_signed, b, sums, clamp) \
+    tile::host::wmma_gfx12<tile::select<a_signed && b_signed, tile::i8, tile::u8>>(a, b, sums)

@@ -24,6 +24,16 @@ inline float fast_exp2(float x) { return __builtin_exp2f(x); }
 inline float fast_rcp(float x) { return 1.0f / x; }
 inline float fast_rsqrt(float x) { return 1.0f / __builtin_sqrtf(x); }
 
+template <class T>
+inline u32 pair_max(T, u32 a, u32 b) {
+    const auto greater = [](u16 left, u16 right) -> u32 {
+        const auto value = [](u16 bits) { return same<T, fp16> ? unpack(fp16{bits}) : bit_cast<float>(u32(bits) << 16); };
+        const float x = value(left), y = value(right);
+        return x != x || y != y ? 0x7FFF : x == y ? left & right : x > y ? left : right;
+    };
+    return greater(a, b) | greater(a >> 16, b >> 16) << 16;
+}
+
 inline u32 pack(fp8, float a, float b) { return soft_fp8(a) | soft_fp8(b) << 8; }
 
 template <Round Mode>

@@ -48,9 +48,9 @@ struct Copy {
     void operator()() const { *lds = chunk; }
 };
 
-// The 16 elements along K of one row of the operand that a wgmma descriptor names.
+// The 32 bytes along K of one row of the operand that a wgmma descriptor names.
 template <class T>
-inline Widened<16> described_row(u64 descriptor, int row) {
+inline auto described_row(u64 descriptor, int row) {
     const auto field = [=](int bit) { return u32(descriptor >> bit & 0x3FFF) * 16; };
     const u32 mode = descriptor >> 62, width = mode ? 256 >> mode : 16;
     u32x4 chunks[2];
@@ -65,20 +65,21 @@ inline Widened<16> described_row(u64 descriptor, int row) {
 
 struct GroupProduct {
     void (*run)(const GroupProduct&);
-    float* sums;
+    void* sums;
     u64 a, b;
 
     void operator()() const { run(*this); }
 };
 
-template <class T, int N>
+template <class T, int N, class Sum>
 inline void group_product(const GroupProduct& product) {
+    Sum* sums = static_cast<Sum*>(product.sums);
     const int row = thread.x / 32 % 4 * 16 + lane() / 4;
-    const Widened<16> upper = described_row<T>(product.a, row), lower = described_row<T>(product.a, row + 8);
+    const auto upper = described_row<T>(product.a, row), lower = described_row<T>(product.a, row + 8);
     for (int i = 0; i < N / 4; ++i) {
         const auto column = described_row<T>(product.b, i / 2 * 8 + lane() % 4 * 2 + i % 2);
-        product.sums[i / 2 * 4 + i % 2] += dot(upper, column);
-        product.sums[i / 2 * 4 + i % 2 + 2] += dot(lower, column);
+        sums[i / 2 * 4 + i % 2] += Sum(dot(upper, column));
+        sums[i / 2 * 4 + i % 2 + 2] += Sum(dot(lower, column));
     }
 }
 
@@ -96,23 +97,22 @@ inline u32x4 ldmatrix(const u32x4* row) {
     return loaded;
 }
 
-// Lane 4g + t holds columns 2t, 2t + 1, 2t + 8 and 2t + 9 of A's rows g and g + 8, and those rows of B's
-// column g.
-template <class T>
-inline void mma_m16n8k16(float* d, const u32x4& a, u32 b0, u32 b1) {
-    struct Fragments { host::Widened<4> rows[2], column; };
+// Lane 4g + t holds words t and t + 4 along K of A's rows g and g + 8, and of B's column g.
+template <class T, class Sum>
+inline void mma_m16n8(Sum* d, const u32x4& a, u32 b0, u32 b1) {
+    struct Fragments { host::Widened<8 / sizeof(T)> rows[2], column; };
     const auto widen = [](u32 low, u32 high) { return host::widen<T>(u32x2{low, high}); };
     const Fragments own{{widen(a.word[0], a.word[2]), widen(a.word[1], a.word[3])}, widen(b0, b1)};
     const Fragments* wave = host::exchange(own, "mma");
     const int row = host::lane() / 4, col = host::lane() % 4 * 2;
     for (int e = 0; e < 4; ++e)
         for (int t = 0; t < 4; ++t)
-            d[e] += dot(wave[4 * row + t].rows[e / 2], wave[4 * (col + e % 2) + t].column);
+            d[e] += Sum(dot(wave[4 * row + t].rows[e / 2], wave[4 * (col + e % 2) + t].column));
 }
 
 inline void fence_async_proxy() {}
 inline void wgmma_fence() {}
-inline void pin(float&) {}
+template <class Sum> inline void pin(Sum&) {}
 inline void wgmma_commit() { ++host::InFlight<host::GroupProduct>::own().batch; }
 
 template <int Pending>
@@ -120,9 +120,9 @@ inline void wgmma_wait() {
     host::InFlight<host::GroupProduct>::own().wait(Pending);
 }
 
-template <class T, int N>
-inline void wgmma(float* d, u64 a, u64 b) {
-    host::InFlight<host::GroupProduct>::own().issue({host::group_product<T, N>, d, a, b});
+template <class T, int N, class Sum>
+inline void wgmma(Sum* d, u64 a, u64 b) {
+    host::InFlight<host::GroupProduct>::own().issue({host::group_product<T, N, Sum>, d, a, b});
 }
 
 }  // namespace tile::ptx

@@ -11,14 +11,16 @@ struct Widened {
 };
 
 template <class T, class Packed>
-inline Widened<sizeof(Packed) / 2> widen(const Packed& packed) {
-    struct Elements { T at[sizeof(Packed) / 2]; };
+inline auto widen(const Packed& packed) {
+    constexpr int count = sizeof(Packed) / sizeof(T);
+    struct Elements { T at[count]; };
     const auto elements = bit_cast<Elements>(packed);
-    Widened<sizeof(Packed) / 2> wide;
-    for (u32 i = 0; i < sizeof(Packed) / 2; ++i) wide.value[i] = to_float(elements.at[i]);
+    Widened<count> wide;
+    for (int i = 0; i < count; ++i) wide.value[i] = to_float(elements.at[i]);
     return wide;
 }
 
+// For int8 this is exact, as a lane's products add up to less than 2^24.
 template <int N>
 inline float dot(const Widened<N>& a, const Widened<N>& b) {
 #pragma clang fp reassociate(on)

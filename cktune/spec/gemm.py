@@ -1,0 +1,149 @@
+"""The tiling of the tile library's block GEMM: which ones a chip can run, and their LDS and registers."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from cktune.core.plan import ceil_div
+from cktune.core.target import Target
+from cktune.spec.rules import invalid_block, register_budget
+
+WGMMA = "64xNx16"
+WARP_TILES = ("16x16x32", "32x32x16", "16x16x16", WGMMA)
+
+_WGMMA_WIDTHS = (64, 128, 192, 256)
+# Addresses, counters and the epilogue's temporaries, as the compilers were seen to need them.
+_OTHER_REGISTERS = 32
+# NVIDIA's driver keeps this much of the LDS for each block.
+_RESERVED_LDS_BYTES = {"amd": 0, "nvidia": 1024}
+
+
+class Extents(NamedTuple):
+    m: int
+    n: int
+    k: int
+
+
+class Footprint(NamedTuple):
+    """What one block needs."""
+
+    threads: int
+    lds_bytes: int
+    registers: int
+    """The fewest for each thread."""
+
+    def too_large(self, target: Target) -> str | None:
+        if self.lds_bytes > target.lds_bytes:
+            return f"the tiles need more than {target.lds_bytes // 1024} KiB of LDS"
+        if self.registers > register_budget(self.threads, target):
+            return "the sums and the operands in flight need more registers than a thread has"
+        return None
+
+    def two_fit(self, target: Target) -> bool:
+        """Returns whether two blocks fit a compute unit. The second hides the first's start and end."""
+        lds_bytes = ceil_div(self.lds_bytes, target.lds_granule) * target.lds_granule
+        return (
+            2 * (lds_bytes + _RESERVED_LDS_BYTES[target.vendor]) <= target.lds_pool_bytes
+            and 2 * self.threads <= 4 * target.max_waves * target.wave_size
+            and self.registers <= register_budget(self.threads, target, 2)
+        )
+
+
+def warp_tiles_of(target: Target) -> tuple[str, ...]:
+    if target.matrix == "mfma":
+        return WARP_TILES[:2]
+    return WARP_TILES[2:] if target.arch == "sm_90" else WARP_TILES[2:3]
+
+
+@dataclass(frozen=True)
+class Gemm:
+    block: Extents
+    """The block's tile. Along N it counts the gate's columns or up's, not both."""
+    waves: Extents
+    warp_tile: str
+    parts: int
+    """2 where there is an accumulator for the gate and one for up."""
+    depth: int
+
+    @property
+    def warp(self) -> Extents:
+        """Returns what one wave covers. Of a wgmma that is a quarter of the rows, by 16 columns."""
+        return (
+            Extents(16, 16, 16) if self.warp_tile == WGMMA else Extents(*map(int, self.warp_tile.split("x")))
+        )
+
+    @property
+    def thread_per_block(self) -> Extents:
+        """Returns the elements that all the waves cover at once. The name is CK's."""
+        return Extents(*(warp * waves for warp, waves in zip(self.warp, self.waves, strict=True)))
+
+    @property
+    def repeat(self) -> Extents:
+        return Extents(
+            *(block // once for block, once in zip(self.block, self.thread_per_block, strict=True))
+        )
+
+    @property
+    def warps(self) -> int:
+        return math.prod(self.waves)
+
+    @property
+    def wave_columns(self) -> int:
+        return self.parts * self.block.n // self.waves.n
+
+    @property
+    def result_bytes(self) -> int:
+        return _tile_bytes(self.block.m, self.block.n)
+
+    def weight_slot_bytes(self, target: Target) -> int:
+        in_lds = _copies_to_lds(target)
+        return self.depth * _tile_bytes(self.parts * self.block.n, self.block.k) if in_lds else 0
+
+    def pipeline_bytes(self, target: Target) -> int:
+        """Returns the LDS of the main loop, which holds the operands and then the split-K sums."""
+        rows = (self.depth if _copies_to_lds(target) else 2) * _tile_bytes(self.block.m, self.block.k)
+        joined = 4 * (self.waves.k - 1) * self.block.m * self.parts * self.block.n
+        return max(rows + self.weight_slot_bytes(target), joined)
+
+    def footprint(self, target: Target) -> Footprint:
+        """Returns the footprint of the main loop followed by the epilogue."""
+        epilogue = self.waves.m * self.waves.n * _tile_bytes(self.warp.m, self.block.n // self.waves.n)
+        lds_bytes = max(self.pipeline_bytes(target), epilogue)
+        return Footprint(self.warps * target.wave_size, lds_bytes, self.registers(target))
+
+    def registers(self, target: Target, *, rows_in_lds: bool = False) -> int:
+        """Returns the fewest registers that a thread needs."""
+        sums = self.block.m // self.waves.m * self.wave_columns // target.wave_size
+        operand = 8 if target.matrix == "wmma11" else 4
+        if _copies_to_lds(target):
+            operands = 0 if self.warp_tile == WGMMA else operand * (self.repeat.m + 1)
+        else:
+            threads = self.warps * target.wave_size
+            rows = 0 if rows_in_lds else 4 * ceil_div(self.block.m * self.block.k // 8, threads)
+            weights = operand * self.parts * self.repeat.n * self.repeat.k
+            # The rows' registers are refilled as soon as they are stored, so two slots share one set.
+            row_slots = 1 if self.depth == 2 else self.depth
+            from_lds = self.repeat.m if rows_in_lds else min(self.repeat.m * self.repeat.k + 1, 4)
+            operands = row_slots * rows + self.depth * weights + operand * from_lds
+        return sums + operands + _OTHER_REGISTERS
+
+    def untileable(self, target: Target, suffix: str = "") -> str | None:
+        """Returns the rule that the tiling breaks, or None. `suffix` ends the names of its parameters."""
+        if self.warp_tile not in warp_tiles_of(target):
+            return f"{target.arch} has the warp tiles {' and '.join(warp_tiles_of(target))}"
+        for axis, block, once in zip("mnk", self.block, self.thread_per_block, strict=True):
+            if block % once:
+                return f"the warp tile times warp_per_block_{axis}{suffix} must divide the block tile"
+        if self.warp_tile == WGMMA and self.waves.m % 4:
+            return f"{WGMMA} needs warp_per_block_m{suffix} to be a multiple of 4"
+        if self.warp_tile == WGMMA and self.wave_columns not in _WGMMA_WIDTHS:
+            return f"{WGMMA} needs 64, 128, 192 or 256 columns a wave, gate and up together"
+        return invalid_block(self.warps * target.wave_size, target)
+
+
+def _copies_to_lds(target: Target) -> bool:
+    return target.matrix == "mma"
+
+
+def _tile_bytes(rows: int, columns: int) -> int:
+    return ceil_div(2 * rows * columns, 1024) * 1024
