@@ -64,7 +64,7 @@ struct Smoothquant : Quantiser<C> {
             rows.in.move(a.grid_rows, 0);
             return x;
         };
-        Loaded even = fetch();
+        Loaded next = fetch();
         Smscale s;
         if constexpr (!C::recompute) s = rows.smscale.load_zero_or_nearest();
         const auto use = [&](const Loaded& x) {
@@ -74,15 +74,23 @@ struct Smoothquant : Quantiser<C> {
             rows.first += a.grid_rows;
             rows.out.move(a.grid_rows, 0);
         };
-        // Two buffers take turns, in a loop with one exit. A copy from one to the other, or a second exit, would
-        // make the compiler wait for all loads before it issues the next.
-        while (C::persistent && rows.first + a.grid_rows < a.m) {
-            const Loaded odd = fetch();
-            use(even);
-            even = fetch();
-            use(odd);
+        if constexpr (C::persistent && has_load_counter) {
+            // Two buffers take turns, in a loop with one exit. A copy from one to the other, or a second exit,
+            // would make the compiler wait for all loads before it issues the next.
+            while (rows.first + a.grid_rows < a.m) {
+                const Loaded other = fetch();
+                use(next);
+                next = fetch();
+                use(other);
+            }
+            if (rows.first < a.m) use(next);
+        } else {
+            do {
+                const Loaded x = next;
+                if constexpr (C::persistent) next = fetch();
+                use(x);
+            } while (C::persistent && rows.first < a.m);
         }
-        if (!C::persistent || rows.first < a.m) use(even);
     }
 
     // Reads the row twice. The second pass goes backwards, to start on the data that was cached last.

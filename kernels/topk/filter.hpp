@@ -19,7 +19,7 @@ struct FilterPipeline {
     static constexpr int capacity = 4 * max_k;
 
     struct Lds {
-        alignas(16) VectorKey maxima[C::threads];
+        alignas(16) VectorKey buckets[2 * max_k];
         alignas(16) Key candidates[capacity];
         Key best[max_k];
         VectorKey threshold;
@@ -62,26 +62,24 @@ struct FilterPipeline {
         if (thread_id() == 0) lds.candidates_found = 0;
     }
 
+    // It is called before the loads, while the waves are still in step.
+    static TILE_DEVICE void clear(Lds& lds) {
+        clear_candidates(lds);
+        for (int i = thread_id(); i < 2 * max_k; i += C::threads) lds.buckets[i] = 0;
+        if (thread_id() == 0) lds.groups_listed = 0;
+        block_sync();
+    }
+
     // Folds the threads' maxima into about 2k buckets and returns the k-th greatest. That is far cheaper than
     // the k-th of all groups, and only some 40% more elements pass it.
     static TILE_DEVICE VectorKey find_threshold(Lds& lds, int k, VectorKey mine) {
-        const int thread = thread_id(), buckets = min((2 * k + 31) / 32 * 32, C::threads);
-        lds.maxima[thread] = mine;
+        const int thread = thread_id(), folded = k <= 16 ? 32 : k <= 32 ? 64 : 128, buckets = min(folded, C::threads);
+        atomic_max(lds.buckets + (thread & (folded - 1)), mine);
         block_sync();
-        if (buckets < C::threads) {
-            if (thread < buckets) {
-                // Past the end it reads its own again, so that a batch of reads needs no branch.
-                constexpr int batch = tile::min(8, C::threads / 32);
-                for (int first = thread; first < C::threads; first += batch * buckets)
-                    sweep_span<batch>([&](int i) {
-                        const int other = first + i * buckets;
-                        mine = max(mine, lds.maxima[other < C::threads ? other : thread]);
-                    });
-                lds.maxima[thread] = mine;
-            }
-            block_sync();
+        if (thread < buckets) {
+            const VectorKey own = lds.buckets[thread];
+            if (rank_among(lds.buckets, buckets, own) == k - 1) lds.threshold = own;
         }
-        if (thread < buckets && rank_among(lds.maxima, buckets, mine) == k - 1) lds.threshold = mine;
         block_sync();
         return lds.threshold;
     }
@@ -100,9 +98,10 @@ struct FilterPipeline {
     }
 
     static TILE_DEVICE void gather(Lds& lds, const Row& row, Key threshold) {
-        const u32 depth = (row.vectors + C::groups - 1) / C::groups, count = lds.groups_listed * depth;
+        // A group's vectors are counted up to a power of two, which saves a division.
+        const u32 shift = 32 - leading_zeros((row.vectors - 1) / C::groups), count = lds.groups_listed << shift;
         for (u32 item = thread_id(); item < count; item += C::threads) {
-            const u32 vector = item % depth * C::groups + lds.listed[item / depth];
+            const u32 vector = (item & ((1 << shift) - 1)) * C::groups + lds.listed[item >> shift];
             if (vector >= row.vectors) continue;
             const auto part = row.load(vector);
             Key keys[C::vector];
@@ -116,8 +115,6 @@ struct FilterPipeline {
     // Given the keys of all groups, leaves the row's k best keys in lds.best, sorted.
     template <int Groups>
     static TILE_DEVICE void select(Lds& lds, const Row& row, int k, const VectorKey (&group_keys)[Groups]) {
-        clear_candidates(lds);
-        if (thread_id() == 0) lds.groups_listed = 0;
         VectorKey mine = 0;
         sweep_span<Groups>([&](int j) { mine = max(mine, group_keys[j]); });
         const VectorKey least_group = find_threshold(lds, k, mine);
@@ -145,6 +142,7 @@ struct FilterPipeline {
 
     static TILE_DEVICE void whole_row(const Arguments<C>& a) {
         Lds& lds = shared<Lds>();
+        clear(lds);
         const Row row = Row::of(a, block_id());
         VectorKey group_keys[C::groups / C::threads]{};
         Base::store_wave_softmax(scan(row, thread_id(), group_keys), lds.softmax_states);
@@ -168,6 +166,7 @@ struct FilterPipeline {
 
     static TILE_DEVICE void split_select(const Arguments<C>& a) {
         Lds& lds = shared<Lds>();
+        clear(lds);
         const i64 row = block_id();
         constexpr int count = C::groups / C::threads;
         VectorKey group_keys[count];

@@ -8,8 +8,8 @@ namespace topk {
 using namespace tile;
 
 // A key has the value's rank in its high bits and the complement of the column in its low bits. So the keys
-// of a row are distinct, the lower column wins a tie, and one maximum finds both value and column. No
-// element's key is 0.
+// of a row are distinct, the lower column wins a tie, and one maximum finds both value and column. Only
+// -inf in the last of 8,192 columns or more has the key 0, and that never wins.
 template <class X, bool Long>
 struct Keys {
     using Key = select<Long, u64, u32>;
@@ -17,20 +17,23 @@ struct Keys {
     static constexpr u32 last_col = Long ? ~0u : same<X, bf16> ? 0xFFFF : 0x1FFF;
     static_assert(Long || sizeof(X) == 2);
 
-    // +0 and -0 get the same rank. All NaNs get the highest.
-    static TILE_DEVICE Key of(float value, bool is_nan, u32 col) {
+    // Ranks count up from -inf, so the negative NaNs wrap around to join the positive ones above +inf. They all
+    // get one rank, as do +0 and -0.
+    static constexpr u32 rank_of_zero = 0x7F800000, rank_of_nan = 2 * rank_of_zero + (Long ? 1 : last_col + 1);
+
+    static TILE_DEVICE Key of(float value, u32 col) {
         const u32 bits = bit_cast<u32>(value), negative = u32(i32(bits) >> 31);
-        const u32 rank = is_nan ? (Long ? ~0u : ~last_col) : ((bits | 0x80000000) ^ negative) - negative;
+        const u32 rank = min(((bits & 0x7FFFFFFF) ^ negative) - negative + rank_of_zero, rank_of_nan);
         if constexpr (Long) return u64(rank) << 32 | ~col;
         else return rank + (last_col - col);
     }
-    static TILE_DEVICE Key of(float value, u32 col) { return of(value, value != value, col); }
 
     static TILE_DEVICE u32 col(Key key) { return ~u32(key) & last_col; }
 
     static TILE_DEVICE float value(Key key) {
         const u32 rank = Long ? u32(u64(key) >> 32) : u32(key) & ~last_col;
-        return bit_cast<float>(rank >> 31 ? rank ^ 0x80000000 : 0 - rank);
+        if (rank == rank_of_nan) return quiet_nan();
+        return bit_cast<float>(rank < rank_of_zero ? 0x80000000 + (rank_of_zero - rank) : rank - rank_of_zero);
     }
 };
 

@@ -42,7 +42,7 @@ struct Common {
 
         TILE_DEVICE Part load(u32 vector) const {
             Part part = Part::filled(minus_infinity<X>());
-            if constexpr (has_predicated_loads) {
+            if constexpr (!has_load_counter) {
                 if (vector < vectors) part = Part::load(first + vector * C::vector);
             } else {
                 // A branch around the load would make the compiler wait for all earlier loads.
@@ -58,39 +58,34 @@ struct Common {
         return K::of(to_float(part[i]), vector * C::vector + i);
     }
 
-    // A vector's greatest element, and whether it has a NaN.
-    struct Greatest {
-        float value;
-        bool any_nan;
-    };
-
-    // Also adds the vector to `softmax`.
-    static TILE_DEVICE Greatest greatest_of(const Part& part, SoftmaxState& softmax) {
-        Greatest greatest{to_float(part[0]), false};
+    // A vector's greatest element, or NaN if it has one.
+    static TILE_DEVICE float greatest_of(const Part& part) {
         if constexpr (has_pair_max && sizeof(X) == 2 && C::vector > 1) {
             Vector<X, 2> pair{part.word[0]};
             sweep_span<Part::words - 1>([&](int w) { pair.word[0] = pair_max(X{}, pair.word[0], part.word[w + 1]); });
             pair.word[0] = pair_max(X{}, pair.word[0], pair.word[0] << 16);
-            const float value = to_float(pair[1]);
-            greatest = {value, value != value};
+            return to_float(pair[1]);
         } else {
+            float greatest = to_float(part[0]);
+            bool any_nan = false;
             sweep_span<C::vector>([&](int i) {
                 const float x = to_float(part[i]);
-                greatest = {fmax(greatest.value, x), greatest.any_nan || x != x};
+                greatest = fmax(greatest, x);
+                any_nan |= x != x;
             });
+            return any_nan ? quiet_nan() : greatest;
         }
-        if constexpr (needs_softmax_state) {
-            softmax.raise_max(greatest.value);
-            sweep_span<C::vector>([&](int i) { softmax.add(to_float(part[i])); });
-        }
-        return greatest;
     }
 
     // Returns one key for a whole vector, which orders vectors as their greatest elements are ordered, and adds
     // the vector to `softmax`. It costs far less than a key for each element.
     static TILE_DEVICE VectorKey vector_key(const Part& part, u32 vector, SoftmaxState& softmax) {
-        const Greatest greatest = greatest_of(part, softmax);
-        return VectorKeys::of(greatest.value, greatest.any_nan, vector);
+        const float greatest = greatest_of(part);
+        if constexpr (needs_softmax_state) {
+            softmax.raise_max(greatest);
+            sweep_span<C::vector>([&](int i) { softmax.add(to_float(part[i])); });
+        }
+        return VectorKeys::of(greatest, vector);
     }
 
     // The least key that the greatest element of a vector can have.

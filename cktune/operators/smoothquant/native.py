@@ -68,6 +68,9 @@ def _unpeelable(problem: Problem, config: Config) -> str | None:
 
 def _smscale_batch(config: Config, target: Target) -> int:
     """Returns how many vectors of smscale `recompute` loads at once: as many as fit, up to half the row."""
+    if target.vendor == "nvidia":
+        # Its first cache is so near that larger batches only cost registers.
+        return min(2, config.repeat_n)
     threads = config.thread_per_block_m * config.thread_per_block_n
     x_registers = config.repeat_m * config.repeat_n * config.vector_n // (1 if config.persistent else 2)
     spare = register_budget(threads, target, config.min_blocks) - x_registers - _OTHER_REGISTERS

@@ -19,13 +19,14 @@ _MAX_KEYS_PER_THREAD = 128
 _MAX_GROUPS_PER_THREAD = 32
 _MAX_GROUPS = 16384
 _MAX_NETWORK_K = 16
+_MAX_PREFILTER_BYTES = 48 << 10
 _IN_A_WAVE = ("wave", "network")
 # Rows up to this wide have room for the column beside the value in a 32-bit key.
 _SHORT_KEY_COLS = {"bf16": 1 << 16, "fp16": 1 << 13, "fp32": 0}
 _PIPELINES_OF = {
     "lanes_per_row": ("wave", "network"),
     "prefilter": ("network",),
-    "issues_per_col": ("wave", "network"),
+    "issues_per_col": ("wave",),
     "launch_type": ("wave",),
     "issues_per_step": ("block", "filter"),
     "groups_per_thread": ("filter",),
@@ -81,7 +82,7 @@ class Native(Implementation):
         Setting("block_size", 256, "threads in a block"),
         Setting("bytes_per_issue", 16, "bytes in one access", choices=(2, 4, 8, 16)),
         Setting("lanes_per_row", 0, "wave, network: lanes that share a row; 0 for as many as it fills", minimum=0),
-        Setting("issues_per_col", 1, "wave, network: rows that a thread holds"),
+        Setting("issues_per_col", 1, "wave: rows that a thread holds"),
         Setting("launch_type", 0, "wave: persistent blocks for each compute unit; 0 for none", minimum=0),
         Setting(
             "issues_per_step", 1, "block, filter: accesses that a thread has in flight", (1, 2, 4, 8, 16)
@@ -115,14 +116,14 @@ class Native(Implementation):
             lanes, issues = _wave_shape(problem, config, target)
             if not is_power_of_two(lanes) or lanes > target.wave_size:
                 return f"lanes_per_row must divide the wave's {target.wave_size}"
-            # The network pipeline makes keys for one row at a time.
-            keyed_rows = config.issues_per_col if config.pipeline == "wave" else 1
-            if keyed_rows * issues * _vector(problem, config) > _MAX_KEYS_PER_THREAD:
+            if config.issues_per_col * issues * _vector(problem, config) > _MAX_KEYS_PER_THREAD:
                 return f"in the {config.pipeline} pipeline a thread holds at most {_MAX_KEYS_PER_THREAD} elements"
             if config.pipeline == "network" and problem.k > _MAX_NETWORK_K:
                 return f"the network pipeline takes a k of at most {_MAX_NETWORK_K}"
             if config.prefilter and not lanes <= _list_size(problem) < lanes * issues:
                 return "prefilter needs more vectors than k, and no more lanes, with k rounded up to a power of two"
+            if config.prefilter and config.block_size * issues * config.bytes_per_issue > _MAX_PREFILTER_BYTES:
+                return f"with prefilter, a block's rows must fit {_MAX_PREFILTER_BYTES >> 10} KiB of LDS"
         if config.pipeline == "filter":
             held = config.groups_per_thread * config.blocks_per_row
             if config.block_size < problem.k:
@@ -159,8 +160,6 @@ class Native(Implementation):
         registers = (
             config.issues_per_col * cols * (1 + _long_keys(problem, config) + bool(config.launch_type) / 2)
         )
-        if config.pipeline == "network":
-            registers = config.issues_per_col * issues * config.bytes_per_issue / 4 + 4 * _list_size(problem)
         if lanes * cols >= 2 * problem.cols and lanes > 1:
             return "half of the tile is padding"
         if registers + 24 > min(register_budget(config.block_size, target, max(config.launch_type, 1)), 168):
@@ -201,9 +200,9 @@ def _wave_plan(problem: Problem, config: Config, target: Target) -> Plan:
     blocks = ceil_div(problem.rows, rows_per_block)
     if config.launch_type:
         blocks = min(blocks, config.launch_type * target.compute_units)
-    shape: dict[str, Value] = {"lanes_per_row": lanes, "issues_per_row": issues, "issues_per_col": config.issues_per_col}
+    shape: dict[str, Value] = {"lanes_per_row": lanes, "issues_per_row": issues}
     if config.pipeline == "wave":
-        shape |= {"persistent": bool(config.launch_type)}
+        shape |= {"issues_per_col": config.issues_per_col, "persistent": bool(config.launch_type)}
     else:
         shape |= {"list_size": _list_size(problem), "prefilter": config.prefilter}
     launch = _launch(f"topk_{config.pipeline}", problem, config, blocks, shape, grid_rows=blocks * rows_per_block)

@@ -13,7 +13,8 @@
 //   unpack(fp16), pack(To, a, b)          conversions; `pack` puts `a` in the low bits
 //   pack_in_range(To, a, b, c, d)         four 8-bit values, which need not be saturated
 //   PackedFloats                          as many floats as one multiplication takes
-//   has_predicated_loads                  a load can be skipped without a branch
+//   has_load_counter                      loads are awaited by counting them, so code can wait for one while
+//                                         later ones are in flight, unless a branch upsets the count
 //   has_pair_max                          if so pair_max(T, a, b): of two 16-bit floats at once, keeping NaN
 #pragma once
 

@@ -59,7 +59,7 @@ struct Window {
     // branch around a load makes the compiler wait for all earlier loads.
     template <Cache Hint = Cache::keep>
     TILE_DEVICE Tile<Element, D> load_zero_or_nearest() const {
-        if constexpr (has_predicated_loads) return load<Hint>();
+        if constexpr (!has_load_counter) return load<Hint>();
         Tile<Element, D> loaded;
         TILE_UNROLL
         for (int r = 0; r < D::repeat_m; ++r) {

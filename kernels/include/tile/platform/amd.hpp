@@ -62,7 +62,7 @@ TILE_DEVICE u64 ballot(bool vote) {
 #endif
 }
 
-inline constexpr bool has_predicated_loads = false, has_pair_max = false, has_wave_max = false;
+inline constexpr bool has_load_counter = true, has_pair_max = false, has_wave_max = false;
 template <class T> TILE_DEVICE u32 pair_max(T, u32 a, u32 b);
 TILE_DEVICE u32 wave_max(u32 value);
 

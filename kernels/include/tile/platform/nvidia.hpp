@@ -37,7 +37,7 @@ TILE_DEVICE u32 uniform(u32 value) { return value; }
 
 TILE_DEVICE u64 ballot(bool vote) { return __ballot_sync(all_lanes, vote); }
 
-inline constexpr bool has_predicated_loads = true, has_pair_max = true, has_wave_max = true;
+inline constexpr bool has_load_counter = false, has_pair_max = true, has_wave_max = true;
 TILE_DEVICE u32 wave_max(u32 value) { return __reduce_max_sync(all_lanes, value); }
 
 // Saturating costs nothing here.
