@@ -123,7 +123,7 @@ class Gemm:
             weights = operand * self.parts * self.repeat.n * self.repeat.k
             # The rows' registers are refilled as soon as they are stored, so two slots share one set.
             row_slots = 1 if self.depth == 2 else self.depth
-            from_lds = self.repeat.m if rows_in_lds else min(self.repeat.m * self.repeat.k + 1, 4)
+            from_lds = self.repeat.m if rows_in_lds else min(self.repeat.m, 4)
             operands = row_slots * rows + self.depth * weights + operand * from_lds
         return sums + operands + _OTHER_REGISTERS
 

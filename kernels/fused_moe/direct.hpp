@@ -1,5 +1,5 @@
-// The pipeline for a few tokens, where launches and waiting for memory take most of the time. It has no sorting
-// and no final sum: each pair is a product of a vector and a matrix, on the vector units.
+// The pipeline for a few tokens, where launches and waiting for memory take most of the time. It has no
+// sorting and no final sum: each pair is a product of a vector and a matrix, on the vector units.
 //
 //   moe_direct_gate_up   a block for each pair and slice     y[pair] = activation(w1[e] @ x[token])
 //   moe_direct_down      a block for each token and slice    out[token] = sum of weight * (w2[e] @ y[pair])
@@ -23,31 +23,37 @@ struct DirectArguments {
     i64 tokens, hidden, intermediate, experts, topk;
 };
 
-// Products of a vector with Parts matrices of C::block_n rows. K is cut into segments, which the waves along K
-// take in turn. A wave loads a whole segment at once, with a row of a strip for each lane.
+// Products of a vector with Parts matrices of C::block_n rows. K is cut into segments, which the waves along
+// K take in turn. A wave loads a whole segment at once, with a row of a strip for each lane.
 template <class C, int Parts>
 struct VectorProducts {
     using T = typename C::T;
     using Chunk = Vector<T, chunk_elements>;
     static constexpr int lanes_along_k = wave_size / strip_rows;
     static constexpr int segment_chunks = C::block_k / C::waves_k / chunk_elements;
-    static constexpr int loads = segment_chunks / lanes_along_k, strips = C::block_n / C::waves_n / strip_rows;
+    static constexpr int loads = segment_chunks / lanes_along_k,
+                         strips = C::block_n / C::waves_n / strip_rows;
 
     const int wave = uniform_wave_id();
     float sums[Parts][strips] = {};
 
-    static TILE_DEVICE int segments(int row_chunks) { return (row_chunks + segment_chunks - 1) / segment_chunks; }
+    static TILE_DEVICE int segments(int row_chunks) {
+        return (row_chunks + segment_chunks - 1) / segment_chunks;
+    }
     TILE_DEVICE int wave_k() const { return u32(wave) / C::waves_n; }
     TILE_DEVICE int first_col(int q) const { return (u32(wave) % C::waves_n * strips + q) * strip_rows; }
 
     // Adds `factor` times one segment of the products. The parts' matrices follow `matrix` in memory.
-    TILE_DEVICE void add(const T* vector, const ShuffledMatrix& matrix, int block_col, int segment, float factor) {
-        const u32 lane = u32(thread_id()) % wave_size, first_chunk = segment * segment_chunks + lane / strip_rows;
+    TILE_DEVICE void add(const T* vector, const ShuffledMatrix& matrix, int block_col, int segment,
+                         float factor) {
+        const u32 lane = u32(thread_id()) % wave_size,
+                  first_chunk = segment * segment_chunks + lane / strip_rows;
         Chunk x[loads], w[loads][Parts][strips];
         sweep_span<loads>([&](int i) {
             const u32 chunk = min(first_chunk + i * lanes_along_k, u32(matrix.row_chunks - 1));
             for_each_sum([&](int part, int q) {
-                const u32x4* strip = matrix.strip(block_col + first_col(q)) + i64(part) * matrix.height * matrix.row_chunks;
+                const u32x4* strip =
+                    matrix.strip(block_col + first_col(q)) + i64(part) * matrix.height * matrix.row_chunks;
                 w[i][part][q] = Chunk::template load<weight_hint<C>>(
                     reinterpret_cast<const T*>(strip + (chunk * strip_rows + lane % strip_rows)));
             });
@@ -58,14 +64,15 @@ struct VectorProducts {
             const float counted = int(first_chunk + i * lanes_along_k) < matrix.row_chunks ? factor : 0.0f;
             for_each_sum([&](int part, int q) {
                 float dot = 0.0f;
-                sweep_span<chunk_elements>([&](int e) { dot = fma(to_float(x[i][e]), to_float(w[i][part][q][e]), dot); });
+                sweep_span<chunk_elements>(
+                    [&](int e) { dot = fma(to_float(x[i][e]), to_float(w[i][part][q][e]), dot); });
                 sums[part][q] = fma(dot, counted, sums[part][q]);
             });
         });
     }
 
-    // Adds up the lanes' and the waves' sums, in a fixed order, and calls body(col, totals) once for each of the
-    // block's columns. The whole block must call it.
+    // Adds up the lanes' and the waves' sums, in a fixed order, and calls body(col, totals) once for each of
+    // the block's columns. The whole block must call it.
     template <class Body>
     TILE_DEVICE void reduce(Body body) {
         struct Partials { float of[C::waves_k][Parts][C::block_n]; };
@@ -73,13 +80,15 @@ struct VectorProducts {
         for_each_sum([&](int part, int q) {
             float sum = sums[part][q];
             sum += bit_cast<float>(shuffle_xor<strip_rows>(bit_cast<u32>(sum)));
-            if constexpr (lanes_along_k == 4) sum += bit_cast<float>(shuffle_xor<2 * strip_rows>(bit_cast<u32>(sum)));
+            if constexpr (lanes_along_k == 4)
+                sum += bit_cast<float>(shuffle_xor<2 * strip_rows>(bit_cast<u32>(sum)));
             if (lane_id() < strip_rows) lds[wave_k()][part][first_col(q) + lane_id()] = sum;
         });
         block_sync();
         for (int col = thread_id(); col < C::block_n; col += C::threads) {
             float totals[Parts] = {};
-            sweep_span<C::waves_k>([&](int k) { sweep_span<Parts>([&](int part) { totals[part] += lds[k][part][col]; }); });
+            sweep_span<C::waves_k>(
+                [&](int k) { sweep_span<Parts>([&](int part) { totals[part] += lds[k][part][col]; }); });
             body(col, totals);
         }
     }
@@ -102,13 +111,15 @@ TILE_DEVICE void moe_direct_gate_up(const tile::moe::DirectArguments<typename C:
     const int block_col = int(block_id<2>()) * C::block_n;
     const u32 expert = uniform(a.topk_ids[pair]);
     if (expert >= a.experts) return;
-    const auto gate = ShuffledMatrix::of(a.weights, expert * parts, a.intermediate, a.hidden / chunk_elements);
+    const auto gate =
+        ShuffledMatrix::of(a.weights, expert * parts, a.intermediate, a.hidden / chunk_elements);
     moe::VectorProducts<C, parts> products;
     for (int segment = products.wave_k(); segment < products.segments(gate.row_chunks); segment += C::waves_k)
         products.add(a.rows + token * a.hidden, gate, block_col, segment, 1.0f);
     products.reduce([&](int col, const float* z) {
         if (block_col + col < gate.height)
-            a.result[pair * a.intermediate + block_col + col] = from_float<typename C::T>(moe::gated<C>(z[0], z[parts - 1]));
+            a.result[pair * a.intermediate + block_col + col] =
+                from_float<typename C::T>(moe::gated<C>(z[0], z[parts - 1]));
     });
 }
 
@@ -125,10 +136,12 @@ TILE_DEVICE void moe_direct_down(const tile::moe::DirectArguments<typename C::T>
         const u32 expert = uniform(a.topk_ids[pair]);
         const float weight = a.topk_weights[pair];
         if (expert < a.experts)
-            products.add(a.rows + pair * a.intermediate, ShuffledMatrix::of(a.weights, expert, a.hidden, row_chunks),
-                         block_col, i / topk, weight);
+            products.add(a.rows + pair * a.intermediate,
+                         ShuffledMatrix::of(a.weights, expert, a.hidden, row_chunks), block_col, i / topk,
+                         weight);
     }
     products.reduce([&](int col, const float* sum) {
-        if (block_col + col < a.hidden) a.result[token * a.hidden + block_col + col] = from_float<typename C::T>(sum[0]);
+        if (block_col + col < a.hidden)
+            a.result[token * a.hidden + block_col + col] = from_float<typename C::T>(sum[0]);
     });
 }

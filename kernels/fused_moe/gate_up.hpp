@@ -29,13 +29,16 @@ struct GateUp {
     // Returns whether this wave holds finished sums.
     static TILE_DEVICE bool multiply(G& gemm, const GemmArguments& a, const ExpertTile& tile, u32x4* lds) {
         constexpr u32 size = G::Core::size;
-        const auto gate = ShuffledMatrix::of(a.w1, tile.expert * parts, a.intermediate, a.hidden / chunk_elements);
+        const auto gate =
+            ShuffledMatrix::of(a.w1, tile.expert * parts, a.intermediate, a.hidden / chunk_elements);
         const i64 gate_chunks = a.intermediate * gate.row_chunks;
         const auto strip_of = [&](u32 strip) {
-            const u32 warp_tile = strip * strip_rows / size, col = warp_tile / parts * size + strip * strip_rows % size;
+            const u32 warp_tile = strip * strip_rows / size,
+                      col = warp_tile / parts * size + strip * strip_rows % size;
             return gate.strip(tile.slice * C::slice + col) + warp_tile % parts * gate_chunks;
         };
-        return Pipeline::run(gemm, lds, a.rows, gate.row_chunks, [&](int row) { return tile.row(a, row).token; }, strip_of);
+        return Pipeline::run(
+            gemm, lds, a.rows, gate.row_chunks, [&](int row) { return tile.row(a, row).token; }, strip_of);
     }
 
     static TILE_DEVICE float y_of(const G& gemm, int r, int q, int e) {

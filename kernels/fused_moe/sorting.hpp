@@ -30,7 +30,7 @@ struct SortingArguments {
     u32x4* zeroed;               // the buffer that the GEMM adds to
     i64 tokens, experts, topk, unit;
     i64 sorting_blocks, sorted_span;  // the blocks that sort, and the pairs that each places
-    i64 zeroed_chunks, zeroed_span;  // the total, and the part of each block after those
+    i64 zeroed_chunks, zeroed_span;   // the total, and the part of each block after those
 };
 
 // Each block counts all the ids, and then places its own range of the pairs. Counting is cheap beside the
@@ -76,7 +76,8 @@ struct Sorting {
     // A wave writes the expert of each of an expert's tiles, and the padding of the last.
     static TILE_DEVICE void write_tiles(const SortingArguments& a, u32 expert, u32 first_tile, u32 pairs) {
         const u32 unit = u32(a.unit), tiles = (pairs + unit - 1) / unit;
-        for (u32 tile = lane_id(); tile < tiles; tile += wave_size) a.sorted_expert_ids[first_tile + tile] = expert;
+        for (u32 tile = lane_id(); tile < tiles; tile += wave_size)
+            a.sorted_expert_ids[first_tile + tile] = expert;
         for (u32 row = pairs + lane_id(); row < tiles * unit; row += wave_size) {
             a.sorted_token_ids[first_tile * unit + row] = SortedId::of(a.tokens, a.topk);
             a.sorted_weights[first_tile * unit + row] = 0.0f;
@@ -103,13 +104,15 @@ struct Sorting {
         block_sync();
     }
 
-    // Lists up to Threads pairs, from `first`. Ballots keep their order within a wave, and the waves take turns.
+    // Lists up to Threads pairs, from `first`. Ballots keep their order within a wave, and the waves take
+    // turns.
     static TILE_DEVICE void place(const SortingArguments& a, u32* rows, int first, int end) {
         const u32 pair = min(first + thread_id(), end - 1), expert = a.topk_ids[pair];
         const float weight = a.topk_weights[pair];
         const bool listed = first + thread_id() < end && expert < u32(a.experts);
         u64 same_expert = ballot(listed);
-        for (u32 bit = 1; bit < u32(a.experts); bit *= 2) same_expert &= ballot(expert & bit) ^ (expert & bit ? 0 : ~0ull);
+        for (u32 bit = 1; bit < u32(a.experts); bit *= 2)
+            same_expert &= ballot(expert & bit) ^ (expert & bit ? 0 : ~0ull);
         u32 row = votes_of_lower_lanes(same_expert);
         for (int wave = 0; wave < waves && first + wave * wave_size < end; ++wave) {
             if (wave == thread_id() / wave_size) {

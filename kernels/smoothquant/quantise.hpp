@@ -32,7 +32,8 @@ struct Quantiser {
                                                 const Tile<float, typename Part::Row>& s) {
         Tile<float, Part> y;
         for_each_vector<Part>([&](int r, int q) {
-            y.vector[r][q] = elementwise([](auto a, auto b) { return a * b; }, to_float(x.vector[r][q]), s.vector[0][q]);
+            y.vector[r][q] =
+                elementwise([](auto a, auto b) { return a * b; }, to_float(x.vector[r][q]), s.vector[0][q]);
         });
         return y;
     }

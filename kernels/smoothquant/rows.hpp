@@ -1,7 +1,7 @@
 // A block's windows on x, smscale and qy.
 //
-// With C::peel, vectors need not divide the row or the strides. The windows then cover the body of a row, where
-// the vectors of x are aligned, and the first threads each take one element of its edges:
+// With C::peel, vectors need not divide the row or the strides. The windows then cover the body of a row,
+// where the vectors of x are aligned, and the first threads each take one element of its edges:
 //
 //   | head | vector | vector | ... | vector | tail |
 #pragma once
@@ -55,7 +55,8 @@ struct Rows {
         out.move(0, cols);
     }
 
-    // `to` is `out` or a slice of it. Its vectors are aligned if x and qy are offset alike, as dense tensors are.
+    // `to` is `out` or a slice of it. Its vectors are aligned if x and qy are offset alike, as dense tensors
+    // are.
     template <class To, class Part>
     static TILE_DEVICE void store(const To& to, const Tile<Q, Part>& values) {
         if (C::peel && reinterpret_cast<u64>(to.first) % D::width) to.unaligned().store(values);

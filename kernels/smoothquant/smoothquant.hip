@@ -17,7 +17,8 @@ struct Smoothquant : Quantiser<C> {
     static constexpr Cache load_hint = C::stream_loads ? Cache::stream : Cache::keep;
 
     // Holds y.
-    static TILE_DEVICE void finish(const Arguments& a, const Rows<C>& rows, const Loaded& x, const Smscale& s) {
+    static TILE_DEVICE void finish(const Arguments& a, const Rows<C>& rows, const Loaded& x,
+                                   const Smscale& s) {
         const auto y = smooth(x, s);
         Maxima amax = rows.edge_maxima();
         accumulate(amax, y);
@@ -51,7 +52,8 @@ struct Smoothquant : Quantiser<C> {
         const auto by = store_scales(a, rows.first, amax);
         sweep_span<batches>([&](int done) {
             if (done) compute(batches - 1 - done);
-            for_each_slice(batches - 1 - done, [&](int i, int q) { rows.store(rows.out.slice(q), quantise(y[i], by)); });
+            for_each_slice(batches - 1 - done,
+                           [&](int i, int q) { rows.store(rows.out.slice(q), quantise(y[i], by)); });
         });
         rows.store_edges(a, by);
     }
@@ -75,8 +77,8 @@ struct Smoothquant : Quantiser<C> {
             rows.out.move(a.grid_rows, 0);
         };
         if constexpr (C::persistent && has_load_counter) {
-            // Two buffers take turns, in a loop with one exit. A copy from one to the other, or a second exit,
-            // would make the compiler wait for all loads before it issues the next.
+            // Two buffers take turns, in a loop with one exit. A copy from one to the other, or a second
+            // exit, would make the compiler wait for all loads before it issues the next.
             while (rows.first + a.grid_rows < a.m) {
                 const Loaded other = fetch();
                 use(next);

@@ -62,18 +62,22 @@ struct FilterPipeline {
         if (thread_id() == 0) lds.candidates_found = 0;
     }
 
-    // It is called before the loads, while the waves are still in step.
+    // No barrier follows, so that the loads can start at once.
     static TILE_DEVICE void clear(Lds& lds) {
         clear_candidates(lds);
         for (int i = thread_id(); i < 2 * max_k; i += C::threads) lds.buckets[i] = 0;
         if (thread_id() == 0) lds.groups_listed = 0;
-        block_sync();
     }
 
     // Folds the threads' maxima into about 2k buckets and returns the k-th greatest. That is far cheaper than
     // the k-th of all groups, and only some 40% more elements pass it.
     static TILE_DEVICE VectorKey find_threshold(Lds& lds, int k, VectorKey mine) {
-        const int thread = thread_id(), folded = k <= 16 ? 32 : k <= 32 ? 64 : 128, buckets = min(folded, C::threads);
+        const int thread = thread_id(),
+                  folded = k <= 16   ? 32
+                           : k <= 32 ? 64
+                                     : 128,
+                  buckets = min(folded, C::threads);
+        block_sync();
         atomic_max(lds.buckets + (thread & (folded - 1)), mine);
         block_sync();
         if (thread < buckets) {
@@ -99,7 +103,8 @@ struct FilterPipeline {
 
     static TILE_DEVICE void gather(Lds& lds, const Row& row, Key threshold) {
         // A group's vectors are counted up to a power of two, which saves a division.
-        const u32 shift = 32 - leading_zeros((row.vectors - 1) / C::groups), count = lds.groups_listed << shift;
+        const u32 shift = 32 - leading_zeros((row.vectors - 1) / C::groups),
+                  count = lds.groups_listed << shift;
         for (u32 item = thread_id(); item < count; item += C::threads) {
             const u32 vector = (item & ((1 << shift) - 1)) * C::groups + lds.listed[item >> shift];
             if (vector >= row.vectors) continue;

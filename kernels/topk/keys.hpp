@@ -17,9 +17,10 @@ struct Keys {
     static constexpr u32 last_col = Long ? ~0u : same<X, bf16> ? 0xFFFF : 0x1FFF;
     static_assert(Long || sizeof(X) == 2);
 
-    // Ranks count up from -inf, so the negative NaNs wrap around to join the positive ones above +inf. They all
-    // get one rank, as do +0 and -0.
-    static constexpr u32 rank_of_zero = 0x7F800000, rank_of_nan = 2 * rank_of_zero + (Long ? 1 : last_col + 1);
+    // Ranks count up from -inf, so the negative NaNs wrap around to join the positive ones above +inf. They
+    // all get one rank, as do +0 and -0.
+    static constexpr u32 rank_of_zero = 0x7F800000,
+                         rank_of_nan = 2 * rank_of_zero + (Long ? 1 : last_col + 1);
 
     static TILE_DEVICE Key of(float value, u32 col) {
         const u32 bits = bit_cast<u32>(value), negative = u32(i32(bits) >> 31);
@@ -33,7 +34,8 @@ struct Keys {
     static TILE_DEVICE float value(Key key) {
         const u32 rank = Long ? u32(u64(key) >> 32) : u32(key) & ~last_col;
         if (rank == rank_of_nan) return quiet_nan();
-        return bit_cast<float>(rank < rank_of_zero ? 0x80000000 + (rank_of_zero - rank) : rank - rank_of_zero);
+        return bit_cast<float>(rank < rank_of_zero ? 0x80000000 + (rank_of_zero - rank)
+                                                   : rank - rank_of_zero);
     }
 };
 

@@ -1,7 +1,7 @@
 // Selection by sorting networks, for a small k and rows that some lanes of one wave can hold.
 //
-// Each lane sorts its own keys, and the lanes then merge their lists. That takes far fewer instructions than k
-// rounds of arg-max. With C::prefilter it is done twice: first on one key for each vector, and then on the
+// Each lane sorts its own keys, and the lanes then merge their lists. That takes far fewer instructions than
+// k rounds of arg-max. With C::prefilter it is done twice: first on one key for each vector, and then on the
 // elements of the best vectors.
 #pragma once
 
@@ -38,7 +38,8 @@ struct NetworkPipeline {
             parts[q] = row.load(vectors[q]);
         });
         // Without the prefilter these keys are not used, but softmax still needs the pass.
-        auto best_vectors = BestVectors::template of<issues>([&](int q) { return Base::vector_key(parts[q], vectors[q], softmax); });
+        auto best_vectors = BestVectors::template of<issues>(
+            [&](int q) { return Base::vector_key(parts[q], vectors[q], softmax); });
         if constexpr (C::prefilter) return best_in_vectors(parts, best_vectors, lane);
         else return best_of(parts, vectors);
     }
@@ -61,7 +62,8 @@ struct NetworkPipeline {
         return best_of(chosen, vectors);
     }
 
-    static TILE_DEVICE void write(const Arguments<C>& a, i64 row, int lane, const Best& best, SoftmaxState softmax) {
+    static TILE_DEVICE void write(const Arguments<C>& a, i64 row, int lane, const Best& best,
+                                  SoftmaxState softmax) {
         const int k = int(a.k);
         if constexpr (Base::needs_softmax_state) softmax = softmax.over_lanes<lanes>();
         typename Base::Key own[share];

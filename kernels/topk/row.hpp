@@ -48,7 +48,8 @@ struct Common {
                 // A branch around the load would make the compiler wait for all earlier loads.
                 const Part nearest = Part::load(first + min(vector, vectors - 1) * C::vector);
                 const u32 inside = vector < vectors ? ~0u : 0u;
-                sweep_span<Part::words>([&](int w) { part.word[w] ^= (part.word[w] ^ nearest.word[w]) & inside; });
+                sweep_span<Part::words>(
+                    [&](int w) { part.word[w] ^= (part.word[w] ^ nearest.word[w]) & inside; });
             }
             return part;
         }
@@ -62,7 +63,8 @@ struct Common {
     static TILE_DEVICE float greatest_of(const Part& part) {
         if constexpr (has_pair_max && sizeof(X) == 2 && C::vector > 1) {
             Vector<X, 2> pair{part.word[0]};
-            sweep_span<Part::words - 1>([&](int w) { pair.word[0] = pair_max(X{}, pair.word[0], part.word[w + 1]); });
+            sweep_span<Part::words - 1>(
+                [&](int w) { pair.word[0] = pair_max(X{}, pair.word[0], part.word[w + 1]); });
             pair.word[0] = pair_max(X{}, pair.word[0], pair.word[0] << 16);
             return to_float(pair[1]);
         } else {
@@ -77,8 +79,8 @@ struct Common {
         }
     }
 
-    // Returns one key for a whole vector, which orders vectors as their greatest elements are ordered, and adds
-    // the vector to `softmax`. It costs far less than a key for each element.
+    // Returns one key for a whole vector, which orders vectors as their greatest elements are ordered, and
+    // adds the vector to `softmax`. It costs far less than a key for each element.
     static TILE_DEVICE VectorKey vector_key(const Part& part, u32 vector, SoftmaxState& softmax) {
         const float greatest = greatest_of(part);
         if constexpr (needs_softmax_state) {

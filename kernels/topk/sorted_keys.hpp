@@ -16,7 +16,8 @@ struct SortedKeys {
         SortedKeys best;
         sweep_span<(Count + Size - 1) / Size>([&](int batch) {
             SortedKeys next;
-            sweep_span<Size>([&](int i) { next.key[i] = batch * Size + i < Count ? key_of(batch * Size + i) : 0; });
+            sweep_span<Size>(
+                [&](int i) { next.key[i] = batch * Size + i < Count ? key_of(batch * Size + i) : 0; });
             next.template sort<0, Size>();
             if (batch == 0) best = next;
             else best.merge(next);
@@ -46,7 +47,8 @@ struct SortedKeys {
             SortedKeys half;
             sweep_span<Size / 2>([&](int i) { half.key[i] = max(key[i], of_other_half<2>(Size - 1 - i)); });
             SortedKeys<Key, Size / Lanes> own;
-            sweep_span<Size / Lanes>([&](int q) { own.key[q] = half.template for_lane<Lanes / 2>(q * Lanes / 2, lane / 2); });
+            sweep_span<Size / Lanes>(
+                [&](int q) { own.key[q] = half.template for_lane<Lanes / 2>(q * Lanes / 2, lane / 2); });
             return own;
         }
     }
@@ -90,7 +92,8 @@ private:
         } else {
             merge_halves<First, Count / 2, 2 * Stride>();
             merge_halves<First + Stride, Count / 2, 2 * Stride>();
-            sweep_span<Count / 2 - 1>([&](int i) { order(First + (2 * i + 1) * Stride, First + (2 * i + 2) * Stride); });
+            sweep_span<Count / 2 - 1>(
+                [&](int i) { order(First + (2 * i + 1) * Stride, First + (2 * i + 2) * Stride); });
         }
     }
 

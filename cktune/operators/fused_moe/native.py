@@ -40,7 +40,12 @@ class Native(Implementation):
     optional_edges = (NO_EXPERT,)
     sweep = SWEEPS / "fused_moe.toml"
     parameters = (
-        Setting("pipeline", "fused", "one GEMM kernel with atomics, two without, or two with no sorting", ("fused", "split", "direct")),
+        Setting(
+            "pipeline",
+            "fused",
+            "one GEMM kernel with atomics, two without, or two with no sorting",
+            ("fused", "split", "direct"),
+        ),
         Setting("block_m", 32, "sorted rows in a tile, for both GEMMs"),
         *_gemm_parameters(0, "gate and up", 512, 128),
         *_gemm_parameters(1, "down", 128, 512),
@@ -136,7 +141,12 @@ def _direct(problem: Problem, config: Config, target: Target) -> tuple[tuple[Lau
     def launch(
         function: str, gemm: Gemm, grid: tuple[int, ...], options: dict[str, Value], **buffers: str
     ) -> Launch:
-        tiling = {"block_n": gemm.block.n, "block_k": gemm.block.k, "waves_n": gemm.waves.n, "waves_k": gemm.waves.k}
+        tiling = {
+            "block_n": gemm.block.n,
+            "block_k": gemm.block.k,
+            "waves_n": gemm.waves.n,
+            "waves_k": gemm.waves.k,
+        }
         return Launch(
             SOURCE,
             function,
@@ -153,7 +163,15 @@ def _direct(problem: Problem, config: Config, target: Target) -> tuple[tuple[Lau
     by_pair = (problem.topk, problem.tokens, ceil_div(problem.intermediate, first.block.n))
     by_token = (problem.tokens, ceil_div(problem.hidden, second.block.n))
     launches = (
-        launch("moe_direct_gate_up", first, by_pair, _activation_constants(problem), rows="x", weights="w1_shuffled", result="y"),
+        launch(
+            "moe_direct_gate_up",
+            first,
+            by_pair,
+            _activation_constants(problem),
+            rows="x",
+            weights="w1_shuffled",
+            result="y",
+        ),
         launch("moe_direct_down", second, by_token, {}, rows="y", weights="w2_shuffled", result="out"),
     )
     return launches, {"y": 2 * problem.tokens * problem.topk * problem.intermediate}

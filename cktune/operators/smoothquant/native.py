@@ -62,7 +62,7 @@ def _unpeelable(problem: Problem, config: Config) -> str | None:
     if config.vector_n > _WIDEST_PEELED_VECTOR or problem.n < 2 * config.vector_n:
         return f"vector_n must divide n and both strides, or be at most {_WIDEST_PEELED_VECTOR} and half of n"
     if config.repeat_m > 1 or config.persistent or not config.pad_n:
-        return "vector_n must divide n and both strides, unless repeat_m, persistent and pad_n have their defaults"
+        return "with repeat_m or persistent, or without pad_n, vector_n must divide n and both strides"
     return None
 
 

@@ -69,6 +69,22 @@ def _long_keys(problem: Problem, config: Config, *, of_vectors: bool = False) ->
     return keys > _SHORT_KEY_COLS[problem.dtype]
 
 
+def _not_in_a_wave(problem: Problem, config: Config, target: Target) -> str | None:
+    """Returns the rule that a config of the wave or network pipeline breaks, or None."""
+    lanes, issues = _wave_shape(problem, config, target)
+    if not is_power_of_two(lanes) or lanes > target.wave_size:
+        return f"lanes_per_row must divide the wave's {target.wave_size}"
+    if config.issues_per_col * issues * _vector(problem, config) > _MAX_KEYS_PER_THREAD:
+        return f"in the {config.pipeline} pipeline a thread holds at most {_MAX_KEYS_PER_THREAD} elements"
+    if config.pipeline == "network" and problem.k > _MAX_NETWORK_K:
+        return f"the network pipeline takes a k of at most {_MAX_NETWORK_K}"
+    if config.prefilter and not lanes <= _list_size(problem) < lanes * issues:
+        return "prefilter needs more vectors and no more lanes than k, rounded up to a power of two"
+    if config.prefilter and config.block_size * issues * config.bytes_per_issue > _MAX_PREFILTER_BYTES:
+        return f"with prefilter, a block's rows must fit {_MAX_PREFILTER_BYTES >> 10} KiB of LDS"
+    return None
+
+
 class Native(Implementation):
     revision = 3
     sweep = SWEEPS / "topk.toml"
@@ -81,7 +97,9 @@ class Native(Implementation):
         ),
         Setting("block_size", 256, "threads in a block"),
         Setting("bytes_per_issue", 16, "bytes in one access", choices=(2, 4, 8, 16)),
-        Setting("lanes_per_row", 0, "wave, network: lanes that share a row; 0 for as many as it fills", minimum=0),
+        Setting(
+            "lanes_per_row", 0, "wave, network: lanes that share a row; 0 for as many as it fills", minimum=0
+        ),
         Setting("issues_per_col", 1, "wave: rows that a thread holds"),
         Setting("launch_type", 0, "wave: persistent blocks for each compute unit; 0 for none", minimum=0),
         Setting(
@@ -112,18 +130,8 @@ class Native(Implementation):
                 return f"{parameter.name} is for the {' and '.join(pipelines)} pipeline"
         if not _vector(problem, config) or config.bytes_per_issue > widest_issue(problem):
             return "bytes_per_issue must be whole elements that divide cols and x_stride"
-        if config.pipeline in _IN_A_WAVE:
-            lanes, issues = _wave_shape(problem, config, target)
-            if not is_power_of_two(lanes) or lanes > target.wave_size:
-                return f"lanes_per_row must divide the wave's {target.wave_size}"
-            if config.issues_per_col * issues * _vector(problem, config) > _MAX_KEYS_PER_THREAD:
-                return f"in the {config.pipeline} pipeline a thread holds at most {_MAX_KEYS_PER_THREAD} elements"
-            if config.pipeline == "network" and problem.k > _MAX_NETWORK_K:
-                return f"the network pipeline takes a k of at most {_MAX_NETWORK_K}"
-            if config.prefilter and not lanes <= _list_size(problem) < lanes * issues:
-                return "prefilter needs more vectors than k, and no more lanes, with k rounded up to a power of two"
-            if config.prefilter and config.block_size * issues * config.bytes_per_issue > _MAX_PREFILTER_BYTES:
-                return f"with prefilter, a block's rows must fit {_MAX_PREFILTER_BYTES >> 10} KiB of LDS"
+        if config.pipeline in _IN_A_WAVE and (reason := _not_in_a_wave(problem, config, target)):
+            return reason
         if config.pipeline == "filter":
             held = config.groups_per_thread * config.blocks_per_row
             if config.block_size < problem.k:
@@ -180,7 +188,9 @@ class Native(Implementation):
             return Plan((_launch("topk_filter", problem, config, problem.rows, issues | groups),))
         states = config.blocks_per_row * config.block_size // target.wave_size
         workspaces = {
-            "group_keys": problem.rows * groups["groups"] * (8 if _long_keys(problem, config, of_vectors=True) else 4),
+            "group_keys": problem.rows
+            * groups["groups"]
+            * (8 if _long_keys(problem, config, of_vectors=True) else 4),
             "softmax_states": problem.rows * states * 8,
         }
         shared: dict[str, Argument] = {**{name: name for name in workspaces}, "states_per_row": states}
@@ -205,7 +215,9 @@ def _wave_plan(problem: Problem, config: Config, target: Target) -> Plan:
         shape |= {"issues_per_col": config.issues_per_col, "persistent": bool(config.launch_type)}
     else:
         shape |= {"list_size": _list_size(problem), "prefilter": config.prefilter}
-    launch = _launch(f"topk_{config.pipeline}", problem, config, blocks, shape, grid_rows=blocks * rows_per_block)
+    launch = _launch(
+        f"topk_{config.pipeline}", problem, config, blocks, shape, grid_rows=blocks * rows_per_block
+    )
     return Plan((launch,), details=Params(issues_per_row=issues, rows_per_block=rows_per_block))
 
 

@@ -37,15 +37,16 @@ struct GemmEpilogue {
     }
 
     // Stores this wave's results in a matrix `width` columns wide, where the block's start at `block_col`.
-    // row_of(r, i) is the matrix's row for row i of the r-th warp tile, or negative to skip it. All lanes call
-    // row_of together, so it may shuffle.
+    // row_of(r, i) is the matrix's row for row i of the r-th warp tile, or negative to skip it. All lanes
+    // call row_of together, so it may shuffle.
     template <class RowOf, class ValueOf>
-    static TILE_DEVICE void store(const G& gemm, u32x4* lds, T* matrix, int width, int block_col, RowOf row_of,
-                                  ValueOf value_of) {
+    static TILE_DEVICE void store(const G& gemm, u32x4* lds, T* matrix, int width, int block_col,
+                                  RowOf row_of, ValueOf value_of) {
         constexpr int across = power_of_two_in(WaveTile::chunks, wave_size), down = wave_size / across;
         const WaveTile own{lds + gemm.wave * WaveTile::extent};
         const u32 lane = u32(thread_id()) % wave_size;
-        const int row_chunks = u32(width) / per_chunk, first_chunk = u32(block_col + first_col(gemm)) / per_chunk;
+        const int row_chunks = u32(width) / per_chunk,
+                  first_chunk = u32(block_col + first_col(gemm)) / per_chunk;
         sweep_span<G::repeat_m>([&](int r) {
             to_lds(own, {0, 0}, r, value_of);
             wave_sync();

@@ -60,7 +60,8 @@ struct RowFeed {
         const int chunk = step * G::chunks + Partition::chunk(q);
         if constexpr (!has_async_copy) {
             // Clamps to the last chunk, since a branch would make the compiler wait for all earlier loads.
-            registers[slot][i] = load_unit<Cache::keep>(source.start[r] + min(u32(chunk), u32(row_chunks - 1)));
+            registers[slot][i] =
+                load_unit<Cache::keep>(source.start[r] + min(u32(chunk), u32(row_chunks - 1)));
         } else if (Partition::inside(r)) {
             copy_async<Cache::keep>(view(step, slot).at(Partition::row(r), Partition::chunk(q)),
                                     source.address(r, chunk), valid[r] && chunk < row_chunks);
@@ -79,7 +80,8 @@ struct RowFeed {
     // Zeroes the registers of a slot that lie past the end of K.
     TILE_DEVICE void clear_past_k(int step, int slot) {
         sweep_span<own_chunks>([&](int i) {
-            const u32 within_k = step * G::chunks + Partition::chunk(i / Partition::rows) < row_chunks ? ~0u : 0u;
+            const u32 within_k =
+                step * G::chunks + Partition::chunk(i / Partition::rows) < row_chunks ? ~0u : 0u;
             sweep_span<4>([&](int w) { registers[slot][i].word[w] &= within_k; });
         });
     }
@@ -134,14 +136,14 @@ struct WeightFeed<G, Hint, false> {
 
     template <class Source>
     TILE_DEVICE void fetch(const G& gemm, const Source& source, int slot, int q, int k) {
-        registers[slot][k][q] = G::Core::template load_b<Hint>(source, gemm.first_col(q), gemm.first_chunk(k));
+        registers[slot][k][q] =
+            G::Core::template load_b<Hint>(source, gemm.first_col(q), gemm.first_chunk(k));
     }
 
     template <class Source>
     TILE_DEVICE void fetch(const G& gemm, const Source& source, int slot) {
-        sweep_span<G::repeat_k>([&](int k) {
-            sweep_span<G::repeat_n>([&](int q) { fetch(gemm, source, slot, q, k); });
-        });
+        sweep_span<G::repeat_k>(
+            [&](int k) { sweep_span<G::repeat_n>([&](int q) { fetch(gemm, source, slot, q, k); }); });
     }
 
     TILE_DEVICE auto operand(const typename G::Geometry&, int slot, int q, int k) const {

@@ -11,8 +11,8 @@ struct GemmPipeline {
     // The chunks of LDS that it needs.
     static constexpr int extent = max(RowFeed<G>::extent + Weights::extent, G::split_k_extent);
 
-    // row_of is as for RowFeed, with any negative rows last, and strip_of as for Strips. The whole block must call it, and may then reuse
-    // the LDS. Returns whether this wave holds finished sums.
+    // row_of is as for RowFeed, with any negative rows last, and strip_of as for Strips. The whole block must
+    // call it, and may then reuse the LDS. Returns whether this wave holds finished sums.
     template <class RowOf, class StripOf>
     static TILE_DEVICE bool run(G& gemm, u32x4* lds, const void* matrix, int row_chunks, RowOf row_of,
                                 StripOf strip_of) {
@@ -28,7 +28,10 @@ struct GemmPipeline {
                     rows.fetch(step, slot);
                     weights.fetch(gemm, strips(strip_of, step * G::chunks, row_chunks), slot);
                 },
-                [](int, int) {}, [&](int step, int slot) { if (has_rows) gemm.multiply(rows.view(step, slot), weights, slot); });
+                [](int, int) {},
+                [&](int step, int slot) {
+                    if (has_rows) gemm.multiply(rows.view(step, slot), weights, slot);
+                });
         } else {
             InterleavedLoop<G, Weights, StripOf>{gemm, rows, weights, strip_of}.run(steps);
         }

@@ -30,11 +30,11 @@ struct InterleavedLoop {
     // A's warp tiles, by group. Only `ahead` + 1 are in use at a time.
     typename Core::Operand a[depth][groups];
 
-    // The slots are registers, which cannot be indexed at run time, so a pass of the loop is `depth` steps. It
-    // has no branch, which would make the compiler wait for every load.
+    // The slots are registers, which cannot be indexed at run time, so a pass of the loop is `depth` steps.
+    // It has no branch, which would make the compiler wait for every load.
     //
-    // K is padded with zeros to whole passes. Its last pass is multiplied first, so that only the prologue has
-    // to test for padding.
+    // K is padded with zeros to whole passes. Its last pass is multiplied first, so that only the prologue
+    // has to test for padding.
     TILE_DEVICE void run(int steps) {
         const int last_pass = (steps - 1) / depth * depth, end = last_pass + depth;
         // The prologue issues a pass's loads in the same order, so that the loop's waits hold from the start.
@@ -51,7 +51,8 @@ struct InterleavedLoop {
     }
 
 private:
-    // The multiplication after which a thread's i-th chunk of A goes to LDS. They are spread up to the barrier.
+    // The multiplication after which a thread's i-th chunk of A goes to LDS. They are spread up to the
+    // barrier.
     static TILE_DEVICE int store_time(int i) {
         const int group = i * barrier_group / Rows::own_chunks;
         return group * G::repeat_n + (group < barrier_group ? G::repeat_n / 2 : 0);
@@ -66,7 +67,8 @@ private:
         sweep_span<groups>([&](int group) {
             const int k = group / G::repeat_m, r = group % G::repeat_m;
             sweep_span<G::repeat_n>([&](int q) {
-                if (Started) Core::multiply(gemm.sums[r][q], a[slot][group], weights.operand(gemm, slot, q, k));
+                if (Started)
+                    Core::multiply(gemm.sums[r][q], a[slot][group], weights.operand(gemm, slot, q, k));
                 pin_loads();
                 sweep_span<Rows::own_chunks>([&](int i) {
                     const int since = group * G::repeat_n + q - store_time(i);
@@ -74,7 +76,8 @@ private:
                     if (since == min(1, groups * G::repeat_n - 1)) rows.fetch_chunk(fetched, slot, i);
                 });
                 if (q == 0 && feeds_next && group == barrier_group) operand_sync();
-                if (q == 0 && feeds_next && group >= barrier_group) read_a(count + 1, next, group - barrier_group);
+                if (q == 0 && feeds_next && group >= barrier_group)
+                    read_a(count + 1, next, group - barrier_group);
                 if (q == 0 && Started && group < barrier_group) read_a(count, slot, group + ahead);
                 if (r == G::repeat_m - 1)
                     weights.fetch(gemm, strips(strip_of, fetched * G::chunks, rows.row_chunks), slot, q, k);

@@ -63,7 +63,8 @@ struct GemmTile {
     // Calls body(e, position) for each of this lane's runs in one warp tile.
     template <class Body>
     static TILE_DEVICE void for_each_run_of_tile(Body body) {
-        sweep_span<lane_sums / Core::run>([&](int run) { body(run * Core::run, Core::position(run * Core::run)); });
+        sweep_span<lane_sums / Core::run>(
+            [&](int run) { body(run * Core::run, Core::position(run * Core::run)); });
     }
 
     TILE_DEVICE void clear() {

@@ -43,7 +43,10 @@ template <int Mask>
 TILE_DEVICE u32 shuffle_xor(u32 value) {
     constexpr int swap_neighbours = 0xB1, swap_pairs = 0x4E, mirror_half_row = 0x141, rotate_row_by_8 = 0x128;
     if constexpr (Mask == 1 || Mask == 2 || Mask == 7 || Mask == 8) {
-        constexpr int control = Mask == 1 ? swap_neighbours : Mask == 2 ? swap_pairs : Mask == 7 ? mirror_half_row : rotate_row_by_8;
+        constexpr int control = Mask == 1   ? swap_neighbours
+                                : Mask == 2 ? swap_pairs
+                                : Mask == 7 ? mirror_half_row
+                                            : rotate_row_by_8;
         return __builtin_amdgcn_update_dpp(0, int(value), control, 0xF, 0xF, true);
     } else if constexpr (Mask < 32) {
         return __builtin_amdgcn_ds_swizzle(value, Mask << 10 | 0x1F);

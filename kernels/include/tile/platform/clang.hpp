@@ -13,7 +13,9 @@ TILE_DEVICE int leading_zeros(u32 bits) { return bits ? __builtin_clz(bits) : 32
 
 // gfx90a and later multiply and add two floats in one instruction.
 using PackedFloats = float __attribute__((ext_vector_type(2)));
-TILE_DEVICE PackedFloats fma(PackedFloats a, PackedFloats b, PackedFloats c) { return __builtin_elementwise_fma(a, b, c); }
+TILE_DEVICE PackedFloats fma(PackedFloats a, PackedFloats b, PackedFloats c) {
+    return __builtin_elementwise_fma(a, b, c);
+}
 
 TILE_DEVICE float unpack(fp16 value) { return bit_cast<_Float16>(value); }
 

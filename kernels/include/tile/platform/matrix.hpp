@@ -12,7 +12,8 @@
 //   uniform_wave_id                 a hint to the compiler
 //   accumulate<Run>                 adds neighbouring floats to global memory, atomically
 //
-// A and B are both fp16 or bf16 with fp32 sums, i8 with i32 sums, or fp8 with fp32 sums where the chip has it.
+// A and B are both fp16 or bf16 with fp32 sums, i8 with i32 sums, or fp8 with fp32 sums where the chip has
+// it.
 #pragma once
 
 #include "tile/distribution.hpp"

@@ -14,14 +14,14 @@ using Registers = Element __attribute__((ext_vector_type(N)));
 template <class A, class B, int Size>
 struct MatrixInstruction;
 
-#define TILE_INSTRUCTION(T, Size, Element, count, call)                           \
-    template <>                                                                   \
-    struct MatrixInstruction<T, T, Size> {                                        \
-        using Part = select<count == 1, Element, Registers<Element, count>>;      \
-        template <class Sums>                                                     \
+#define TILE_INSTRUCTION(T, Size, Element, count, call)                          \
+    template <>                                                                  \
+    struct MatrixInstruction<T, T, Size> {                                       \
+        using Part = select<count == 1, Element, Registers<Element, count>>;     \
+        template <class Sums>                                                    \
         static TILE_DEVICE Sums issue(const Part& a, const Part& b, Sums sums) { \
-            return __builtin_amdgcn_##call;                                       \
-        }                                                                         \
+            return __builtin_amdgcn_##call;                                      \
+        }                                                                        \
     }
 #define TILE_MFMA(T, Element, count, small, large)                              \
     TILE_INSTRUCTION(T, 16, Element, count, mfma_##small(a, b, sums, 0, 0, 0)); \

@@ -14,10 +14,10 @@ TILE_DEVICE u32x4 ldmatrix(const u32x4* row) {
     return loaded;
 }
 
-#define TILE_MMA(shape, types, sum)                                       \
-    asm("mma.sync.aligned." shape ".row.col." types                       \
+#define TILE_MMA(shape, types, sum)                                        \
+    asm("mma.sync.aligned." shape ".row.col." types                        \
         " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-        : sum(d[0]), sum(d[1]), sum(d[2]), sum(d[3])                      \
+        : sum(d[0]), sum(d[1]), sum(d[2]), sum(d[3])                       \
         : "r"(a.word[0]), "r"(a.word[1]), "r"(a.word[2]), "r"(a.word[3]), "r"(b0), "r"(b1))
 
 // Multiplies 32 bytes of K.
@@ -57,18 +57,21 @@ TILE_DEVICE void wgmma_wait() {
     ", %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, %113, " \
     "%114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127, %128, %129"
 #define TILE_FOUR(sum, i) sum(d[i]), sum(d[i + 1]), sum(d[i + 2]), sum(d[i + 3])
-#define TILE_SIXTEEN(sum, i) TILE_FOUR(sum, i), TILE_FOUR(sum, i + 4), TILE_FOUR(sum, i + 8), TILE_FOUR(sum, i + 12)
+#define TILE_SIXTEEN(sum, i) \
+    TILE_FOUR(sum, i), TILE_FOUR(sum, i + 4), TILE_FOUR(sum, i + 8), TILE_FOUR(sum, i + 12)
 #define TILE_SUMS_64(sum) TILE_SIXTEEN(sum, 0), TILE_SIXTEEN(sum, 16)
 #define TILE_SUMS_128(sum) TILE_SUMS_64(sum), TILE_SIXTEEN(sum, 32), TILE_SIXTEEN(sum, 48)
 #define TILE_SUMS_192(sum) TILE_SUMS_128(sum), TILE_SIXTEEN(sum, 64), TILE_SIXTEEN(sum, 80)
 #define TILE_SUMS_256(sum) TILE_SUMS_192(sum), TILE_SIXTEEN(sum, 96), TILE_SIXTEEN(sum, 112)
 // The modifiers say to add to the sums, and where the type allows it, to neither negate nor transpose.
-#define TILE_WGMMA_OF(n, depth_and_types, modifiers, sum)                                                  \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n depth_and_types " {" TILE_NAMES_##n "}, %0, %1, " modifiers ";" \
+#define TILE_WGMMA_OF(n, depth_and_types, modifiers, sum)                                   \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n depth_and_types " {" TILE_NAMES_##n \
+                 "}, %0, %1, " modifiers ";"                                                \
                  : "+l"(a), "+l"(b), TILE_SUMS_##n(sum))
-#define TILE_WGMMA(n)                                               \
+#define TILE_WGMMA(n)                                                                                  \
     if constexpr (N == n && same<T, fp16>) TILE_WGMMA_OF(n, "k16.f32.f16.f16", "1, 1, 1, 0, 0", "+f"); \
-    else if constexpr (N == n && same<T, bf16>) TILE_WGMMA_OF(n, "k16.f32.bf16.bf16", "1, 1, 1, 0, 0", "+f"); \
+    else if constexpr (N == n && same<T, bf16>)                                                        \
+        TILE_WGMMA_OF(n, "k16.f32.bf16.bf16", "1, 1, 1, 0, 0", "+f");                                  \
     else if constexpr (N == n && same<T, fp8>) TILE_WGMMA_OF(n, "k32.f32.e4m3.e4m3", "1, 1, 1", "+f"); \
     else if constexpr (N == n) TILE_WGMMA_OF(n, "k32.s32.s8.s8", "1", "+r")
 

@@ -7,7 +7,7 @@ inline u32 update_dpp(u32 value, int control) {
     const u32* wave = exchange(value, "dpp");
     const int self = lane();
     if (control < 0x100) return wave[(self & ~3) | (control >> 2 * (self & 3) & 3)];  // quad_perm
-    if (control == 0x141) return wave[self ^ 7];  // row_half_mirror
+    if (control == 0x141) return wave[self ^ 7];                                      // row_half_mirror
     if (control >> 4 != 0x12) fail("a DPP control that the cpu device does not know");
     return wave[(self & ~15) | ((self - control) & 15)];  // row_ror
 }
@@ -20,7 +20,8 @@ inline u32 ds_swizzle(u32 value, int pattern) {
 inline u32 perm(u32 high, u32 low, u32 selectors) {
     if (selectors & 0xF8F8F8F8) fail("a v_perm selector that the cpu device does not know");
     u32 result = 0;
-    for (int i = 0; i < 32; i += 8) result |= u32((u64(high) << 32 | low) >> (selectors >> i & 7) * 8 & 0xFF) << i;
+    for (int i = 0; i < 32; i += 8)
+        result |= u32((u64(high) << 32 | low) >> (selectors >> i & 7) * 8 & 0xFF) << i;
     return result;
 }
 

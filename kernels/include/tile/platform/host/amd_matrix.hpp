@@ -18,7 +18,8 @@ inline Sums matrix_product(const Operand& a, const Operand& b, Sums sums, RowOf 
     for (int e = 0; e < int(sizeof(Sums) / 4); ++e) {
         auto sum = +sums[e];
         for (int group = 0; group < Groups; ++group)
-            sum += decltype(sum)(dot(wave[group * Size + row_of(e, own_group)].a, wave[group * Size + col].b));
+            sum +=
+                decltype(sum)(dot(wave[group * Size + row_of(e, own_group)].a, wave[group * Size + col].b));
         sums[e] = sum;
     }
     return sums;

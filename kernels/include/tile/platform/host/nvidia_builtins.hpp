@@ -27,7 +27,9 @@ inline float fast_rsqrt(float x) { return 1.0f / __builtin_sqrtf(x); }
 template <class T>
 inline u32 pair_max(T, u32 a, u32 b) {
     const auto greater = [](u16 left, u16 right) -> u32 {
-        const auto value = [](u16 bits) { return same<T, fp16> ? unpack(fp16{bits}) : bit_cast<float>(u32(bits) << 16); };
+        const auto value = [](u16 bits) {
+            return same<T, fp16> ? unpack(fp16{bits}) : bit_cast<float>(u32(bits) << 16);
+        };
         const float x = value(left), y = value(right);
         return x != x || y != y ? 0x7FFF : x == y ? left & right : x > y ? left : right;
     };
