@@ -42,7 +42,7 @@ def test_every_config_agrees_with_numpy(passes, device):
     # By its path, the shipped sweep also gives the configs that this size would make wasteful.
     results = passes("fused_moe", device, sizes=[RAGGED], sweep=SWEEPS / "fused_moe.toml")
     assert len(results) > 20
-    assert {result.config.pipeline for result in results} == {"fused", "split"}
+    assert {result.config.pipeline for result in results} == {"fused", "split", "direct"}
 
 
 @pytest.mark.slow
@@ -59,6 +59,33 @@ def test_each_matrix_layout_in_both_pipelines(passes, tmp_path, arch, spaces, dt
     sweep = sweep_of(tmp_path, *spaces)
     results = passes("fused_moe", f"cpu:{arch}", sizes=[SMALL], sweep=sweep, dtype=dtype, options=options)
     assert len(results) == 1 + 2 * len(spaces)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("arch", "dtype", "options"),
+    [
+        ("gfx942", "fp16", {"gating": "gate_only", "activation": "gelu"}),
+        ("gfx1100", "bf16", {"routing": "skewed"}),
+        ("sm_90", "fp16", {}),
+    ],
+)
+def test_the_direct_pipeline_with_waves_along_both_axes(passes, tmp_path, arch, dtype, options):
+    tile = "16x16x32" if arch == "gfx942" else "16x16x16"
+    shape = both(block_n=64, block_k=192, warp_per_block_n=2, warp_per_block_k=3, warp_tile=tile)
+    sweep = sweep_of(tmp_path, {"pipeline": "direct", "block_m": 16} | shape)
+    sizes = ["1x16x16x1x1", "3x400x208x7x5"]
+    assert (
+        len(passes("fused_moe", f"cpu:{arch}", sizes=sizes, sweep=sweep, dtype=dtype, options=options)) == 4
+    )
+
+
+@pytest.mark.slow
+def test_waves_whose_rows_are_all_padding_may_skip_their_products(passes, tmp_path):
+    # The experts get from under 64 rows to over 128, so either group of four waves may be idle.
+    tall = WGMMA | {"pipeline": "split", "block_m": 128} | both(warp_per_block_m=8)
+    sweep, options = sweep_of(tmp_path, tall), {"routing": "skewed"}
+    assert len(passes("fused_moe", "cpu:sm_90", sizes=["280x48x32x3x1"], sweep=sweep, options=options)) == 2
 
 
 @pytest.mark.slow
@@ -115,13 +142,13 @@ class Planted(Native):
 @pytest.mark.parametrize(
     ("arch", "space", "file", "right", "wrong"),
     [
-        ("gfx942", WIDE_MFMA, "expert_tile.hpp", "(row_chunks + G::chunks - 1) /", "row_chunks /"),
+        ("gfx942", WIDE_MFMA, "tile/mma_pipeline.hpp", "(row_chunks + G::chunks - 1) /", "row_chunks /"),
         (
             "gfx942",
             WIDE_MFMA,
             "gate_up.hpp",
-            "tile % parts * gate_chunks",
-            "(tile + 1) % parts * gate_chunks",
+            "warp_tile % parts * gate_chunks",
+            "(warp_tile + 1) % parts * gate_chunks",
         ),
         (
             "gfx942",
@@ -131,10 +158,19 @@ class Planted(Native):
             "e / 4 * 4 + group * 16",
         ),
         ("gfx942", WIDE_MFMA, "down.hpp", "G::share_operands();", ""),
+        ("gfx942", WIDE_MFMA, "tile/mma_pipeline_interleaved.hpp", "operand_sync();", "{}"),
         ("sm_90", WMMA, "tile/mma_pipeline_lds.hpp", "wait_copies<ahead - 1>", "wait_copies<ahead>"),
         ("sm_90", WGMMA, "tile/mma_pipeline_lds.hpp", "Depth - 1 - PendingMultiplies", "Depth - 1"),
     ],
-    ids=["K tail", "gate for up", "lane layout", "barrier", "copy not awaited", "operand overwritten"],
+    ids=[
+        "K tail",
+        "gate for up",
+        "lane layout",
+        "barrier",
+        "loop's barrier",
+        "copy not awaited",
+        "operand overwritten",
+    ],
 )
 def test_a_planted_fault_is_caught(check, tmp_path, arch, space, file, right, wrong):
     shutil.copytree(

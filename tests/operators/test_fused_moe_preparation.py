@@ -1,5 +1,6 @@
 """Sorting and the weight shuffle, against CK's layouts."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -42,15 +43,18 @@ def run(device, launches, arrays):
     return after
 
 
-def sort(device, ids, experts, unit):
+def sort(device, ids, experts, unit, blocks=None):
     problem = Problem(tokens=len(ids), experts=experts, topk=ids.shape[1])
     arrays = {
         name: np.full(size // 4, -1, np.int32) for name, size in sorting_workspaces(problem, unit).items()
     }
     arrays |= {"topk_ids": ids.astype(np.int32), "topk_weights": np.arange(1, ids.size + 1, dtype=np.float32)}
-    after = run(
-        device, [sorting_launch(problem, unit, "out", 40_000)], arrays | {"out": np.ones(40_016, np.int8)}
-    )
+    launch = sorting_launch(problem, unit, "out", 40_000)
+    if blocks:
+        grid = (launch.grid[0] - launch.arguments["sorting_blocks"] + blocks,)
+        shares = {"sorting_blocks": blocks, "sorted_span": -(-ids.size // blocks)}
+        launch = replace(launch, grid=grid, arguments=launch.arguments | shares)
+    after = run(device, [launch], arrays | {"out": np.ones(40_016, np.int8)})
     assert np.flatnonzero(after["out"]).tolist() == list(range(40_000, 40_016))
     rows, tokens = after["total_tokens_post_pad"]
     assert tokens == len(ids)
@@ -68,15 +72,17 @@ def test_sorting_by_example(device):
 
 
 @pytest.mark.slow
-@settings(max_examples=15)
+@settings(max_examples=25)
 @given(
     tokens=st.sampled_from([1, 7, 65, 300, 2500]),
-    experts=st.integers(1, 12),
+    experts=st.integers(1, 12) | st.sampled_from([257, 1100]),
     topk=st.integers(1, 4),
     unit=st.sampled_from([16, 48, 128]),
     seed=st.integers(0, 9),
+    # So few blocks that each places more pairs than it has threads, as at the largest sizes.
+    blocks=st.sampled_from([None, 3]),
 )
-def test_sorting_is_stable_and_drops_ids_of_no_expert(device, tokens, experts, topk, unit, seed):
+def test_sorting_is_stable_and_drops_ids_of_no_expert(device, tokens, experts, topk, unit, seed, blocks):
     ids = np.random.default_rng(seed).integers(-1, experts + 1, (tokens, topk))
     expected, owners = [], []
     for expert in range(experts):
@@ -85,7 +91,7 @@ def test_sorting_is_stable_and_drops_ids_of_no_expert(device, tokens, experts, t
         expected += own
         owners += [expert] * (len(own) // unit)
     weights = [token * topk + slot + 1 if token < tokens else 0 for token, slot in expected]
-    assert sort(device, ids, experts, unit) == (expected, weights, owners)
+    assert sort(device, ids, experts, unit, blocks) == (expected, weights, owners)
 
 
 def test_the_shuffle_is_ck_s_for_a_16x16x32_warp_tile(device):

@@ -29,7 +29,7 @@ def test_the_baseline_is_ck_s_config_where_that_fits():
 
 
 @pytest.mark.parametrize("arch", [*PRECOMPILED, "sm_80", "sm_86", "sm_90"])
-def test_every_model_has_valid_configs_of_both_pipelines_and_one_layout(arch):
+def test_every_model_has_valid_configs_of_each_pipeline_and_one_layout(arch):
     target = find_target(arch)
     selection = Selection(OPERATOR, [f"{tokens}x{model}" for model in MODELS for tokens in (1, 4096)])
     plans, pipelines = [], set()
@@ -39,8 +39,21 @@ def test_every_model_has_valid_configs_of_both_pipelines_and_one_layout(arch):
         assert NATIVE.invalid(problem, choice.configs[0], target) is None
         plans += [NATIVE.plan(problem, config, target) for config in choice.configs]
         pipelines |= {config.pipeline for config in choice.configs}
-    assert pipelines == {"fused", "split"}
+    assert pipelines == {"fused", "split", "direct"}
     assert len({plan.layout.name for plan in plans}) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", ["gfx942", "gfx950"])
+def test_eight_chiplets_get_tiles_of_128_rows_with_two_blocks_a_compute_unit(arch):
+    target, problem = find_target(arch), problem_of("4096x2048x768x128x8")
+    configs = [c for c in Selection(OPERATOR).spaces[0].choose(problem, target).configs if c.chiplets == 8]
+    assert len(configs) >= 4
+    launches = [launch for c in configs for launch in NATIVE.plan(problem, c, target).launches[1:3]]
+    assert {(launch.dynamic_lds, launch.min_blocks) for launch in launches} == {(32768, 2)}
+    with Builder(target) as builder:
+        usages = [builder.get(launch.kernel).usage[launch.kernel.symbol] for launch in launches]
+    assert all(usage.registers <= 256 and not usage.lds_bytes and not usage.spill_bytes for usage in usages)
 
 
 @pytest.mark.parametrize(
@@ -55,9 +68,12 @@ def test_every_model_has_valid_configs_of_both_pipelines_and_one_layout(arch):
         ("gfx942", "gate_up", {"block_m": 24}, "warp_per_block_m0 must divide"),
         ("gfx942", "gate_up", {"block_n1": 96}, "warp_per_block_n1 must divide"),
         ("gfx942", "gate_up", {"block_k0": 48}, "warp_per_block_k0 must divide"),
-        ("gfx942", "gate_up", {"block_m": 256}, "64 KiB of LDS"),
+        ("gfx942", "gate_up", {"block_m": 256, "block_k0": 128}, "64 KiB of LDS"),
         ("gfx950", "gate_up", {"block_m": 256}, None),
         ("gfx942", "gate_up", {"block_k0": 256, "pipeline_depth": 4}, "more registers"),
+        ("gfx942", "gate_up", {"pipeline": "direct", "block_m": 16}, None),
+        ("gfx942", "gate_up", {"pipeline": "direct"}, "block_m must be 16"),
+        ("gfx942", "gate_up", {"pipeline": "direct", "block_m": 16, "group_m": 8}, "keep their defaults"),
         ("gfx1100", "gate_up", {}, "has the warp tiles 16x16x16"),
         ("sm_80", "gate_up", {"warp_tile0": "64xNx16"}, "has the warp tiles 16x16x16"),
         ("sm_90", "gate_up", {"warp_tile0": "64xNx16"}, "multiple of 4"),

@@ -66,6 +66,29 @@ def test_fp8_in_software_and_as_ocp(passes, arch):
     passes("smoothquant", f"cpu:{arch}", sizes=["19x13", "9x512"], options={"out": "fp8"}, max_configs=1)
 
 
+@pytest.mark.slow
+@settings(max_examples=12)
+@given(st.integers(16, 1100), st.integers(0, 9), st.integers(0, 9), st.sampled_from(["gfx942", "sm_90"]))
+def test_wide_vectors_serve_any_width_and_strides(passes, tmp_path, n, x_gap, y_gap, arch):
+    (tmp_path / "sweep.toml").write_text(
+        "[[space]]\nthread_per_block_m = 2\nthread_per_block_n = 64\nrepeat_n = 3\n"
+        "recompute = [false, true]\n"
+        "[[space]]\nthread_per_block_n = 64\nvector_n = 4\ntwo_pass = true\n"
+    )
+    options = {"x_stride": n + x_gap, "y_stride": n + y_gap}
+    results = passes(
+        "smoothquant", f"cpu:{arch}", sizes=[f"9x{n}"], options=options, sweep=tmp_path / "sweep.toml"
+    )
+    assert len(results) == 4
+
+
+def test_an_odd_width_is_tuned_with_wide_vectors():
+    assert {config.vector_n for config in list(SPACE.choose(problem(1000, 4099), GFX942).configs)[1:]} == {
+        4,
+        8,
+    }
+
+
 def test_without_padding(passes, device):
     params = {"pad_n": [False], "thread_per_block_n": [256]}
     results = passes("smoothquant", device, sizes=["5x4096"], params=params, max_configs=6)

@@ -78,8 +78,32 @@ def test_each_pipeline_with_each_activation(passes, device, tmp_path, dtype, act
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
+    ("arch", "dtype", "size", "options"),
+    [
+        ("gfx942", "bf16", "37x248x8", {"activation": "softmax", "x_stride": 256, "out_stride": 9}),
+        ("gfx942", "fp32", "11x100x5", {"activation": "sigmoid", "renormalize": True}),
+        ("gfx1100", "fp16", "11x200x16", {"activation": "softmax", "renormalize": True}),
+        ("sm_90", "fp16", "11x136x3", {"renormalize": True}),
+        ("sm_90", "bf16", "11x72x1", {"activation": "softmax"}),
+    ],
+)
+def test_the_network_pipeline(passes, tmp_path, arch, dtype, size, options):
+    sweep = tmp_path / "sweep.toml"
+    sweep.write_text(
+        "[[space]]\npipeline = 'network'\nblock_size = 64\n"
+        "lanes_per_row = [1, 2, 8]\nprefilter = [false, true]"
+    )
+    results = passes("topk", f"cpu:{arch}", sizes=[size], dtype=dtype, options=options, sweep=sweep)
+    assert {result.config.prefilter for result in results[1:]} == {False, True}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
     ("dtype", "sizes"),
-    [("bf16", ["2x65536x3", "2x65544x3", "2x262144x64"]), ("fp16", ["2x8192x3", "2x8200x3"])],
+    [
+        ("bf16", ["2x65536x3", "2x65544x3", "2x262144x64"]),
+        ("fp16", ["2x8192x3", "2x8200x3", "2x65536x3", "2x65544x3"]),
+    ],
 )
 def test_vocabularies_and_the_widths_where_keys_grow(passes, device, tmp_path, dtype, sizes):
     passes(
@@ -167,10 +191,10 @@ def test_edge_cases_leave_little_unspecified():
 @pytest.mark.parametrize(
     ("file", "right", "wrong", "status", "blamed"),
     [
-        ("keys.hpp", "^ negative) - negative", "^ negative) & ~last_col", "edge", "with ties"),
-        ("row.hpp", "any_nan |= x[i] != x[i]", "any_nan = false", "edge", "with NaN and +inf"),
+        ("keys.hpp", ") - negative +", ") - negative - (bits == 1u << 31) * 0x10000 +", "edge", "with ties"),
+        ("row.hpp", "any_nan |= x != x", "any_nan = false", "edge", "with NaN and +inf"),
         ("filter.hpp", "if (found <= capacity) return;", "return;", "edge", "with sorted rows"),
-        ("row.hpp", "if (vector < vectors)", "if (vector + 1 < vectors)", "wrong", "values["),
+        ("row.hpp", "inside = vector < vectors", "inside = vector + 1 < vectors", "wrong", "values["),
     ],
     ids=["signed zeros", "NaN ignored", "overflow ignored", "tail skipped"],
 )
@@ -210,4 +234,5 @@ def test_k_over_cols_exits_2(cli):
 @pytest.mark.parametrize("arch", PRECOMPILED)
 def test_every_pipeline_ships_precompiled(arch):
     functions = {kernel.function for kernel in shipped_kernels(OPERATOR, find_target(arch))}
-    assert functions == {"topk_wave", "topk_block", "topk_filter", "topk_split_scan", "topk_split_select"}
+    pipelines = ("wave", "network", "block", "filter", "split_scan", "split_select")
+    assert functions == {f"topk_{name}" for name in pipelines}

@@ -75,3 +75,10 @@ TILE_DEVICE void reverse_rows(const Arguments<float, float>& a) {
         });
     });
 }
+
+template <class C>
+TILE_DEVICE void narrow_within_range(const Arguments<float, typename C::Out>& a) {
+    const i64 first = (block_id() * C::threads + thread_id()) * 4;
+    if (first < a.cols)
+        narrow_in_range<typename C::Out>(Vector<float, 4>::load(a.in + first)).store(a.out + first);
+}

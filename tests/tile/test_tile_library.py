@@ -73,6 +73,22 @@ def test_narrowing_rounds_to_even_at_and_beside_every_midpoint(chip, name):
     np.testing.assert_array_equal(found.astype(np.float32), expected.astype(np.float32))
 
 
+@pytest.mark.slow
+def test_every_fp8_widens_exactly(chip):
+    values = np.arange(256, dtype=np.uint8).view(DTYPES[f"fp8_{chip.description.target.fp8}"])
+    np.testing.assert_array_equal(convert(chip, values, "fp8", "fp32", np.float32), values.astype(np.float32))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["fp8", "i8"])
+def test_values_in_range_narrow_as_they_would_with_saturation(chip, name):
+    dtype = DTYPES[f"fp8_{chip.description.target.fp8}" if name == "fp8" else "int8"]
+    greatest = float(ml_dtypes.finfo(dtype).max) if name == "fp8" else 127
+    values = np.linspace(-greatest, greatest, 1024, dtype=np.float32) * np.float32(1 + 2**-22)
+    found = probe(chip, "narrow_within_range", {"Out": name}, 256, 1, values, dtype, values.size)
+    assert found.tobytes() == convert(chip, values, "fp32", name, dtype).tobytes()
+
+
 def test_the_two_fp8_formats_differ_as_documented():
     assert [float(ml_dtypes.finfo(DTYPES[name]).max) for name in ("fp8_fnuz", "fp8_ocp")] == [240, 448]
 

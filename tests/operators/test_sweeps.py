@@ -1,0 +1,39 @@
+"""No part of a shipped sweep is dead."""
+
+from dataclasses import replace
+
+import pytest
+
+from cktune.devices.targets import PRECOMPILED, find_target
+from cktune.operators.registry import BUILT_IN, find_operator, implementation_of, providers_of
+from cktune.search.space import Space
+from cktune.search.sweep_file import load_sweep
+from cktune.spec.problem import make_problem
+from cktune.spec.sizes import parse_sizes
+
+SWEEPS = [
+    *((name, provider, None) for name in BUILT_IN for provider in providers_of(find_operator(name))),
+    *((name, "native", "wide") for name in BUILT_IN),
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "provider", "sweep_name"), SWEEPS)
+def test_every_space_leaves_a_valid_config_on_each_target_that_it_names(name, provider, sweep_name):
+    operator = find_operator(name)
+    implementation = implementation_of(operator, provider)
+    sweep = load_sweep(implementation, sweep_name)
+    sizes = parse_sizes(
+        [*sweep.sizes, *implementation.check_sizes, *operator.check_sizes], operator.dimensions
+    )
+    problems = [make_problem(operator, size, None, implementation.usual_options) for size in sizes]
+    tried, dead = 0, []
+    for target in map(find_target, (*PRECOMPILED, "sm_80", "sm_90")):
+        served = [problem for problem in problems if not implementation.unsupported(problem, target)]
+        for number, product in enumerate(sweep.products, 1):
+            if served and product.applies_to(target.arch):
+                tried += 1
+                configs = Space(implementation, replace(sweep, products=(product,))).configs(target)
+                if all(implementation.invalid(p, config, target) for config in configs for p in served):
+                    dead.append((number, target.arch))
+    assert tried and dead == []
