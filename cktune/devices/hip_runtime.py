@@ -10,6 +10,7 @@ import re
 import shutil
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from ctypes.util import find_library
 from pathlib import Path
 
@@ -92,7 +93,9 @@ def _under(roots: Iterable[Path]) -> Iterator[str]:
 def _inside(folders: Iterable[Path]) -> Iterator[str]:
     # Without a development package there is only a name with a version, such as libamdhip64.so.7.
     for folder in folders:
-        yield from map(str, _newest_first(folder.absolute().glob(f"{_NAME}*"))[:1])
+        # A search path may name another user's folder, which the loader passes over too.
+        with suppress(OSError):
+            yield from map(str, _newest_first(folder.absolute().glob(f"{_NAME}*"))[:1])
 
 
 def _newest_first(paths: Iterable[Path]) -> list[Path]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import resource
 import shutil
 import zlib
@@ -167,6 +168,14 @@ def test_a_radeon_that_reads_100_is_judged_by_its_memory(tmp_path, monkeypatch, 
     monkeypatch.setattr(amdgpu, "SYSFS", tmp_path)
     card_files(tmp_path, "0000:03:00.0", **files)
     assert amdgpu.utilisation("0000:03:00.0", is_rdna=is_rdna) == expected
+
+
+@pytest.mark.slow
+def test_only_a_radeon_is_idle_at_a_reading_of_100(cli, hip_stand_in, tmp_path):
+    for bus in range(2):
+        card_files(tmp_path, f"{os.getpid():04x}:{bus:02x}:00.0", gpu_busy_percent=100, mem_busy_percent=0)
+    shown = cli("devices", env=hip_stand_in(archs=["gfx1100", "gfx942"], sysfs=tmp_path)).stdout
+    assert re.findall(r"GiB free(, busy)?", shown) == ["", ", busy"]
 
 
 def test_a_partition_has_its_cards_address_and_a_real_function_keeps_its_own(tmp_path, monkeypatch):

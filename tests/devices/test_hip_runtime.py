@@ -4,6 +4,7 @@ With CKTUNE_TEST_ROCM set to a real ROCm's folder, its runtime is placed in each
 """
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -49,12 +50,15 @@ def open_auto(tmp_path):
     return run
 
 
+@pytest.fixture
+def real_rocm():
+    return os.environ.get("CKTUNE_TEST_ROCM") or pytest.skip("needs CKTUNE_TEST_ROCM; see .ci/fetch-rocm")
+
+
 @pytest.fixture(params=["stand-in", "real"])
 def install(request, hip_stand_in, tmp_path):
     """install(file) puts a runtime there."""
-    root = os.environ.get("CKTUNE_TEST_ROCM") if request.param == "real" else hip_stand_in()["ROCM_PATH"]
-    if not root:
-        pytest.skip("needs CKTUNE_TEST_ROCM")
+    root = request.getfixturevalue("real_rocm") if request.param == "real" else hip_stand_in()["ROCM_PATH"]
 
     def copy(name):
         file = tmp_path / name
@@ -103,6 +107,16 @@ def test_the_runtime_is_found_wherever_it_was_put(open_auto, install, file, vari
 
 
 @pytest.mark.slow
+def test_a_link_to_hipcc_leads_to_its_runtime(open_auto, install, tmp_path):
+    library = install("spack/lib/libamdhip64.so.6")
+    for folder in ("bin", "spack/bin"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "spack/bin/hipcc").touch(mode=0o755)
+    (tmp_path / "bin/hipcc").symlink_to(tmp_path / "spack/bin/hipcc")
+    assert_used(open_auto(PATH=tmp_path / "bin"), library)
+
+
+@pytest.mark.slow
 def test_the_one_that_is_loaded_wins_and_then_the_one_that_is_named(open_auto, install, tmp_path):
     install("opt/rocm-6.9.0/lib/libamdhip64.so")
     newest = install("opt/rocm-6.10.0/lib/libamdhip64.so")
@@ -122,6 +136,13 @@ def test_auto_takes_the_cpu_only_on_a_machine_with_no_amd_gpu(open_auto, tmp_pat
     (tmp_path / "kfd").touch()
     message = open_auto()[0]
     assert "has an AMD GPU" in message and "ROCM_PATH" in message and "--device cpu" in message
+
+
+def test_a_folder_that_cannot_be_searched_is_passed_over(open_auto, tmp_path):
+    (tmp_path / "locked").mkdir(mode=0)
+    # Nothing is locked to root, but a name that is too long fails for everyone.
+    outcome = open_auto(ROCM_PATH="locked/rocm", LD_LIBRARY_PATH=f"locked/lib:{'x' * 300}")
+    assert outcome[0] == "opened cpu"
 
 
 @pytest.mark.slow
@@ -152,3 +173,13 @@ def test_a_libstdcxx_that_is_too_old_gets_a_cure_that_works(open_auto, tmp_path)
     load = "from cktune.devices.hip_runtime import load_runtime; load_runtime()"
     env = {"PYTHONPATH": str(ROOT), "ROCM_PATH": str(newer.parents[1]), "LD_PRELOAD": str(newer)}
     subprocess.run([sys.executable, "-c", load], env=env, check=True)
+
+
+@pytest.mark.slow
+def test_a_worker_reaches_the_real_runtime_at_once_or_by_the_cure(cli, real_rocm):
+    """A worker has loaded the system's libstdc++ with NumPy, and conda-forge's runtime may need a newer."""
+    env = {"ROCM_PATH": real_rocm, "HIP_VISIBLE_DEVICES": "-1"}
+    said = cli("check", "--device", "hip", env=env, status=2).stderr
+    if cure := re.search(r"LD_PRELOAD=(\S+),", said):
+        said = cli("check", "--device", "hip", env=env | {"LD_PRELOAD": cure[1]}, status=2).stderr
+    assert "The HIP runtime finds no GPU" in said
