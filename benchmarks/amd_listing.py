@@ -1,4 +1,4 @@
-"""Disassembles a gfx942 or gfx950 kernel with LLVM's tools, and counts what it does. Nothing here is a time."""
+"""Disassembles a gfx942 or gfx950 kernel with LLVM's tools, and counts what it does."""
 
 import re
 import subprocess
@@ -90,7 +90,7 @@ def least_bytes_in_flight(loop: Code) -> int:
 
 
 def _matrix_cycles(instruction: Instruction) -> int:
-    """Returns the cycles of a 16-bit MFMA, which are the same for gfx950's instructions of twice the depth."""
+    """Returns the cycles of a 16-bit MFMA. gfx950's deeper instructions take no longer."""
     if not instruction.is_a("v_mfma"):
         return 0
     return 32 if "32x32" in instruction.name else 16

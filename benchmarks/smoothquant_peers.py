@@ -13,7 +13,7 @@ from rivals import Step, Tensors, copies_for, copy_step, kernel_step, launches_f
 
 import cktune
 
-SIZES = ["128x4096", "3328x4096", "4096x8192", "16384x7168", "4096x28672"]
+SIZES = ["128x4096", "3328x4096", "4096x8192", "16384x7168", "4096x28672", "1000x4099"]
 
 
 @triton.jit

@@ -4,8 +4,8 @@
 //   moe_direct_gate_up   a block for each pair and slice     y[pair] = activation(w1[e] @ x[token])
 //   moe_direct_down      a block for each token and slice    out[token] = sum of weight * (w2[e] @ y[pair])
 //
-// Pairs that share an expert each read its weights. Their blocks are neighbours, so that the cache serves all
-// but the first.
+// Pairs that share an expert each read its weights. Their blocks are neighbours, so that a cache
+// may serve the later ones.
 #pragma once
 
 #include "activation.hpp"
@@ -61,12 +61,12 @@ struct VectorProducts {
         });
         pin_loads();
         sweep_span<loads>([&](int i) {
-            const float counted = int(first_chunk + i * lanes_along_k) < matrix.row_chunks ? factor : 0.0f;
+            const bool within_k = int(first_chunk + i * lanes_along_k) < matrix.row_chunks;
             for_each_sum([&](int part, int q) {
                 float dot = 0.0f;
                 sweep_span<chunk_elements>(
                     [&](int e) { dot = fma(to_float(x[i][e]), to_float(w[i][part][q][e]), dot); });
-                sums[part][q] = fma(dot, counted, sums[part][q]);
+                sums[part][q] = fma(within_k ? dot : 0.0f, factor, sums[part][q]);
             });
         });
     }

@@ -7,6 +7,8 @@ namespace topk {
 
 using namespace tile;
 
+TILE_DEVICE float quiet_nan() { return bit_cast<float>(0x7FC00000u); }
+
 // A key has the value's rank in its high bits and the complement of the column in its low bits. So the keys
 // of a row are distinct, the lower column wins a tie, and one maximum finds both value and column. Only
 // -inf in the last of 8,192 columns or more has the key 0, and that never wins.

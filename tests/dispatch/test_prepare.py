@@ -54,6 +54,19 @@ def tuned(loaded):
 
 
 @pytest.mark.slow
+def test_the_winner_for_a_few_tokens_never_serves_a_large_batch(loaded, monkeypatch):
+    layer = loaded(moe(1, pipeline="direct"), moe(4096, pipeline="split")).prepare(
+        "fused_moe", **weights(), max_tokens=9
+    )
+    assert [layer.config(tokens=tokens).pipeline for tokens in (1, 4, 5)] == ["direct", "direct", "split"]
+    monkeypatch.setattr(Builder, "_build", lambda *_: pytest.fail("it compiled"))
+    for tokens in (4, 5):
+        tensors = batch(tokens)
+        layer.call(**tensors)
+        assert_mixed(**weights(), **tensors)
+
+
+@pytest.mark.slow
 def test_a_prepared_layer_is_right_at_every_size_and_neither_allocates_nor_compiles(tuned, monkeypatch):
     layer = tuned.prepare("fused_moe", **weights(), max_tokens=40)
     monkeypatch.setattr(NumPy, "allocate", lambda *_: pytest.fail("it allocated"))

@@ -41,6 +41,7 @@ WGMMA = WMMA | {"block_m": 64} | both(warp_tile="64xNx16", warp_per_block_m=4, w
 def test_every_config_agrees_with_numpy(passes, device):
     # By its path, the shipped sweep also gives the configs that this size would make wasteful.
     results = passes("fused_moe", device, sizes=[RAGGED], sweep=SWEEPS / "fused_moe.toml")
+    results += passes("fused_moe", device, sizes=Native.check_sizes, params={"pipeline": ["direct"]})
     assert len(results) > 20
     assert {result.config.pipeline for result in results} == {"fused", "split", "direct"}
 
@@ -74,7 +75,7 @@ def test_the_direct_pipeline_with_waves_along_both_axes(passes, tmp_path, arch, 
     tile = "16x16x32" if arch == "gfx942" else "16x16x16"
     shape = both(block_n=64, block_k=192, warp_per_block_n=2, warp_per_block_k=3, warp_tile=tile)
     sweep = sweep_of(tmp_path, {"pipeline": "direct", "block_m": 16} | shape)
-    sizes = ["1x16x16x1x1", "3x400x208x7x5"]
+    sizes = ["1x16x16x1x1", "3x400x208x8x5"]
     assert (
         len(passes("fused_moe", f"cpu:{arch}", sizes=sizes, sweep=sweep, dtype=dtype, options=options)) == 4
     )

@@ -80,7 +80,9 @@ def test_eight_chiplets_get_tiles_of_128_rows_with_two_blocks_a_compute_unit(arc
     ],
 )
 def test_rules(arch, gating, change, reason):
-    found = NATIVE.invalid(problem_of(gating=gating), NATIVE.config(**FITS | change), find_target(arch))
+    found = NATIVE.invalid(
+        problem_of("32x2048x768x128x8", gating=gating), NATIVE.config(**FITS | change), find_target(arch)
+    )
     assert reason in found if reason else found is None
 
 

@@ -31,6 +31,16 @@ def test_rmsnorm_checks(cli):
 
 
 @pytest.mark.slow
+def test_a_kernel_may_have_its_own_conversion_from_fp8(cli, tmp_path):
+    source = shutil.copytree(RMSNORM.parent, tmp_path / "own") / "rmsnorm.hip"
+    own = "TILE_DEVICE float to_float(fp8) { return 0; }\n"
+    own += "TILE_DEVICE float zero() { return to_float(fp8{}); }\n"
+    assert "using namespace tile;" in source.read_text()
+    source.write_text(source.read_text() + own)
+    assert "1 ok" in cli("check", source.with_suffix(".py"), *ONE_CONFIG).stdout
+
+
+@pytest.mark.slow
 def test_rmsnorm_tunes_with_every_keyword_exports_and_is_called(cli, tmp_path):
     table = cktune.tune(
         RMSNORM,

@@ -1,19 +1,19 @@
-// One block GEMM, from its three parts: `exact` gets the sums, and `rounded` the epilogue's bf16.
+// One block GEMM, from its three parts: `exact` gets the sums, and `rounded` the epilogue's results.
 #include "tile/mma.hpp"
 
 using namespace tile;
 
-template <class Sum>
+template <class Sum, class Result>
 struct Arguments {
     const void* a;
     const u32x4* b;
     Sum* exact;
-    bf16* rounded;
+    Result* rounded;
     i64 m, n, row_chunks;
 };
 
 template <class C>
-TILE_DEVICE void block_gemm(const Arguments<typename C::Sum>& a) {
+TILE_DEVICE void block_gemm(const Arguments<typename C::Sum, typename C::Result>& a) {
     using T = typename C::T;
     using G = BlockGemm<WarpGemm<T, T, typename C::Sum, C::size, C::warp_k>, Extents<64, 64, C::block_k>,
                         Extents<C::waves_m, 1, C::waves_k>, C::depth>;
@@ -32,7 +32,7 @@ TILE_DEVICE void block_gemm(const Arguments<typename C::Sum>& a) {
             });
         });
     });
-    GemmEpilogue<G, bf16>::store(
+    GemmEpilogue<G, typename C::Result>::store(
         gemm, lds, a.rounded, int(a.n), 0, [&](int r, int row) { return row_of(gemm.first_row(r) + row); },
         [&](int r, int q, int e) { return float(gemm.sums[r][q][e]); });
 }

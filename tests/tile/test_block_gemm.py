@@ -16,6 +16,7 @@ PROBE = Path(__file__).with_name("gemm_probe.hip")
 M, N = 27, 48
 SIZES = {"gfx90a": (16, 32), "gfx942": (16, 32), "gfx950": (16, 32), "gfx1100": (16,), "gfx1201": (16,)}
 SIZES["sm_90"] = (16, 64)
+RESULTS = {"fp16": "fp32", "i8": "bf16", "fp8": "fp16"}
 CASES = [
     (arch, size, name)
     for arch, sizes in SIZES.items()
@@ -30,6 +31,7 @@ def launch_for(target, size, name, row_chunks, depth=2, waves_k=1):
     warp_k = 16 * target.wave_size // (32 if size == 32 else 16) // element_bytes
     waves_m = 4 if size == 64 else 2
     constants = {"T": name, "Sum": "i32" if name == "i8" else "fp32", "size": size, "warp_k": warp_k}
+    constants["Result"] = RESULTS[name]
     constants |= {"block_k": 128 // element_bytes, "waves_m": waves_m, "waves_k": waves_k, "depth": depth}
     arguments = {name: name for name in ("a", "b", "exact", "rounded")} | {
         "m": M,
@@ -52,7 +54,7 @@ def multiplies_exactly(device, arch, size, name, row_chunks, **tiling):
         "a": a.astype(dtype),
         "b": b.astype(dtype).reshape(N // 16, 16, row_chunks, -1).swapaxes(1, 2),
         "exact": np.zeros((M, N), np.int32 if name == "i8" else np.float32),
-        "rounded": np.zeros((M, N), DTYPES["bf16"]),
+        "rounded": np.zeros((M, N), DTYPES[RESULTS[name]]),
     }
     launch, program = launch_for(target, size, name, row_chunks, **tiling), LoadedKernels(chip)
     with Builder(target, host=chip.description.identity.emulated) as builder:

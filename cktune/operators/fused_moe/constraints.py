@@ -41,8 +41,11 @@ def _not_direct(problem: Problem, config: Config, target: Target, slices: int, l
         return f"direct: block_m must be 16, and the warp tiles {tile}"
     if (config.pipeline_depth, config.group_m, config.chiplets) != (2, 1, 1):
         return "direct: pipeline_depth, group_m and chiplets must keep their defaults"
-    if max(problem.tokens, slices) > _MAX_GRID_Y:
-        return f"direct: there are at most {_MAX_GRID_Y} tokens, and slices of the columns"
+    # Lookup ignores `waste`, and must not serve a large batch with the winner of a few tokens.
+    if problem.tokens * problem.topk > 2 * problem.experts:
+        return "direct: tokens times topk must be at most twice the experts"
+    if slices > _MAX_GRID_Y:
+        return f"direct: there are at most {_MAX_GRID_Y} slices of the columns"
     if lds_bytes > _MAX_STATIC_LDS_BYTES:
         return f"direct: the partial sums need more than {_MAX_STATIC_LDS_BYTES >> 10} KiB of LDS"
     return None
@@ -60,7 +63,7 @@ def _unfusable(problem: Problem, config: Config, first: Gemm, second: Gemm) -> s
 def waste(problem: Problem, config: Config) -> str | None:
     rows = problem.tokens * problem.topk / experts_used(problem)
     if config.pipeline == "direct":
-        return "each expert's weights would be read twice" if rows >= 2 else None
+        return "half of the weights would be read twice" if rows > 1.5 else None
     # Under skewed routing the mean hides a few experts with many times as many rows.
     busy = rows * (4 if problem.routing == "skewed" else 1)
     if config.pipeline == "fused" and config.block_k1 != config.block_n0:

@@ -38,6 +38,8 @@ def _gemm_parameters(g: int, name: str, block_n: int, block_k: int) -> tuple[Set
 class Native(Implementation):
     revision = 3
     optional_edges = (NO_EXPERT,)
+    # The operator's have too many tokens for the direct pipeline.
+    check_sizes = ("3x272x144x9x4",)
     sweep = SWEEPS / "fused_moe.toml"
     parameters = (
         Setting(

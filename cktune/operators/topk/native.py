@@ -79,7 +79,7 @@ def _not_in_a_wave(problem: Problem, config: Config, target: Target) -> str | No
     if config.pipeline == "network" and problem.k > _MAX_NETWORK_K:
         return f"the network pipeline takes a k of at most {_MAX_NETWORK_K}"
     if config.prefilter and not lanes <= _list_size(problem) < lanes * issues:
-        return "prefilter needs more vectors and no more lanes than k, rounded up to a power of two"
+        return f"at this k, prefilter needs at most {_list_size(problem)} lanes a row, and more vectors"
     if config.prefilter and config.block_size * issues * config.bytes_per_issue > _MAX_PREFILTER_BYTES:
         return f"with prefilter, a block's rows must fit {_MAX_PREFILTER_BYTES >> 10} KiB of LDS"
     return None

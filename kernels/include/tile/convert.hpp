@@ -8,15 +8,17 @@ namespace tile {
 inline constexpr float log2_e = 1.44269504f;
 
 TILE_DEVICE float infinity() { return bit_cast<float>(0x7F800000u); }
-TILE_DEVICE float quiet_nan() { return bit_cast<float>(0x7FC00000u); }
 
 TILE_DEVICE float to_float(float value) { return value; }
 TILE_DEVICE float to_float(fp16 value) { return unpack(value); }
 TILE_DEVICE float to_float(bf16 value) { return bit_cast<float>(u32(value.bits) << 16); }
 
-TILE_DEVICE float to_float(fp8 value) {
+// A template, so that a kernel's own to_float(fp8) is preferred and not ambiguous.
+template <class T>
+    requires same<T, fp8>
+TILE_DEVICE float to_float(T value) {
     const u32 code = value.bits & 0x7F;
-    if (fp8_is_ocp ? code == 0x7F : value.bits == 0x80) return quiet_nan();
+    if (fp8_is_ocp ? code == 0x7F : value.bits == 0x80) return bit_cast<float>(0x7FC00000u);
     // In fp16 these bits are the same number, subnormals too, but for the bias of 15.
     const fp16 shifted{u16((value.bits & 0x80) << 8 | code << 7)};
     return unpack(shifted) * (fp8_is_ocp ? 256.0f : 128.0f);

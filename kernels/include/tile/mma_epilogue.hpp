@@ -17,7 +17,7 @@ struct GemmEpilogue {
     using WaveTile = SwizzledTile<Core::size, repeat_n * Core::size / per_chunk>;
     // The chunks of LDS that `store` needs.
     static constexpr int extent = G::result_waves * WaveTile::extent;
-    static_assert(G::repeat_n % Parts == 0 && Core::run <= per_chunk);
+    static_assert(G::repeat_n % Parts == 0);
 
     // This wave's first column of the block's results.
     static TILE_DEVICE int first_col(const G& gemm) { return u32(gemm.first_col(0)) / Parts; }
@@ -25,10 +25,13 @@ struct GemmEpilogue {
     // Writes this wave's r-th row of warp tiles to a tile in LDS, starting at `corner`.
     template <class View, class ValueOf>
     static TILE_DEVICE void to_lds(const View& lds, Index corner, int r, ValueOf value_of) {
-        G::for_each_run_of_tile([&](int e, Index at) {
+        // A run of wide results may span two chunks, which are not adjacent in LDS.
+        constexpr int width = min(Core::run, per_chunk);
+        sweep_span<G::lane_sums / width>([&](int part) {
+            const Index at = Core::position(part * width);
             sweep_span<repeat_n>([&](int q) {
-                Vector<float, Core::run> values;
-                sweep_span<Core::run>([&](int i) { values.set(i, value_of(r, q, e + i)); });
+                Vector<float, width> values;
+                sweep_span<width>([&](int i) { values.set(i, value_of(r, q, part * width + i)); });
                 const u32 col = corner.col + q * Core::size + at.col;
                 narrow<T>(values).store(reinterpret_cast<T*>(lds.at(corner.row + at.row, col / per_chunk)) +
                                         col % per_chunk);
