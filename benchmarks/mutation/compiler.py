@@ -17,7 +17,7 @@ from cktune.core.target import Target
 from cktune.store.files import KERNELS
 from mutation.generate import Mutant
 
-_FILE = re.compile(r'^\s*\.file\s+(\d+) (?:"[^"]*" )?"([^"]*)"', re.MULTILINE)
+_FILE = re.compile(r'^\s*\.file\s+(\d+) (?:"([^"]*)" )?"([^"]*)"', re.MULTILINE)
 _LOCATION = re.compile(r"^\s*\.loc\s+(\d+) (\d+)", re.MULTILINE)
 
 
@@ -49,11 +49,14 @@ class Compiler:
 
     def _find_lines(self, kernel: Kernel, target: Target) -> dict[str, set[int]]:
         assembly = self._compile(_LineTables(target), kernel).image.decode()
-        files = {number: Path(path) for number, path in _FILE.findall(assembly)}
+        files = {number: Path(folder, name) for number, folder, name in _FILE.findall(assembly)}
         lines: dict[str, set[int]] = {}
         for number, line in set(_LOCATION.findall(assembly)):
             if files[number].parent.name == kernel.source.parent.name:
                 lines.setdefault(files[number].name, set()).add(int(line))
+        if not lines:
+            # No mutant would be compiled, and all would pass as having the original's code.
+            raise RuntimeError(f"The assembly of {kernel.symbol} names no line in {kernel.source.parent}.")
         return lines
 
     def _compile(self, toolchain: HostClang, kernel: Kernel) -> CodeObject:
