@@ -34,6 +34,15 @@ OPERATORS = {
         ("x", "smscale"),
         (
             Subject("repeat_m=2 thread_per_block_n=128 max3=false", "1x1024", "64x1024"),
+            # Vectors do not divide these two's rows, so they are peeled.
+            Subject("thread_per_block_m=2 thread_per_block_n=64", "1x509", "32x509"),
+            Subject(
+                "recompute=true thread_per_block_n=64 repeat_n=5 vector_n=4",
+                "1x1023",
+                "16x1023",
+                {"x_stride": 1027, "y_stride": 1030},
+                target="sm_90",
+            ),
             Subject(
                 "thread_per_block_n=128 repeat_n=2 persistent=1", "1x2048", "32x2048", {"out": "fp8"}, "fp16"
             ),
@@ -44,6 +53,8 @@ OPERATORS = {
                 {"rounding": "nearest", "x_stride": 2064, "y_stride": 2080},
             ),
             Subject("two_pass=true thread_per_block_n=128 vector_n=4", "1x8192", "32x2048"),
+            Subject("two_pass=true thread_per_block_n=64", "1x2047", "16x2047", target="sm_90"),
+            Subject("thread_per_block_n=64 persistent=1", "1x512", "32x512", target="sm_90"),
             Subject(
                 "two_pass=true thread_per_block_m=2 thread_per_block_n=64 repeat_n=4 vector_n=1 persistent=1",
                 "1x1025",
@@ -95,6 +106,28 @@ OPERATORS = {
                 "fp32",
             ),
             Subject(
+                "pipeline=network block_size=64 lanes_per_row=4",
+                "1x128x6",
+                "64x128x6",
+                {"activation": "softmax", "renormalize": True},
+            ),
+            Subject(
+                "pipeline=network block_size=64 lanes_per_row=4 prefilter=true",
+                "1x128x8",
+                "64x128x8",
+                {"activation": "softmax"},
+                "fp16",
+                "sm_90",
+            ),
+            Subject(
+                "pipeline=network block_size=64 lanes_per_row=8 prefilter=true",
+                "1x128x8",
+                "32x128x8",
+                {"out_stride": 24},
+                "fp32",
+                "sm_90",
+            ),
+            Subject(
                 "pipeline=filter block_size=128 issues_per_step=4 groups_per_thread=4",
                 "1x16000x50",
                 "4x8192x8",
@@ -126,12 +159,29 @@ OPERATORS = {
                 "pipeline=filter block_size=64 bytes_per_issue=2 issues_per_step=4", "1x1001x8", "4x1001x8"
             ),
             Subject("block_size=64 lanes_per_row=1", "1x8x2", "128x8x2", {"activation": "sigmoid"}, "fp16"),
+            Subject("pipeline=network block_size=64 lanes_per_row=1 prefilter=true", "1x64x2", "128x64x2"),
+            Subject("pipeline=network block_size=64 lanes_per_row=16", "1x128x4", "16x128x4"),
         ),
     ),
     "fused_moe": Entry(
         60,
         ("x", "topk_weights"),
         (
+            Subject(
+                "pipeline=direct block_m=16 block_n0=64 block_k0=128 warp_per_block_n0=2 warp_per_block_k0=2 "
+                "block_n1=64 block_k1=128 warp_per_block_n1=2 warp_per_block_k1=2",
+                "1x272x144x4x2",
+                "4x256x128x8x3",
+            ),
+            Subject(
+                "pipeline=direct block_m=16 block_n0=64 block_k0=32 warp_per_block_n0=1 "
+                "block_n1=64 block_k1=32 warp_per_block_n1=1 warp_tile0=16x16x16 warp_tile1=16x16x16",
+                "1x64x64x4x1",
+                "4x64x64x8x2",
+                {"gating": "gate_only", "activation": "gelu"},
+                "fp16",
+                "sm_90",
+            ),
             Subject(
                 "block_m=16 block_n0=64 block_k0=64 block_n1=64 block_k1=64", "1x64x64x4x2", "16x64x64x4x2"
             ),

@@ -33,7 +33,7 @@ IMPLEMENTATIONS = {
     ("smoothquant", "native"): (2, "c3a2e7c7bd85c57d"),
     ("smoothquant", "ck"): (1, "2e725109db21601f"),
     ("smoothquant", "torch"): (1, "a8ba19d827a1f7bf"),
-    ("topk", "native"): (3, "d25c1f7510e36b13"),
+    ("topk", "native"): (3, "3e8e619ef3a7ed89"),
     ("topk", "ck"): (1, "1b5fcab49870027e"),
     ("topk", "torch"): (1, "8d7758643ef99972"),
     ("rotary", "native"): (1, "fdbe8e657af658c4"),

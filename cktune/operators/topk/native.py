@@ -87,6 +87,8 @@ def _not_in_a_wave(problem: Problem, config: Config, target: Target) -> str | No
 
 class Native(Implementation):
     revision = 3
+    # The filter pipeline has a number of buckets for k from 17 to 32, which none of the operator's has.
+    check_sizes = ("3x4088x24",)
     sweep = SWEEPS / "topk.toml"
     parameters = (
         Setting(
