@@ -24,6 +24,8 @@ from cktune.spec.tensor import Tensor
 
 Values = dict[str, object]
 
+_NO_PLACE = "{} has no place in this problem. Leave it out."
+
 
 @dataclass(frozen=True)
 class InferredProblem:
@@ -41,27 +43,30 @@ def read_tensors(
     views: Mapping[str, View],
     given: Mapping[str, object],
     complete: Callable[[Values], Values] | None = None,
+    tuned: Sequence[Problem] = (),
 ) -> InferredProblem:
     """Returns the problem that `views` and the options in `given` describe.
 
     It tries each dtype and each value of the options that affect shapes, until the tensors fit. With
-    `complete`, tensors may be absent, and that function supplies the dimensions they would have shown.
+    `complete`, tensors may be absent, and that function supplies the dimensions they would have shown. Where
+    several variants fit, as `fp8` and `fp8_ocp` do on some chips, one that was `tuned` comes first.
     """
-    wrong_dtypes: list[list[str]] = []
+    surpluses: list[list[str]] = []
+    wrong_kinds: list[list[str]] = []
     mismatches: list[list[str]] = []
-    for switches in _variants(operator, target, given):
-        declared = sample_tensors(operator, switches, target)
-        for name, view in views.items():
-            if name not in declared:
-                raise unknown(f"{operator.name} tensor", name, declared)
-            _require_dense_rows(name, view)
-        faults = [
-            f"{name} must be {declared[name].numpy}, not {view.dtype}."
-            for name, view in views.items()
-            if view.dtype != str(declared[name].numpy)
-        ]
-        if faults:
-            wrong_dtypes.append(faults)
+    variants = {each: sample_tensors(operator, each, target) for each in _variants(operator, target, given)}
+    known = dict.fromkeys(name for declared in variants.values() for name in declared)
+    for name, view in views.items():
+        if name not in known:
+            raise unknown(f"{operator.name} tensor", name, known)
+        _require_dense_rows(name, view)
+    for switches in sorted(variants, key=lambda each: not any(each.items() <= p.items() for p in tuned)):
+        declared = variants[switches]
+        if surplus := [_NO_PLACE.format(name) for name in views if name not in declared]:
+            surpluses.append(surplus)
+            continue
+        if faults := list(_wrong_kinds(declared, views)):
+            wrong_kinds.append(faults)
             continue
         sources = find_axis_sources(operator, switches, target)
         try:
@@ -78,7 +83,7 @@ def read_tensors(
             )
         mismatches.append(faults)
     # Report the variant with the fewest mismatches: it is most likely the one that the caller meant.
-    raise InputError(f"{operator.name}: {min(mismatches or wrong_dtypes, key=len)[0]}")
+    raise InputError(f"{operator.name}: {min(mismatches or wrong_kinds or surpluses, key=len)[0]}")
 
 
 def has_no_rows(operator: Operator, target: Target, views: Mapping[str, View]) -> bool:
@@ -102,6 +107,16 @@ def _variants(operator: Operator, target: Target, given: Mapping[str, object]) -
     return (
         Params(dict(zip(choices, values, strict=True))) for values in itertools.product(*choices.values())
     )
+
+
+def _wrong_kinds(declared: Mapping[str, Tensor], views: Mapping[str, View]) -> Iterator[str]:
+    """Yields a message for each wrong dtype or number of axes. A row's axes may be flattened into one."""
+    for name, view in views.items():
+        rank = len(declared[name].shape)
+        if view.dtype != str(declared[name].numpy):
+            yield f"{name} must be {declared[name].numpy}, not {view.dtype}."
+        if len(view.shape) != rank and not len(view.shape) == 2 < rank:
+            yield f"{name} must have {rank} axes, and its shape is {view.shape}."
 
 
 def _require_dense_rows(name: str, view: View) -> None:
@@ -129,8 +144,6 @@ def _read_sizes(
     flat = []
     for source in (source for source in sources if source.tensor in views):
         view, rank = views[source.tensor], len(declared[source.tensor].shape)
-        if len(view.shape) != rank and not len(view.shape) == 2 < rank:
-            raise InputError(f"{source.tensor} must have {rank} axes, and its shape is {view.shape}.")
         if source.axis == STRIDE:
             # The stride of a single row means nothing, and libraries set it as they please.
             if view.shape[0] > 1 and source.name not in operator.dimensions:
@@ -166,7 +179,7 @@ def _mismatches(tensors: Mapping[str, Tensor], views: Mapping[str, View], *, par
         yield f"{', '.join(absent)} is missing. Pass every tensor by name, outputs too."
     for name, view in views.items():
         if name not in tensors:
-            yield f"{name} has no place in this problem. Leave it out."
+            yield _NO_PLACE.format(name)
             continue
         tensor = tensors[name]
         rows = view.shape[0] if tensor.any_length and view.shape else tensor.shape[0]

@@ -94,7 +94,10 @@ class Tuned:
             session, lookup = self._open(operator, arguments)
             if has_no_rows(operator, lookup.configs.target, arguments.views):
                 return lambda addresses: None
-            inferred = read_tensors(operator, lookup.configs.target, arguments.views, arguments.given)
+            tuned = [match.problem for match in lookup.configs.matches]
+            inferred = read_tensors(
+                operator, lookup.configs.target, arguments.views, arguments.given, tuned=tuned
+            )
             lookup.configs.require_stated(inferred.stated)
             # If any tuned config reads the weights as they are, skip those that must rearrange them.
             allowed = (m for m in lookup.configs.matches if lookup.wrong.allows(m, inferred.problem))

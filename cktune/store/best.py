@@ -8,6 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 from cktune.core.best import BEST_FORMAT, BEST_VERSION, Best
 from cktune.core.errors import InputError
 from cktune.core.records import Measurement
+from cktune.store.added_options import with_added_options
 from cktune.store.codec import decode_stamp
 from cktune.store.files import read_text
 from cktune.store.history import is_plausible
@@ -39,7 +40,11 @@ def read_best(path: Path) -> Best:
     for index, entry in enumerate(best.entries):
         if not is_plausible(Measurement(entry.time_us, entry.ci_us, ())):
             raise InputError(f"{path}: entries.{index} has an impossible time or interval. {_HINT}")
-    return best
+    return Best(
+        entries=tuple(map(with_added_options, best.entries)),
+        unsolved=tuple(map(with_added_options, best.unsolved)),
+        faults=tuple(map(with_added_options, best.faults)),
+    )
 
 
 def best_schema() -> dict[str, Any]:

@@ -14,6 +14,7 @@ from typing import TextIO
 from pydantic import ValidationError
 
 from cktune.core.records import Header, Race, Study, Trial
+from cktune.store.added_options import with_added_options
 from cktune.store.codec import LOG_VERSION, Record, decode, decode_stamp
 from cktune.store.files import REFERENCE
 from cktune.store.history import History, StudyKey, mark_drift
@@ -157,6 +158,7 @@ def _newer_version(line: str) -> int | None:
 
 def _decode(line: str) -> Record | None:
     try:
-        return decode(line)
+        record = decode(line)
     except ValidationError:
         return None
+    return with_added_options(record) if isinstance(record, Study) else record

@@ -18,7 +18,6 @@ struct Rows {
     using D = typename Base::D;
     using Edge = Distribution<D::threads_m, D::threads_n, 1, 1, 1>;
     static_assert(!C::peel || (D::rows == 1 && C::pad_n && !C::persistent));
-    static constexpr Cache store_hint = C::stream_stores ? Cache::stream : Cache::keep;
 
     i64 first;
     Window<const X, D, C::pad_n> in;
@@ -41,7 +40,7 @@ struct Rows {
             owns_edge = row < a.m && col < a.n;
             edge_col = min(col, int(a.n) - 1);
             edge_x.vector[0][0] = Vector<X, 1>::load(start + edge_col);
-            edge_smscale.vector[0][0] = Vector<float, 1>::load(a.smscale + edge_col);
+            edge_smscale.set({0, 0}, C::smooth ? a.smscale[edge_col] : 1.0f);
         }
         in = window<D, C::pad_n>(a.x + head, a.m, body, a.x_stride, first);
         out = window<D, C::pad_n>(a.qy + head, a.m, body, a.y_stride, first);
@@ -60,7 +59,7 @@ struct Rows {
     template <class To, class Part>
     static TILE_DEVICE void store(const To& to, const Tile<Q, Part>& values) {
         if (C::peel && reinterpret_cast<u64>(to.first) % D::width) to.unaligned().store(values);
-        else to.template store<store_hint>(values);
+        else to.template store<Base::store_hint>(values);
     }
 
     TILE_DEVICE typename Base::Maxima edge_maxima() const {

@@ -1,4 +1,5 @@
-// y = x * smscale; yscale = max |y| / Q for each row; qy = y / yscale.
+// y = x * smscale; yscale = max |y| / Q for each row or group; qy = y / yscale.
+#include "groups.hpp"
 #include "quantise.hpp"
 #include "rows.hpp"
 
@@ -7,14 +8,13 @@ using namespace tile;
 template <class C>
 struct Smoothquant : Quantiser<C> {
     using Base = Quantiser<C>;
-    using Base::accumulate, Base::quantise, Base::smooth, Base::store_scales;
+    using Base::accumulate, Base::load_hint, Base::load_smscale, Base::quantise, Base::smooth,
+        Base::store_scales;
     using Arguments = typename Base::Arguments;
     using D = typename Base::D;
     using Maxima = typename Base::Maxima;
     using Loaded = Tile<typename C::X, D>;
     using Smscale = Tile<float, typename D::Row>;
-
-    static constexpr Cache load_hint = C::stream_loads ? Cache::stream : Cache::keep;
 
     // Holds y.
     static TILE_DEVICE void finish(const Arguments& a, const Rows<C>& rows, const Loaded& x,
@@ -39,7 +39,7 @@ struct Smoothquant : Quantiser<C> {
         };
         const auto compute = [&](int batch) {
             Tile<float, typename D::Slice::Row> s[C::batch];
-            for_each_slice(batch, [&](int i, int q) { s[i] = rows.smscale.slice(q).load_zero_or_nearest(); });
+            for_each_slice(batch, [&](int i, int q) { s[i] = load_smscale(rows.smscale.slice(q)); });
             pin_loads();
             for_each_slice(batch, [&](int i, int q) { y[i] = smooth(x.slice(q), s[i]); });
         };
@@ -68,7 +68,7 @@ struct Smoothquant : Quantiser<C> {
         };
         Loaded next = fetch();
         Smscale s;
-        if constexpr (!C::recompute) s = rows.smscale.load_zero_or_nearest();
+        if constexpr (!C::recompute) s = load_smscale(rows.smscale);
         const auto use = [&](const Loaded& x) {
             if constexpr (C::persistent) pin_loads();
             if constexpr (C::recompute) finish_by_recomputing(a, rows, x);
@@ -102,14 +102,14 @@ struct Smoothquant : Quantiser<C> {
             Rows<C> rows(a, first);
             Maxima amax = rows.edge_maxima();
             for (int step = 0; step < steps; ++step) {
-                accumulate(amax, smooth(rows.in.load_zero_or_nearest(), rows.smscale.load_zero_or_nearest()));
+                accumulate(amax, smooth(rows.in.load_zero_or_nearest(), load_smscale(rows.smscale)));
                 rows.move(D::block_n);
             }
             const auto by = store_scales(a, first, amax);
             for (int step = 0; step < steps; ++step) {
                 rows.move(-D::block_n);
                 const auto x = rows.in.template load_zero_or_nearest<load_hint>();
-                rows.store(rows.out, quantise(smooth(x, rows.smscale.load_zero_or_nearest()), by));
+                rows.store(rows.out, quantise(smooth(x, load_smscale(rows.smscale)), by));
             }
             rows.store_edges(a, by);
             if constexpr (!C::persistent) break;
@@ -119,6 +119,7 @@ struct Smoothquant : Quantiser<C> {
 
 template <class C>
 TILE_DEVICE void smoothquant(const typename Smoothquant<C>::Arguments& a) {
-    if constexpr (C::two_pass) Smoothquant<C>::two_pass(a);
+    if constexpr (C::group > 0) GroupQuantiser<C>::run(a);
+    else if constexpr (C::two_pass) Smoothquant<C>::two_pass(a);
     else Smoothquant<C>::one_pass(a);
 }

@@ -1,11 +1,12 @@
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from ml_dtypes import bfloat16, float8_e4m3fnuz
+from ml_dtypes import bfloat16, float8_e4m3fn, float8_e4m3fnuz
 
 from cktune import CktuneWarning, InputError
-from tests.dispatch.exports import MI300X, entry
+from tests.dispatch.exports import CPU, MI300X, entry
 
 SQ = "smoothquant"
 
@@ -39,6 +40,26 @@ def rotated(x, cos, sin):
 @pytest.fixture
 def tuned(loaded):
     return loaded(entry(SQ, "8x64", {"vector_n": 4}), entry("rotary", "8x3x32", kv_heads=2, rotary_dim=16))
+
+
+@pytest.mark.slow
+def test_groups_and_smoothing_are_read_from_the_tensors(loaded):
+    tuned = loaded(entry(SQ, "8x256"), entry(SQ, "8x256", out="fp8_ocp", group=64, smooth=False))
+    x, qy, yscale = random(5, 256), np.zeros((5, 256), float8_e4m3fn), np.zeros((5, 4), np.float32)
+    tuned.call(SQ, x=x, qy=qy, yscale=yscale)
+    assert_quantised(x.reshape(20, 64), 1, qy.reshape(20, 64), yscale.ravel(), largest=448, step=16)
+    with pytest.raises(InputError, match=r"yscale must have the shape \(5, 4\), not \(5, 3\)"):
+        tuned.call(SQ, x=x, qy=qy, yscale=np.zeros((5, 3), np.float32))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("out", ["fp8", "fp8_ocp"])
+def test_where_two_outputs_have_one_dtype_the_tuned_one_is_meant(loaded, out):
+    tuned = loaded(entry(SQ, "8x64", out=out, device=replace(CPU, arch="gfx950")))
+    tensors = smoothquant_tensors() | {"qy": np.zeros((5, 64), float8_e4m3fn)}
+    tuned.call(SQ, **tensors)
+    assert_quantised(**tensors, largest=448, step=16)
 
 
 def test_each_call_runs_on_its_own_tensors(tuned):

@@ -24,15 +24,15 @@ from cktune.spec.shape_probe import values_of
 from cktune.spec.sizes import parse_sizes
 
 OPERATORS = {
-    "smoothquant": (2, "6fed6f1997669b71"),
+    "smoothquant": (2, "1119f696eaaa944c"),
     "topk": (2, "f02f1a42c8e6a7ec"),
     "rotary": (2, "e48925ffbbef91c3"),
     "fused_moe": (2, "6ba207b624da0f2c"),
 }
 IMPLEMENTATIONS = {
-    ("smoothquant", "native"): (2, "c3a2e7c7bd85c57d"),
-    ("smoothquant", "ck"): (1, "2e725109db21601f"),
-    ("smoothquant", "torch"): (1, "a8ba19d827a1f7bf"),
+    ("smoothquant", "native"): (3, "9bb79222a22a6e3f"),
+    ("smoothquant", "ck"): (1, "d26cc8ec4bc01e8e"),
+    ("smoothquant", "torch"): (2, "047a9f5ad8bd9458"),
     ("topk", "native"): (3, "d25c1f7510e36b13"),
     ("topk", "ck"): (1, "1b5fcab49870027e"),
     ("topk", "torch"): (1, "8d7758643ef99972"),

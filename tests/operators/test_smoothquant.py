@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cktune.core.errors import InputError
 from cktune.devices.targets import PRECOMPILED, find_target
 from cktune.operators.smoothquant.definition import OPERATOR
 from cktune.operators.smoothquant.native import block_n
@@ -87,6 +88,66 @@ def test_an_odd_width_is_tuned_with_wide_vectors():
         4,
         8,
     }
+
+
+BLOCK_FP8 = {"out": "fp8", "group": 128, "smooth": False, "out_max": 224}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("arch", "dtype", "options"),
+    [
+        ("gfx942", "bf16", BLOCK_FP8),
+        ("gfx942", "fp16", {"out": "fp8_ocp", "group": 32, "x_stride": 1156, "y_stride": 1160}),
+        ("gfx90a", "bf16", {"out": "fp8_ocp", "smooth": False, "x_stride": 1153}),
+        ("gfx1100", "bf16", {"group": 64, "rounding": "nearest", "out_max": 100.5}),
+        ("sm_90", "bf16", {"out": "fp8_ocp", "group": 128, "smooth": False}),
+    ],
+)
+def test_groups_and_the_other_options_of_quantised_models(passes, arch, dtype, options):
+    results = passes(
+        "smoothquant", f"cpu:{arch}", sizes=["13x1152"], dtype=dtype, options=options, max_configs=6
+    )
+    assert len(results) == 6
+
+
+@pytest.mark.parametrize(
+    ("options", "scales", "codes"),
+    [
+        (BLOCK_FP8, [2, 0.25], [224, -56, 224, 8]),
+        (BLOCK_FP8 | {"out": "fp8_ocp", "out_max": 0}, [1, 0.125], [448, -112, 448, 16]),
+    ],
+)
+def test_the_reference_scales_each_group_to_out_max(options, scales, codes):
+    x = np.zeros((1, 256), np.float32)
+    x[0, [0, 127, 128, 255]] = 448, -112, 56, 2
+    bounds = OPERATOR.reference(problem(1, 256, **options), {"x": x}, GFX942)
+    for bound in ("low", "high"):
+        np.testing.assert_allclose(getattr(bounds["yscale"], bound), [scales], rtol=1e-6)
+        np.testing.assert_allclose(getattr(bounds["qy"], bound)[0, [0, 127, 128, 255]], codes, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("n", "options", "reason"),
+    [
+        (200, {"group": 128}, "n must be a multiple of the group, 128"),
+        (256, {"group": 128, "x_stride": 257}, "both strides must be multiples of 4"),
+        (256, {"out": "fp8", "out_max": 448}, "at most 240 for fp8_fnuz"),
+        (256, {"out_max": 128}, "at most 127 for int8"),
+        (256, {"out_max": -1}, "at least 1"),
+    ],
+)
+def test_impossible_options_are_refused_with_the_rule(n, options, reason):
+    selection = Selection(OPERATOR, [f"4x{n}"], None, options)
+    with pytest.raises(InputError, match=reason):
+        selection.require_support(selection.problems()[0], GFX942)
+
+
+@pytest.mark.parametrize("n", [128, 7168, 1 << 22])
+@pytest.mark.parametrize("arch", ["gfx942", "gfx1100"])
+def test_groups_have_a_valid_baseline_at_any_width(arch, n):
+    size, target = problem(3, n, group=128, x_stride=n + 4), find_target(arch)
+    assert NATIVE.invalid(size, NATIVE.baseline(size, target), target) is None
 
 
 def test_without_padding(passes, device):

@@ -168,6 +168,7 @@ def test_the_moe_s_wider_bounds_fail_a_small_fault(check, moe_device, compute):
     [
         ("smoothquant", "37x208", {"rounding": "nearest"}),
         ("smoothquant", "5x14320", {"out": "fp8"}),
+        ("smoothquant", "13x1152", {"out": "fp8_ocp", "group": 128, "smooth": False, "out_max": 224}),
         ("rotary", "13x7x36", {"kv_heads": 2, "rotary_dim": 32, "style": "interleaved", "q_stride": 397}),
         ("topk", "21x120x8", {"activation": "softmax"}),
         ("topk", "21x120x8", {"activation": "sigmoid", "renormalize": True}),

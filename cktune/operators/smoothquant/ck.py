@@ -35,6 +35,10 @@ class CkSmoothquant(ck_base.CkImplementation):
     def limit(self, problem: Problem, target: Target) -> str | None:
         if problem.out == "int8" and problem.rounding != "truncate":
             return "CK only truncates to int8"
+        if problem.group or not problem.smooth or problem.out_max:
+            return "CK's kernel has no group, smooth=false or out_max"
+        if problem.out == "fp8_ocp" and target.fp8 != "ocp":
+            return f"CK writes only FNUZ fp8 on {target.arch}"
         if _overflows(problem, _TALLEST_SHIPPED_TILE):
             return ck_base.TOO_LARGE.format("x and qy")
         return None
@@ -77,7 +81,8 @@ class CkSmoothquant(ck_base.CkImplementation):
         )
 
     def plan(self, problem: Problem, config: Config, target: Target) -> Plan:
-        types = {"XDataType": element_type(problem.dtype), "QYDataType": element_type(problem.out)}
+        out = "int8" if problem.out == "int8" else "fp8"
+        types = {"XDataType": element_type(problem.dtype), "QYDataType": element_type(out)}
         template_arguments = Params(types, **_shape(config))
         launch = Launch(
             ck_base.CK_KERNELS / "smoothquant.hip",

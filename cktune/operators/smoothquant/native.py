@@ -5,6 +5,7 @@ import math
 from cktune.core.params import Config, Problem
 from cktune.core.plan import Launch, Plan, ceil_div
 from cktune.core.target import Target
+from cktune.operators.smoothquant.formats import out_max, out_of_range
 from cktune.spec.operator import Implementation
 from cktune.spec.rules import invalid_block, is_power_of_two, register_budget
 from cktune.spec.setting import Setting
@@ -26,6 +27,8 @@ _CK_DISPATCH = {
 }
 _MAX_ELEMENTS_PER_THREAD = 256
 _WIDEST_PEELED_VECTOR = 8
+_NARROWEST_GROUP_VECTOR = 4
+_MAX_GRID_Y = 65535
 # Addresses, the divisor and the conversions' temporaries.
 _OTHER_REGISTERS = 24
 
@@ -66,6 +69,16 @@ def _unpeelable(problem: Problem, config: Config) -> str | None:
     return None
 
 
+def _ungroupable(problem: Problem, config: Config, target: Target) -> str | None:
+    if config.two_pass or config.recompute or config.persistent:
+        return "two_pass, recompute and persistent are for whole rows"
+    if _peels(problem, config) or problem.group > config.vector_n * target.wave_size:
+        return "with groups, vector_n must divide both strides, and a wave's vectors must cover a group"
+    if ceil_div(problem.n, block_n(config)) > _MAX_GRID_Y:
+        return f"with groups, a row has at most {_MAX_GRID_Y} tiles"
+    return None
+
+
 def _smscale_batch(config: Config, target: Target) -> int:
     """Returns how many vectors of smscale `recompute` loads at once: as many as fit, up to half the row."""
     if target.vendor == "nvidia":
@@ -78,7 +91,7 @@ def _smscale_batch(config: Config, target: Target) -> int:
 
 
 class Native(Implementation):
-    revision = 2
+    revision = 3
     sweep = SWEEPS / "smoothquant.toml"
     parameters = (
         Setting("repeat_m", 1, "rows that a thread holds"),
@@ -97,7 +110,16 @@ class Native(Implementation):
         Setting("min_blocks", 1, "limit registers so that this many blocks fit on a compute unit"),
     )
 
+    def unsupported(self, problem: Problem, target: Target) -> str | None:
+        if problem.group and widest_vector(problem) < _NARROWEST_GROUP_VECTOR:
+            return f"with groups, both strides must be multiples of {_NARROWEST_GROUP_VECTOR}"
+        return out_of_range(problem, target)
+
     def baseline(self, problem: Problem, target: Target) -> Config:
+        if problem.group:
+            # CK has no groups.
+            vector_n = min(widest_vector(problem), 8)
+            return self.config(thread_per_block_m=4, thread_per_block_n=64, vector_n=vector_n)
         # CK enables max3, but its condition for using it is never true.
         return self.config(**ck_dispatch(problem), max3=False)
 
@@ -105,9 +127,11 @@ class Native(Implementation):
         threads = config.thread_per_block_m * config.thread_per_block_n
         if not is_power_of_two(config.thread_per_block_n) or config.thread_per_block_n < target.wave_size:
             return f"thread_per_block_n must be {target.wave_size} times a power of two"
+        if problem.group and (reason := _ungroupable(problem, config, target)):
+            return reason
         if _peels(problem, config) and (reason := _unpeelable(problem, config)):
             return reason
-        if not config.two_pass and block_n(config) < _widest_body(problem, config):
+        if not (config.two_pass or problem.group) and block_n(config) < _widest_body(problem, config):
             return "one pass needs a tile as wide as the row"
         if not config.pad_n and problem.n % block_n(config):
             return "without pad_n the tile's width must divide n"
@@ -126,6 +150,8 @@ class Native(Implementation):
             return "a much wider vector fits"
         if _peels(problem, config) and widest_vector(problem) >= 4:
             return "a wide vector divides the row"
+        if problem.group and (held > 32 or threads > 256):
+            return "groups gain nothing from a tile this large"
         if config.two_pass:
             return "the row fits in one tile" if block_n(config) >= _widest_body(problem, config) else None
         if block_n(config) > max(problem.n * 1.5, target.wave_size * config.vector_n):
@@ -151,6 +177,8 @@ class Native(Implementation):
                 **shape,
                 "X": problem.dtype,
                 "Q": "i8" if problem.out == "int8" else "fp8",
+                "ocp": problem.out == "fp8_ocp",
+                **{name: problem[name] for name in ("group", "smooth")},
                 "nearest": problem.rounding == "nearest",
                 "persistent": bool(config.persistent),
                 "peel": _peels(problem, config),
@@ -159,9 +187,11 @@ class Native(Implementation):
                 "stream_stores": config.cache_hint in ("store", "both"),
             },
             threads=config.thread_per_block_m * config.thread_per_block_n,
-            grid=(blocks,),
+            grid=(blocks, ceil_div(problem.n, block_n(config))) if problem.group else (blocks,),
             arguments={
-                **{name: name for name in ("x", "smscale", "qy", "yscale")},
+                **{name: name for name in ("x", "qy", "yscale")},
+                **({"smscale": "smscale"} if problem.smooth else {}),
+                "out_max": out_max(problem, target),
                 **{name: problem[name] for name in ("m", "n", "x_stride", "y_stride")},
                 "grid_rows": blocks * block_m,
             },

@@ -1,0 +1,25 @@
+"""Completes stored problems that lack an option because it was added later. They mean its default."""
+
+from dataclasses import replace
+from typing import TypeVar
+
+from cktune.core.best import Entry, Fault, Unsolved
+from cktune.core.params import Value
+from cktune.core.records import Study
+
+ADDED_OPTIONS: dict[str, dict[str, Value]] = {
+    "smoothquant": {"group": 0, "smooth": True, "out_max": 0.0},
+}
+"""Each built-in operator's options since release 0.1.0, with their defaults. Reports load no operator."""
+
+Stored = TypeVar("Stored", Study, Entry, Fault, Unsolved)
+
+
+def with_added_options(stored: Stored) -> Stored:
+    added = ADDED_OPTIONS.get(stored.operator, {})
+    missing = {name: default for name, default in added.items() if name not in stored.problem}
+    if not missing:
+        return stored
+    if isinstance(stored, Study):
+        stored = replace(stored, defaults=stored.defaults.replace(**missing))
+    return replace(stored, problem=stored.problem.replace(**missing))
