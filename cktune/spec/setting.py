@@ -49,6 +49,8 @@ class Setting:
         text = str(given).strip().lower()
         if self.choices:
             spelled = {spell(choice).lower(): choice for choice in self.choices}
+            # Some JSON writers turn 8 into 8.0.
+            text = text if text in spelled else text.removesuffix(".0")
             if text not in spelled:
                 raise unknown(self.name, str(given), spelled)
             return spelled[text]

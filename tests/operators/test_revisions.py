@@ -30,7 +30,7 @@ OPERATORS = {
     "fused_moe": (2, "6ba207b624da0f2c"),
 }
 IMPLEMENTATIONS = {
-    ("smoothquant", "native"): (3, "9bb79222a22a6e3f"),
+    ("smoothquant", "native"): (3, "f631db75a88f1ebb"),
     ("smoothquant", "ck"): (1, "d26cc8ec4bc01e8e"),
     ("smoothquant", "torch"): (2, "047a9f5ad8bd9458"),
     ("topk", "native"): (3, "d25c1f7510e36b13"),

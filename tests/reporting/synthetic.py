@@ -17,6 +17,7 @@ from cktune.core.records import (
     Timing,
     Trial,
 )
+from cktune.store.added_options import ADDED_OPTIONS
 from cktune.store.history import History
 from cktune.store.writer import LogWriter
 
@@ -36,15 +37,18 @@ def config(tile, **more):
     return tile if isinstance(tile, Config) else Config(tile=tile, **more)
 
 
+ADDED = ADDED_OPTIONS["smoothquant"]
+
+
 def study(m=64, n=4096, dtype="bf16", out="int8", **changes):
     fields = {
         "id": 0,
         "at": 1.0,
         "operator": "smoothquant",
         "provider": "native",
-        "problem": Problem(m=m, n=n, dtype=dtype, out=out),
+        "problem": Problem(m=m, n=n, dtype=dtype, out=out, **ADDED),
         "dimensions": ("m", "n"),
-        "defaults": Params(out="int8"),
+        "defaults": Params(out="int8", **ADDED),
         "timing": Timing("stream", "cold"),
         "build": BUILD,
         "baseline": config(1),

@@ -12,7 +12,7 @@ from cktune.core.params import Params
 from cktune.core.records import CPU_CAVEAT, Timing
 from cktune.exporters.cover import best_cover
 from cktune.store.best import SCHEMA
-from tests.reporting.synthetic import BUILD, CPU, history, race, save, timed, trial
+from tests.reporting.synthetic import ADDED, BUILD, CPU, history, race, save, timed, trial
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def test_an_entry_is_as_the_contract_gives_it(export):
                 "pci_id": "1002:74a1",
                 "name": "Synthetic GPU",
             },
-            "problem": {"m": 64, "n": 4096, "dtype": "bf16", "out": "int8"},
+            "problem": {"m": 64, "n": 4096, "dtype": "bf16", "out": "int8", **ADDED},
             "dimensions": ["m", "n"],
             "config": {"tile": 2},
             "layout": None,

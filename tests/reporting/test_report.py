@@ -13,7 +13,7 @@ from cktune.core.records import CPU_CAVEAT, Timing
 from cktune.reporting.formats.columns import short_heads
 from cktune.reporting.formats.ranked_csv import write_ranked_csvs
 from cktune.reporting.ranking import rank
-from tests.reporting.synthetic import CPU, GPU, MARKUP, OTHER_GPU, history, save, swept, timed, trial
+from tests.reporting.synthetic import ADDED, CPU, GPU, MARKUP, OTHER_GPU, history, save, swept, timed, trial
 
 
 def mixed(**changes):
@@ -67,7 +67,7 @@ def test_json_has_the_contracts_keys_and_all_adds_failures(cktune, results):
         "operator": "smoothquant",
         "provider": "native",
         "device": GPU.label,
-        "problem": {"m": 64, "n": 4096, "dtype": "bf16", "out": "int8"},
+        "problem": {"m": 64, "n": 4096, "dtype": "bf16", "out": "int8", **ADDED},
         "config": {"tile": 9},
         "status": "ok",
         "rank": 1,

@@ -170,6 +170,7 @@ class Native(Implementation):
         if config.persistent:
             blocks = min(blocks, config.persistent * target.compute_units)
         shape = {name: config[name] for name in config if name not in ("cache_hint", "min_blocks")}
+        inputs = ("x", "smscale") if problem.smooth else ("x",)
         launch = Launch(
             KERNELS / "smoothquant" / "smoothquant.hip",
             "smoothquant",
@@ -189,8 +190,7 @@ class Native(Implementation):
             threads=config.thread_per_block_m * config.thread_per_block_n,
             grid=(blocks, ceil_div(problem.n, block_n(config))) if problem.group else (blocks,),
             arguments={
-                **{name: name for name in ("x", "qy", "yscale")},
-                **({"smscale": "smscale"} if problem.smooth else {}),
+                **{name: name for name in (*inputs, "qy", "yscale")},
                 "out_max": out_max(problem, target),
                 **{name: problem[name] for name in ("m", "n", "x_stride", "y_stride")},
                 "grid_rows": blocks * block_m,
