@@ -53,6 +53,13 @@ OPERATORS = {
                 {"rounding": "nearest", "x_stride": 2064, "y_stride": 2080},
             ),
             Subject("two_pass=true thread_per_block_n=128 vector_n=4", "1x8192", "32x2048"),
+            Subject(
+                "thread_per_block_m=2 thread_per_block_n=64 repeat_m=2 repeat_n=2 vector_n=4",
+                "1x1152",
+                "16x1152",
+                {"out": "fp8_ocp", "group": 128, "smooth": False, "out_max": 224},
+            ),
+            Subject("thread_per_block_n=64", "1x1056", "16x1056", {"group": 32}, "fp16", "gfx1201"),
             Subject("two_pass=true thread_per_block_n=64", "1x2047", "16x2047", target="sm_90"),
             Subject("thread_per_block_n=64 persistent=1", "1x512", "32x512", target="sm_90"),
             Subject(

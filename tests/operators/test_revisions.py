@@ -24,24 +24,24 @@ from cktune.spec.shape_probe import values_of
 from cktune.spec.sizes import parse_sizes
 
 OPERATORS = {
-    "smoothquant": (2, "6fed6f1997669b71"),
+    "smoothquant": (2, "1119f696eaaa944c"),
     "topk": (2, "f02f1a42c8e6a7ec"),
     "rotary": (2, "e48925ffbbef91c3"),
-    "fused_moe": (2, "6ba207b624da0f2c"),
+    "fused_moe": (3, "09e943975f497737"),
 }
 IMPLEMENTATIONS = {
-    ("smoothquant", "native"): (2, "c3a2e7c7bd85c57d"),
-    ("smoothquant", "ck"): (1, "2e725109db21601f"),
-    ("smoothquant", "torch"): (1, "a8ba19d827a1f7bf"),
+    ("smoothquant", "native"): (3, "f631db75a88f1ebb"),
+    ("smoothquant", "ck"): (1, "d26cc8ec4bc01e8e"),
+    ("smoothquant", "torch"): (2, "047a9f5ad8bd9458"),
     ("topk", "native"): (3, "3e8e619ef3a7ed89"),
     ("topk", "ck"): (1, "1b5fcab49870027e"),
     ("topk", "torch"): (1, "8d7758643ef99972"),
     ("rotary", "native"): (1, "fdbe8e657af658c4"),
     ("rotary", "ck"): (1, "3dbd81e4dcdae982"),
     ("rotary", "torch"): (1, "e9d6989f79c75be4"),
-    ("fused_moe", "native"): (3, "21f5bd27c87b84bb"),
+    ("fused_moe", "native"): (3, "b168ae0d2732c1fe"),
     ("fused_moe", "ck"): (3, "6ec18369cb203939"),
-    ("fused_moe", "torch"): (1, "33986b15fa85062d"),
+    ("fused_moe", "torch"): (1, "da9c38042ff7d73b"),
     ("fused_moe", "vllm"): (1, "2bea94ff0a98c514"),
     ("fused_moe", "sglang"): (1, "003fb9f239c94a44"),
 }

@@ -8,6 +8,7 @@ from numpy.random import Generator
 from cktune.core.params import Problem
 from cktune.core.target import Target
 from cktune.operators.fused_moe.inputs import (
+    BEYOND_FP16,
     NO_EXPERT,
     SIZE_STEP,
     draw_among,
@@ -37,7 +38,7 @@ class FusedMoe(Operator):
     """Send each token through its top-k experts' gated MLPs, and sum the results by routing weight."""
 
     name = "fused_moe"
-    revision = 2
+    revision = 3
     dimensions = ("tokens", "hidden", "intermediate", "experts", "topk")
     options = (
         Setting("gating", "gate_up", "whether w1 has an up half after its gate", ("gate_up", "gate_only")),
@@ -51,7 +52,7 @@ class FusedMoe(Operator):
         ),
     )
     implementations = (Native(),)
-    optional_edges = (NO_EXPERT,)
+    optional_edges = (NO_EXPERT, BEYOND_FP16)
     # The second has more pairs than sorting has threads, and more slots than are summed in one batch.
     check_sizes = ("19x272x144x3x2", "53x16x16x6x5", "131x144x272x3x1")
 
@@ -122,6 +123,7 @@ class FusedMoe(Operator):
             "empty experts": {"topk_ids": draw_among(few, problem, rng)},
             "every token on the same experts, and a NaN in one": {"topk_ids": crowded, "x": broken},
             NO_EXPERT: as_cases("topk_ids", unrouted, inputs["topk_ids"]),
+            **({BEYOND_FP16: {"x": inputs["x"] * 2.0**20}} if problem.dtype == "bf16" else {}),
         }
 
     def reference(self, problem: Problem, inputs: Arrays, target: Target) -> Mapping[str, Bounds]:

@@ -23,6 +23,9 @@ SIZE_STEP = 16
 NO_EXPERT = "ids of no expert"
 """The name of the edge case with ids that are out of range."""
 
+BEYOND_FP16 = "activations beyond the range of fp16"
+"""The name of the edge case, in bf16 only, that fails a kernel which holds an intermediate in fp16."""
+
 _TOKENS_AT_ONCE = 1 << 14
 
 

@@ -6,7 +6,7 @@ from cktune.core.params import Config, Params, Problem, Value
 from cktune.core.plan import Launch, Plan, ceil_div
 from cktune.core.target import Target
 from cktune.operators.fused_moe.constraints import broken_rule, waste
-from cktune.operators.fused_moe.inputs import NO_EXPERT
+from cktune.operators.fused_moe.inputs import BEYOND_FP16, NO_EXPERT
 from cktune.operators.fused_moe.sort_and_shuffle import (
     SOURCE,
     most_tiles,
@@ -37,9 +37,9 @@ def _gemm_parameters(g: int, name: str, block_n: int, block_k: int) -> tuple[Set
 
 class Native(Implementation):
     revision = 3
-    optional_edges = (NO_EXPERT,)
+    optional_edges = (NO_EXPERT, BEYOND_FP16)
     # The operator's have too many tokens for the direct pipeline.
-    check_sizes = ("3x272x144x9x4",)
+    check_sizes = ("3x272x144x16x4",)
     sweep = SWEEPS / "fused_moe.toml"
     parameters = (
         Setting(

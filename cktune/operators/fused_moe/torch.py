@@ -4,7 +4,7 @@ from typing import Any
 
 from cktune.core.params import Params, Problem
 from cktune.core.target import Target
-from cktune.operators.fused_moe.inputs import NO_EXPERT
+from cktune.operators.fused_moe.inputs import BEYOND_FP16, NO_EXPERT
 from cktune.operators.fused_moe.reference import reference_for_torch
 from cktune.operators.torch_base import Tensors, TorchImplementation
 
@@ -44,7 +44,7 @@ def fused_moe(
 
 class TorchFusedMoe(TorchImplementation):
     requirements = ("torch>=2.9",)
-    optional_edges = (NO_EXPERT,)
+    optional_edges = (NO_EXPERT, BEYOND_FP16)
     compute = staticmethod(fused_moe)
     coarser_reference = staticmethod(reference_for_torch)
 
