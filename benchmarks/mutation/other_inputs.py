@@ -43,7 +43,8 @@ class Output(NamedTuple):
 
 def other_cases(trial: Trial, distorted: Sequence[str]) -> dict[str, Case]:
     """Returns the check's cases from another seed, and distortions that know nothing of the operator."""
-    labels = [(name, how) for name in distorted for how in _DISTORTIONS]
+    present = trial.operator.tensors(trial.problem, trial.target)
+    labels = [(name, how) for name in distorted if name in present for how in _DISTORTIONS]
 
     def distort(problem: Problem, inputs: Arrays, rng: Generator) -> list[Arrays]:
         return [
