@@ -9,10 +9,12 @@ from cktune.operators.registry import find_operator
 from cktune.store.files import KERNELS
 
 
-def plant(folder, right, wrong, file="smoothquant.hip", name="smoothquant"):
-    """A header beside the kernel takes the place of the library's."""
+def plant(folder, right, wrong, file=None, name="smoothquant"):
+    """`file` defaults to the operator's own one that has `right`. A header beside it replaces the library's."""
     shutil.copytree(KERNELS / name, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.hsaco"))
     shutil.copytree(KERNELS / "include/tile", folder / "tile")
+    if file is None:
+        (file,) = (path.name for path in folder.glob("*.h?p") if right in path.read_text())
     text = (folder / file).read_text()
     assert right in text
     (folder / file).write_text(text.replace(right, wrong))

@@ -11,10 +11,19 @@ from cktune.spec.check_inputs import spread_columns
 from cktune.workloads.selection import Selection
 from tests.bench.planted import plant
 
-STEP = "accumulate(amax, smooth(in.load(), smscale.load()));"
+STEP = "accumulate(amax, smooth(rows.in.load_zero_or_nearest(), load_smscale(rows.smscale)));"
 WEIGHT = "a.topk_weights[pair]"
 POSITION = "a.positions[coord.token(a, t)]"
 SIGMOID = {"activation": "sigmoid", "renormalize": True}
+IDS = "a.topk_ids["
+
+
+def ids_read_as(expression):
+    """Stands for IDS, and gives `expression` of each `id`."""
+    read = f"TILE_DEVICE i32 operator[](int at) {{ const i32 id = a.topk_ids[at]; return {expression}; }}"
+    return f"[&] {{ struct {{ const SortingArguments& a; {read} }} ids{{a}}; return ids; }}()["
+
+
 FAULTS = {
     "a maximum forgotten at each tile": (
         "smoothquant",
@@ -36,25 +45,25 @@ FAULTS = {
         "smoothquant",
         "1x64",
         {},
-        "smoothquant.hip",
-        "= tiny ? scale",
-        "= !scale ? 1 : tiny ? scale",
+        "quantise.hpp",
+        "tiny ? scale *",
+        "!scale ? 1 : tiny ? scale *",
     ),
-    "a tiny row's scale": ("smoothquant", "1x64", {}, "smoothquant.hip", "tiny ? 0x1p64f : 1.0f", "1.0f"),
+    "a tiny row's scale": ("smoothquant", "1x64", {}, "quantise.hpp", "tiny ? 0x1p64f : 1.0f", "1.0f"),
     "a huge row scaled up like a tiny one": (
         "smoothquant",
         "1x64",
         {},
-        "smoothquant.hip",
+        "quantise.hpp",
         "< 0x1p-64f;",
-        "< 0x1p-64f || bit_cast<float>(reduced[r]) > 0x1p64f;",
+        "< 0x1p-64f || bit_cast<float>(amax) > 0x1p64f;",
     ),
     "a NaN for a row of zeros": (
         "smoothquant",
         "1x64",
         {"out": "fp8"},
         "smoothquant.hip",
-        "out.move(a.grid_rows, 0);",
+        "rows.out.move(a.grid_rows, 0);",
         "if (thread_id() == 0 && a.yscale[0] == 0) a.qy[0].bits = fp8_is_ocp ? 0x7F : 0x80;",
     ),
     "an id of -1 taken for an expert": (
@@ -62,16 +71,16 @@ FAULTS = {
         "1x64x32x4x1",
         {},
         "sorting.hpp",
-        "end ? ids[i] : ~0u",
-        "end ? max(i32(ids[i]), 0) : ~0u",
+        IDS,
+        ids_read_as("max(id, 0)"),
     ),
     "an id past the last expert wrapped round": (
         "fused_moe",
         "1x64x32x4x1",
         {},
         "sorting.hpp",
-        "end ? ids[i] : ~0u",
-        "end ? (ids[i] == a.experts ? 0 : ids[i]) : ~0u",
+        IDS,
+        ids_read_as("id == a.experts ? 0 : id"),
     ),
     "a lone routing weight ignored": (
         "fused_moe",
@@ -79,7 +88,7 @@ FAULTS = {
         {},
         "sorting.hpp",
         WEIGHT,
-        f"(topk > 1 ? {WEIGHT} : 1)",
+        f"(a.topk > 1 ? {WEIGHT} : 1)",
     ),
     "small routing weights dropped": (
         "fused_moe",
@@ -159,8 +168,8 @@ SIZE_FAULTS = {
         "fused_moe",
         {"block_m": 16, "block_n0": 128, "block_k0": 64, "block_n1": 64, "block_k1": 128},
         "sorting.hpp",
-        "pair = first + i",
-        "pair = first - i",
+        "min(first + i * Threads, end - 1)",
+        "min(first, end - 1)",
     ),
 }
 
@@ -176,7 +185,7 @@ def test_the_check_sizes_show_a_fault_to_the_config_that_has_it(check, tmp_path,
 
 
 def test_a_threshold_that_is_one_place_too_high_is_caught_at_one_row(check, device, tmp_path):
-    operator = plant(tmp_path, "mine) == k - 1", "mine) == k - 2", "filter.hpp", "topk")
+    operator = plant(tmp_path, "own) == k - 1", "own) == k - 2", "filter.hpp", "topk")
     config = operator.implementations[0].config(pipeline="filter", block_size=64, issues_per_step=2)
     results = check(operator, device, sizes=["1x1024x50"], params={key: [v] for key, v in config.items()})
     assert [result.status for result in results if result.config == config] in (["wrong"], ["edge"])

@@ -5,7 +5,6 @@ import pytest
 from tests.bench.planted import plant
 
 CLEAR = "lds.groups_listed = 0;"
-FOLD = "other = thread + buckets;"
 FILTER = {"pipeline": "filter", "block_size": 128, "issues_per_step": 4, "groups_per_thread": 4}
 
 
@@ -14,7 +13,7 @@ FILTER = {"pipeline": "filter", "block_size": 128, "issues_per_step": 4, "groups
     [
         # The unwritten entry names no group while it holds poison.
         (CLEAR, "lds.groups_listed = 1;", "values["),
-        (FOLD, "other = thread - buckets;", "values["),
+        ("lds.buckets[i] = 0;", ";", "values["),
         (CLEAR, CLEAR + "((volatile u32*)&lds)[-1] = 0;", "outside a variable in LDS"),
         (CLEAR, CLEAR + "*(volatile u32*)(&lds + 1) = 0;", "outside a variable in LDS"),
         (CLEAR, CLEAR + "dynamic_shared<u32>()[-1] = 0;", "before the start of dynamic LDS"),
@@ -30,7 +29,7 @@ def test_a_fault_in_the_use_of_lds_is_caught(check, tmp_path, right, wrong, reas
 
 
 def test_an_index_read_before_it_is_written_is_caught_though_zero_and_minus_one_are_harmless(check, tmp_path):
-    operator = plant(tmp_path, "}\n        operand_sync();", "}", "expert_tile.hpp", "fused_moe")
+    operator = plant(tmp_path, ").token;", ").token + max(shared<i32>(), 0);", "gate_up.hpp", "fused_moe")
     config = operator.implementations[0].config(
         block_m=16, block_n0=64, block_k0=64, block_n1=64, block_k1=64
     )

@@ -4,15 +4,16 @@ import pytest
 
 from tests.bench.planted import plant
 
-STORE = "out.template store<store_hint>(quantise(y, store_scales(a, row, amax)));"
-LAST = "if (row == 0 && thread_id() == 0) "
-OUT = "auto out = window<D, C::pad_n>(a.qy, a.m, a.n, a.y_stride, row);"
-IN = "auto in = window<D, C::pad_n>(a.x, a.m, a.n, a.x_stride, row);\n        auto out"
+STORE = "rows.store(rows.out, quantise(y, by));"
+LAST = "if (rows.first == 0 && thread_id() == 0) "
+OUT = "out = window<D, C::pad_n>(a.qy + head, a.m, body, a.y_stride, first);"
+IN = "in = window<D, C::pad_n>(a.x + head, a.m, body, a.x_stride, first);"
+SMSCALE = "smscale = row_window<D, C::pad_n>(a.smscale, body);"
 
 FAULTS = {
-    "no write": (STORE, "store_scales(a, row, amax);", "wrong", "qy[0, 0] is -128"),
+    "no write": (STORE, "", "wrong", "qy[0, 0] is -128"),
     "no scale": ("store_per_row<D>(a.yscale, a.m, row, scales);", "", "wrong", "yscale[0] is nan"),
-    "a skipped tail": (OUT, OUT.replace("a.n,", "a.n - 8,"), "wrong", "qy[0, 1992]"),
+    "a skipped tail": (OUT, OUT.replace("body,", "body - 8,"), "wrong", "qy[0, 1992]"),
     "a skipped last row": (OUT, OUT.replace("a.m,", "a.m - 1,"), "wrong", "qy[299, 0]"),
     "one wrong element": (STORE, STORE + LAST + "a.qy[3] ^= 2;", "wrong", "(1 of 600,000 wrong)"),
     "a write past the end": (
@@ -27,31 +28,32 @@ FAULTS = {
         "wrong",
         "before the start of yscale",
     ),
-    "a write into a gap": (OUT, OUT.replace("a.n,", "a.n + 8,"), "wrong", "gap after row 0 of qy"),
+    "a write into a gap": (OUT, OUT.replace("body,", "body + 8,"), "wrong", "gap after row 0 of qy"),
     "a read from a gap": (
-        "row_window<D, C::pad_n>(a.smscale, a.n);\n        auto next",
-        "row_window<D, C::pad_n>(a.smscale, a.n + 8); in.cols_left += 8;\n        auto next",
+        SMSCALE,
+        SMSCALE + "smscale.cols_left += 8; in.cols_left += 8;",
         "wrong",
         # The cpu device stops the read. On a GPU it shows in what is computed from it.
         "gap after row 0 of x|qy[0, ",
     ),
-    "a changed input": (STORE, STORE + LAST + "((X*)a.x)[0].bits ^= 1;", "wrong", ""),
+    "a changed input": (STORE, STORE + LAST + "((typename C::X*)a.x)[0].bits ^= 1;", "wrong", ""),
     "the wrong rounding": (
         "? Round::nearest : Round::truncate",
         "? Round::truncate : Round::nearest",
         "wrong",
         "qy[",
     ),
-    "the wrong row": (IN, IN.replace("row);", "row % 256);"), "wrong", "qy[256, "),
+    "the wrong row": (IN, IN.replace("first);", "first % 256);"), "wrong", "qy[256, "),
     "a wrong scale for zero rows": (
-        "scales[r] = tiny ?",
-        "scales[r] = scale == 0 ? 1 : tiny ?",
+        "tiny ? scale *",
+        "scale == 0 ? 1 : tiny ? scale *",
         "edge",
         "zero",
     ),
     "a NaN that spreads": (
         STORE,
-        STORE + "if (row == 1 && to_float(a.x[0]) != 0 && thread_id() == 0) for (int j = 0; j < a.n; ++j)"
+        STORE
+        + "if (rows.first == 1 && to_float(a.x[0]) != 0 && thread_id() == 0) for (int j = 0; j < a.n; ++j)"
         " if (to_float(a.x[j]) != to_float(a.x[j])) a.yscale[1] = 0;",
         "edge",
         "with NaN and infinities, yscale[1]",
@@ -109,7 +111,7 @@ def test_a_missing_barrier_fails_every_time(check, tmp_path, arch):
         ("if (thread_id() < 64) block_sync();", "never reach a barrier"),
         ("if (thread_id() % 2) block_sync();", "never reach a barrier"),
         ("if (thread_id() % 2) shuffle_xor<1>(0);", "only some lanes"),
-        ("Vector<X, 8>::load(a.x + 1);", "misaligned"),
+        ("Vector<typename C::X, 8>::load(a.x + 1);", "misaligned"),
     ],
 )
 def test_what_is_undefined_on_a_gpu_is_an_error_on_the_cpu(check, tmp_path, planted, reason):
