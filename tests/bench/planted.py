@@ -10,7 +10,7 @@ from cktune.store.files import KERNELS
 
 
 def plant(folder, right, wrong, file=None, name="smoothquant"):
-    """`file` defaults to the operator's own one that has `right`. A header beside it replaces the library's."""
+    """`file` defaults to the operator's one that has `right`. A header beside it replaces the library's."""
     shutil.copytree(KERNELS / name, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.hsaco"))
     shutil.copytree(KERNELS / "include/tile", folder / "tile")
     if file is None:
