@@ -155,7 +155,7 @@ def _problems(selection: Selection, target: Target) -> list[Problem]:
     added = (size for space in selection.spaces for size in space.implementation.check_sizes)
     for size in parse_sizes([*added, *operator.check_sizes], operator.dimensions):
         try:
-            problem = make_problem(operator, size, selection.dtype, selection.options)
+            problem = make_problem(operator, size, selection.dtype, selection.options, pad=True)
             selection.require_support(problem, target)
             problems.append(problem)
         except InputError as refusal:

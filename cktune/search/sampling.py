@@ -34,18 +34,18 @@ def estimate_cost(space: Space, problems: Sequence[Problem], target: Target) -> 
     def add(problem: Problem) -> None:
         nonlocal calls, configs
         space.implementation.baseline(problem, target)
-        for config, product, _ in _draw(space, target, count, rng):
+        scale = space.combinations(target, problem) / count
+        for config, product, _ in _draw(space.products_for(target, problem), count, rng):
             watched = Watched(vars(config))
-            configs += not space.judge(problem, watched, target).reason
+            configs += scale * (not space.judge(problem, watched, target).reason)
             # One call decides every combination that differs only in what was not read.
-            calls += math.prod(len(product.values[name]) for name in names_read(watched)) / product.size
-            calls += 1 / _COMBINATIONS_A_CALL
+            share = math.prod(len(product.values[name]) for name in names_read(watched)) / product.size
+            calls += scale * (share + 1 / _COMBINATIONS_A_CALL)
 
     add_once = cached_by_reads(add)
     for problem in problems:
         add_once(problem)
-    scale = space.combinations(target) / count
-    return Cost(round(calls * scale), round(configs * scale))
+    return Cost(round(calls), round(configs))
 
 
 def sample_configs(
@@ -53,15 +53,15 @@ def sample_configs(
 ) -> ValidConfigs:
     """Returns the valid configs among `count` random combinations, with counts scaled to the whole sweep."""
     count = max(count, _FEWEST_DRAWS)
-    if space.combinations(target) <= count:
+    if space.combinations(target, problem) <= count:
         return space.choose(problem, target)
     by_verdict = defaultdict(list)
-    for config, _, repeated in _draw(space, target, count, rng):
+    for config, _, repeated in _draw(space.products_for(target, problem), count, rng):
         if not repeated:
             by_verdict[space.judge(problem, config, target)].append(config)
     wanted = [v for v in by_verdict if not v.reason] or [v for v in by_verdict if v.valid]
     kept = [config for verdict in wanted for config in by_verdict.pop(verdict)]
-    scale = space.combinations(target) / count
+    scale = space.combinations(target, problem) / count
     dropped = Counter({verdict.reason: round(scale * len(listed)) for verdict, listed in by_verdict.items()})
     configs = list(dict.fromkeys([space.implementation.baseline(problem, target), *kept]))
     # A sample cannot show that there is no valid config.
@@ -69,10 +69,9 @@ def sample_configs(
 
 
 def _draw(
-    space: Space, target: Target, count: int, rng: random.Random
+    products: Sequence[Product], count: int, rng: random.Random
 ) -> Iterator[tuple[Config, Product, bool]]:
     """Yields random combinations, each with its product and whether an earlier product has it too."""
-    products = space.products_for(target)
     if not products:
         return
     shares = Counter(rng.choices(range(len(products)), [product.size for product in products], k=count))

@@ -69,11 +69,13 @@ class Space:
                 "List fewer values."
             )
 
-    def products_for(self, target: Target) -> list[Product]:
-        return [product for product in self.products if product.applies_to(target.arch)]
+    def products_for(self, target: Target, problem: Problem | None = None) -> list[Product]:
+        """Returns those for `target` and for the problem's options, or with no problem, for any options."""
+        products = [product for product in self.products if product.applies_to(target.arch)]
+        return [product for product in products if problem is None or product.serves(problem)]
 
-    def combinations(self, target: Target) -> int:
-        return sum(product.size for product in self.products_for(target))
+    def combinations(self, target: Target, problem: Problem | None = None) -> int:
+        return sum(product.size for product in self.products_for(target, problem))
 
     def configs(self, target: Target) -> Iterator[Config]:
         """Yields every combination for `target` once, valid or not."""
@@ -103,7 +105,7 @@ class Space:
         def classify(config: Config) -> int:
             return class_ids.setdefault(self.judge(problem, config, target), len(class_ids))
 
-        products = self.products_for(target)
+        products = self.products_for(target, problem)
         grids = [evaluate_constraint(product.values, classify) for product in products]
         counts = np.zeros(len(class_ids), int)
         for index, grid in enumerate(grids):

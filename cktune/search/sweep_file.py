@@ -4,16 +4,16 @@ import math
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from cktune.core.errors import InputError, unknown
-from cktune.core.params import Config, Value
+from cktune.core.params import Config, Problem, Value, spell
 from cktune.spec.operator import Implementation
 from cktune.store.files import read_text
 
@@ -35,11 +35,18 @@ class Precompiled(BaseModel):
     """Sizes whose configs are shipped, in this order, while there is room."""
 
 
+class _Space(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    __pydantic_extra__: dict[str, _Values]
+    where: dict[str, _Values] = Field({}, alias="for-options")
+
+
 class _File(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     sizes: _Words = []
-    space: list[dict[str, _Values]] = []
+    space: list[_Space] = []
     precompiled: Precompiled | None = None
 
 
@@ -51,6 +58,8 @@ class Product:
     """The values of every parameter, in the implementation's order."""
     targets: tuple[str, ...] = ()
     """The architectures it applies to, as patterns such as `gfx9*`. Empty means all."""
+    options: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    """The values, spelled in lower case, that a problem's options must have for it to apply."""
 
     @cached_property
     def size(self) -> int:
@@ -61,6 +70,12 @@ class Product:
 
     def applies_to(self, arch: str) -> bool:
         return not self.targets or any(fnmatch(arch, pattern) for pattern in self.targets)
+
+    def serves(self, problem: Problem) -> bool:
+        for name in self.options:
+            if name not in problem:
+                raise InputError(f"In the sweep's for-options: {unknown('option', name, problem)}")
+        return all(spell(problem[name]).lower() in values for name, values in self.options.items())
 
 
 @dataclass(frozen=True)
@@ -129,9 +144,12 @@ def _parse(text: str) -> _File:
         raise InputError(f"At {'.'.join(map(str, place[:3]))}: {fault['msg']}.") from None
 
 
-def _product(implementation: Implementation, space: Mapping[str, list[Value]]) -> Product:
+def _product(implementation: Implementation, table: _Space) -> Product:
+    space = table.model_extra or {}
     if "sizes" in space:
         raise InputError("`sizes` goes above the first [[space]].")
     given = read_values(implementation, {name: listed for name, listed in space.items() if name != "targets"})
     values = {p.name: given.get(p.name, (p.default_for(Config()),)) for p in implementation.parameters}
-    return Product(values, tuple(str(pattern).lower() for pattern in space.get("targets", ())))
+    targets = tuple(str(pattern).lower() for pattern in space.get("targets", ()))
+    options = {name: frozenset(spell(v).lower() for v in listed) for name, listed in table.where.items()}
+    return Product(values, targets, options)

@@ -112,6 +112,10 @@ class Operator(ABC):
         """Returns why these dimensions and options do not go together and what would, or None."""
         return None
 
+    def padded(self, problem: Problem) -> Problem:
+        """Returns the problem with each dimension raised to the next that its options can divide."""
+        return problem
+
     @abstractmethod
     def tensors(self, problem: Problem, target: Target) -> Mapping[str, Tensor]:
         """Returns the shape, dtype and role of each input and output, by name."""

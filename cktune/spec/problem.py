@@ -22,8 +22,13 @@ def make_problem(
     size: Mapping[str, object],
     dtype: object = None,
     options: Mapping[str, object] | None = None,
+    *,
+    pad: bool = False,
 ) -> Problem:
-    """Returns the problem with these values parsed and checked, and defaults for the rest."""
+    """Returns the problem with these values parsed and checked, and defaults for the rest.
+
+    With `pad`, a dimension that the options cannot divide is raised rather than refused.
+    """
     known = [option.name for option in operator.options]
     given = {known_name(f"{operator.name} option", name, known): v for name, v in (options or {}).items()}
     values: dict[str, Value] = {name: whole_number(name, size[name]) for name in operator.dimensions}
@@ -31,7 +36,7 @@ def make_problem(
     for option in operator.options:
         name = option.name
         values[name] = option.read(given[name]) if name in given else option.default_for(Params(values))
-    problem = Problem(values)
+    problem = operator.padded(Problem(values)) if pad else Problem(values)
     if reason := operator.unsupported(problem):
         error = UnsupportedError(
             f"{operator.name} cannot run {spell_size(problem, operator.dimensions)}: {reason}."

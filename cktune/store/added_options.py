@@ -9,6 +9,13 @@ from cktune.core.records import Study
 
 ADDED_OPTIONS: dict[str, dict[str, Value]] = {
     "smoothquant": {"group": 0, "smooth": True, "out_max": 0.0},
+    "fused_moe": {
+        "quant": "none",
+        "group_size": 128,
+        "zero_point": False,
+        "scale_per": "channel",
+        "weight_fp8": "ocp",
+    },
 }
 """Each built-in operator's options since release 0.1.0, with their defaults. Reports load no operator."""
 

@@ -104,7 +104,7 @@ class Selection:
             reasons = "; ".join(f"{reason} ({count})" for reason, count in every[0].dropped.most_common(3))
             raise InputError(
                 f"The sweep has no valid config for {describe(self.operator, problems[0])} on {target.arch}: "
-                f"{reasons or 'no [[space]] is for this target'}. Change -P or the sweep file."
+                f"{reasons or 'no [[space]] is for this target and problem'}. Change -P or the sweep file."
             )
         return chosen
 

@@ -28,6 +28,8 @@ class CkFusedMoe(ck_base.CkImplementation):
     check_sizes = ("5x384x512x2x2", "37x512x1024x3x2")
 
     def limit(self, problem: Problem, target: Target) -> str | None:
+        if problem.quant != "none":
+            return "CK's MoE has 16-bit weights only"
         if target.arch not in _ARCHES:
             return f"CK's MoE is written in the assembly of {' and '.join(_ARCHES)}"
         if problem.hidden % _HIDDEN or problem.intermediate % _INTERMEDIATE:

@@ -1,29 +1,34 @@
 """What fused_moe computes."""
 
 from collections.abc import Mapping, Sequence
+from types import ModuleType
 
 import numpy as np
 from numpy.random import Generator
 
 from cktune.core.params import Problem
+from cktune.core.plan import ceil_div
 from cktune.core.target import Target
+from cktune.operators.fused_moe import inputs as plain_inputs
 from cktune.operators.fused_moe.inputs import (
     BEYOND_FP16,
     NO_EXPERT,
-    SIZE_STEP,
     draw_among,
-    draw_patterns,
     draw_routing,
-    draw_tokens,
     draw_unusual_weights,
     draw_weights,
     experts_used,
-    w1_parts,
+    matrix_shapes,
+    width_step,
 )
 from cktune.operators.fused_moe.native import Native
+from cktune.operators.fused_moe.quantized import inputs as quantized_inputs
+from cktune.operators.fused_moe.quantized.inputs import SMALL_TOKENS
 from cktune.operators.fused_moe.reference import reference
+from cktune.spec import quantization
 from cktune.spec.check_inputs import as_cases, at_least_rows
 from cktune.spec.operator import Arrays, Operator, Work
+from cktune.spec.quantization import format_of
 from cktune.spec.setting import Setting
 from cktune.spec.tensor import Bounds, Tensor
 
@@ -50,15 +55,23 @@ class FusedMoe(Operator):
             ("uniform", "skewed"),
             hint=True,
         ),
+        *quantization.OPTIONS,
     )
     implementations = (Native(),)
-    optional_edges = (NO_EXPERT, BEYOND_FP16)
+    optional_edges = (NO_EXPERT, BEYOND_FP16, SMALL_TOKENS)
     # The second has more pairs than sorting has threads, and more slots than are summed in one batch.
     check_sizes = ("19x272x144x3x2", "53x16x16x6x5", "131x144x272x3x1")
 
     def unsupported(self, problem: Problem) -> str | None:
-        if problem.hidden % SIZE_STEP or problem.intermediate % SIZE_STEP:
-            return f"hidden and intermediate must be multiples of {SIZE_STEP}"
+        if reason := quantization.misplaced_option(problem):
+            return reason
+        if problem != self.padded(problem):
+            reason = f"hidden and intermediate must be multiples of {width_step(problem)}"
+            return (
+                f"{reason}, the columns that share a scale in {problem.quant}"
+                if format_of(problem).group
+                else reason
+            )
         if problem.topk > problem.experts:
             return "topk must be at most the number of experts"
         for name, limit in _LIMITS.items():
@@ -68,30 +81,38 @@ class FusedMoe(Operator):
             return "tokens times topk must be at most 2^30"
         return None
 
+    def padded(self, problem: Problem) -> Problem:
+        step = width_step(problem)
+        return problem.replace(**{n: ceil_div(problem[n], step) * step for n in ("hidden", "intermediate")})
+
     def tensors(self, problem: Problem, target: Target) -> Mapping[str, Tensor]:
-        tokens, hidden, intermediate, experts, topk = (problem[name] for name in self.dimensions)
+        tokens, hidden, topk = problem.tokens, problem.hidden, problem.topk
+        w1, w2 = (
+            format_of(problem).tensors(name, problem.experts, *shape, problem.dtype)
+            for name, shape in matrix_shapes(problem).items()
+        )
         return {
             "x": Tensor((tokens, hidden), problem.dtype),
-            "w1": Tensor((experts, w1_parts(problem) * intermediate, hidden), problem.dtype),
-            "w2": Tensor((experts, hidden, intermediate), problem.dtype),
+            **w1,
+            **w2,
             "topk_ids": Tensor((tokens, topk), "int32"),
             "topk_weights": Tensor((tokens, topk), "fp32"),
             "out": Tensor((tokens, hidden), problem.dtype, "out"),
         }
 
     def work(self, problem: Problem) -> Work:
-        expert = (w1_parts(problem) + 1) * problem.hidden * problem.intermediate
-        pairs = problem.tokens * problem.topk
+        shapes, pairs = matrix_shapes(problem).values(), problem.tokens * problem.topk
+        expert_bytes = sum(format_of(problem).matrix_bytes(*shape) for shape in shapes)
         return Work(
-            bytes=2 * expert * experts_used(problem) + 4 * problem.tokens * problem.hidden + 8 * pairs,
-            flops=2 * expert * pairs,
+            bytes=expert_bytes * experts_used(problem) + 4 * problem.tokens * problem.hidden + 8 * pairs,
+            flops=2 * pairs * sum(rows * columns for rows, columns in shapes),
         )
 
     def inputs(self, problem: Problem, rng: Generator) -> Arrays:
         used = experts_used(problem)
         routings = min(_MOST_ROUTINGS, max(4, _ROUTED_TOKENS // problem.tokens))
         return {
-            **draw_patterns(problem, rng),
+            **_patterns(problem).draw_patterns(problem, rng),
             "topk_ids": np.concatenate([draw_routing(problem, used, rng) for _ in range(routings)]),
             "topk_weights": draw_weights(problem, rng),
         }
@@ -101,7 +122,7 @@ class FusedMoe(Operator):
         used = experts_used(problem)
         return [
             {
-                "x": draw_tokens(problem, rng),
+                "x": _patterns(problem).draw_tokens(problem, rng),
                 "topk_ids": draw_routing(problem, used, rng),
                 "topk_weights": weights,
             }
@@ -124,10 +145,19 @@ class FusedMoe(Operator):
             "every token on the same experts, and a NaN in one": {"topk_ids": crowded, "x": broken},
             NO_EXPERT: as_cases("topk_ids", unrouted, inputs["topk_ids"]),
             **({BEYOND_FP16: {"x": inputs["x"] * 2.0**20}} if problem.dtype == "bf16" else {}),
+            **(
+                {SMALL_TOKENS: quantized_inputs.small_tokens(inputs["x"])}
+                if format_of(problem).activations
+                else {}
+            ),
         }
 
     def reference(self, problem: Problem, inputs: Arrays, target: Target) -> Mapping[str, Bounds]:
         return reference(problem, inputs, target)
+
+
+def _patterns(problem: Problem) -> ModuleType:
+    return plain_inputs if problem.quant == "none" else quantized_inputs
 
 
 OPERATOR = FusedMoe()

@@ -15,6 +15,7 @@ from numpy.random import Generator
 
 from cktune.core.params import Problem
 from cktune.core.plan import ceil_div
+from cktune.spec.quantization import format_of
 from cktune.spec.tensor import Array, distinct_rows
 
 SIZE_STEP = 16
@@ -33,11 +34,31 @@ def w1_parts(problem: Problem) -> int:
     return 2 if problem.gating == "gate_up" else 1
 
 
+def matrix_shapes(problem: Problem) -> dict[str, tuple[int, int]]:
+    """Returns the rows and columns of one expert's w1 and w2."""
+    return {
+        "w1": (w1_parts(problem) * problem.intermediate, problem.hidden),
+        "w2": (problem.hidden, problem.intermediate),
+    }
+
+
+def width_step(problem: Problem) -> int:
+    """Returns what hidden and intermediate must be multiples of."""
+    return format_of(problem).group or SIZE_STEP
+
+
+def pattern_rows(problem: Problem, name: str, height: int) -> int:
+    """Returns the rows of the pattern for w1 or w2, or their scales, where each expert has `height` rows."""
+    matrices, least = (2 * problem.experts, 250) if name == "w1" else (problem.experts, 130)
+    return min(problem.experts * height, _period(max(matrices, least), height))
+
+
 def draw_patterns(problem: Problem, rng: Generator) -> dict[str, Array]:
     """Draws x, w1 and w2, scaled so that the activation sees about 1, where it is far from linear."""
-    hidden, intermediate, experts = problem.hidden, problem.intermediate, problem.experts
-    w1_rows = min(experts * w1_parts(problem) * intermediate, _period(max(2 * experts, 250), intermediate))
-    w2_rows = min(experts * hidden, _period(max(experts, 130), hidden))
+    hidden, intermediate = problem.hidden, problem.intermediate
+    w1_rows, w2_rows = (
+        pattern_rows(problem, name, rows) for name, (rows, _) in matrix_shapes(problem).items()
+    )
     w2 = rng.standard_normal((w2_rows, intermediate), np.float32) * _emphasis(w2_rows, intermediate)
     return {
         "x": draw_tokens(problem, rng),

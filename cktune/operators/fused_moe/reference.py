@@ -6,28 +6,24 @@ import numpy as np
 from cktune.core.params import Problem
 from cktune.core.plan import ceil_div
 from cktune.core.target import Target
+from cktune.operators.fused_moe.arithmetic import DEVIATIONS, activate
 from cktune.operators.fused_moe.inputs import w1_parts
+from cktune.operators.fused_moe.quantized.products import rows_of_4_bits
+from cktune.operators.fused_moe.quantized.reference import Roundings, bounds_of
 from cktune.spec.operator import Arrays
+from cktune.spec.quantization import format_of
 from cktune.spec.tensor import DTYPES, Array, Bounds
 
-# Rounding errors are sums of bounded terms, whose tails fall faster than a Gaussian's. The variance below
-# is that of the worst mantissa, so this is about eight of their real standard deviations.
-_DEVIATIONS = 6
 # CK rounds the running sum to 16 bits after each slice of this many columns of y.
 _CK_SLICE = 512
 # The relative change in z by which the activation's slope is found.
 _STEP = 2**-7
 
 
-def activate(z: Array, activation: str) -> Array:
-    """Applies SiLU or GELU. GELU is the tanh form, as in CK's kernel."""
-    slope = 1 if activation == "silu" else 2 * (0.797885 + 0.035677 * z * z)
-    activated: Array = z / (1 + np.exp(-z * slope))
-    return activated
-
-
 def reference(problem: Problem, inputs: Arrays, target: Target) -> dict[str, Bounds]:
     """Returns bounds that allow for rounding y and each expert's output to 16 bits, independently."""
+    if format_of(problem).activations:
+        return {"out": bounds_of(problem, inputs, target, Roundings())}
     return {"out": _bounds(problem, inputs, additions=0)}
 
 
@@ -52,6 +48,8 @@ def _bounds(
     problem: Problem, inputs: Arrays, additions: int, *, rounds_z: bool = False, rounds_weights: bool = False
 ) -> Bounds:
     dtype = DTYPES[problem.dtype]
+    if format_of(problem).bits == 4:
+        inputs = {**inputs, **{name: rows_of_4_bits(problem, inputs, name) for name in ("w1", "w2")}}
     roundoff = float(ml_dtypes.finfo(dtype).eps) / 2
     out, term_squares, output_squares = _sums(
         problem, inputs, float(ml_dtypes.finfo(dtype).tiny) / roundoff, rounds_z
@@ -61,7 +59,7 @@ def _bounds(
     rounded_squares = term_squares + output_squares + additions * 4 * (out**2 + term_squares) / 3
     if rounds_weights:
         rounded_squares += output_squares
-    bounds = Bounds.around(out, _DEVIATIONS * roundoff * np.sqrt(rounded_squares / 3))
+    bounds = Bounds.around(out, DEVIATIONS * roundoff * np.sqrt(rounded_squares / 3))
     columns = np.arange(problem.hidden) % out.shape[1]
     return Bounds(*(bound.astype(dtype).take(columns, axis=1) for bound in (bounds.low, bounds.high)))
 

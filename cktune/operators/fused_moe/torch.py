@@ -49,6 +49,8 @@ class TorchFusedMoe(TorchImplementation):
     coarser_reference = staticmethod(reference_for_torch)
 
     def unsupported(self, problem: Problem, target: Target) -> str | None:
+        if problem.quant != "none":
+            return "the torch provider has 16-bit weights only"
         if target.vendor != "nvidia" or target.generation // 10 not in (9, 10):
             return "except on sm_90 and sm_100, PyTorch's grouped GEMM waits for the GPU and cannot be timed"
         if problem.dtype != "bf16":
