@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from cktune.core.plan import ceil_div
 from cktune.core.target import Target
+from cktune.spec.gemm_operands import Operands
 from cktune.spec.rules import invalid_block, register_budget
 
 WGMMA = "64xNx16"
@@ -64,13 +65,26 @@ class Gemm:
     parts: int
     """2 where there is an accumulator for the gate and one for up."""
     depth: int
+    operands: Operands
+    is_cdna: bool
 
     @property
     def warp(self) -> Extents:
-        """Returns what one wave covers. Of a wgmma that is a quarter of the rows, by 16 columns."""
-        return (
-            Extents(16, 16, 16) if self.warp_tile == WGMMA else Extents(*map(int, self.warp_tile.split("x")))
-        )
+        """Returns what one wave covers. Of a wgmma that is a quarter of the rows, by 16 columns.
+
+        The name gives the depth in 16 bits. Other types have as many bytes, and CDNA's fp8 twice as many.
+        """
+        m, n, k = (16, 16, 16) if self.warp_tile == WGMMA else map(int, self.warp_tile.split("x"))
+        return Extents(m, n, k * 16 // self.operands.bits * self._pieces)
+
+    @property
+    def _pieces(self) -> int:
+        return 2 if self.is_cdna and self.operands.type == "fp8" else 1
+
+    @property
+    def k_span(self) -> int:
+        """Returns the warp tiles along K that a wave takes together, as they share weights or a scale."""
+        return max(self.operands.ratio, self.operands.row_group // self.warp.k)
 
     @property
     def thread_per_block(self) -> Extents:
@@ -96,35 +110,55 @@ class Gemm:
         return _tile_bytes(self.block.m, self.block.n)
 
     def weight_slot_bytes(self, target: Target) -> int:
-        in_lds = _copies_to_lds(target)
-        return self.depth * _tile_bytes(self.parts * self.block.n, self.block.k) if in_lds else 0
+        if not _copies_to_lds(target):
+            return 0
+        columns, operands = self.parts * self.block.n, self.operands
+        codes = _tile_bytes(columns, self.block.k, operands.weight_bits)
+        return self.depth * (codes + columns * operands.row_scale_bytes(self.block.k))
+
+    def _scale_slot_bytes(self, target: Target) -> int:
+        if not (_copies_to_lds(target) and self.operands.row_group):
+            return 0
+        words = self.depth * self.block.k // self.operands.row_group * (self.block.m + 2 * self.warps)
+        return ceil_div(words, 4) * 16
 
     def pipeline_bytes(self, target: Target) -> int:
         """Returns the LDS of the main loop, which holds the operands and then the split-K sums."""
-        rows = (self.depth if _copies_to_lds(target) else 2) * _tile_bytes(self.block.m, self.block.k)
+        slots = self.depth if _copies_to_lds(target) else 2
+        rows = slots * _tile_bytes(self.block.m, self.block.k, self.operands.bits)
         joined = 4 * (self.waves.k - 1) * self.block.m * self.parts * self.block.n
-        return max(rows + self.weight_slot_bytes(target), joined)
+        return max(rows + self.weight_slot_bytes(target) + self._scale_slot_bytes(target), joined)
 
-    def footprint(self, target: Target) -> Footprint:
-        """Returns the footprint of the main loop followed by the epilogue."""
+    def footprint(self, target: Target, epilogue_bytes: int | None = None) -> Footprint:
+        """Returns the footprint of the main loop followed by the tile library's epilogue, or by another."""
         epilogue = self.waves.m * self.waves.n * _tile_bytes(self.warp.m, self.block.n // self.waves.n)
-        lds_bytes = max(self.pipeline_bytes(target), epilogue)
+        lds_bytes = max(self.pipeline_bytes(target), epilogue_bytes or epilogue)
         return Footprint(self.warps * target.wave_size, lds_bytes, self.registers(target))
 
     def registers(self, target: Target, *, rows_in_lds: bool = False) -> int:
         """Returns the fewest registers that a thread needs."""
         sums = self.block.m // self.waves.m * self.wave_columns // target.wave_size
-        operand = 8 if target.matrix == "wmma11" else 4
+        operand = 8 if target.matrix == "wmma11" else 4 * self._pieces
+        columns, ratio = self.parts * self.repeat.n, self.operands.ratio
         if _copies_to_lds(target):
             operands = 0 if self.warp_tile == WGMMA else operand * (self.repeat.m + 1)
         else:
             threads = self.warps * target.wave_size
-            rows = 0 if rows_in_lds else 4 * ceil_div(self.block.m * self.block.k // 8, threads)
-            weights = operand * self.parts * self.repeat.n * self.repeat.k
+            rows = (
+                0
+                if rows_in_lds
+                else 4 * ceil_div(self.block.m * self.block.k * self.operands.bits // 128, threads)
+            )
+            weights = (operand + bool(self.operands.scale_bytes)) * columns * self.repeat.k // ratio
             # The rows' registers are refilled as soon as they are stored, so two slots share one set.
             row_slots = 1 if self.depth == 2 else self.depth
             from_lds = self.repeat.m if rows_in_lds else min(self.repeat.m, 4)
             operands = row_slots * rows + self.depth * weights + operand * from_lds
+        if ratio > 1:
+            operands += operand * columns
+        if self.operands.is_block_scaled:
+            # A group's products are added up apart. If one warp tile spans it, only two are held at a time.
+            sums += 8 if self.k_span == 1 else sums // self.repeat.m if self.warp_tile == WGMMA else sums
         return sums + operands + _OTHER_REGISTERS
 
     def untileable(self, target: Target, suffix: str = "") -> str | None:
@@ -134,16 +168,32 @@ class Gemm:
         for axis, block, once in zip("mnk", self.block, self.thread_per_block, strict=True):
             if block % once:
                 return f"the warp tile times warp_per_block_{axis}{suffix} must divide the block tile"
+        if self.operands.weight_bits < 16 and (reason := self._unfit_for_format(suffix)):
+            return reason
         if self.warp_tile == WGMMA and self.waves.m % 4:
             return f"{WGMMA} needs warp_per_block_m{suffix} to be a multiple of 4"
         if self.warp_tile == WGMMA and self.wave_columns not in _WGMMA_WIDTHS:
             return f"{WGMMA} needs 64, 128, 192 or 256 columns a wave, gate and up together"
         return invalid_block(self.warps * target.wave_size, target)
 
+    def _unfit_for_format(self, suffix: str) -> str | None:
+        operands = self.operands
+        if self.warp.m != 16:
+            return "quantised weights need a warp tile of 16 x 16"
+        if self.warp_tile == WGMMA and operands.ratio > 1:
+            return f"{WGMMA} cannot widen weights"
+        if self.repeat.k % self.k_span:
+            return f"a wave's share of block_k{suffix} must be a multiple of {self.k_span * self.warp.k}"
+        if self.block.k % operands.scale_group:
+            return f"block_k{suffix} must be whole groups"
+        if operands.is_block_scaled and operands.row_group % (self.block.n // self.waves.n):
+            return f"a wave's share of block_n{suffix} must divide {operands.row_group}, to have one scale"
+        return None
+
 
 def _copies_to_lds(target: Target) -> bool:
     return target.matrix == "mma"
 
 
-def _tile_bytes(rows: int, columns: int) -> int:
-    return ceil_div(2 * rows * columns, 1024) * 1024
+def _tile_bytes(rows: int, columns: int, bits: int = 16) -> int:
+    return ceil_div(rows * columns * bits // 8, 1024) * 1024

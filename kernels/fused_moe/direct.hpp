@@ -17,20 +17,20 @@ template <class T>
 struct DirectArguments {
     const T* rows;         // x, or y for the down projection
     const u32x4* weights;  // shuffled
+    const float* weight_scales;
     T* result;
     const i32* topk_ids;
     const float* topk_weights;
     i64 tokens, hidden, intermediate, experts, topk;
 };
 
-// Products of a vector with Parts matrices of C::block_n rows. K is cut into segments, which the waves along
-// K take in turn. A wave loads a whole segment at once, with a row of a strip for each lane.
-template <class C, int Parts>
-struct VectorProducts {
+// The sums of a vector's products with Parts matrices of C::block_n rows. K is cut into segments, which the
+// waves along K take in turn. A wave loads a whole segment at once, with a row of a strip for each lane.
+template <class C, int Parts, int ChunkElements>
+struct VectorSums {
     using T = typename C::T;
-    using Chunk = Vector<T, chunk_elements>;
     static constexpr int lanes_along_k = wave_size / strip_rows;
-    static constexpr int segment_chunks = C::block_k / C::waves_k / chunk_elements;
+    static constexpr int segment_chunks = C::block_k / C::waves_k / ChunkElements;
     static constexpr int loads = segment_chunks / lanes_along_k,
                          strips = C::block_n / C::waves_n / strip_rows;
 
@@ -43,36 +43,34 @@ struct VectorProducts {
     TILE_DEVICE int wave_k() const { return u32(wave) / C::waves_n; }
     TILE_DEVICE int first_col(int q) const { return (u32(wave) % C::waves_n * strips + q) * strip_rows; }
 
-    // Adds `factor` times one segment of the products. The parts' matrices follow `matrix` in memory.
-    TILE_DEVICE void add(const T* vector, const ShuffledMatrix& matrix, int block_col, int segment,
-                         float factor) {
-        const u32 lane = u32(thread_id()) % wave_size,
-                  first_chunk = segment * segment_chunks + lane / strip_rows;
-        Chunk x[loads], w[loads][Parts][strips];
-        sweep_span<loads>([&](int i) {
-            const u32 chunk = min(first_chunk + i * lanes_along_k, u32(matrix.row_chunks - 1));
-            for_each_sum([&](int part, int q) {
-                const u32x4* strip =
-                    matrix.strip(block_col + first_col(q)) + i64(part) * matrix.height * matrix.row_chunks;
-                w[i][part][q] = Chunk::template load<weight_hint<C>>(
-                    reinterpret_cast<const T*>(strip + (chunk * strip_rows + lane % strip_rows)));
-            });
-            x[i] = Chunk::load(vector + chunk * chunk_elements);
-        });
-        pin_loads();
-        sweep_span<loads>([&](int i) {
-            const bool within_k = int(first_chunk + i * lanes_along_k) < matrix.row_chunks;
-            for_each_sum([&](int part, int q) {
-                float dot = 0.0f;
-                sweep_span<chunk_elements>(
-                    [&](int e) { dot = fma(to_float(x[i][e]), to_float(w[i][part][q][e]), dot); });
-                sums[part][q] = fma(within_k ? dot : 0.0f, factor, sums[part][q]);
-            });
+    static TILE_DEVICE u32 own_chunk(int segment, int load) {
+        return segment * segment_chunks + u32(thread_id()) % wave_size / strip_rows + load * lanes_along_k;
+    }
+
+    template <class Body>
+    static TILE_DEVICE void for_each_sum(Body body) {
+        sweep_span<Parts>([&](int part) { sweep_span<strips>([&](int q) { body(part, q); }); });
+    }
+
+    // The whole block must call one of these two.
+    TILE_DEVICE void store_y(const DirectArguments<T>& a, i64 pair, int block_col) {
+        reduce([&](int col, const float* z) {
+            if (block_col + col < int(a.intermediate))
+                a.result[pair * a.intermediate + block_col + col] =
+                    from_float<T>(gated<C>(z[0], z[Parts - 1]));
         });
     }
 
+    TILE_DEVICE void store_out(const DirectArguments<T>& a, i64 token, int block_col) {
+        reduce([&](int col, const float* sum) {
+            if (block_col + col < a.hidden)
+                a.result[token * a.hidden + block_col + col] = from_float<T>(sum[0]);
+        });
+    }
+
+private:
     // Adds up the lanes' and the waves' sums, in a fixed order, and calls body(col, totals) once for each of
-    // the block's columns. The whole block must call it.
+    // the block's columns.
     template <class Body>
     TILE_DEVICE void reduce(Body body) {
         struct Partials { float of[C::waves_k][Parts][C::block_n]; };
@@ -92,11 +90,41 @@ struct VectorProducts {
             body(col, totals);
         }
     }
+};
 
-private:
-    template <class Body>
-    static TILE_DEVICE void for_each_sum(Body body) {
-        sweep_span<Parts>([&](int part) { sweep_span<strips>([&](int q) { body(part, q); }); });
+// Products with 16-bit weights.
+template <class C, int Parts>
+struct VectorProducts : VectorSums<C, Parts, chunk_elements> {
+    using Sums = VectorSums<C, Parts, chunk_elements>;
+    using T = typename C::T;
+    using Chunk = Vector<T, chunk_elements>;
+    static constexpr int loads = Sums::loads, strips = Sums::strips;
+
+    // Adds `factor` times one segment of the products. The parts' matrices follow `matrix` in memory.
+    TILE_DEVICE void add(const T* vector, const ShuffledMatrix& matrix, int block_col, int segment,
+                         float factor) {
+        const u32 lane = u32(thread_id()) % wave_size;
+        Chunk x[loads], w[loads][Parts][strips];
+        sweep_span<loads>([&](int i) {
+            const u32 chunk = min(Sums::own_chunk(segment, i), u32(matrix.row_chunks - 1));
+            Sums::for_each_sum([&](int part, int q) {
+                const u32x4* strip = matrix.strip(block_col + this->first_col(q)) +
+                                     i64(part) * matrix.height * matrix.row_chunks;
+                w[i][part][q] = Chunk::template load<weight_hint<C>>(
+                    reinterpret_cast<const T*>(strip + (chunk * strip_rows + lane % strip_rows)));
+            });
+            x[i] = Chunk::load(vector + chunk * chunk_elements);
+        });
+        pin_loads();
+        sweep_span<loads>([&](int i) {
+            const bool within_k = int(Sums::own_chunk(segment, i)) < matrix.row_chunks;
+            Sums::for_each_sum([&](int part, int q) {
+                float dot = 0.0f;
+                sweep_span<chunk_elements>(
+                    [&](int e) { dot = fma(to_float(x[i][e]), to_float(w[i][part][q][e]), dot); });
+                this->sums[part][q] = fma(within_k ? dot : 0.0f, factor, this->sums[part][q]);
+            });
+        });
     }
 };
 
@@ -116,11 +144,7 @@ TILE_DEVICE void moe_direct_gate_up(const tile::moe::DirectArguments<typename C:
     moe::VectorProducts<C, parts> products;
     for (int segment = products.wave_k(); segment < products.segments(gate.row_chunks); segment += C::waves_k)
         products.add(a.rows + token * a.hidden, gate, block_col, segment, 1.0f);
-    products.reduce([&](int col, const float* z) {
-        if (block_col + col < gate.height)
-            a.result[pair * a.intermediate + block_col + col] =
-                from_float<typename C::T>(moe::gated<C>(z[0], z[parts - 1]));
-    });
+    products.store_y(a, pair, block_col);
 }
 
 // The grid is tokens by slices. The segments of all the token's slots are shared among the waves.
@@ -140,8 +164,5 @@ TILE_DEVICE void moe_direct_down(const tile::moe::DirectArguments<typename C::T>
                          ShuffledMatrix::of(a.weights, expert, a.hidden, row_chunks), block_col, i / topk,
                          weight);
     }
-    products.reduce([&](int col, const float* sum) {
-        if (block_col + col < a.hidden)
-            a.result[token * a.hidden + block_col + col] = from_float<typename C::T>(sum[0]);
-    });
+    products.store_out(a, token, block_col);
 }

@@ -15,14 +15,15 @@
 
 namespace tile::moe {
 
-template <class C, SumLayout Layout>
-using DownGemm =
-    BlockGemm<WarpGemm<typename C::T, typename C::T, float, C::warp_m1, C::warp_k1, Layout>,
-              Extents<C::block_m, C::block_n1, C::block_k1>,
-              Extents<C::warp_per_block_m1, C::warp_per_block_n1, C::warp_per_block_k1>, C::pipeline_depth>;
+template <class C, SumLayout Layout, class Operand = typename C::Weights::Operand>
+using DownGemm = BlockGemm<WarpGemm<Operand, Operand, float, C::warp_m1, C::warp_k1, Layout>,
+                           Extents<C::block_m, C::block_n1, C::block_k1>,
+                           Extents<C::warp_per_block_m1, C::warp_per_block_n1, C::warp_per_block_k1>,
+                           C::pipeline_depth, typename C::Weights>;
 
+template <class C>
 TILE_DEVICE ShuffledMatrix down_weights(const GemmArguments& a, const ExpertTile& tile) {
-    return ShuffledMatrix::of(a.w2, tile.expert, a.hidden, a.intermediate / chunk_elements);
+    return expert_matrix<typename C::Weights>(a.w2, tile.expert, a.hidden, a.intermediate);
 }
 
 // Multiplies one slice of y in LDS into every output column, and adds the results to the tokens' fp32 sums.
@@ -34,7 +35,7 @@ struct DownFromLds {
 
     template <class Y>
     static TILE_DEVICE void run(const GemmArguments& a, const ExpertTile& tile, const Y& y, u32x4* lds) {
-        const ShuffledMatrix down = down_weights(a, tile);
+        const ShuffledMatrix down = down_weights<C>(a, tile);
         G gemm;
         const WaveRows<G> rows(a, gemm, tile);
         Weights weights{lds};
@@ -82,15 +83,29 @@ struct DownFromMemory {
 
     static TILE_DEVICE void run(const GemmArguments& a, const ExpertTile& tile) {
         u32x4* lds = block_lds<C, max(Pipeline::extent, Epilogue::extent)>();
-        const ShuffledMatrix down = down_weights(a, tile);
+        const ShuffledMatrix down = down_weights<C>(a, tile);
         const int first_col = tile.slice * G::block_n;
         G gemm;
+        const auto first_row_of = [&](int q) {
+            return tile.expert * a.hidden + min(first_col + gemm.first_col(q), down.height - G::Core::size);
+        };
+        const float* scales =
+            block_scales<typename C::Weights>(a.weight_scales, first_row_of(0), a.intermediate);
         if (!Pipeline::run(
-                gemm, lds, a.rows, down.row_chunks, [&](int row) { return tile.row(a, row).pair; },
-                [&](int strip) { return down.strip(first_col + strip * strip_rows); }))
+                gemm, lds, a.rows, a.intermediate / G::Core::chunk_elements,
+                [&](int row) { return tile.row(a, row).pair; },
+                [&](int strip) { return down.strip(first_col + strip * strip_rows); },
+                {a.row_scales, {scales, scales}}))
             return;
         const WaveRows<G> rows(a, gemm, tile);
-        rows.apply_weights(gemm);
+        if constexpr (has_channel_scales<typename C::Weights>) {
+            rows.multiply(gemm, a, [&](RoutedRow row, float weight) {
+                return weight * a.row_scales[max(row.pair, 0)];
+            });
+            apply_channel_scales(gemm, a.weight_scales, first_row_of);
+        } else {
+            rows.apply_weights(gemm);
+        }
         Epilogue::store(
             gemm, lds, static_cast<typename C::T*>(a.result), down.height, first_col,
             [&](int r, int row) { return rows.routed(a, r, row).pair; },

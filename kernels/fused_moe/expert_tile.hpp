@@ -10,8 +10,8 @@
 //                         +---------+---------+---------+
 #pragma once
 
+#include "scales.hpp"
 #include "sorting.hpp"
-#include "tile/mma.hpp"
 
 namespace tile::moe {
 
@@ -19,6 +19,9 @@ struct GemmArguments {
     const void* rows;      // x, or y for the down projection alone
     const u32x4 *w1, *w2;  // shuffled
     void* result;
+    // Where the format has them, and they are not within the weights.
+    const float *row_scales, *weight_scales;
+    void* result_scales;
     const SortedId* sorted_token_ids;
     const float* sorted_weights;
     const i32 *sorted_expert_ids, *total_tokens_post_pad;
@@ -91,18 +94,35 @@ struct WaveRows {
     }
 
     // Multiplies each of the wave's sums by the routing weight of its row.
-    TILE_DEVICE void apply_weights(G& gemm) const {
+    TILE_DEVICE void apply_weights(G& gemm) const { multiply(gemm, weights); }
+
+    // The same by factor_of(the row, its routing weight).
+    template <class FactorOf>
+    TILE_DEVICE void multiply(G& gemm, const GemmArguments& a, FactorOf factor_of) const {
+        float factors[held];
+        sweep_span<held>([&](int i) { factors[i] = factor_of(RoutedRow::of(a, {ids[i]}), weights[i]); });
+        multiply(gemm, factors);
+    }
+
+private:
+    static TILE_DEVICE void multiply(G& gemm, const float* factors) {
         sweep_span<G::repeat_m>([&](int r) {
             G::for_each_run_of_tile([&](int e, Index at) {
-                const u32 bits = bit_cast<u32>(weights[r * size / wave_size]);
-                const float weight = bit_cast<float>(shuffle(bits, r * size % wave_size + at.row));
+                const u32 bits = bit_cast<u32>(factors[r * size / wave_size]);
+                const float factor = bit_cast<float>(shuffle(bits, r * size % wave_size + at.row));
                 sweep_span<G::repeat_n>([&](int q) {
-                    sweep_span<G::Core::run>([&](int i) { gemm.sums[r][q][e + i] *= weight; });
+                    sweep_span<G::Core::run>([&](int i) { gemm.sums[r][q][e + i] *= factor; });
                 });
             });
         });
     }
 };
+
+// An expert's matrix of `height` rows of `width` weights.
+template <class Format>
+TILE_DEVICE ShuffledMatrix expert_matrix(const u32x4* all, i64 index, i64 height, i64 width) {
+    return ShuffledMatrix::of(all, index, height, stored_chunks<Format>(width / (128 / Format::bits)));
+}
 
 template <class C>
 inline constexpr Cache weight_hint = C::stream_weights ? Cache::stream : Cache::keep;

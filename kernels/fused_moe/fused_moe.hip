@@ -3,11 +3,15 @@
 //   fused:   moe_sorting, moe_fused, moe_cast                   y stays in LDS, and atomics sum the slices
 //   split:   moe_sorting, moe_gate_up, moe_down, moe_combine    y goes through memory, and nothing is atomic
 //   direct:  moe_direct_gate_up, moe_direct_down                each pair on its own, with no sorting
-#include "direct.hpp"
+//
+// Where a format quantises the activations, `split` begins with moe_sort_and_quantize instead. y is quantised
+// by moe_gate_up if a slice is whole groups, and otherwise by moe_quantize.
+#include "direct_quantized.hpp"
 #include "down.hpp"
 #include "finish.hpp"
 #include "gate_up.hpp"
 #include "shuffle.hpp"
+#include "shuffle_quantized.hpp"
 #include "sorting.hpp"
 
 using namespace tile;
@@ -25,7 +29,23 @@ TILE_DEVICE void moe_fused(const GemmArguments& a) {
 template <class C>
 TILE_DEVICE void moe_gate_up(const GemmArguments& a) {
     ExpertTile found;
-    if (find_tile(a, C::block_m, found)) GateUp<C>::to_memory(a, found);
+    if (!find_tile(a, C::block_m, found)) return;
+    if constexpr (C::code_bits < 16) GateUp<C>::to_memory_quantized(a, found);
+    else GateUp<C>::to_memory(a, found);
+}
+
+template <class C>
+TILE_DEVICE void moe_quantize(const QuantizeArguments& a) {
+    quantize_rows<C>(a, block_id());
+}
+
+struct SortAndQuantizeArguments : SortingArguments, QuantizeArguments {};
+
+// Neither job needs the other's results, so they share a launch.
+template <class C>
+TILE_DEVICE void moe_sort_and_quantize(const SortAndQuantizeArguments& a) {
+    if (block_id() < a.sorting_blocks) Sorting<C::threads>::sort(a, u32(block_id()));
+    else quantize_rows<C>(a, block_id() - a.sorting_blocks);
 }
 
 template <class C>

@@ -10,17 +10,21 @@
 
 #include "activation.hpp"
 #include "expert_tile.hpp"
+#include "quantize.hpp"
 
 namespace tile::moe {
 
 template <class C>
 struct GateUp {
     using T = typename C::T;
+    using Format = typename C::Weights;
+    using Operand = typename Format::Operand;
     // Warp tiles of the gate and of up alternate, so that one lane holds both values for an element of y.
     static constexpr int parts = C::gate_up ? 2 : 1;
-    using G = BlockGemm<
-        WarpGemm<T, T, float, C::warp_m0, C::warp_k0>, Extents<C::block_m, parts * C::slice, C::block_k0>,
-        Extents<C::warp_per_block_m0, C::warp_per_block_n0, C::warp_per_block_k0>, C::pipeline_depth>;
+    using G = BlockGemm<WarpGemm<Operand, Operand, float, C::warp_m0, C::warp_k0>,
+                        Extents<C::block_m, parts * C::slice, C::block_k0>,
+                        Extents<C::warp_per_block_m0, C::warp_per_block_n0, C::warp_per_block_k0>,
+                        C::pipeline_depth, Format>;
     using Pipeline = GemmPipeline<G, weight_hint<C>>;
     using Epilogue = GemmEpilogue<G, T, parts>;
     using Y = SwizzledTile<C::block_m, C::slice / chunk_elements>;
@@ -29,16 +33,31 @@ struct GateUp {
     // Returns whether this wave holds finished sums.
     static TILE_DEVICE bool multiply(G& gemm, const GemmArguments& a, const ExpertTile& tile, u32x4* lds) {
         constexpr u32 size = G::Core::size;
-        const auto gate =
-            ShuffledMatrix::of(a.w1, tile.expert * parts, a.intermediate, a.hidden / chunk_elements);
+        const auto gate = expert_matrix<Format>(a.w1, tile.expert * parts, a.intermediate, a.hidden);
         const i64 gate_chunks = a.intermediate * gate.row_chunks;
         const auto strip_of = [&](u32 strip) {
             const u32 warp_tile = strip * strip_rows / size,
                       col = warp_tile / parts * size + strip * strip_rows % size;
             return gate.strip(tile.slice * C::slice + col) + warp_tile % parts * gate_chunks;
         };
-        return Pipeline::run(
-            gemm, lds, a.rows, gate.row_chunks, [&](int row) { return tile.row(a, row).token; }, strip_of);
+        const auto first_row_of = [&](int q) {
+            const int col = tile.slice * C::slice + Epilogue::first_col(gemm) + q / parts * size;
+            return (tile.expert * parts + q % parts) * a.intermediate + min(col, gate.height - int(size));
+        };
+        const auto scales_of = [&](int q) {
+            return block_scales<Format>(a.weight_scales, first_row_of(q), a.hidden);
+        };
+        if (!Pipeline::run(gemm, lds, a.rows, a.hidden / G::Core::chunk_elements,
+                           [&](int row) { return tile.row(a, row).token; }, strip_of,
+                           {a.row_scales, {scales_of(0), scales_of(parts - 1)}}))
+            return false;
+        if constexpr (has_channel_scales<Format>) {
+            WaveRows<G>(a, gemm, tile).multiply(gemm, a, [&](RoutedRow row, float) {
+                return a.row_scales[max(row.token, 0)];
+            });
+            apply_channel_scales(gemm, a.weight_scales, first_row_of);
+        }
+        return true;
     }
 
     static TILE_DEVICE float y_of(const G& gemm, int r, int q, int e) {
@@ -55,6 +74,36 @@ struct GateUp {
             gemm, lds, static_cast<T*>(a.result), int(a.intermediate), tile.slice * C::slice,
             [&](int r, int row) { return rows.routed(a, r, row).pair; },
             [&](int r, int q, int e) { return y_of(gemm, r, q, e); });
+    }
+
+    // The same, quantised. The slice must be whole groups of columns.
+    static TILE_DEVICE void to_memory_quantized(const GemmArguments& a, const ExpertTile& tile) {
+        constexpr int row_threads = power_of_two_in(Y::chunks, wave_size),
+                      rows_at_once = C::threads / row_threads;
+        constexpr int passes = (C::block_m + rows_at_once - 1) / rows_at_once;
+        const auto own_row = [](int pass) {
+            return pass * rows_at_once + int(u32(thread_id()) / row_threads);
+        };
+        const Y y = to_lds(a, tile, block_lds<C, max(Pipeline::extent, Y::extent)>());
+        int pairs[passes];
+        sweep_span<passes>(
+            [&](int pass) { pairs[pass] = tile.row(a, min(own_row(pass), C::block_m - 1)).pair; });
+        operand_sync();
+        const QuantizedRows<C, Operand> to{a.result, a.result_scales, int(a.intermediate)};
+        const int first_chunk = tile.slice * Y::chunks, chunks = min(Y::chunks, to.width / 8 - first_chunk);
+        sweep_span<passes>([&](int pass) {
+            const bool stored = own_row(pass) < C::block_m && pairs[pass] >= 0;
+            if (!ballot(stored)) return;
+            quantize_row<C, Operand, row_threads, Y::chunks / row_threads>(
+                chunks,
+                [&](int chunk) {
+                    return Vector<T, 8>::load(
+                        reinterpret_cast<const T*>(y.at(min(own_row(pass), C::block_m - 1), chunk)));
+                },
+                [&](int chunk, const auto& codes, const auto& group) {
+                    if (stored) to.store(pairs[pass], first_chunk + chunk, codes, group);
+                });
+        });
     }
 
     // Leaves y at the start of `lds`, with zeros past the last column. No barrier follows.

@@ -6,15 +6,16 @@ from cktune.operators.fused_moe.inputs import experts_used
 from cktune.operators.fused_moe.sort_and_shuffle import most_tiles
 from cktune.operators.fused_moe.tiling import footprints, gemms_of
 from cktune.spec.gemm import Gemm, warp_tiles_of
+from cktune.spec.rules import is_power_of_two
 
 _MAX_GRID_THREADS = 2**32 - 1
 _MAX_GRID_Y = 65535
-# The direct pipeline keeps its partial sums in static LDS, of which CUDA allows this much.
+# CUDA gives a kernel this much LDS unless it asks for more, which those of the direct pipeline do not.
 _MAX_STATIC_LDS_BYTES = 48 << 10
 
 
 def broken_rule(problem: Problem, config: Config, target: Target) -> str | None:
-    gemms = gemms_of(problem, config)
+    gemms = gemms_of(problem, config, target)
     if config.pipeline == "fused" and (reason := _unfusable(problem, config, *gemms)):
         return reason
     # A target's warp tiles all have the same N times K, so CK's rule on Block_W holds for any two.
@@ -44,14 +45,18 @@ def _not_direct(problem: Problem, config: Config, target: Target, slices: int, l
     # Lookup ignores `waste`, and must not serve a large batch with the winner of a few tokens.
     if problem.tokens * problem.topk > 2 * problem.experts:
         return "direct: tokens times topk must be at most twice the experts"
+    if problem.quant != "none" and not is_power_of_two(config.warp_per_block_n0 * config.warp_per_block_k0):
+        return "direct: quantising needs the first GEMM's waves to be a power of two"
     if slices > _MAX_GRID_Y:
         return f"direct: there are at most {_MAX_GRID_Y} slices of the columns"
     if lds_bytes > _MAX_STATIC_LDS_BYTES:
-        return f"direct: the partial sums need more than {_MAX_STATIC_LDS_BYTES >> 10} KiB of LDS"
+        return f"direct: the sums and the vectors need more than {_MAX_STATIC_LDS_BYTES >> 10} KiB of LDS"
     return None
 
 
 def _unfusable(problem: Problem, config: Config, first: Gemm, second: Gemm) -> str | None:
+    if problem.quant != "none":
+        return "fused: the weights must not be quantised"
     halved = problem.gating == "gate_up" and 2 * config.block_k1 == config.block_n0
     if config.block_k1 != config.block_n0 and not halved:
         return "fused: block_k1 must be block_n0, or half of it for gate_up"

@@ -4,18 +4,23 @@ from cktune.core.params import Config, Problem
 from cktune.core.target import Target
 from cktune.operators.fused_moe.inputs import w1_parts
 from cktune.spec.gemm import Extents, Footprint, Gemm
+from cktune.spec.gemm_operands import operands_of
+from cktune.spec.quantization import format_of
 
 # A chunk takes four registers, and addresses and sums about this many more.
 _DIRECT_OTHER_REGISTERS = 16
 
 
-def gemms_of(problem: Problem, config: Config) -> tuple[Gemm, Gemm]:
+def gemms_of(problem: Problem, config: Config, target: Target) -> tuple[Gemm, Gemm]:
     """Returns the gate (and up) GEMM, then the down GEMM."""
+    operands = operands_of(format_of(problem), problem.dtype, target)
 
     def gemm(g: int, block_n: int, parts: int) -> Gemm:
         waves = Extents(*(config[f"warp_per_block_{axis}{g}"] for axis in "mnk"))
         block = Extents(config.block_m, block_n, config[f"block_k{g}"])
-        return Gemm(block, waves, config[f"warp_tile{g}"], parts, config.pipeline_depth)
+        return Gemm(
+            block, waves, config[f"warp_tile{g}"], parts, config.pipeline_depth, operands, target.cdna > 0
+        )
 
     # In CK's second form block_n0 counts the gate and up together, and block_k1 is half of it.
     y_columns = config.block_k1 if config.pipeline == "fused" else config.block_n0
@@ -24,17 +29,37 @@ def gemms_of(problem: Problem, config: Config) -> tuple[Gemm, Gemm]:
 
 def footprints(problem: Problem, config: Config, target: Target) -> list[Footprint]:
     """Returns the footprint of the fused kernel, or of the kernel for each GEMM."""
-    first, second = gemms_of(problem, config)
+    first, second = gemms_of(problem, config, target)
     if config.pipeline == "split":
-        return [first.footprint(target), second.footprint(target)]
+        epilogue_bytes = first.result_bytes if quantizes_y_in_gemm(problem, first) else None
+        return [first.footprint(target, epilogue_bytes), second.footprint(target)]
     if config.pipeline == "direct":
-        return [_direct_footprint(first, target), _direct_footprint(second, target)]
+        staged = staged_bytes(problem)
+        return [_direct_footprint(first, staged[0], target), _direct_footprint(second, staged[1], target)]
     lds = max(first.pipeline_bytes(target), first.result_bytes + second.weight_slot_bytes(target))
     registers = max(first.registers(target), second.registers(target, rows_in_lds=True))
     return [Footprint(first.warps * target.wave_size, lds, registers)]
 
 
-def _direct_footprint(gemm: Gemm, target: Target) -> Footprint:
-    chunks = gemm.repeat.k * (gemm.parts * gemm.repeat.n + 1)
+def quantizes_y_in_gemm(problem: Problem, first: Gemm) -> bool:
+    """Returns whether a block of the first GEMM has whole groups of y, and so quantises them itself."""
+    rule = format_of(problem).activations
+    if rule is None:
+        return False
+    return bool(first.block.n % rule.group == 0 if rule.group else first.block.n >= problem.intermediate)
+
+
+def staged_bytes(problem: Problem) -> tuple[int, int]:
+    """Returns the LDS in which each direct kernel keeps its vectors. With 16-bit weights it needs none."""
+    return (
+        (0, 0) if problem.quant == "none" else (4 * problem.hidden, 4 * problem.topk * problem.intermediate)
+    )
+
+
+def _direct_footprint(gemm: Gemm, staged: int, target: Target) -> Footprint:
+    threads, weights = gemm.warps * target.wave_size, gemm.block.n * gemm.block.k * gemm.parts
+    chunks = weights * gemm.operands.weight_bits // 128 // threads
+    # A quantised chunk has a scale, and meets a chunk's worth of fp32 values. Others meet a chunk of x each.
+    registers = 5 * chunks + 128 // gemm.operands.weight_bits if staged else 4 * (chunks + gemm.repeat.k)
     partial_sums = 4 * gemm.waves.k * gemm.parts * gemm.block.n
-    return Footprint(gemm.warps * target.wave_size, partial_sums, 4 * chunks + _DIRECT_OTHER_REGISTERS)
+    return Footprint(threads, partial_sums + staged, registers + _DIRECT_OTHER_REGISTERS)

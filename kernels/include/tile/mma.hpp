@@ -21,12 +21,25 @@
 
 namespace tile {
 
-// A GemmTile whose operands wait in Depth slots.
-template <class WarpTile, class Block, class Waves, int Depth>
-struct BlockGemm : GemmTile<WarpTile, Block, Waves> {
-    using Geometry = GemmTile<WarpTile, Block, Waves>;
+// The warp tiles along K that share a chunk of weights, or a row's scale.
+template <class WarpTile, class Format>
+inline constexpr int k_span_of =
+    max(Format::ratio, Format::row_group / (WarpTile::chunks * WarpTile::chunk_elements));
+
+// A GemmTile whose operands wait in Depth slots. mma_formats.hpp has the formats of the weights.
+template <class WarpTile, class Block, class Waves, int Depth,
+          class Weights = PlainWeights<typename WarpTile::Element>>
+struct BlockGemm : GemmTile<WarpTile, Block, Waves, k_span_of<WarpTile, Weights>> {
+    using Geometry = GemmTile<WarpTile, Block, Waves, k_span_of<WarpTile, Weights>>;
+    using Format = Weights;
     static_assert(Depth >= 2);
     static constexpr int depth = Depth;
+
+    // The weights that meet one step of A, whose rows have `row_chunks` chunks.
+    template <class StripOf>
+    static TILE_DEVICE auto weights_of_step(StripOf strip_of, int step, int row_chunks) {
+        return strips(strip_of, step * (Geometry::chunks / Format::ratio), u32(row_chunks) / Format::ratio);
+    }
 
     // A loop for kernels that feed the operands themselves.
     // For each step, calls fetch(step, slot) some steps early and then use(step, slot), which multiplies.

@@ -1,11 +1,10 @@
-// How a block's operands get from global memory to its matrix cores, several steps ahead of their use.
+// How a block's rows of A get from global memory to LDS, several steps ahead of their use.
 //
-// A feed has G::depth slots, and needs `extent` chunks of LDS. Where copies are asynchronous, the slots are
-// in LDS. Elsewhere they are registers: rows then go to LDS just before their step, and weights bypass LDS.
+// The feed has G::depth slots, and needs `extent` chunks of LDS. Where copies are asynchronous, the slots are
+// in LDS. Elsewhere they are registers, and rows go to LDS just before their step.
 #pragma once
 
-#include "tile/mma_views.hpp"
-#include "tile/platform/matrix.hpp"
+#include "tile/mma_weight_feed.hpp"
 
 namespace tile {
 
@@ -70,7 +69,8 @@ struct RowFeed {
 
     TILE_DEVICE void store_chunk(const View& to, int slot, int i) const {
         const int r = i % Partition::rows, q = i / Partition::rows;
-        store_unit<Cache::keep>(to.at(Partition::row_or_repeat(r), Partition::chunk(q)), registers[slot][i]);
+        const u32 chunk = chunk_in_lds<G::Format::ratio, G::Core::chunks>(Partition::chunk(q));
+        store_unit<Cache::keep>(to.at(Partition::row_or_repeat(r), chunk), registers[slot][i]);
     }
 
     TILE_DEVICE void fetch(int step, int slot) {
@@ -94,61 +94,6 @@ struct RowFeed {
 
     // The name of release 0.1.0, which users' kernels may have.
     TILE_DEVICE void land(int step, int slot) { store_to_lds(step, slot); }
-};
-
-// Operand B: shuffled weights.
-template <class G, Cache Hint, bool InLds = has_async_copy>
-struct WeightFeed {
-    using View = BlockedTile<G::block_n, G::chunks>;
-    static constexpr int extent = G::depth * View::extent;
-
-    u32x4* lds;
-
-    // A wave copies 512 consecutive bytes at a time: two chunks of a strip.
-    template <class Source>
-    TILE_DEVICE void fetch(const G& gemm, const Source& source, int slot) {
-        constexpr int count = G::block_n / strip_rows;
-        const View view{lds + slot * View::extent};
-        const u32 lane = u32(thread_id()) % wave_size;
-        sweep_span<(count + G::waves - 1) / G::waves>([&](int i) {
-            const int strip = i * G::waves + gemm.wave;
-            if ((i + 1) * G::waves > count && strip >= count) return;
-            const u32x4* first = source.strip_of(strip) + lane + source.first_chunk * strip_rows;
-            sweep_span<G::chunks / 2>([&](int pair) {
-                copy_async<Hint>(view.at(strip * strip_rows, 2 * pair, lane % strip_rows, lane / strip_rows),
-                                 first + pair * wave_size, source.holds(2 * pair));
-            });
-        });
-    }
-
-    TILE_DEVICE auto operand(const typename G::Geometry& gemm, int slot, int q, int k) const {
-        return G::Core::load_b(View{lds + slot * View::extent}, gemm.first_col(q), gemm.first_chunk(k));
-    }
-};
-
-template <class G, Cache Hint>
-struct WeightFeed<G, Hint, false> {
-    static constexpr int extent = 0;
-
-    typename G::Core::Operand registers[G::depth][G::repeat_k][G::repeat_n];
-
-    TILE_DEVICE explicit WeightFeed(u32x4*) {}
-
-    template <class Source>
-    TILE_DEVICE void fetch(const G& gemm, const Source& source, int slot, int q, int k) {
-        registers[slot][k][q] =
-            G::Core::template load_b<Hint>(source, gemm.first_col(q), gemm.first_chunk(k));
-    }
-
-    template <class Source>
-    TILE_DEVICE void fetch(const G& gemm, const Source& source, int slot) {
-        sweep_span<G::repeat_k>(
-            [&](int k) { sweep_span<G::repeat_n>([&](int q) { fetch(gemm, source, slot, q, k); }); });
-    }
-
-    TILE_DEVICE auto operand(const typename G::Geometry&, int slot, int q, int k) const {
-        return registers[slot][k][q];
-    }
 };
 
 }  // namespace tile

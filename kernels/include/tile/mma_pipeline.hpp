@@ -8,34 +8,66 @@ namespace tile {
 template <class G, Cache WeightHint = Cache::keep>
 struct GemmPipeline {
     using Weights = WeightFeed<G, WeightHint>;
+    using Scales = decltype(Products<G>::scales);
     // The chunks of LDS that it needs.
-    static constexpr int extent = max(RowFeed<G>::extent + Weights::extent, G::split_k_extent);
+    static constexpr int extent =
+        max(RowFeed<G>::extent + Weights::extent + Scales::extent, G::split_k_extent);
 
-    // row_of is as for RowFeed, with any negative rows last, and strip_of as for Strips. The whole block must
-    // call it, and may then reuse the LDS. Returns whether this wave holds finished sums.
+    // row_of is as for RowFeed, with any negative rows last, and strip_of as for Strips. `scales` is for a
+    // format with a row_group. The whole block must call it, and may then reuse the LDS. Returns whether this
+    // wave holds finished sums.
     template <class RowOf, class StripOf>
     static TILE_DEVICE bool run(G& gemm, u32x4* lds, const void* matrix, int row_chunks, RowOf row_of,
-                                StripOf strip_of) {
+                                StripOf strip_of, const ScaleSource& scales = {}) {
         RowFeed<G> rows(lds, matrix, row_chunks, row_of);
         Weights weights{lds + RowFeed<G>::extent};
+        Products<G> products{
+            Scales(gemm, lds + RowFeed<G>::extent + Weights::extent, scales, row_chunks, row_of)};
         const int steps = (row_chunks + G::chunks - 1) / G::chunks;
         if constexpr (has_async_copy) {
             // Waves whose rows are all padding only help to fetch.
             const bool has_rows = G::waves_m == 1 || shuffle(row_of(gemm.first_row_of_group()) >= 0, 0);
-            gemm.template pipeline<true>(
+            gemm.template pipeline<!is_block_scaled>(
                 steps,
                 [&](int step, int slot) {
                     rows.fetch(step, slot);
-                    weights.fetch(gemm, strips(strip_of, step * G::chunks, row_chunks), slot);
+                    weights.fetch(gemm, G::weights_of_step(strip_of, step, row_chunks), slot);
+                    products.scales.fetch(gemm, step, slot);
                 },
                 [](int, int) {},
                 [&](int step, int slot) {
-                    if (has_rows) gemm.multiply(rows.view(step, slot), weights, slot);
+                    if (has_rows) multiply(gemm, products, rows.view(step, slot), weights, slot);
                 });
         } else {
-            InterleavedLoop<G, Weights, StripOf>{gemm, rows, weights, strip_of}.run(steps);
+            InterleavedLoop<G, Weights, StripOf>{gemm, rows, weights, products, strip_of}.run(steps);
         }
+        products.finish(gemm);
         return gemm.reduce_split_k(lds);
+    }
+
+private:
+    static constexpr bool is_block_scaled = same<Products<G>, BlockScaledProducts<G>>;
+
+    // Multiplies a step whose operands are in LDS.
+    template <class View>
+    static TILE_DEVICE void multiply(G& gemm, Products<G>& products, const View& a, const Weights& b,
+                                     int slot) {
+        if constexpr (G::Format::ratio == 1 && !is_block_scaled) {
+            gemm.multiply(a, b, slot);
+        } else if constexpr (G::Core::is_async) {
+            products.multiply_async(gemm, a, b, slot);
+        } else {
+            StoredWeights<G> stored[G::repeat_n];
+            sweep_span<G::repeat_k>([&](int k) {
+                if (k % G::Format::ratio == 0)
+                    sweep_span<G::repeat_n>([&](int q) { stored[q] = b.stored(gemm, slot, q, k); });
+                sweep_span<G::repeat_m>([&](int r) {
+                    const auto rows = G::Core::load_a(a, gemm.first_row(r), gemm.first_chunk(k));
+                    sweep_span<G::repeat_n>(
+                        [&](int q) { products.multiply(gemm, slot, r, q, k, rows, stored[q]); });
+                });
+            });
+        }
     }
 };
 

@@ -11,6 +11,7 @@
 #pragma once
 
 #include "tile/mma_feeds.hpp"
+#include "tile/mma_products.hpp"
 
 namespace tile {
 
@@ -26,6 +27,7 @@ struct InterleavedLoop {
     G& gemm;
     Rows& rows;
     Weights& weights;
+    Products<G>& products;
     StripOf strip_of;
     // A's warp tiles, by group. Only `ahead` + 1 are in use at a time.
     typename Core::Operand a[depth][groups];
@@ -68,7 +70,7 @@ private:
             const int k = group / G::repeat_m, r = group % G::repeat_m;
             sweep_span<G::repeat_n>([&](int q) {
                 if (Started)
-                    Core::multiply(gemm.sums[r][q], a[slot][group], weights.operand(gemm, slot, q, k));
+                    products.multiply(gemm, slot, r, q, k, a[slot][group], weights.stored(gemm, slot, q, k));
                 pin_loads();
                 sweep_span<Rows::own_chunks>([&](int i) {
                     const int since = group * G::repeat_n + q - store_time(i);
@@ -79,8 +81,11 @@ private:
                 if (q == 0 && feeds_next && group >= barrier_group)
                     read_a(count + 1, next, group - barrier_group);
                 if (q == 0 && Started && group < barrier_group) read_a(count, slot, group + ahead);
+                if (q == 0 && group == barrier_group) products.scales.fetch_rows(gemm, fetched, slot);
+                if (q == G::repeat_n - 1 && group == groups - 1)
+                    products.scales.fetch_weights(gemm, fetched, slot);
                 if (r == G::repeat_m - 1)
-                    weights.fetch(gemm, strips(strip_of, fetched * G::chunks, rows.row_chunks), slot, q, k);
+                    weights.fetch(gemm, G::weights_of_step(strip_of, fetched, rows.row_chunks), slot, q, k);
                 pin_loads();
             });
         });
@@ -92,6 +97,7 @@ private:
     TILE_DEVICE void read_a(int count, int slot, int group) {
         a[slot][group] = Core::load_a(buffer(count, slot), gemm.first_row(group % G::repeat_m),
                                       gemm.first_chunk(group / G::repeat_m));
+        products.scales.read(slot, group % G::repeat_m, group / G::repeat_m);
     }
 };
 

@@ -12,8 +12,9 @@ struct Extents {
 };
 
 // The waves' warp tiles are interleaved along M and K. Along N each wave has consecutive columns, as wgmma
-// needs. A wave numbers its own warp tiles r along M, q along N and k along K.
-template <class WarpTile, class Block, class Waves>
+// needs. A wave numbers its own warp tiles r along M, q along N and k along K, where it takes KSpan at a
+// time.
+template <class WarpTile, class Block, class Waves, int KSpan = 1>
 struct GemmTile {
     using Core = WarpTile;
     using Sum = typename Core::Sum;
@@ -25,11 +26,13 @@ struct GemmTile {
     static constexpr int repeat_m = block_m / (Waves::m * Core::size);
     static constexpr int repeat_n = block_n / (Waves::n * Core::size);
     static constexpr int repeat_k = chunks / (Waves::k * Core::chunks), lane_sums = sizeof(Sums) / 4;
+    static constexpr int k_span = KSpan;
     // The chunks of LDS that reduce_split_k needs.
     static constexpr int split_k_extent = (Waves::k - 1) * block_m * block_n / 4;
     static_assert(repeat_m * Waves::m * Core::size == block_m &&
                       repeat_n * Waves::n * Core::size == block_n &&
-                      repeat_k * Waves::k * Core::chunks * Core::chunk_elements == Block::k,
+                      repeat_k * Waves::k * Core::chunks * Core::chunk_elements == Block::k &&
+                      repeat_k % KSpan == 0,
                   "warp tiles must fill the block tile");
     static_assert(!Core::is_async || Waves::m % 4 == 0);
 
@@ -43,7 +46,9 @@ struct GemmTile {
     TILE_DEVICE int first_col(int q) const {
         return (u32(wave) / Waves::m % Waves::n * repeat_n + q) * Core::size;
     }
-    TILE_DEVICE int first_chunk(int k) const { return (k * Waves::k + wave_k()) * Core::chunks; }
+    TILE_DEVICE int first_chunk(int k) const {
+        return ((k / KSpan * Waves::k + wave_k()) * KSpan + k % KSpan) * Core::chunks;
+    }
 
     // Calls body(r, q) for each of this wave's warp tiles.
     template <class Body>

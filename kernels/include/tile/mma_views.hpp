@@ -80,9 +80,10 @@ struct Strips {
     TILE_DEVICE bool holds(int chunk) const { return chunk < end_chunk - first_chunk; }
 
     // Past the end of K this repeats the last chunk, for which the other operand has zeros.
+    TILE_DEVICE u32 along(u32 chunk) const { return min(first_chunk + chunk, u32(end_chunk - 1)); }
+
     TILE_DEVICE const u32x4* at(u32 row0, u32 chunk0, u32 row, u32 chunk) const {
-        const u32 along = min(first_chunk + chunk0 + chunk, u32(end_chunk - 1));
-        const u32 bytes = (along * strip_rows + row % strip_rows) * u32(sizeof(u32x4));
+        const u32 bytes = (along(chunk0 + chunk) * strip_rows + row % strip_rows) * u32(sizeof(u32x4));
         return reinterpret_cast<const u32x4*>(
             reinterpret_cast<const char*>(strip_of(row0 / strip_rows + row / strip_rows)) + bytes);
     }

@@ -16,6 +16,9 @@ using fp32 = float;
 struct fp16 { u16 bits; };
 struct bf16 { u16 bits; };
 struct fp8 { u8 bits; };  // e4m3: FNUZ or OCP, as the target has it
+// Two 4-bit values, the even one in the low bits.
+struct fp4x2 { u8 bits; };  // e2m1
+struct uint4x2 { u8 bits; };
 
 // The units in which memory is accessed.
 struct alignas(8) u32x2 { u32 word[2]; };
@@ -27,6 +30,8 @@ enum class Round { truncate, nearest };
 
 template <class A, class B> inline constexpr bool same = false;
 template <class A> inline constexpr bool same<A, A> = true;
+
+template <class T> inline constexpr int bits_of = same<T, fp4x2> || same<T, uint4x2> ? 4 : 8 * sizeof(T);
 
 template <bool If, class Then, class Else> struct Select { using type = Then; };
 template <class Then, class Else> struct Select<false, Then, Else> { using type = Else; };

@@ -27,6 +27,31 @@ TILE_DEVICE u32 pack(bf16, float a, float b) {
     return bit_cast<u16>(__bf16(a)) | u32(bit_cast<u16>(__bf16(b))) << 16;
 }
 
+#if defined(TILE_HOST)
+inline u32 opaque(u32 value) { return value; }
+
+template <class T>
+inline u32 pair_fma(T, u32 a, u32 b, u32 c) {
+    const auto of_half = [=](int shift) {
+        const auto value = [=](u32 pair) {
+            return same<T, fp16> ? unpack(fp16{u16(pair >> shift)}) : bit_cast<float>(pair >> shift << 16);
+        };
+        return value(a) * value(b) + value(c);
+    };
+    return pack(T{}, of_half(0), of_half(16));
+}
+#else
+TILE_DEVICE u32 opaque(u32 value) {
+    asm("" : "+v"(value));
+    return value;
+}
+
+TILE_DEVICE u32 pair_fma(fp16, u32 a, u32 b, u32 c) {
+    using Pair = _Float16 __attribute__((ext_vector_type(2)));
+    return bit_cast<u32>(__builtin_elementwise_fma(bit_cast<Pair>(a), bit_cast<Pair>(b), bit_cast<Pair>(c)));
+}
+#endif
+
 // These return the value that was there before.
 template <class T>
 TILE_DEVICE T atomic_add(T* address, T value) {

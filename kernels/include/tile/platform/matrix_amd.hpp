@@ -10,6 +10,7 @@ namespace tile {
 
 inline constexpr bool has_async_copy = false;
 template <Cache Hint> TILE_DEVICE void copy_async(u32x4* lds, const u32x4* global, bool valid);
+TILE_DEVICE void copy_word_async(u32* lds, const u32* global);
 TILE_DEVICE void commit_copies();
 template <int Pending> TILE_DEVICE void wait_copies();
 
@@ -30,21 +31,33 @@ TILE_DEVICE void accumulate(float* address, const Vector<float, Run>& values) {
     static_assert(Run == 1);
 }
 
+// Which pair of a chunk's columns is pair i of a widened word. A word gives `ratio` pairs.
+TILE_DEVICE constexpr int pair_in_chunk(int ratio, int word, int i) { return word * ratio + i; }
+
+// Where a chunk of A goes in LDS. A lane widens its chunk of weights into its share of Ratio warp tiles, each
+// Chunks deep, so the chunks of A that meet it are dealt out to those.
+template <int Ratio, int Chunks>
+TILE_DEVICE u32 chunk_in_lds(u32 chunk) {
+    return chunk - chunk % (Ratio * Chunks) + chunk % Ratio * Chunks + chunk / Ratio % Chunks;
+}
+
 // An instruction gives a lane adjacent rows of one column. For long runs the operands are swapped, which
 // transposes the result.
 template <class A, class B, class SumType, int Size, int K, SumLayout Layout = SumLayout::long_runs>
 struct WarpGemm {
+    using Element = A;
     using Sum = SumType;
     static constexpr bool is_async = false, swapped = Layout == SumLayout::long_runs;
-    static constexpr int size = Size, chunk_elements = sizeof(u32x4) / sizeof(A), chunks = K / chunk_elements;
+    static constexpr int size = Size, chunk_elements = 128 / bits_of<A>, chunks = K / chunk_elements;
     static constexpr int run = !swapped ? 1 : TILE_AMD == 9 ? 4 : 8;
     // On gfx11 both halves of the wave hold the whole operand.
-    static constexpr int lane_chunks = TILE_AMD == 11 ? 2 : 1;
-    static_assert((Size == 16 || (Size == 32 && TILE_AMD == 9)) && K * sizeof(A) * Size == 16 * wave_size,
+    static constexpr int groups = TILE_AMD == 11 ? 1 : wave_size / Size, pieces = chunks / groups;
+    static constexpr bool is_deep = TILE_AMD == 9 && Size == 16 && K == 128 && same<A, fp8>;
+    static_assert((Size == 16 || (Size == 32 && TILE_AMD == 9)) && (chunks * Size == wave_size || is_deep),
                   "the chip has no warp tile of this shape");
 
     using Sums = Registers<Sum, Size * Size / wave_size>;
-    struct Operand { u32x4 chunk[lane_chunks]; };
+    struct Operand { u32x4 chunk[pieces]; };
 
     static TILE_DEVICE Index position(int e) {
         const int group = u32(thread_id()) % wave_size / Size, across = u32(thread_id()) % Size;
@@ -61,28 +74,63 @@ struct WarpGemm {
 
     template <Cache Hint = Cache::keep, class View>
     static TILE_DEVICE Operand load_b(const View& view, int row, int chunk) {
+        return load<Hint>(view, row, chunk, piece_of_b(0).row);
+    }
+
+    static TILE_DEVICE Index piece_of_b(int i) {
         const u32 own = u32(thread_id()) % Size;
         // gfx11 gives a lane every other result, so B's rows are interleaved to make those adjacent.
-        return load<Hint>(view, row, chunk, TILE_AMD == 11 && swapped ? own % 2 * 8 + own / 2 : own);
+        return {int(TILE_AMD == 11 && swapped ? own % 2 * 8 + own / 2 : own), int(own_chunk(i))};
+    }
+
+    template <class Format>
+    static TILE_DEVICE Operand widen(const Operand& stored, const u32* scales, int tile) {
+        constexpr int ratio = Format::ratio;
+        Operand wide;
+        TILE_UNROLL
+        for (int i = 0; i < pieces; ++i) {
+            TILE_UNROLL
+            for (int pair = 0; pair < 4; ++pair) {
+                const u32 word = stored.chunk[i].word[(4 * tile + pair) / ratio];
+                wide.chunk[i].word[pair] = Format::widen(word, scales[i]).word[pair % ratio];
+            }
+        }
+        return wide;
     }
 
     static TILE_DEVICE void multiply(Sums& sums, const Operand& a, const Operand& b) {
-        using Instruction = select<swapped, MatrixInstruction<B, A, Size>, MatrixInstruction<A, B, Size>>;
-        constexpr int count = sizeof(Operand) / sizeof(typename Instruction::Part);
-        struct Parts { typename Instruction::Part at[count]; };
-        const auto left = bit_cast<Parts>(swapped ? b : a), right = bit_cast<Parts>(swapped ? a : b);
-        TILE_UNROLL
-        for (int i = 0; i < count; ++i) sums = Instruction::issue(left.at[i], right.at[i], sums);
+        if constexpr (is_deep && TILE_CDNA == 4) {
+            constexpr u32 one = 127;
+            multiply_scaled(sums, a, one, b, one);
+        } else {
+            using Instruction = select<swapped, MatrixInstruction<B, A, Size>, MatrixInstruction<A, B, Size>>;
+            constexpr int count = sizeof(Operand) / sizeof(typename Instruction::Part);
+            struct Parts { typename Instruction::Part at[count]; };
+            const auto left = bit_cast<Parts>(swapped ? b : a), right = bit_cast<Parts>(swapped ? a : b);
+            TILE_UNROLL
+            for (int i = 0; i < count; ++i) sums = Instruction::issue(left.at[i], right.at[i], sums);
+        }
+    }
+
+    // The low byte of each scale is the e8m0 factor for 32 columns of this lane's row. In fp4 those are its
+    // own chunk.
+    static TILE_DEVICE void multiply_scaled(Sums& sums, const Operand& a, u32 a_scale, const Operand& b,
+                                            u32 b_scale) {
+        sums = swapped ? scaled_mfma<A>(b, b_scale, a, a_scale, sums)
+                       : scaled_mfma<A>(a, a_scale, b, b_scale, sums);
     }
 
 private:
+    static TILE_DEVICE u32 own_chunk(int i) {
+        return i * groups + u32(thread_id()) % wave_size / Size % groups;
+    }
+
     template <Cache Hint, class View>
     static TILE_DEVICE Operand load(const View& view, int row, int chunk, u32 own_row) {
-        const u32 group = u32(thread_id()) % wave_size / Size;
         Operand operand;
         TILE_UNROLL
-        for (int i = 0; i < lane_chunks; ++i)
-            operand.chunk[i] = load_unit<Hint>(view.at(row, chunk, own_row, lane_chunks == 2 ? i : group));
+        for (int i = 0; i < pieces; ++i)
+            operand.chunk[i] = load_unit<Hint>(view.at(row, chunk, own_row, own_chunk(i)));
         return operand;
     }
 };

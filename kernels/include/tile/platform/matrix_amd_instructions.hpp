@@ -58,6 +58,25 @@ TILE_MFMA(i8, int, 4, i32_16x16x64_i8, i32_32x32x32_i8);
 TILE_MFMA(fp8, long, 1, f32_16x16x32_fp8_fp8, f32_32x32x16_fp8_fp8);
 #endif
 
+// 16 x 16 x 128 of fp8 or fp4x2, with e8m0 scales. Only gfx950 has it.
+template <class T, class Operand, class Sums>
+TILE_DEVICE Sums scaled_mfma(const Operand& a, u32 a_scale, const Operand& b, u32 b_scale, Sums sums)
+#if TILE_CDNA == 4
+{
+    // The builtin takes eight registers in every format, and fp4 uses the first four.
+    const auto registers = [](const Operand& operand) {
+        struct Chunks { u32x4 first, last; };
+        return bit_cast<Registers<int, 8>>(
+            Chunks{operand.chunk[0], same<T, fp8> ? operand.chunk[same<T, fp8>] : u32x4{}});
+    };
+    constexpr int format = same<T, fp8> ? 0 : 4;
+    return __builtin_amdgcn_mfma_scale_f32_16x16x128_f8f6f4(registers(a), registers(b), sums, format, format,
+                                                            0, a_scale, 0, b_scale);
+}
+#else
+    ;
+#endif
+
 #undef TILE_MFMA
 #undef TILE_INSTRUCTION
 

@@ -16,12 +16,23 @@ TILE_DEVICE void operand_sync() { block_sync(); }
 // The result of a shuffle is known to be the same in every lane, so it may live in a uniform register.
 TILE_DEVICE int uniform_wave_id() { return shuffle(wave_id(), 0); }
 
+// Which pair of a chunk's columns is pair i of a widened word. Four lanes share a chunk, a word each, and
+// each needs the same pair of every chunk of A.
+TILE_DEVICE constexpr int pair_in_chunk(int, int word, int i) { return 4 * i + word; }
+
+template <int Ratio, int Chunks>
+TILE_DEVICE u32 chunk_in_lds(u32 chunk) {
+    return chunk;
+}
+
 // Two m16n8 results side by side, which is also what each wave of a wgmma holds of every 16 columns.
 // There is one layout of the sums, which serves as both.
 template <class A, class B, class SumType, int K>
 struct TensorCoreTile {
+    using Element = A;
     using Sum = SumType;
-    static constexpr int size = 16, chunks = 2, chunk_elements = sizeof(u32x4) / sizeof(A), run = 2;
+    static constexpr int size = 16, chunks = 2, chunk_elements = sizeof(u32x4) / sizeof(A), run = 2,
+                         pieces = 4;
     static_assert(same<A, B> && same<Sum, select<same<A, i8>, i32, float>> && K == chunks * chunk_elements,
                   "the chip has no warp tile of these types and this depth");
 
@@ -57,6 +68,21 @@ struct WarpGemm : TensorCoreTile<A, B, SumType, K> {
         return ptx::ldmatrix(lds.at(row, chunk, lane / 16 * 8 + lane % 8, lane / 8 % 2));
     }
 
+    static TILE_DEVICE Index piece_of_b(int i) {
+        return {int(u32(thread_id()) % wave_size / 4) + i / 2 * 8, i % 2};
+    }
+
+    template <class Format>
+    static TILE_DEVICE Operand widen(const Operand& stored, const u32* scales, int tile) {
+        Operand wide;
+        TILE_UNROLL
+        for (int i = 0; i < 4; ++i) {
+            const int chunk = 2 * tile + i % 2, piece = i / 2 * 2 + chunk / Format::ratio;
+            wide.word[i] = Format::widen(stored.word[piece], scales[piece]).word[chunk % Format::ratio];
+        }
+        return wide;
+    }
+
     static TILE_DEVICE void multiply(Sums& sums, const Operand& a, const Operand& b) {
         ptx::mma_m16n8<A>(sums.value, a, b.word[0], b.word[1]);
         ptx::mma_m16n8<A>(sums.value + 4, a, b.word[2], b.word[3]);
@@ -83,9 +109,10 @@ struct WarpGemm<A, B, SumType, 64, K, Layout> : TensorCoreTile<A, B, SumType, K>
         return load_b(lds, row & ~63, chunk);
     }
 
-    template <int Tiles>
+    // Without Add, the products replace the sums.
+    template <bool Add = true, int Tiles>
     static TILE_DEVICE void multiply(Sums (&sums)[Tiles], Operand a, Operand b) {
-        ptx::wgmma<A, 16 * Tiles>(sums[0].value, a, b);
+        ptx::wgmma<A, 16 * Tiles, Add>(sums[0].value, a, b);
     }
 
     // Each thread that wrote an operand calls this before the barrier.

@@ -63,7 +63,8 @@ TILE_DEVICE void wgmma_wait() {
 #define TILE_SUMS_128(sum) TILE_SUMS_64(sum), TILE_SIXTEEN(sum, 32), TILE_SIXTEEN(sum, 48)
 #define TILE_SUMS_192(sum) TILE_SUMS_128(sum), TILE_SIXTEEN(sum, 64), TILE_SIXTEEN(sum, 80)
 #define TILE_SUMS_256(sum) TILE_SUMS_192(sum), TILE_SIXTEEN(sum, 96), TILE_SIXTEEN(sum, 112)
-// The modifiers say to add to the sums, and where the type allows it, to neither negate nor transpose.
+// The modifiers say whether to add to the sums, and where the type allows it, to neither negate nor
+// transpose.
 #define TILE_WGMMA_OF(n, depth_and_types, modifiers, sum)                                   \
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #n depth_and_types " {" TILE_NAMES_##n \
                  "}, %0, %1, " modifiers ";"                                                \
@@ -72,12 +73,13 @@ TILE_DEVICE void wgmma_wait() {
     if constexpr (N == n && same<T, fp16>) TILE_WGMMA_OF(n, "k16.f32.f16.f16", "1, 1, 1, 0, 0", "+f"); \
     else if constexpr (N == n && same<T, bf16>)                                                        \
         TILE_WGMMA_OF(n, "k16.f32.bf16.bf16", "1, 1, 1, 0, 0", "+f");                                  \
+    else if constexpr (N == n && !Add) TILE_WGMMA_OF(n, "k32.f32.e4m3.e4m3", "0, 1, 1", "+f");         \
     else if constexpr (N == n && same<T, fp8>) TILE_WGMMA_OF(n, "k32.f32.e4m3.e4m3", "1, 1, 1", "+f"); \
     else if constexpr (N == n) TILE_WGMMA_OF(n, "k32.s32.s8.s8", "1", "+r")
 
-template <class T, int N, class Sum>
+template <class T, int N, bool Add, class Sum>
 TILE_DEVICE void wgmma(Sum* d, u64 a, u64 b) {
-    static_assert(N % 64 == 0 && N <= 256);
+    static_assert(N % 64 == 0 && N <= 256 && (Add || same<T, fp8>));
     TILE_WGMMA(64);
     TILE_WGMMA(128);
     TILE_WGMMA(192);
@@ -106,6 +108,11 @@ TILE_DEVICE void copy_async(u32x4* lds, const u32x4* global, bool valid) {
                      : "r"(ptx::lds_address(lds)), "l"(global), "r"(u32(valid))
                      : "memory");
     }
+}
+
+TILE_DEVICE void copy_word_async(u32* lds, const u32* global) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(ptx::lds_address(lds)), "l"(global)
+                 : "memory");
 }
 
 TILE_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }

@@ -49,6 +49,18 @@ TILE_DEVICE u32 pair_max(bf16, u32 a, u32 b) {
     return a;
 }
 
+TILE_DEVICE u32 opaque(u32 value) {
+    asm("" : "+r"(value));
+    return value;
+}
+
+template <class T>
+TILE_DEVICE u32 pair_fma(T, u32 a, u32 b, u32 c) {
+    if constexpr (same<T, fp16>) asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+    else asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+    return a;
+}
+
 TILE_DEVICE u32 pack(fp16, float a, float b) {
     u32 pair;
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(b), "f"(a));

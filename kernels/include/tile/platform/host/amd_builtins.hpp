@@ -34,6 +34,19 @@ inline u32 cvt_pk_fp8_f32(float a, float b, u32 old, bool high) {
     return high ? (old & 0xFFFF) | pair << 16 : (old & 0xFFFF0000) | pair;
 }
 
+// Of the e2m1 code in the low four bits.
+inline float fp4_value(u32 code) {
+    constexpr float magnitudes[] = {0, 0.5f, 1, 1.5f, 2, 3, 4, 6};
+    return code & 8 ? -magnitudes[code & 7] : magnitudes[code & 7];
+}
+
+// Only the exponent of `scale` counts.
+template <class T>
+inline u32 cvt_scalef32_pk_fp4(u32 word, float scale, int byte) {
+    const float factor = bit_cast<float>(bit_cast<u32>(scale) & 0x7F800000);
+    return pack(T{}, fp4_value(word >> 8 * byte) * factor, fp4_value(word >> (8 * byte + 4)) * factor);
+}
+
 }  // namespace tile::host
 
 #define __builtin_amdgcn_workitem_id_x() tile::host::thread.x
@@ -56,5 +69,7 @@ inline u32 cvt_pk_fp8_f32(float a, float b, u32 old, bool high) {
 #define __builtin_amdgcn_rcpf(x) (1.0f / (x))
 #define __builtin_amdgcn_rsqf(x) (1.0f / __builtin_sqrtf(x))
 #define __builtin_amdgcn_fmed3f(x, low, high) __builtin_fminf(__builtin_fmaxf(x, low), high)
+#define __builtin_amdgcn_cvt_scalef32_pk_f16_fp4 tile::host::cvt_scalef32_pk_fp4<tile::fp16>
+#define __builtin_amdgcn_cvt_scalef32_pk_bf16_fp4 tile::host::cvt_scalef32_pk_fp4<tile::bf16>
 #define __builtin_amdgcn_perm tile::host::perm
 #define __builtin_amdgcn_cvt_pk_fp8_f32 tile::host::cvt_pk_fp8_f32

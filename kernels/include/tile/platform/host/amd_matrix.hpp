@@ -32,6 +32,34 @@ inline Sums mfma(const Operand& a, const Operand& b, const Sums& sums, int, int,
     });
 }
 
+// The scaled values that a lane's eight registers hold. In fp4 they are the 32 columns from
+// 32 * group. In fp8 they are 16 from 16 * group, and 16 from 64 + 16 * group.
+template <class Operand>
+inline Widened<32> scaled_values(const Operand& registers, int format, u32 scale) {
+    const u32* scales = exchange(scale & 0xFF, "scaled mfma");
+    const int row = lane() % 16, group = lane() / 16;
+    const auto bytes = bit_cast<Vector<u8, 32>>(registers);
+    Widened<32> values;
+    for (int half = 0; half < 2; ++half) {
+        const u32 exponent = scales[16 * (format == 4 ? group : 2 * half + group / 2) + row];
+        const float factor =
+            exponent == 255 ? __builtin_nanf("") : bit_cast<float>(exponent ? exponent << 23 : 1 << 22);
+        for (int i = 16 * half; i < 16 * half + 16; ++i)
+            values.value[i] =
+                factor * (format == 4 ? fp4_value(bytes[i / 2] >> i % 2 * 4) : to_float(fp8{bytes[i]}));
+    }
+    return values;
+}
+
+template <class Operand, class Sums>
+inline Sums scaled_mfma(const Operand& a, const Operand& b, const Sums& sums, int a_format, int b_format,
+                        int a_byte, u32 a_scale, int b_byte, u32 b_scale) {
+    if (a_format != b_format || (a_format != 0 && a_format != 4))
+        fail("a format that the cpu device does not know");
+    const auto left = scaled_values(a, a_format, a_scale >> 8 * a_byte);
+    return mfma<float, 16>(left, scaled_values(b, b_format, b_scale >> 8 * b_byte), sums, 0, 0, 0);
+}
+
 template <class T, class Operand, class Sums>
 inline Sums wmma_gfx11(const Operand& a, const Operand& b, const Sums& sums) {
     return matrix_product<T, 16, 1>(a, b, sums, [](int e, int group) { return 2 * e + group; });
@@ -60,6 +88,7 @@ inline Sums wmma_gfx12(const Operand& a, const Operand& b, const Sums& sums) {
 #define __builtin_amdgcn_mfma_i32_32x32x32_i8 tile::host::mfma<tile::i8, 32>
 #define __builtin_amdgcn_mfma_f32_16x16x32_fp8_fp8 tile::host::mfma<tile::fp8, 16>
 #define __builtin_amdgcn_mfma_f32_32x32x16_fp8_fp8 tile::host::mfma<tile::fp8, 32>
+#define __builtin_amdgcn_mfma_scale_f32_16x16x128_f8f6f4 tile::host::scaled_mfma
 #define __builtin_amdgcn_wmma_f32_16x16x16_f16_w32 tile::host::wmma_gfx11<tile::fp16>
 #define __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32 tile::host::wmma_gfx11<tile::bf16>
 #define __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12 tile::host::wmma_gfx12<tile::fp16>

@@ -42,10 +42,13 @@ struct InFlight {
 };
 
 struct Copy {
-    u32x4* lds;
+    u32* lds;
+    int words;
     u32x4 chunk;
 
-    void operator()() const { *lds = chunk; }
+    void operator()() const {
+        words == 1 ? void(*lds = chunk.word[0]) : void(*reinterpret_cast<u32x4*>(lds) = chunk);
+    }
 };
 
 // The 32 bytes along K of one row of the operand that a wgmma descriptor names.
@@ -71,9 +74,10 @@ struct GroupProduct {
     void operator()() const { run(*this); }
 };
 
-template <class T, int N, class Sum>
+template <class T, int N, bool Add, class Sum>
 inline void group_product(const GroupProduct& product) {
     Sum* sums = static_cast<Sum*>(product.sums);
+    if (!Add) __builtin_memset(sums, 0, N / 2 * sizeof(Sum));
     const int row = thread.x / 32 % 4 * 16 + lane() / 4;
     const auto upper = described_row<T>(product.a, row), lower = described_row<T>(product.a, row + 8);
     for (int i = 0; i < N / 4; ++i) {
@@ -120,9 +124,9 @@ inline void wgmma_wait() {
     host::InFlight<host::GroupProduct>::own().wait(Pending);
 }
 
-template <class T, int N, class Sum>
+template <class T, int N, bool Add, class Sum>
 inline void wgmma(Sum* d, u64 a, u64 b) {
-    host::InFlight<host::GroupProduct>::own().issue({host::group_product<T, N, Sum>, d, a, b});
+    host::InFlight<host::GroupProduct>::own().issue({host::group_product<T, N, Add, Sum>, d, a, b});
 }
 
 }  // namespace tile::ptx
@@ -132,7 +136,12 @@ namespace tile {
 template <Cache>
 inline void copy_async(u32x4* lds, const u32x4* global, bool valid) {
     __builtin_memset(host::aligned(lds), host::lds_poison, sizeof(u32x4));
-    host::InFlight<host::Copy>::own().issue({lds, valid ? *host::aligned(global) : u32x4{}});
+    host::InFlight<host::Copy>::own().issue({lds->word, 4, valid ? *host::aligned(global) : u32x4{}});
+}
+
+inline void copy_word_async(u32* lds, const u32* global) {
+    __builtin_memset(host::aligned(lds), host::lds_poison, sizeof(u32));
+    host::InFlight<host::Copy>::own().issue({lds, 1, {{*host::aligned(global)}}});
 }
 
 inline void commit_copies() { ++host::InFlight<host::Copy>::own().batch; }
