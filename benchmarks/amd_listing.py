@@ -90,10 +90,11 @@ def least_bytes_in_flight(loop: Code) -> int:
 
 
 def _matrix_cycles(instruction: Instruction) -> int:
-    """Returns the cycles of a 16-bit MFMA. gfx950's deeper instructions take no longer."""
+    """Returns the cycles of an MFMA. Deeper instructions take no longer, but for gfx950's 128 of fp8."""
     if not instruction.is_a("v_mfma"):
         return 0
-    return 32 if "32x32" in instruction.name else 16
+    is_deep_fp8 = "f8f6f4" in instruction.name and "cbsz:4" not in instruction.operands
+    return 32 if "32x32" in instruction.name or is_deep_fp8 else 16
 
 
 def exposed_lds_waits(loop: Code) -> int:

@@ -80,7 +80,8 @@ def _draw_exact_codes(rows: int, width: int, rng: Generator) -> Array:
     spread = max(min(_SPREAD, _SUM_SPREAD / (_SPREAD * math.sqrt(width))), 0.3)
     # Rounding leaves negative zeros, which FNUZ chips would read as NaN.
     codes: Array = np.rint(rng.standard_normal((rows, width), np.float32) * spread)
-    return codes.clip(-_MOST_UNITS, _MOST_UNITS) * np.float32(_UNIT)
+    codes *= _UNIT
+    return np.clip(codes, -FP8_MAX, FP8_MAX, out=codes)
 
 
 def _draw_codes(rows: int, width: int, rng: Generator) -> Array:
