@@ -4,6 +4,7 @@ import pytest
 
 from cktune import CktuneWarning, InputError
 from cktune.operators.registry import find_operator
+from cktune.spec.problem import chosen_options
 from cktune.workloads.selection import Selection
 
 AITER = (
@@ -67,12 +68,102 @@ def test_options_are_optional_columns_and_flags_override_them(read):
 def test_aiters_table_works_as_it_is(read):
     with pytest.warns(CktuneWarning) as caught:
         problems = read(AITER, "fused_moe")
-    assert [tuple(problem.values()) for problem in problems] == [
-        (16, 7168, 256, 256, 8, "bf16", "gate_up", "silu", "uniform"),
-        (512, 6144, 4096, 8, 2, "fp16", "gate_only", "gelu", "uniform"),
+    assert [tuple(problem.values())[:10] for problem in problems] == [
+        (16, 7168, 256, 256, 8, "bf16", "gate_up", "silu", "uniform", "none"),
+        (512, 6144, 4096, 8, 2, "fp16", "gate_only", "gelu", "uniform", "none"),
     ]
     quantised, weighted = (str(warning.message) for warning in caught)
-    assert "row 3, since it is quantised" in quantised and "row 4" in weighted
+    assert "row 3, since we lack its format, int8" in quantised and "row 4" in weighted
+
+
+def aiter_table(*formats):
+    rows = (f"{n},512,256,16,2,QuantType.{q},torch.{a},torch.{w}\n" for n, (q, a, w) in enumerate(formats, 1))
+    return "token,model_dim,inter_dim,expert,topk,q_type,q_dtype_a,q_dtype_w\n" + "".join(rows)
+
+
+def formats(problems):
+    return [str(chosen_options(find_operator("fused_moe"), problem)) for problem in problems]
+
+
+BF16, FP8, FNUZ, FP4 = "bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float4_e2m1fn_x2"
+
+
+@pytest.mark.parametrize(
+    ("row", "options"),
+    [
+        (("No", BF16, BF16), ""),
+        (("per_1x128", FP8, FP8), "quant=fp8_block"),
+        (("per_128x128", FNUZ, FNUZ), "quant=fp8_block"),
+        (("per_Token", FNUZ, FNUZ), "quant=fp8_channel"),
+        (("per_1x32", BF16, FP4), "quant=mxfp4"),
+        (("per_1x32", FP4, FP4), "quant=mxfp4_a4"),
+        (("per_1x32", BF16, "int4"), "quant=int4 group_size=32"),
+    ],
+)
+def test_aiters_columns_select_the_format(read, row, options):
+    assert formats(read(aiter_table(row), "fused_moe")) == [options]
+
+
+def test_a_per_tensor_row_is_tuned_and_says_how_it_differs(read):
+    with pytest.warns(CktuneWarning, match="tuning row 2 with an activation scale for each token"):
+        problems = read(aiter_table(("per_Tensor", FP8, FP8)), "fused_moe")
+    assert formats(problems) == ["quant=fp8_channel scale_per=tensor"]
+
+
+@pytest.mark.parametrize(
+    ("row", "name"),
+    [
+        (("per_Token", "int8", "int8"), "int8 weights with int8 activations"),
+        (("per_1x32", FP8, FP8), "MXFP8 weights with MXFP8 activations"),
+        (("per_1x32", FP8, FP4), "MXFP4 weights with MXFP8 activations"),
+        (("per_Token", FNUZ, "int4"), "int4 weights with fp8 activations"),
+        (("per_Tensor", FNUZ, "uint32"), "int4 weights with fp8 activations"),
+        (("per_Token", BF16, FP8), "fp8 weights with 16-bit activations"),
+        (("per_256x128", FP8, FP8), "fp8 weights with fp8 activations .QuantType.per_256x128"),
+    ],
+)
+def test_a_format_that_we_lack_is_named_whatever_the_flags_say(read, row, name):
+    with pytest.warns(CktuneWarning, match=f"skipped row 3, since we lack its format, {name}"):
+        problems = read(aiter_table(("No", BF16, BF16), row), "fused_moe", options={"quant": "mxfp4"})
+    assert [problem.tokens for problem in problems] == [1]
+
+
+def test_fp4_weights_without_the_type_of_their_activations_are_not_guessed(read):
+    text = f"token,model_dim,inter_dim,expert,topk,q_type,q_dtype_w\n1,64,64,4,2,per_1x32,torch.{FP4}\n"
+    with pytest.raises(InputError, match="has no q_dtype_a to say how"):
+        read(text, "fused_moe")
+
+
+def test_a_row_for_expert_parallelism_is_skipped(read):
+    text = aiter_table(("No", BF16, BF16)) + f"2,512,256,16,-1,QuantType.per_1x32,torch.{FP4},torch.{FP4}\n"
+    with pytest.warns(CktuneWarning, match="skipped row 3, since its topk is -1"):
+        assert len(read(text, "fused_moe")) == 1
+
+
+OURS = (
+    "tokens,hidden,intermediate,experts,topk,Quant,Group Size,zero_point,scale_per\n"
+    "1,512,256,8,2,INT4,64.0,TRUE,\n2,512,256,8,2,fp8_channel,,,tensor\n3,512,256,8,2,,,,\n"
+)
+
+
+def test_our_own_columns_give_the_format(read):
+    with pytest.warns(CktuneWarning, match="skipped row 5, since .* multiples of 128"):
+        problems = read(OURS + "4,512,192,8,2,fp8_block,,,\n", "fused_moe")
+    expected = ["quant=int4 group_size=64 zero_point=true", "quant=fp8_channel scale_per=tensor", ""]
+    assert formats(problems) == expected
+
+
+@pytest.mark.parametrize("text", [OURS, aiter_table(("per_1x32", BF16, "int4"), ("per_Tensor", FP8, FP8))])
+def test_a_chosen_format_replaces_all_of_a_rows(read, text):
+    assert set(formats(read(text, "fused_moe", options={"Quant": "mxfp4"}))) == {"quant=mxfp4"}
+
+
+def test_our_column_may_not_contradict_aiters(read):
+    text = "token,model_dim,inter_dim,expert,topk,q_type,quant\n1,128,128,4,2,QuantType.No,fp8_block\n"
+    with pytest.raises(
+        InputError, match="row 2, column quant: it is fp8_block, and AITER's columns give none"
+    ):
+        read(text, "fused_moe")
 
 
 def moe_table(column, ours, other):
@@ -105,6 +196,7 @@ def test_a_row_with_a_value_that_only_aiter_has_is_named_and_skipped(read, colum
         ("dtype", "bf16", "bf61"),
         ("dtype", "bf16", "torch.bflaot16"),
         ("use_g1u1", "1", "11"),
+        ("quant", "int4", "int3"),
     ],
 )
 def test_a_typo_in_a_table_of_experts_names_its_cell(read, column, ours, typo):

@@ -5,9 +5,10 @@ from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
-from cktune.core.errors import CktuneWarning, InputError
+from cktune.core.errors import CktuneWarning, InputError, known_name
 from cktune.core.params import Problem
 from cktune.core.size_syntax import whole_number
+from cktune.spec import quantization
 from cktune.spec.operator import Operator
 from cktune.spec.problem import UnsupportedError, make_problem, read_dtype
 from cktune.spec.sizes import MAX_SIZES
@@ -31,7 +32,7 @@ def read_size_table(
 ) -> list[Problem]:
     """Returns the distinct problems in a table, and warns about rows that cannot run.
 
-    `dtype` and `options` override the table's columns.
+    `dtype` and `options` override the table's columns, and `quant` replaces a row's whole format.
     """
     text = read_text(path, "size table", MAX_FILE_MIB)
     is_moe = operator.name == aiter.OPERATOR
@@ -39,6 +40,8 @@ def read_size_table(
     columns = {name.lower(): name for name in names} | (aiter.COLUMNS if is_moe else {})
     problems: dict[Problem, None] = {}
     skipped: dict[str, list[int]] = defaultdict(list)
+    differing: dict[str, list[int]] = defaultdict(list)
+    replaced = _replaced_columns(operator, options or {})
     try:
         for count, (number, cells) in enumerate(read_rows(text, columns, operator.dimensions), 1):
             if count > MAX_SIZES:
@@ -47,11 +50,14 @@ def read_size_table(
                 if reason := aiter.skip_reason(cells):
                     skipped[reason].append(number)
                     continue
-                cells = {name: aiter.translate(name, cell) for name, cell in cells.items()}
+                cells = aiter.translate(cells, number)
+            cells = {name: cell for name, cell in cells.items() if name not in replaced}
             size, row_dtype, row_options = _read_row(operator, number, cells)
             try:
                 problem = make_problem(operator, size, dtype or row_dtype, {**row_options, **(options or {})})
                 problems[problem] = None
+                if not replaced and (difference := aiter.difference(cells)):
+                    differing[difference].append(number)
             except UnsupportedError as unsupported:
                 skipped[unsupported.reason].append(number)
     except InputError as error:
@@ -62,7 +68,16 @@ def read_size_table(
         raise InputError(f"{path}: {cause}. Add a size that {operator.name} takes.")
     for note in notes:
         warnings.warn(f"{path}: skipped {note}.", CktuneWarning, stacklevel=2)
+    for difference, rows in differing.items():
+        warnings.warn(f"{path}: tuning {_list_rows(rows)} {difference}.", CktuneWarning, stacklevel=2)
     return list(problems)
+
+
+def _replaced_columns(operator: Operator, options: Mapping[str, object]) -> list[str]:
+    """Returns the columns that describe a row's format, if `options` choose another."""
+    known = [option.name for option in operator.options]
+    given = [known_name(f"{operator.name} option", name, known) for name in options]
+    return [option.name for option in quantization.OPTIONS] if "quant" in given else []
 
 
 def _read_row(
