@@ -3,10 +3,6 @@ import json
 import pytest
 
 from cktune import InputError
-from cktune.operators.registry import BUILT_IN, find_operator
-from cktune.spec.problem import describe
-from cktune.workloads.models.select import select_for_model
-from cktune.workloads.selection import Selection
 
 
 def config(model_type, hidden, intermediate, heads, kv_heads, **more):
@@ -24,23 +20,6 @@ GPT_OSS = config("gpt_oss", 2880, 2880, 64, 8, head_dim=64, num_local_experts=32
 PHI = config("phi", 2560, 10240, 32, None, dtype="float16")
 GPTJ = {"model_type": "gptj", "n_embd": 4096, "n_head": 16, "n_inner": None, "rotary_dim": 64}
 W8A8 = {"config_groups": {"group_0": {"input_activations": {"num_bits": 8, "type": "int"}}}}
-
-
-@pytest.fixture
-def derive(tmp_path):
-    def run(document, operator=None, tp=1, tokens=("3",), **selection):
-        text = document if isinstance(document, str) else json.dumps(document)
-        (tmp_path / "config.json").write_text(text, encoding="utf-8-sig")
-        selections = [
-            Selection(find_operator(name), **selection) for name in ([operator] if operator else BUILT_IN)
-        ]
-        found = select_for_model(selections, tmp_path, tokens, tp, named=bool(operator))
-        labels = [
-            f"{s.operator.name} {describe(s.operator, p)}" for s in found.selections for p in s.problems()
-        ]
-        return labels, "\n".join(found.lines)
-
-    return run
 
 
 @pytest.mark.parametrize(
@@ -116,26 +95,6 @@ def test_smoothquant_runs_on_the_input_of_each_linear_layer(derive, document, tp
 
 
 @pytest.mark.parametrize(
-    ("quantisation", "options"),
-    [
-        (W8A8, "rounding=nearest"),
-        ({"global_quant_config": {"input_tensors": {"dtype": "int8"}}}, "rounding=nearest"),
-        ({"quant_method": "fp8"}, "out=fp8 rounding=nearest"),
-    ],
-)
-def test_a_w8a8_model_uses_smoothquant_and_rounds_to_nearest(derive, quantisation, options):
-    assert (
-        derive(LLAMA | {"quantization_config": quantisation})[0][0]
-        == f"smoothquant m=3 n=4096 bf16 {options}"
-    )
-
-
-def test_quantised_weights_alone_need_no_smoothquant(derive):
-    labels, said = derive(QWEN | {"quantization_config": {"quant_method": "awq", "bits": 4}})
-    assert len(labels) == 3 and "smoothquant is left out" in said and "ours has 16-bit weights" in said
-
-
-@pytest.mark.parametrize(
     ("tp", "heads", "kv_heads", "width"), [(2, 16, 2, 384), (4, 8, 1, 192), (16, 2, 1, 48)]
 )
 def test_tensor_parallelism_divides_and_kv_heads_stop_at_one(derive, tp, heads, kv_heads, width):
@@ -148,8 +107,8 @@ def test_differences_are_said(derive):
     assert "groups of experts" in derive(DEEPSEEK)[1] and "shared experts" in derive(DEEPSEEK)[1]
     assert "clamped SwiGLU" in derive(GPT_OSS)[1] and "SwiGLU" not in derive(GPT_OSS, "topk")[1]
     assert "'novel' is unknown" in derive(LLAMA | {"model_type": "novel", "rope_theta": 1e4})[1]
-    labels, said = derive(GPT_OSS, tp=8)
-    assert len(labels) == 2 and "fused_moe is left out: hidden and intermediate must be" in said
+    labels, said = derive(QWEN | {"num_experts_per_tok": 129})
+    assert len(labels) == 1 and "fused_moe is left out: topk must be at most" in said
 
 
 def test_flags_count_before_the_config(derive):

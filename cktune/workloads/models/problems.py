@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from cktune.core.errors import InputError
-from cktune.core.params import Value
+from cktune.core.params import Params, Value
+from cktune.workloads.models.formats import moe_options, quantiser_notes, quantiser_options
 from cktune.workloads.models.hf_config import Model
+from cktune.workloads.models.scheme import Scheme
 
 _DTYPES = {"bfloat16": "bf16", "float16": "fp16"}
 _ACTIVATIONS = {
@@ -27,10 +29,20 @@ class OperatorCall:
     rows_per_token: int = 1
 
 
+@dataclass(frozen=True)
+class _LayerInput:
+    """The input of a linear layer, on one GPU."""
+
+    width: int
+    scheme: Scheme
+    rows_per_token: int = 1
+    in_fused_moe: bool = False
+
+
 def operators_of(model: Model) -> list[str]:
     """Returns the names of the operators that the model uses."""
     used = {
-        "smoothquant": model.activations,
+        "smoothquant": _quantised_inputs(model, 1),
         "topk": model.experts,
         "rotary": model.rotary,
         "fused_moe": model.experts,
@@ -64,11 +76,10 @@ def difference_notes(model: Model, operators: Sequence[str]) -> Iterator[str]:
     yield from (
         f"{name}: {architecture.differences[name]}." for name in operators if name in architecture.differences
     )
-    if "smoothquant" in operators and model.activations:
-        yield "smoothquant: ours finds a scale for each token; the model's may be fixed, or for each block."
+    if "smoothquant" in operators:
+        notes = quantiser_notes([each.scheme for each in _quantised_inputs(model, 1)])
+        yield from (f"smoothquant: {note}." for note in dict.fromkeys(notes))
     if "fused_moe" in operators and model.experts:
-        if model.quantised:
-            yield "fused_moe: the model's weights are quantised; ours has 16-bit weights."
         if model.experts.shared_intermediate:
             yield "fused_moe: the shared experts are dense GEMMs, and no part of it."
         if model.activation == "gelu":
@@ -80,21 +91,54 @@ def difference_notes(model: Model, operators: Sequence[str]) -> Iterator[str]:
 
 def unused_operator_notes(model: Model, ranks: int) -> list[str]:
     """Returns a note on each operator that the model would use only if it were quantised."""
-    if model.activations:
+    if _quantised_inputs(model, 1):
         return []
     widths = ",".join(map(str, dict.fromkeys(call.widths[0] for call in _smoothquant(model, ranks))))
-    return [f"smoothquant is left out, since the model is not W8A8. Name it to tune n={widths}."]
+    return [
+        f"smoothquant is left out, since the config shows no W8A8 dense layer. Name it to tune n={widths}."
+    ]
+
+
+def _layer_inputs(model: Model, ranks: int) -> Iterator[_LayerInput]:
+    """Yields the input of each linear layer. Only output projections' inputs are split."""
+    checkpoint, experts = model.checkpoint, model.experts
+    for width in (
+        model.hidden,
+        *model.latent_widths,
+        _per_rank("heads", model.heads, ranks) * model.value_dim,
+    ):
+        yield _LayerInput(width, checkpoint.attention)
+    shared = experts.shared_intermediate if experts else 0
+    for width, scheme in ((model.intermediate, checkpoint.mlp), (shared, checkpoint.shared_experts)):
+        if width:
+            yield _LayerInput(model.hidden, scheme)
+            yield _LayerInput(_per_rank("intermediate size", width, ranks), scheme)
+    if experts:
+        fused = moe_options(checkpoint.experts) is not None
+        yield _LayerInput(model.hidden, checkpoint.experts, 1, fused)
+        width = _per_rank("expert width", experts.intermediate, ranks)
+        yield _LayerInput(width, checkpoint.experts, experts.topk, fused)
+
+
+def _quantised_inputs(model: Model, ranks: int) -> list[_LayerInput]:
+    """Returns the inputs that the model quantises to 8 bits, but for those that fused_moe quantises."""
+    return [
+        each
+        for each in _layer_inputs(model, ranks)
+        if quantiser_options(each.scheme) and not each.in_fused_moe
+    ]
 
 
 def _smoothquant(model: Model, ranks: int) -> Iterator[OperatorCall]:
-    """Yields a call for the input of each linear layer. Only output projections' inputs are split."""
-    options = {"out": model.activations, "rounding": "nearest"} if model.activations else {}
-    widths = [model.hidden, *model.latent_widths, _per_rank("heads", model.heads, ranks) * model.value_dim]
-    for width in (model.intermediate, model.experts.shared_intermediate if model.experts else 0):
-        widths += [_per_rank("intermediate size", width, ranks)] if width else []
-    yield from (OperatorCall((width,), options) for width in dict.fromkeys(widths))
-    if experts := model.experts:
-        yield OperatorCall((_per_rank("expert width", experts.intermediate, ranks),), options, experts.topk)
+    """Yields the model's quantisers or, if it has none, a call with the default options for every input."""
+    quantised = _quantised_inputs(model, ranks)
+    calls = (
+        OperatorCall(
+            (each.width,), Params(quantiser_options(each.scheme) if quantised else None), each.rows_per_token
+        )
+        for each in quantised or _layer_inputs(model, ranks)
+    )
+    yield from dict.fromkeys(calls)
 
 
 def _topk(model: Model, ranks: int) -> Iterator[OperatorCall]:

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cktune.core.errors import InputError
+from cktune.core.errors import InputError, known_name
 from cktune.core.params import Problem
 from cktune.spec.problem import UnsupportedError, make_problem
 from cktune.spec.sizes import parse_sizes
-from cktune.workloads.models.hf_config import read_model
+from cktune.workloads.models.experts import choose_format
+from cktune.workloads.models.hf_config import Model, read_model
 from cktune.workloads.models.problems import (
     OperatorCall,
     calls_of,
@@ -20,6 +21,8 @@ from cktune.workloads.models.problems import (
 from cktune.workloads.selection import Selection
 
 DEFAULT_TOKENS = "1..4096"
+
+_SERVERS = ("vllm", "sglang")
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ def select_for_model(
     own = {str(n) for s in selections for space in s.spaces for n in space.implementation.token_counts}
     words = tokens or sorted(own, key=int) or [DEFAULT_TOKENS]
     counts = [size["tokens"] for size in parse_sizes(words, ["tokens"])]
-    chosen, left_out = [], []
+    chosen, left_out, notes = [], [], []
     lines = [
         f"{path}: {model.architecture.name or 'a model'}, tp={ranks}, tokens={','.join(map(str, counts))}"
     ]
@@ -50,9 +53,9 @@ def select_for_model(
         name = selection.operator.name
         if not named and name not in operators_of(model):
             continue
-        calls = calls_of(model, name, ranks)
         selection = replace(selection, dtype=selection.dtype or dtype_of(model))
         try:
+            calls, remarks = _runnable_calls(selection, model, ranks)
             problems = [_problem(selection, call, count) for call in calls for count in counts]
         except UnsupportedError as error:
             if named:
@@ -61,23 +64,59 @@ def select_for_model(
             continue
         chosen.append(replace(selection, given=tuple(dict.fromkeys(problems))))
         lines += [f"{name}: {_describe_call(selection, call)}" for call in calls]
+        notes += [f"{name}: {remark}." for remark in remarks]
     if not named:
         left_out += unused_operator_notes(model, ranks)
     if not chosen:
         raise InputError(f"{path} uses no operator that can be tuned. {' '.join(left_out)}")
     return ModelSizes(
-        chosen, [*lines, *left_out, *difference_notes(model, [s.operator.name for s in chosen])]
+        chosen, [*lines, *left_out, *notes, *difference_notes(model, [s.operator.name for s in chosen])]
     )
+
+
+def _runnable_calls(selection: Selection, model: Model, ranks: int) -> tuple[list[OperatorCall], list[str]]:
+    """Returns the model's calls that the operator can run, and a clause for each change made to them."""
+    operator = selection.operator
+    calls, notes = calls_of(model, operator.name, ranks), list[str]()
+    if operator.name == "fused_moe":
+        known = [option.name for option in operator.options]
+        given = {known_name("fused_moe option", name, known): v for name, v in selection.options.items()}
+        options, notes = choose_format(model.checkpoint, given, calls[0].widths[:2])
+        calls = [replace(call, options={**call.options, **options}) for call in calls]
+    runnable, errors = [], []
+    for call in calls:
+        try:
+            notes += _padding_notes(selection, call)
+            runnable.append(call)
+        except UnsupportedError as error:
+            errors.append(error)
+            notes.append(f"the width {call.widths[0]} is left out, since {error.reason}")
+    if not runnable:
+        raise errors[0]
+    return runnable, notes
+
+
+def _padding_notes(selection: Selection, call: OperatorCall) -> list[str]:
+    problem = _problem(selection, call, 1)
+    notes = [
+        f"{name} is padded from {width} to {problem[name]}, the next width that the format divides"
+        for name, width in zip(selection.operator.dimensions[1:], call.widths, strict=True)
+        if problem[name] != width
+    ]
+    if notes and any(space.implementation.provider in _SERVERS for space in selection.spaces):
+        notes.append("a server's Triton kernel may run the unpadded width, and then reads no file tuned here")
+    return notes
 
 
 def _problem(selection: Selection, call: OperatorCall, tokens: int) -> Problem:
     operator = selection.operator
     size = dict(zip(operator.dimensions, (tokens * call.rows_per_token, *call.widths), strict=True))
-    return make_problem(operator, size, selection.dtype, {**call.options, **selection.options})
+    return make_problem(operator, size, selection.dtype, {**call.options, **selection.options}, pad=True)
 
 
 def _describe_call(selection: Selection, call: OperatorCall) -> str:
     problem, (rows, *widths) = _problem(selection, call, 1), selection.operator.dimensions
-    shown = Problem({name: problem[name] for name in (*widths, "dtype", *call.options, *selection.options)})
+    given = [known_name("option", name, problem) for name in selection.options]
+    shown = Problem({name: problem[name] for name in (*widths, "dtype", *call.options, *given)})
     factor = f"{call.rows_per_token}*" if call.rows_per_token > 1 else ""
     return str(shown) if rows == "tokens" else f"{rows}={factor}tokens {shown}"

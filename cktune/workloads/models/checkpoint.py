@@ -1,0 +1,60 @@
+"""Finds how each part of a model is quantised, over all of its layers."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from cktune.workloads.models.keys import Keys, word
+from cktune.workloads.models.modules import find_modules, full_names
+from cktune.workloads.models.quant_config import read_rules
+from cktune.workloads.models.scheme import UNQUANTISED, Scheme
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """The scheme of each part: the commonest among the layers that quantise it."""
+
+    attention: Scheme = UNQUANTISED
+    mlp: Scheme = UNQUANTISED
+    shared_experts: Scheme = UNQUANTISED
+    experts: Scheme = UNQUANTISED
+    other_experts: Mapping[Scheme, Sequence[int]] = field(default_factory=dict)
+    """The layers whose experts have another scheme than `experts`."""
+    quantised: bool = False
+
+
+def read_checkpoint(config: Keys, model: Keys, dense: Sequence[int], sparse: Sequence[int]) -> Checkpoint:
+    """Applies a quantisation `config` to the `dense` layers, and the `sparse` ones, which have experts."""
+    rules, modules = read_rules(config, model), find_modules(word(model, "model_type"), config)
+
+    def linear(names: Sequence[str], layers: Sequence[int]) -> Scheme:
+        return _commonest(_by_scheme(layers, lambda layer: rules.scheme(full_names(layer, names))))
+
+    def both_gemms(layer: int) -> Scheme:
+        up = rules.scheme(full_names(layer, modules.experts_up), experts=True)
+        down = rules.scheme(full_names(layer, modules.experts_down), experts=True)
+        return up if up == down else Scheme(other=f"{up} in the first GEMM, and {down} in the second")
+
+    experts = _by_scheme(sparse, both_gemms)
+    commonest = _commonest(experts)
+    return Checkpoint(
+        attention=linear(modules.attention, [*dense, *sparse]),
+        mlp=linear(modules.mlp, dense),
+        shared_experts=linear(modules.shared_experts, sparse),
+        experts=commonest,
+        other_experts={scheme: layers for scheme, layers in experts.items() if scheme != commonest},
+        quantised=True,
+    )
+
+
+def _by_scheme(layers: Sequence[int], scheme_of: Callable[[int], Scheme]) -> dict[Scheme, list[int]]:
+    found = defaultdict(list)
+    for layer in layers:
+        found[scheme_of(layer)].append(layer)
+    return found
+
+
+def _commonest(layers: Mapping[Scheme, Sequence[int]]) -> Scheme:
+    # Unquantised layers do not count, since in a hybrid model many of them do not have the part at all.
+    quantised = [scheme for scheme in layers if scheme != UNQUANTISED]
+    return max(quantised, key=lambda scheme: len(layers[scheme]), default=UNQUANTISED)

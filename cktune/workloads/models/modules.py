@@ -1,0 +1,93 @@
+"""Names a model's linear layers as its checkpoint does, and matches them against a config's patterns."""
+
+import fnmatch
+import json
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from cktune.core.errors import InputError
+from cktune.workloads.models.keys import Keys
+
+T = TypeVar("T")
+
+# What comes before `layers`. A config lists names under one of these, so trying them all is harmless.
+_ROOTS = ("model.", "model.language_model.", "language_model.model.", "backbone.", "")
+# By the start of `model_type`, the module that holds the experts, where it is not `mlp`.
+_BLOCKS = {
+    "block_sparse_moe": ("mixtral", "minimax", "phimoe", "granitemoe", "kimi_linear"),
+    "feed_forward": ("llama4", "jamba", "lfm2"),
+    "ffn": ("deepseek_v4",),
+    "mixer": ("nemotron_h",),
+    "moe": ("gemma4", "step3"),
+}
+_LISTED_EXPERTS = re.compile(r"layers\.[\d*]+\.((?:\w+\.)?experts)\b")
+
+
+@dataclass(frozen=True)
+class Modules:
+    """The names, within a layer, that each of its GEMMs may have."""
+
+    attention: Sequence[str]
+    mlp: Sequence[str]
+    shared_experts: Sequence[str]
+    experts_up: Sequence[str]
+    experts_down: Sequence[str]
+
+
+def find_modules(model_type: str, quantization: Keys) -> Modules:
+    """Returns the modules' names. The experts are where the config lists them, if it does."""
+    block = next((name for name, types in _BLOCKS.items() if model_type.startswith(types)), "mlp")
+    listed = _LISTED_EXPERTS.search(json.dumps(quantization))
+    experts = listed[1] if listed else f"{block}.experts"
+    # An expert's matrices are modules of their own, or stacked with those of the other experts.
+    up, down = ["0.up_proj", "gate_up_proj"], ["0.down_proj", "down_proj"]
+    return Modules(
+        attention=["self_attn.o_proj"],
+        mlp=["mlp.down_proj", f"{block}.down_proj"],
+        shared_experts=[f"{block}.shared_expert{ending}.down_proj" for ending in ("", "s")],
+        experts_up=[f"{experts}.{name}" for name in ("0.w1", *(() if "sparse" in block else up))],
+        experts_down=[f"{experts}.{name}" for name in ("0.w2", *(() if "sparse" in block else down))],
+    )
+
+
+def full_names(layer: int, names: Sequence[str]) -> list[str]:
+    return [f"{root}layers.{layer}.{name}" for root in _ROOTS for name in names]
+
+
+class Patterns(Generic[T]):
+    """Gives a value to each module that a pattern covers.
+
+    A pattern is a regular expression after `re:`, has shell wildcards, or is whole parts of a dotted name:
+    `gate` covers `mlp.gate` but not `gate_proj`. A plain name counts first, and then the earliest pattern.
+    """
+
+    def __init__(self, patterns: Iterable[tuple[str, T]] = ()) -> None:
+        # Some configs list every matrix of every expert, so plain names are looked up rather than tried.
+        self._plain: dict[str, T] = {}
+        self._expressions: list[tuple[re.Pattern[str], T]] = []
+        for pattern, value in patterns:
+            if pattern.startswith("re:") or "*" in pattern:
+                self._expressions.append((_compile(pattern), value))
+            else:
+                self._plain[pattern.removesuffix(".weight").rstrip(".")] = value
+
+    def find(self, names: Sequence[str]) -> T | None:
+        """Returns the value for the module that has one of these names, or None."""
+        for name in names:
+            parts = name.split(".")
+            for length in range(len(parts), 0, -1):
+                for start in range(len(parts) - length + 1):
+                    if (run := ".".join(parts[start : start + length])) in self._plain:
+                        return self._plain[run]
+        return next((value for regex, value in self._expressions if any(map(regex.match, names))), None)
+
+
+def _compile(pattern: str) -> re.Pattern[str]:
+    if not pattern.startswith("re:"):
+        return re.compile(f"{fnmatch.translate(pattern)}|{fnmatch.translate(f'{pattern}.*')}")
+    try:
+        return re.compile(expression := pattern.removeprefix("re:"))
+    except re.error as error:
+        raise InputError(f"{expression!r} is not a regular expression: {error}.") from None
