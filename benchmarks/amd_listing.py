@@ -118,6 +118,11 @@ def _for_mca(instruction: Instruction) -> str:
     if instruction.is_a("global_load"):
         result, address = re.match(r"(\S+), v\[?(\d+)", instruction.operands).groups()
         return f"{instruction.name.replace('global', 'buffer')} {result}, v{address}, s[96:99], 0 offen"
+    # It also takes gfx950's fp8 for fp4, which is twice as quick. This instruction is as slow as fp8's.
+    if "f8f6f4" in instruction.name and _matrix_cycles(instruction) == 32:
+        result, a, b, sums = instruction.operands.split(", ")[:4]
+        first = [re.sub(r"\[(\d+):\d+\]", r"\1", operand) for operand in (a, b)]
+        return f"v_mfma_f32_16x16x4_f32 {result}, {', '.join(first)}, {sums}"
     return f"{instruction.name} {instruction.operands}"
 
 

@@ -38,29 +38,32 @@ template <class G>
 struct BlockScaledProducts {
     using Core = typename G::Core;
     using Sums = typename G::Sums;
-    static constexpr int tiles = G::repeat_m * G::repeat_n;
+    static constexpr int tiles = G::repeat_m * G::repeat_n, runs = G::lane_sums / Core::run;
+    // A warp tile is scaled after this many more have been multiplied, so that the matrix core has work while
+    // its result arrives.
+    static constexpr int lag = 2;
+
+    struct Factors { float of_run[runs]; };
+    struct Waiting {
+        Sums products;
+        Factors factors;
+    };
 
     ScaleFeed<G> scales;
     Sums partial[Core::is_async ? 1 : G::repeat_m][G::repeat_n] = {};
-    // The last warp tile to be complete is scaled after the next multiplication has begun, so that the matrix
-    // core has work while its result arrives.
-    Sums complete = {};
-    GroupScales<G> complete_scales = {};
+    Waiting waiting[lag] = {};
 
     template <class A>
     TILE_DEVICE void multiply(G& gemm, int slot, int r, int q, int k, const A& a, const StoredWeights<G>& b) {
-        const int tile = r * G::repeat_n + q;
-        const bool first = k % G::k_span == 0, last = k % G::k_span == G::k_span - 1;
-        if (first) partial[r][q] = Sums{};
+        if (k % G::k_span == 0) partial[r][q] = Sums{};
         Core::multiply(partial[r][q], a, b.operand(k));
-        if (tile == 0 ? first : last) add_complete(gemm, (tile + tiles - 1) % tiles);
-        if (!last) return;
-        complete = partial[r][q];
-        complete_scales = scales.of(gemm, slot, r, k);
+        if (k % G::k_span < G::k_span - 1) return;
+        add_oldest(gemm, r * G::repeat_n + q);
+        waiting[lag - 1] = {partial[r][q], factors(scales.of(gemm, slot, r, k), q)};
     }
 
     TILE_DEVICE void finish(G& gemm) {
-        if constexpr (!Core::is_async) add_complete(gemm, tiles - 1);
+        if constexpr (!Core::is_async) sweep_span<lag>([&](int tile) { add_oldest(gemm, tile); });
     }
 
     // Multiplies a whole step with asynchronous instructions, a row of warp tiles at a time.
@@ -81,20 +84,28 @@ struct BlockScaledProducts {
             const GroupScales<G> own = scales.of(gemm, slot, r, first_k);
             Core::template wait<0>();
             pin();
-            sweep_span<G::repeat_n>([&](int q) { add(gemm.sums[r][q], partial[0][q], own, q); });
+            sweep_span<G::repeat_n>([&](int q) { add(gemm.sums[r][q], partial[0][q], factors(own, q)); });
         });
     }
 
 private:
-    static TILE_DEVICE void add(Sums& sums, const Sums& products, const GroupScales<G>& by, int q) {
-        sweep_span<G::lane_sums>([&](int e) {
-            const float factor = bit_cast<float>(by.of_rows[e / Core::run]) * by.of_weights[q % 2];
-            sums[e] = fma(products[e], factor, sums[e]);
-        });
+    static TILE_DEVICE Factors factors(const GroupScales<G>& of, int q) {
+        Factors each;
+        sweep_span<runs>([&](int run) { each.of_run[run] = bit_cast<float>(of.of_rows[run]) * of.of_weights[q % 2]; });
+        return each;
     }
 
-    TILE_DEVICE void add_complete(G& gemm, int tile) const {
-        add(gemm.sums[tile / G::repeat_n][tile % G::repeat_n], complete, complete_scales, tile % G::repeat_n);
+    static TILE_DEVICE void add(Sums& sums, const Sums& products, const Factors& by) {
+        sweep_span<G::lane_sums>([&](int e) { sums[e] = fma(products[e], by.of_run[e / Core::run], sums[e]); });
+    }
+
+    // Scales the warp tile that came `lag` before the one numbered `latest`.
+    TILE_DEVICE void add_oldest(G& gemm, int latest) {
+        const int tile = (latest + lag * tiles - lag) % tiles;
+        Sums& sums = gemm.sums[tile / G::repeat_n][tile % G::repeat_n];
+        add(sums, waiting[0].products, waiting[0].factors);
+        Core::pin(sums);
+        sweep_span<lag - 1>([&](int i) { waiting[i] = waiting[i + 1]; });
     }
 };
 

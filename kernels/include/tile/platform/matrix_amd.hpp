@@ -120,6 +120,18 @@ struct WarpGemm {
                        : scaled_mfma<A>(a, a_scale, b, b_scale, sums);
     }
 
+    // Makes the compiler compute the sums here. It would otherwise put that off, and keep their terms.
+    static TILE_DEVICE void pin([[maybe_unused]] Sums& sums) {
+#if !defined(TILE_HOST)
+        TILE_UNROLL
+        for (int e = 0; e < int(sizeof(Sums) / 4); ++e) {
+            Sum sum = sums[e];
+            asm volatile("" : "+v"(sum));
+            sums[e] = sum;
+        }
+#endif
+    }
+
 private:
     static TILE_DEVICE u32 own_chunk(int i) {
         return i * groups + u32(thread_id()) % wave_size / Size % groups;

@@ -10,6 +10,14 @@ namespace tile {
 template <class Element, int N>
 using Registers = Element __attribute__((ext_vector_type(N)));
 
+// Were this a plain cast, the compiler would load half of each chunk a second time.
+TILE_DEVICE long as_long(Registers<int, 2> words) {
+#if !defined(TILE_HOST)
+    asm("" : "+v"(words));
+#endif
+    return bit_cast<long>(words);
+}
+
 // `Part` is what one instruction takes of each operand, for each lane.
 template <class A, class B, int Size>
 struct MatrixInstruction;
@@ -26,6 +34,9 @@ struct MatrixInstruction;
 #define TILE_MFMA(T, Element, count, small, large)                              \
     TILE_INSTRUCTION(T, 16, Element, count, mfma_##small(a, b, sums, 0, 0, 0)); \
     TILE_INSTRUCTION(T, 32, Element, count, mfma_##large(a, b, sums, 0, 0, 0))
+#define TILE_MFMA_OF_LONG(T, small, large) \
+    TILE_INSTRUCTION(T, 16, int, 2, mfma_##small(as_long(a), as_long(b), sums, 0, 0, 0)); \
+    TILE_INSTRUCTION(T, 32, int, 2, mfma_##large(as_long(a), as_long(b), sums, 0, 0, 0))
 
 #if TILE_AMD == 11
 TILE_INSTRUCTION(fp16, 16, _Float16, 16, wmma_f32_16x16x16_f16_w32(a, b, sums));
@@ -49,13 +60,13 @@ TILE_MFMA(bf16, __bf16, 8, f32_16x16x32_bf16, f32_32x32x16_bf16);
 #if TILE_CDNA == 2
 TILE_MFMA(i8, int, 1, i32_16x16x16i8, i32_32x32x8i8);
 #elif TILE_CDNA == 3
-TILE_MFMA(i8, long, 1, i32_16x16x32_i8, i32_32x32x16_i8);
+TILE_MFMA_OF_LONG(i8, i32_16x16x32_i8, i32_32x32x16_i8);
 #elif TILE_CDNA == 4
 TILE_MFMA(i8, int, 4, i32_16x16x64_i8, i32_32x32x32_i8);
 #endif
 
 #if TILE_CDNA >= 3
-TILE_MFMA(fp8, long, 1, f32_16x16x32_fp8_fp8, f32_32x32x16_fp8_fp8);
+TILE_MFMA_OF_LONG(fp8, f32_16x16x32_fp8_fp8, f32_32x32x16_fp8_fp8);
 #endif
 
 // 16 x 16 x 128 of fp8 or fp4x2, with e8m0 scales. Only gfx950 has it.
@@ -77,6 +88,7 @@ TILE_DEVICE Sums scaled_mfma(const Operand& a, u32 a_scale, const Operand& b, u3
     ;
 #endif
 
+#undef TILE_MFMA_OF_LONG
 #undef TILE_MFMA
 #undef TILE_INSTRUCTION
 

@@ -47,6 +47,12 @@ struct TensorCoreTile {
         const u32 lane = u32(thread_id()) % wave_size;
         return {int(lane / 4) + e / 2 % 2 * 8, e / 4 * 8 + int(lane % 4) * 2 + e % 2};
     }
+
+    // Stops the compiler from moving accesses to the sums across this point, such as begin_batch or wait.
+    static TILE_DEVICE void pin(Sums& sums) {
+        TILE_UNROLL
+        for (SumType& value : sums.value) ptx::pin(value);
+    }
 };
 
 template <class A, class B, class SumType, int Size, int K, SumLayout = SumLayout::long_runs>
@@ -126,11 +132,6 @@ struct WarpGemm<A, B, SumType, 64, K, Layout> : TensorCoreTile<A, B, SumType, K>
         ptx::wgmma_wait<Pending>();
     }
 
-    // Stops the compiler from moving accesses to the sums across begin_batch or wait.
-    static TILE_DEVICE void pin(Sums& sums) {
-        TILE_UNROLL
-        for (SumType& value : sums.value) ptx::pin(value);
-    }
 };
 
 }  // namespace tile
