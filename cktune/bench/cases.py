@@ -4,15 +4,16 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
-import ml_dtypes
 import numpy as np
 
+from cktune.bench.encoding import encode, encode_bounds
 from cktune.core.errors import InputError
 from cktune.core.params import Problem
 from cktune.core.target import Target
+from cktune.spec.arrays import unpack
 from cktune.spec.check_inputs import TableRows
 from cktune.spec.operator import Arrays, Changes, Operator, Reference
-from cktune.spec.tensor import Array, Bounds, Tensor, is_float
+from cktune.spec.tensor import PACKED, Array, Bounds, Tensor, is_float
 
 _THREADS = 4
 
@@ -38,7 +39,7 @@ def make_cases(operator: Operator, problem: Problem, target: Target, seed: int) 
         arrays = {
             name: rows.values if isinstance(rows, TableRows) else rows for name, rows in changes.items()
         }
-        inputs = {**base, **{name: _cast(array, tensors[name]) for name, array in arrays.items()}}
+        inputs = {**base, **{name: encode(array, tensors[name].dtype) for name, array in arrays.items()}}
         return Case(edge, inputs, {name: rows.first_row for name, rows in tables.items()}, {})
 
     # Edge cases overflow and make NaN on purpose.
@@ -66,7 +67,7 @@ def with_reference(
         with np.errstate(all="ignore"):
             bounds = reference(problem, _visible(case.inputs, tensors), target)
             _require(operator, "reference", bounds, [name for name, t in tensors.items() if t.role != "in"])
-            return replace(case, bounds=_rounded(bounds, tensors))
+            return replace(case, bounds={n: encode_bounds(b, tensors[n].dtype) for n, b in bounds.items()})
 
     # A user's reference need not be safe across threads.
     if operator.file_digest:
@@ -75,8 +76,12 @@ def with_reference(
         return list(threads.map(bounded, cases))
 
 
-def poison(bounds: Bounds) -> Array:
+def poison(bounds: Bounds, tensor: Tensor) -> Array:
     """Returns a value outside each element's bounds, so that one which is never written is always wrong."""
+    if tensor.dtype in PACKED:
+        least, greatest = (-6, 6) if tensor.dtype == "fp4x2" else (0, 15)
+        lows = unpack(bounds.low, tensor.dtype).astype(np.float32)
+        return encode(np.where(lows == least, greatest, least), tensor.dtype)
     dtype = bounds.low.dtype
     if dtype.kind == "b":
         return ~bounds.low
@@ -96,21 +101,6 @@ def _listed(given: Changes | Sequence[Changes]) -> Sequence[Changes]:
 def _visible(arrays: Arrays, tensors: Mapping[str, Tensor]) -> dict[str, Array]:
     """Cuts each array down to the part that the first copy of its tensor holds."""
     return {n: a[: tensors[n].shape[0]] if a.size > tensors[n].size else a for n, a in arrays.items()}
-
-
-def _rounded(bounds: Mapping[str, Bounds], tensors: Mapping[str, Tensor]) -> dict[str, Bounds]:
-    def rounded(bound: Array, tensor: Tensor) -> Array:
-        # The e4m3 formats have no infinity, so a bound beyond their range would become NaN.
-        if "e4m3" in tensor.numpy.name:
-            largest = float(ml_dtypes.finfo(tensor.numpy).max)
-            bound = np.clip(np.asarray(bound, np.float64), -largest, largest)
-        return _cast(bound, tensor)
-
-    return {n: Bounds(rounded(b.low, tensors[n]), rounded(b.high, tensors[n])) for n, b in bounds.items()}
-
-
-def _cast(array: Array, tensor: Tensor) -> Array:
-    return np.ascontiguousarray(array, tensor.numpy)
 
 
 def _require(operator: Operator, method: str, given: Mapping[str, object], names: list[str]) -> None:

@@ -78,7 +78,7 @@ class Checker:
         self._device = buffers.device
         self._first = cases[0]
         self._passes = plan_passes(cases, both_orders=buffers.device.description.identity.emulated)
-        self._poison = cache(lambda case, name: poison(case.bounds[name]))
+        self._poison = cache(lambda case, name: poison(case.bounds[name], buffers.tensors[name].tensor))
         self._steps: dict[tuple[object, ...], list[_Step]] = {}
         self._passed_layouts: set[str] = set()
         self._results = buffers.allocate(_SLOTS * _SLOT.size)

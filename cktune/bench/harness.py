@@ -6,8 +6,9 @@ from functools import cached_property
 import ml_dtypes
 import numpy as np
 
+from cktune.bench.encoding import WITHOUT_INFINITY
 from cktune.core.plan import Kernel, Launch, ceil_div
-from cktune.spec.tensor import DTYPES, WIDEST_ACCESS, Tensor, is_float
+from cktune.spec.tensor import DTYPES, PACKED, WIDEST_ACCESS, Tensor, is_float
 from cktune.store.files import KERNELS
 
 SOURCE = KERNELS / "harness" / "harness.hip"
@@ -19,6 +20,8 @@ _ALIGNMENT = 256
 _GUARD_BYTES = 4096
 # At a microsecond or more each, the gate gives up after a second or more.
 _GATE_POLLS = 1 << 20
+
+_UNSIGNED = ("bool", "uint8", "uint4x2", "e8m0")
 
 
 @dataclass(frozen=True)
@@ -56,16 +59,16 @@ class Guarded:
         unit, blocks, extent = self._extent(period, guard_byte, compute_units)
         if guards_only:
             blocks, extent["span"] = 1, 0
-        dtype = self.tensor.numpy
-        # The greatest value that is not NaN. The e4m3 formats have no infinity.
-        top = (ml_dtypes.finfo(dtype).max if "e4m3" in dtype.name else np.inf) if is_float(dtype) else 0
+        dtype = self.tensor.dtype
         arguments = {
             **{name: name for name in ("allocation", "low", "high", "verdict")},
             **extent,
-            "largest": int(np.array(top, dtype).view(f"u{dtype.itemsize}")),
-            "lone_nan": 0x80 if self.tensor.dtype == "fp8_fnuz" else -1,
+            "largest": _largest_bits(dtype),
+            "lone_nan": 0x80 if dtype == "fp8_fnuz" else -1,
+            "is_signed": int(dtype not in _UNSIGNED),
+            "is_packed": int(dtype in PACKED),
         }
-        constants = {"unit_bytes": unit, "element_bytes": dtype.itemsize}
+        constants = {"unit_bytes": unit, "element_bytes": self.tensor.numpy.itemsize}
         return Launch(SOURCE, "compare", constants, _THREADS, (blocks,), arguments)
 
     def _extent(self, period: int, guard_byte: int, compute_units: int) -> tuple[int, int, dict[str, int]]:
@@ -78,6 +81,9 @@ class Guarded:
         body = self.tensor.span_bytes // unit
         span = _THREADS * min(ceil_div(body, 8 * compute_units * _THREADS), 32)
         extent = {name: length // unit for name, length in lengths.items()}
+        # With no sign, a scale is huge only if its top bit is set. Users hold e8m0 scales as uint8 too.
+        if self.tensor.dtype in ("e8m0", "uint8"):
+            guard_byte |= 0x80
         extent |= {"guard": self.guard_bytes // unit, "rows": rows, "span": span, "guard_byte": guard_byte}
         return unit, ceil_div(body, span), extent
 
@@ -100,6 +106,15 @@ def all_kernels() -> list[Kernel]:
             guarded = Guarded(Tensor((size,), dtype))
             launches += [guarded.fill(size, 0, 1, 1), guarded.compare(size, 0, 1)]
     return list(dict.fromkeys(launch.kernel for launch in launches))
+
+
+def _largest_bits(dtype: str) -> int:
+    """Returns the bits of the greatest value that is not NaN, or 0 for whole numbers."""
+    value = PACKED["fp4x2"] if dtype == "fp4x2" else DTYPES[dtype]
+    if not is_float(value):
+        return 0
+    top = ml_dtypes.finfo(value).max if dtype in WITHOUT_INFINITY else np.inf
+    return int(np.array(top, value).view(f"u{value.itemsize}"))
 
 
 def _aligned(size: int) -> int:

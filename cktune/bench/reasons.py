@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import SupportsFloat
 
 import numpy as np
 
 from cktune.bench.buffers import DeviceTensor, Placement
 from cktune.devices.device import Device, Region, StrayAccess
-from cktune.spec.tensor import Bounds
+from cktune.spec.arrays import unpack
+from cktune.spec.tensor import PACKED, Bounds
 
 # Further from every tensor than this, an address cannot be put down to one of them.
 _NEAR_BYTES = 1 << 35
@@ -40,9 +42,13 @@ def explain_wrong_element(device: Device, expected: Expectation, wrong: int, pos
     flat = row * cols + col
     index = ", ".join(map(str, np.unravel_index(flat, tensor.shape)))
     found = np.frombuffer(device.download(address, element), tensor.numpy)[0]
-    low, high = (f"{float(b.flat[flat % b.size]):.8g}" for b in (expected.bounds.low, expected.bounds.high))
-    wanted = low if low == high else f"{low} to {high}"
-    return f"{name}[{index}] is {float(found):.8g}, not {wanted} ({wrong:,} of {tensor.size:,} wrong)"
+    low, high = (end.flat[flat % end.size] for end in (expected.bounds.low, expected.bounds.high))
+    count = f"{wrong:,} of {tensor.size:,}"
+    if tensor.dtype not in PACKED:
+        return f"{name}[{index}] is {_against(found, low, high)} ({count} wrong)"
+    even, odd = unpack(np.array([[found], [low], [high]]), tensor.dtype).astype(float).T
+    half, values = ("high", odd) if even[1] > even[2] or even[1] <= even[0] <= even[2] else ("low", even)
+    return f"the {half} nibble of {name}[{index}] is {_against(*values)} ({count} bytes wrong)"
 
 
 def explain_stray_access(stray: StrayAccess, regions: Mapping[str, Region]) -> str:
@@ -58,6 +64,11 @@ def explain_stray_access(stray: StrayAccess, regions: Mapping[str, Region]) -> s
     if place := _outside(stray.address, name, regions[name]):
         return f"it {verb} {place}" + (f", by {distance(name):,} bytes" if distance(name) else "")
     return f"it wrote to its input {name}"
+
+
+def _against(found: SupportsFloat, low: SupportsFloat, high: SupportsFloat) -> str:
+    value, least, greatest = (f"{float(each):.8g}" for each in (found, low, high))
+    return f"{value}, not {least if least == greatest else f'{least} to {greatest}'}"
 
 
 def _outside(address: int, name: str, region: Region) -> str | None:

@@ -29,8 +29,20 @@ DTYPES: dict[str, np.dtype[Any]] = {
     "int64": np.dtype(np.int64),
 }
 
+PACKED: dict[str, np.dtype[Any]] = {
+    "fp4x2": np.dtype(ml_dtypes.float4_e2m1fn),
+    "uint4x2": np.dtype(ml_dtypes.uint4),
+}
+"""The type of one value of each dtype that has two in a byte. The low bits hold the even one."""
+
+HELD_AS_BYTES = (*PACKED, "e8m0")
+"""The dtypes for which an array of uint8 stands for the bits, as it does in checkpoints and servers."""
+
 WIDEST_ACCESS = 16
 """The most bytes that a kernel moves in one access."""
+
+# A low bound above its high one, where 1 and 0 would not do: a byte may be two values, and e8m0 has no 0.
+_CROSSED_BOUNDS = {DTYPES["uint8"]: (0x11, 0), DTYPES["e8m0"]: (2, 1)}
 
 _PRIMES = (61, 127, 251, 509, 1021, 2039, 4093)
 _PATTERN_ELEMENTS = 1 << 18
@@ -43,7 +55,7 @@ def is_float(dtype: np.dtype[Any]) -> bool:
 
 @dataclass(frozen=True)
 class Tensor:
-    """The shape, dtype and layout of one input or output of an operator."""
+    """The shape, dtype and layout of one input or output of an operator. A packed shape counts bytes."""
 
     shape: tuple[int, ...]
     dtype: str
@@ -54,6 +66,8 @@ class Tensor:
     """Whether it is a lookup table, so that a caller's tensor may have any number of rows."""
     any_alignment: bool = False
     """Whether kernels access it one element at a time, so that it may start at any element."""
+    part_of: str | None = None
+    """The tensor whose scales or zero points it holds, if any. `prepare` takes the two together."""
 
     @property
     def numpy(self) -> np.dtype[Any]:
@@ -99,7 +113,8 @@ class Tensor:
 class Bounds:
     """The least and greatest correct value of each element of an output, before rounding to its dtype.
 
-    Where `low` is NaN the element must be NaN.
+    Where `low` is NaN the element must be NaN. For a packed output they are either its bytes, as uint8, or
+    its values, of which there are twice as many. Each half of a byte is held to its own bounds.
     """
 
     low: Array
@@ -117,8 +132,11 @@ class Bounds:
 
     def ignoring(self, unspecified: Array) -> "Bounds":
         """Returns bounds that accept any value where `unspecified` is true."""
-        low, high = self.low.dtype.type, self.high.dtype.type
-        return Bounds(np.where(unspecified, low(1), self.low), np.where(unspecified, high(0), self.high))
+        above, below = _CROSSED_BOUNDS.get(self.low.dtype, (1, 0))
+        return Bounds(
+            np.where(unspecified, self.low.dtype.type(above), self.low),
+            np.where(unspecified, self.high.dtype.type(below), self.high),
+        )
 
 
 def distinct_rows(rows: int, row_elements: int) -> int:

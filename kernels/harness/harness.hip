@@ -75,13 +75,16 @@ struct CompareArguments {
     i64 guard, rows, cols, stride, span, period, guard_byte;
     i64 largest;   // the bits of the greatest magnitude that is not NaN; 0 for integers
     i64 lone_nan;  // FNUZ's only NaN, which sits where -0 would; otherwise -1
+    i64 is_signed;
+    i64 is_packed;  // each byte holds two values, and the other fields describe one of them
 };
 
 // Compares numbers of any format by their bits.
 template <class Element>
 struct Format {
-    static constexpr Element sign = Element(1) << (8 * sizeof(Element) - 1);
+    Element sign;  // the sign's bit, or 0 if there is none
     i64 largest, lone_nan;
+    bool is_packed;
 
     TILE_DEVICE bool is_nan(Element bits) const {
         return largest && (i64(bits & ~sign) > largest || i64(bits) == lone_nan);
@@ -93,10 +96,15 @@ struct Format {
     }
 
     // A NaN lower bound requires NaN, and low > high accepts any value.
-    TILE_DEVICE bool accepts(Element value, Element low, Element high) const {
+    TILE_DEVICE bool within(Element value, Element low, Element high) const {
         if (is_nan(low)) return is_nan(value);
         if (order(low) > order(high)) return true;
         return !is_nan(value) && order(low) <= order(value) && order(value) <= order(high);
+    }
+
+    TILE_DEVICE bool accepts(Element value, Element low, Element high) const {
+        if (sizeof(Element) > 1 || !is_packed) return within(value, low, high);
+        return within(value & 15, low & 15, high & 15) && within(value >> 4, low >> 4, high >> 4);
     }
 };
 
@@ -114,7 +122,9 @@ TILE_DEVICE void compare(const CompareArguments<Bits<C::unit_bytes>>& a) {
     using Element = Bits<C::element_bytes>;
     constexpr int count = C::unit_bytes / C::element_bytes;
     struct Elements { Element at[count]; };
-    const Format<Element> format{a.largest, a.lone_nan};
+    const int value_bits = a.is_packed ? 4 : 8 * C::element_bytes;
+    const auto sign = Element(u64(a.is_signed) << (value_bits - 1));
+    const Format<Element> format{sign, a.largest, a.lone_nan, a.is_packed != 0};
     u64 wrong = 0, first = 0;
     const auto judge = [&](i64 at, Unit low, const Unit* high) {
         const Unit found = a.allocation[at];
