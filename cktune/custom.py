@@ -1,6 +1,6 @@
 """What the file of a user's own operator imports. See docs/own-kernels.md and docs/own-operator.md."""
 
-from cktune.core.plan import Launch, Plan
+from cktune.core.plan import Launch, Layout, Plan
 from cktune.operators.from_function.make import function, implement
 from cktune.operators.from_kernel.make import kernel
 from cktune.spec.operator import Implementation, Operator, Work
@@ -11,6 +11,7 @@ __all__ = [
     "Bounds",
     "Implementation",
     "Launch",
+    "Layout",
     "Operator",
     "Plan",
     "Setting",

@@ -16,8 +16,8 @@ from cktune.core.plan import PythonCall
 from cktune.core.records import Resources
 from cktune.devices.device import Device, LaunchError
 from cktune.devices.gpu import Gpu
-from cktune.spec.arrays import dtype_of, is_torch, to_numpy, to_torch
-from cktune.spec.tensor import DTYPES, Tensor, is_float
+from cktune.spec.arrays import as_bytes, dtype_name, dtype_of, is_torch, pack, packed_name, to_numpy, to_torch
+from cktune.spec.tensor import HELD_AS_BYTES, Tensor, is_float
 
 Places = Mapping[str, tuple[Tensor, int]]
 """Each tensor and its address, by name."""
@@ -50,8 +50,7 @@ class PythonCalls:
         with self.triton.recording() as launched:
             results = self._run(call, self._arrays(call, places))
         self._device.synchronize()
-        names = {dtype: name for name, dtype in DTYPES.items()}
-        returned = {name: names.get(dtype_of(result), "") for name, result in results.items()}
+        returned = {name: dtype_name(result) or "" for name, result in results.items()}
         return WarmUp(worst_resources(launched, self._device.description.target), returned)
 
     def for_check(self, call: PythonCall, places: Places) -> Callable[[], None]:
@@ -106,12 +105,19 @@ class PythonCalls:
 
 
 def _store(name: str, result: Any, output: Any) -> None:
+    if packed_name(result) and result.shape[-1] % 2 == 0:
+        result = pack(result)
+    # Either side may hold packed values or e8m0 scales as plain bytes.
+    if {dtype_name(result), dtype_name(output)} <= {*HELD_AS_BYTES, "uint8"}:
+        result, output = as_bytes(result), as_bytes(output)
     if tuple(result.shape) != tuple(output.shape):
         raise LaunchError(
             f"it returned {name} with the shape {tuple(result.shape)}, not {tuple(output.shape)}"
         )
     if is_float(dtype_of(result)) and not is_float(dtype_of(output)):
         raise LaunchError(f"it returned {name} as {dtype_of(result)}, not {dtype_of(output)}")
+    if dtype_name(result) == "fp4x2":
+        raise LaunchError(f"it returned {name} as packed fp4, not {dtype_of(output)}")
     if is_torch(output):
         output.copy_(result.detach() if is_torch(result) else to_torch(result.copy()))
     else:

@@ -12,9 +12,9 @@ from numpy.random import Generator
 from cktune.core.errors import InputError
 from cktune.core.params import Problem
 from cktune.operators.from_function.keywords import ByKeyword, as_tuple
-from cktune.spec.arrays import dtype_of, is_torch, to_numpy
+from cktune.spec.arrays import NAMES, TORCH_FP4X2, dtype_name, is_torch, packed_name, to_numpy
 from cktune.spec.setting import Setting
-from cktune.spec.tensor import DTYPES, Array
+from cktune.spec.tensor import Array
 
 _FLOATS = ("bf16", "fp16", "fp32")
 AS_MADE = "auto"
@@ -32,9 +32,13 @@ class Form:
 
     @classmethod
     def of(cls, name: str, array: Any) -> "Form":
-        names = {dtype: known for known, dtype in DTYPES.items()}
-        if (dtype := names.get(dtype_of(array))) is None:
-            raise InputError(f"{name} is {array.dtype}. Make it one of: {', '.join(d.name for d in names)}.")
+        if packed_name(array):
+            raise InputError(
+                f"{name} is {array.dtype}, with one value in each byte. Pack two into each byte of a uint8 "
+                "array, with the even one in the low bits."
+            )
+        if (dtype := dtype_name(array)) is None:
+            raise InputError(f"{name} is {array.dtype}. Make it one of: {', '.join(NAMES)}.")
         if not all(array.shape):
             raise InputError(f"{name} has no elements, with the shape {tuple(array.shape)}.")
         strides = to_numpy(array).strides
@@ -51,7 +55,9 @@ class Form:
         return to_numpy(array).transpose(self.order).reshape(self.stored_shape)
 
     def restored(self, stored: Any) -> Any:
-        """Returns a view of either library's stored array, with the user's axes."""
+        """Returns a view of either library's stored array, with the user's axes and dtype."""
+        if self.dtype == "fp4x2":
+            stored = stored.view(getattr(sys.modules["torch"], TORCH_FP4X2))
         if not self.shape:
             return stored.reshape(())
         axes = tuple(self.order.index(axis) for axis in range(len(self.order)))

@@ -15,9 +15,9 @@ from cktune.core.target import Target
 from cktune.operators.from_function.bounds import bounds_of, discrete_bounds, read_tolerance
 from cktune.operators.from_function.inputs import Form, Inputs, Signature
 from cktune.operators.from_function.keywords import ByKeyword, as_tuple
-from cktune.spec.arrays import is_torch, to_numpy, to_torch
+from cktune.spec.arrays import dtype_name, is_torch, pack, packed_name, to_numpy, to_torch, unpack
 from cktune.spec.operator import Arrays, Operator, Work
-from cktune.spec.tensor import DTYPES, Array, Bounds, Tensor, is_float
+from cktune.spec.tensor import DTYPES, PACKED, Array, Bounds, Tensor, is_float
 
 # A whole number or fp8 may go either way if it changes when the inputs move by this share. The fine one is
 # far above fp32's errors. The coarse one is for a reference that float64 often contradicts, as in bf16.
@@ -77,7 +77,7 @@ class FunctionOperator(Operator):
                 if isinstance(given, Mapping)
                 else Work(*as_tuple(given))
             )
-            return Work(int(work.bytes), int(work.flops))
+            return replace(work, bytes=int(work.bytes), flops=int(work.flops))
         raise InputError(f"`work` must return Work(bytes, flops), that pair, or the bytes, not {given!r}.")
 
     def inputs(self, problem: Problem, rng: Generator) -> Arrays:
@@ -98,7 +98,7 @@ class FunctionOperator(Operator):
         own = self._evaluate(problem, shapes.inputs, inputs)
 
         def in_float64(move: Callable[[Array], Array] = lambda values: values) -> dict[str, Array]:
-            wide = {n: move(a.astype(np.float64)) if is_float(a.dtype) else a for n, a in inputs.items()}
+            wide = {n: move(a.astype(np.float64)) if _is_inexact(a) else a for n, a in inputs.items()}
             # A reference that names a dtype, or reads bits, may not run in float64. It then stands as it is.
             with suppress(RuntimeError, TypeError, ValueError):
                 found = self._evaluate(problem, shapes.inputs, wide)
@@ -114,9 +114,9 @@ class FunctionOperator(Operator):
             evaluations += map(in_float64, _nudges(_COARSE_NUDGE if coarse else _FINE_NUDGE))
         bounds = {}
         for name, values in own.items():
-            if name in self.in_place and values.tobytes() == inputs[name].tobytes():
-                # The reference leaves it as it is, and so says nothing about it.
-                bounds[name] = Bounds(np.ones(1), np.zeros(1))
+            if name in self.in_place and _stored_bytes(values) == inputs[name].tobytes():
+                # The reference leaves it as it is, and so says nothing about it. Two values make a byte.
+                bounds[name] = Bounds(np.ones(2), np.zeros(2))
             elif name in discrete:
                 bounds[name] = discrete_bounds(
                     [e[name].astype(values.dtype) for e in evaluations], self._tolerance
@@ -144,20 +144,18 @@ class FunctionOperator(Operator):
         stored = {name: signature.forms[name].stored(array) for name, array in arrays.items()}
         with np.errstate(all="ignore"):
             made = self._evaluate(problem, signature, stored)
-        results = {
-            name: Form.of(name, np.ascontiguousarray(a)) for name, a in made.items() if name not in arrays
-        }
-        if not results and all(made[name].tobytes() == stored[name].tobytes() for name in made):
+        results = {name: _result_form(name, values) for name, values in made.items() if name not in arrays}
+        if not results and all(_stored_bytes(made[name]) == stored[name].tobytes() for name in made):
             raise InputError(
                 "`reference` returned nothing, and changed no `in_place` tensor. Return its result."
             )
-        # The device orders whole numbers as signed ones, so bounds on bytes need a wider type.
-        return Shapes(
-            signature, {n: replace(f, dtype="int16") if f.dtype == "uint8" else f for n, f in results.items()}
-        )
+        return Shapes(signature, results)
 
     def _evaluate(self, problem: Problem, signature: Signature, stored: Arrays) -> dict[str, Array]:
-        """Runs the reference on copies. Returns its results, and the `in_place` tensors as it left them."""
+        """Runs the reference on copies. Returns its results, and the `in_place` tensors as it left them.
+
+        Packed ones come unpacked, so that each value gets bounds of its own.
+        """
         copies = {name: array.copy() for name, array in stored.items()}
         arrays = {
             name: signature.forms[name].restored(to_torch(copy) if signature.library == "torch" else copy)
@@ -171,9 +169,32 @@ class FunctionOperator(Operator):
                 )
         names = ["the result"] if len(results) == 1 else [f"result {n}" for n in range(len(results))]
         return {
-            **{name: np.atleast_1d(to_numpy(result)) for name, result in zip(names, results, strict=True)},
-            **{name: copies[name] for name in self.in_place},
+            **{name: _values_of(result) for name, result in zip(names, results, strict=True)},
+            **{name: _unpacked(copies[name], signature.forms[name].dtype) for name in self.in_place},
         }
+
+
+def _values_of(result: Any) -> Array:
+    return _unpacked(np.atleast_1d(to_numpy(result)), dtype_name(result) if is_torch(result) else None)
+
+
+def _unpacked(array: Array, dtype: str | None) -> Array:
+    return unpack(array, dtype) if dtype in PACKED else array
+
+
+def _stored_bytes(values: Array) -> bytes:
+    return (pack(values) if packed_name(values) else values).tobytes()
+
+
+def _result_form(name: str, values: Array) -> Form:
+    if packed := packed_name(values):
+        return replace(Form.of(name, np.ascontiguousarray(pack(values))), dtype=packed)
+    return Form.of(name, np.ascontiguousarray(values))
+
+
+def _is_inexact(array: Array) -> bool:
+    """Returns whether an input is a float to widen and nudge. An e8m0 scale is exact, and read as bits."""
+    return is_float(array.dtype) and array.dtype != DTYPES["e8m0"]
 
 
 def _nudges(share: float) -> Iterator[Callable[[Array], Array]]:
