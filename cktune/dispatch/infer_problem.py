@@ -1,30 +1,18 @@
 """Infers the problem from a caller's tensors, and rejects tensors that do not fit it."""
 
-import itertools
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from cktune.core.errors import InputError, unknown
-from cktune.core.params import Params, Problem, Value
-from cktune.core.size_syntax import whole_number
+from cktune.core.params import Params, Problem, spell
 from cktune.core.target import Target
 from cktune.devices.frameworks import View
+from cktune.dispatch.mismatches import dense_strides, has_dense_rows, wrong_kind
+from cktune.dispatch.variant_fit import Fit, Values, fit_variant
 from cktune.spec.operator import Operator
-from cktune.spec.problem import make_problem, read_dtype
-from cktune.spec.shape_probe import (
-    STRIDE,
-    AxisSource,
-    find_axis_sources,
-    sample_tensors,
-    shape_options,
-    values_of,
-)
+from cktune.spec.problem import read_dtype
+from cktune.spec.shape_probe import find_axis_sources, find_variants, shape_options
 from cktune.spec.tensor import Tensor
-
-Values = dict[str, object]
-
-_NO_PLACE = "{} has no place in this problem. Leave it out."
 
 
 @dataclass(frozen=True)
@@ -47,43 +35,37 @@ def read_tensors(
 ) -> InferredProblem:
     """Returns the problem that `views` and the options in `given` describe.
 
-    It tries each dtype and each value of the options that affect shapes, until the tensors fit. With
-    `complete`, tensors may be absent, and that function supplies the dimensions they would have shown. Where
-    several variants fit, as `fp8` and `fp8_ocp` do on some chips, one that was `tuned` comes first.
+    It tries each dtype and each value of the options that affect shapes. With `complete`, tensors may be
+    absent, and that function supplies the dimensions they would have shown. Where several variants fit, as
+    `fp8` and `fp8_ocp` do on some chips, one that was `tuned` comes first.
     """
-    surpluses: list[list[str]] = []
-    wrong_kinds: list[list[str]] = []
-    mismatches: list[list[str]] = []
-    variants = {each: sample_tensors(operator, each, target) for each in _variants(operator, target, given)}
-    known = dict.fromkeys(name for declared in variants.values() for name in declared)
-    for name, view in views.items():
+    everything = find_variants(operator, target)
+    known = dict.fromkeys(name for declared in everything.values() for name in declared)
+    for name in views:
         if name not in known:
             raise unknown(f"{operator.name} tensor", name, known)
-        _require_dense_rows(name, view)
-    for switches in sorted(variants, key=lambda each: not any(each.items() <= p.items() for p in tuned)):
-        declared = variants[switches]
-        if surplus := [_NO_PLACE.format(name) for name in views if name not in declared]:
-            surpluses.append(surplus)
-            continue
-        if faults := list(_wrong_kinds(declared, views)):
-            wrong_kinds.append(faults)
-            continue
-        sources = find_axis_sources(operator, switches, target)
-        try:
-            values = {**_read_sizes(operator, sources, declared, views, given), **switches}
-            problem = _make_problem(operator, complete(values) if complete else values, declared, views)
-        except InputError as error:
-            mismatches.append([str(error)])
-            continue
-        tensors = operator.tensors(problem, target)
-        faults = list(_mismatches(tensors, views, partial=complete is not None))
-        if not faults:
-            return InferredProblem(
-                problem, frozenset([*values, *(source.name for source in sources)]), tensors
-            )
-        mismatches.append(faults)
-    # Report the variant with the fewest mismatches: it is most likely the one that the caller meant.
-    raise InputError(f"{operator.name}: {min(mismatches or wrong_kinds or surpluses, key=len)[0]}")
+    variants = _agreeing(operator, target, given)
+    # Strides are judged last, since a contiguous copy is no cure for a tensor of the wrong shape.
+    strided = {name: view for name, view in views.items() if not has_dense_rows(view)}
+    dense = {**views, **{name: replace(view, strides=dense_strides(view)) for name, view in strided.items()}}
+
+    def fit(switches: Params) -> Fit:
+        return fit_variant(operator, target, switches, dense, given, complete)
+
+    likely = (s for s in variants if not any(wrong_kind(n, everything[s], view) for n, view in views.items()))
+    fits = [each for each in map(fit, likely) if not each.faults]
+    if not fits:
+        raise _refusal(operator, list(map(fit, variants)), views, tuned)
+    for name, view in strided.items():
+        raise InputError(
+            f"{name} has strides {tuple(map(int, view.strides))}, and only its first axis may be "
+            "strided. Pass a contiguous copy."
+        )
+    chosen = _choose(operator, fits, tuned)
+    assert chosen.problem is not None
+    # The tensors also show that an option of another format has no part in this problem.
+    stated = chosen.stated | {option.name for option in shape_options(operator, target)}
+    return InferredProblem(chosen.problem, stated, chosen.tensors)
 
 
 def has_no_rows(operator: Operator, target: Target, views: Mapping[str, View]) -> bool:
@@ -96,101 +78,49 @@ def has_no_rows(operator: Operator, target: Target, views: Mapping[str, View]) -
     return {views[source.tensor].shape[:1] for source in sources if source.tensor in views} == {(0,)}
 
 
-def _variants(operator: Operator, target: Target, given: Mapping[str, object]) -> Iterator[Params]:
-    """Returns each combination of dtype and shape-changing options that agrees with `given`."""
-    dtypes = [read_dtype(operator, given["dtype"])] if "dtype" in given else operator.dtypes
-    choices: dict[str, Sequence[Value]] = {"dtype": dtypes}
-    for option in shape_options(operator, target):
-        choices[option.name] = (
-            [option.read(given[option.name])] if option.name in given else values_of(option)
-        )
-    return (
-        Params(dict(zip(choices, values, strict=True))) for values in itertools.product(*choices.values())
-    )
+def _agreeing(operator: Operator, target: Target, given: Mapping[str, object]) -> list[Params]:
+    """Returns the variants whose switches agree with `given`."""
+    fixed = {o.name: o.read(given[o.name]) for o in shape_options(operator, target) if o.name in given}
+    if "dtype" in given:
+        fixed["dtype"] = read_dtype(operator, given["dtype"])
+    return [
+        switches
+        for switches in find_variants(operator, target)
+        if all(fixed.get(name, value) == value for name, value in switches.items())
+    ]
 
 
-def _wrong_kinds(declared: Mapping[str, Tensor], views: Mapping[str, View]) -> Iterator[str]:
-    """Yields a message for each wrong dtype or number of axes. A row's axes may be flattened into one."""
-    for name, view in views.items():
-        rank = len(declared[name].shape)
-        if view.dtype != str(declared[name].numpy):
-            yield f"{name} must be {declared[name].numpy}, not {view.dtype}."
-        if len(view.shape) != rank and not len(view.shape) == 2 < rank:
-            yield f"{name} must have {rank} axes, and its shape is {view.shape}."
-
-
-def _require_dense_rows(name: str, view: View) -> None:
-    for axis in range(1, len(view.shape)):
-        if (
-            view.shape[axis] > 1
-            and all(view.shape)
-            and view.strides[axis] != math.prod(view.shape[axis + 1 :])
-        ):
+def _choose(operator: Operator, fits: Sequence[Fit], tuned: Sequence[Problem]) -> Fit:
+    """Returns the one of several fitting variants that the export has tuned, or else the first."""
+    for name in (option.name for option in operator.options if option.never_guessed):
+        fitting = dict.fromkeys(each.switches.get(name) for each in fits)
+        values = [value for value in fitting if value is not None and any(p[name] == value for p in tuned)]
+        if len(values) > 1:
             raise InputError(
-                f"{name} has strides {tuple(map(int, view.strides))}, and only its first axis may be "
-                "strided. Pass a contiguous copy."
+                f"{operator.name}: these tensors fit {' and '.join(f'{name}={spell(v)}' for v in values)}, "
+                f"and the export has {'both' if len(values) == 2 else 'each'}. "
+                f"Say which you mean with {name}=."
             )
+        fits = [each for each in fits if each.switches.get(name) in values] or fits
+    return fits[0] if len(fits) == 1 else max(fits, key=lambda each: _how_tuned(operator, each, tuned))
 
 
-def _read_sizes(
-    operator: Operator,
-    sources: list[AxisSource],
-    declared: Mapping[str, Tensor],
-    views: Mapping[str, View],
-    given: Mapping[str, object],
-) -> Values:
-    """Returns `given` plus the dimensions and options that the tensors' shapes and strides show."""
-    values = dict(given)
-    flat = []
-    for source in (source for source in sources if source.tensor in views):
-        view, rank = views[source.tensor], len(declared[source.tensor].shape)
-        if source.axis == STRIDE:
-            # The stride of a single row means nothing, and libraries set it as they please.
-            if view.shape[0] > 1 and source.name not in operator.dimensions:
-                values.setdefault(source.name, int(view.strides[0] / source.ratio))
-        elif source.axis and len(view.shape) < rank:
-            flat.append(source)
-        else:
-            values.setdefault(source.name, int(view.shape[source.axis] / source.ratio))
-    # A row's axes may be flattened into one, as after `split`. Solve for one if the others are known.
-    for source in flat:
-        others = [other for other in flat if other.tensor == source.tensor and other is not source]
-        if all(other.name in values for other in others):
-            known = math.prod(whole_number(o.name, values[o.name]) * o.ratio for o in others)
-            values.setdefault(source.name, int(views[source.tensor].shape[1] / known / source.ratio))
-    return values
+def _how_tuned(operator: Operator, fit: Fit, tuned: Sequence[Problem]) -> tuple[bool, bool]:
+    """Returns whether the export has the variant at these very widths, and at all. Hints do not count."""
+    hints = {option.name for option in operator.options if option.hint}
+    switches = [(name, value) for name, value in fit.switches.items() if name not in hints]
+    same = [problem for problem in tuned if all(problem[name] == value for name, value in switches)]
+    found, widths = fit.problem, operator.dimensions[1:]
+    return found is not None and any(all(p[n] == found[n] for n in widths) for p in same), bool(same)
 
 
-def _make_problem(
-    operator: Operator, values: Values, declared: Mapping[str, Tensor], views: Mapping[str, View]
-) -> Problem:
-    if missing := [name for name in operator.dimensions if name not in values]:
-        raise InputError(
-            f"{', '.join(views)} do not show {' or '.join(missing)}. Give {missing[-1]}= as a keyword, "
-            f"or all of {', '.join(declared)} with every axis."
-        )
-    options = {name: value for name, value in values.items() if name not in (*operator.dimensions, "dtype")}
-    return make_problem(operator, values, values["dtype"], options)
-
-
-def _mismatches(tensors: Mapping[str, Tensor], views: Mapping[str, View], *, partial: bool) -> Iterator[str]:
-    """Yields a message for each tensor that is missing or differs from its declaration."""
-    if not partial and (absent := [name for name in tensors if name not in views]):
-        yield f"{', '.join(absent)} is missing. Pass every tensor by name, outputs too."
-    for name, view in views.items():
-        if name not in tensors:
-            yield _NO_PLACE.format(name)
-            continue
-        tensor = tensors[name]
-        rows = view.shape[0] if tensor.any_length and view.shape else tensor.shape[0]
-        width = math.prod(tensor.shape[1:])
-        if view.shape not in ((rows, *tensor.shape[1:]), *([(rows, width)] if tensor.shape[2:] else [])):
-            yield f"{name} must have the shape {(rows, *tensor.shape[1:])}, not {view.shape}."
-        elif tensor.any_length and not rows:
-            yield f"{name} is a table with no rows. Pass one that has every row that is looked up."
-        elif rows > 1 and view.strides[0] != (stride := tensor.stride or width):
-            yield f"{name} must have rows {stride} elements apart, not {view.strides[0]:.12g}."
-        elif tensor.role != "in" and rows > 1 and view.strides[0] < width:
-            yield f"{name} is written to, and its rows overlap. Give each memory of its own."
-        elif tensor.role != "in" and not view.writable:
-            yield f"{name} is written to, and is read-only. Pass a writable array."
+def _refusal(
+    operator: Operator, misses: Sequence[Fit], views: Mapping[str, View], tuned: Sequence[Problem]
+) -> InputError:
+    """Returns the error of the variant that fits best, which is most likely the one that the caller meant."""
+    least = min(each.distance(views) for each in misses)
+    nearest = (each for each in misses if each.distance(views) == least)
+    meant = max(nearest, key=lambda each: _how_tuned(operator, each, tuned))
+    defaults = {option.name: option.default for option in operator.options}
+    unusual = Params({name: v for name, v in meant.switches.items() if defaults.get(name, v) != v})
+    return InputError(f"{operator.name}{f' with {unusual}' if unusual else ''}: {meant.reason()}")

@@ -15,11 +15,12 @@ from cktune.core.size_syntax import whole_number
 from cktune.dispatch.arguments import Arguments, read_arguments
 from cktune.dispatch.buffers import Buffer, total_bytes
 from cktune.dispatch.call_cache import CallCache, Run, bind_launches, misaligned
-from cktune.dispatch.infer_problem import Values, has_no_rows, read_tensors
+from cktune.dispatch.infer_problem import has_no_rows, read_tensors
 from cktune.dispatch.lookup import Lookup
 from cktune.dispatch.nearest import Match, TunedConfigs, is_stride
 from cktune.dispatch.overlap import overlap_check
 from cktune.dispatch.session import Session
+from cktune.dispatch.variant_fit import Values
 
 
 class Prepared:
@@ -39,9 +40,8 @@ class Prepared:
         self._rows = configs.operator.dimensions[0]
         self._call_cache = CallCache()
         given = {**arguments.given, self._rows: max_rows}
-        inferred = read_tensors(
-            configs.operator, configs.target, arguments.views, given, partial(complete_from_export, configs)
-        )
+        complete, tuned = partial(complete_from_export, configs), [match.problem for match in configs.matches]
+        inferred = read_tensors(configs.operator, configs.target, arguments.views, given, complete, tuned)
         configs.require_stated(inferred.stated)
         self._largest = inferred.problem
         self._fixed = {
@@ -63,6 +63,9 @@ class Prepared:
         self._workspace = Buffer(framework, device, max(total_bytes(plan.workspaces) for plan in plans))
         self._keep_alive: list[object] = list(weights.values())
         if layout := plans[-1].layout:
+            for name in inferred.tensors:
+                if name not in weights and name in _argument_values(layout.launches):
+                    raise InputError(f"{name} is missing. Pass it to `prepare`, which rearranges it.")
             laid_out = Buffer(framework, device, total_bytes(layout.buffers))
             self._fixed |= laid_out.divide(layout.buffers)
             bind_launches(session, layout.launches, (), {}, self._fixed)([])

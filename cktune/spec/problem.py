@@ -15,6 +15,7 @@ class UnsupportedError(InputError):
     """The error for values that are each valid, but that the operator cannot run together."""
 
     reason: str
+    problem: Problem
 
 
 def make_problem(
@@ -41,7 +42,7 @@ def make_problem(
         error = UnsupportedError(
             f"{operator.name} cannot run {spell_size(problem, operator.dimensions)}: {reason}."
         )
-        error.reason = reason
+        error.reason, error.problem = reason, problem
         raise error
     return problem
 

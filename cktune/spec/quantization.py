@@ -51,10 +51,11 @@ class Format:
         scales = (matrices, ceil_div(rows, self.scale_rows), groups) if self.scale_rows else (matrices,)
         tensors = {
             name: Tensor((matrices, rows, columns * self.bits // 8), self.code),
-            f"{name}_scale": Tensor(scales, self.scale or dtype, any_alignment=True),
+            f"{name}_scale": Tensor(scales, self.scale or dtype, any_alignment=True, part_of=name),
         }
         if self.zero_point:
-            tensors[f"{name}_zero"] = Tensor((matrices, rows // 2, groups), "uint8", any_alignment=True)
+            zeros = (matrices, rows // 2, groups)
+            tensors[f"{name}_zero"] = Tensor(zeros, "uint8", any_alignment=True, part_of=name)
         return tensors
 
     def matrix_bytes(self, rows: int, columns: int) -> int:
@@ -75,7 +76,13 @@ FORMATS = {
 }
 
 OPTIONS = (
-    Setting("quant", "none", "the format of the weights, and of the activations", tuple(FORMATS)),
+    Setting(
+        "quant",
+        "none",
+        "the format of the weights, and of the activations",
+        tuple(FORMATS),
+        never_guessed=True,
+    ),
     Setting("group_size", 128, "int4: the columns that share a scale", (128, 64, 32)),
     Setting("zero_point", False, "int4: whether each group has a zero point; otherwise it is 8"),
     Setting("scale_per", "channel", "fp8_channel: what has a weight scale", ("channel", "tensor"), hint=True),

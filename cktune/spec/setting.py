@@ -34,6 +34,8 @@ class Setting:
     """The least whole number, unless the default is less."""
     hint: bool = False
     """Whether lookup may use a config tuned with another value, as the option only describes the data."""
+    never_guessed: bool = False
+    """Whether `call` must be told the value if the tensors fit several that were tuned, as results differ."""
 
     @property
     def is_whole_number(self) -> bool:

@@ -4,7 +4,7 @@ It doubles one value at a time and compares the results of `tensors()`, so that 
 the mapping as well.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache
@@ -38,33 +38,49 @@ def values_of(option: Setting) -> tuple[Value, ...]:
     return tuple(sorted(values, key=lambda value: value != option.default))
 
 
+@cache
 def sample_tensors(operator: Operator, switches: Params, target: Target) -> Mapping[str, Tensor]:
     """Returns the operator's tensors at a large sample size, including the optional ones."""
     return operator.tensors(_sample_problem(operator, switches), target)
 
 
 @cache
+def find_variants(operator: Operator, target: Target) -> Mapping[Params, Mapping[str, Tensor]]:
+    """Returns the sample tensors for each dtype and each combination of the options that change them.
+
+    A variant leaves out an option that changes nothing in it, as `group_size` does for unquantised weights.
+    """
+
+    def expand(switches: Params) -> Iterator[Params]:
+        tensors = sample_tensors(operator, switches, target)
+        for option in (option for option in operator.options if option.name not in switches):
+            branches = [Params({**switches, option.name: value}) for value in values_of(option)]
+            if any(sample_tensors(operator, each, target) != tensors for each in branches[1:]):
+                for each in branches:
+                    yield from expand(each)
+                return
+        yield switches
+
+    found = (switches for dtype in operator.dtypes for switches in expand(Params({"dtype": dtype})))
+    return {switches: sample_tensors(operator, switches, target) for switches in found}
+
+
+@cache
 def shape_options(operator: Operator, target: Target) -> list[Setting]:
-    """Returns the boolean and enumerated options that change a tensor's shape or dtype."""
-    default_tensors = sample_tensors(operator, Params(), target)
-    return [
-        option
-        for option in operator.options
-        if any(
-            sample_tensors(operator, Params({option.name: v}), target) != default_tensors
-            for v in values_of(option)
-        )
-    ]
+    """Returns the boolean and enumerated options that change a tensor's shape or dtype in some variant."""
+    variants = find_variants(operator, target)
+    return [option for option in operator.options if any(option.name in switches for switches in variants)]
 
 
 @cache
 def find_axis_sources(operator: Operator, switches: Params, target: Target) -> list[AxisSource]:
     """Returns the axes and strides that each depend on a single dimension or option.
 
-    `switches` gives the dtype and the values of the `shape_options`.
+    `switches` is a variant of `find_variants`.
     """
     problem = _sample_problem(operator, switches)
-    before = _extents(operator.tensors(problem, target))
+    tensors = operator.tensors(problem, target)
+    before = _extents(tensors)
     doubled = {
         name: _extents(operator.tensors(problem.replace(**{name: 2 * problem[name]}), target))
         for name in _numeric_names(operator)
@@ -74,7 +90,8 @@ def find_axis_sources(operator: Operator, switches: Params, target: Target) -> l
         changed_by = [name for name, after in doubled.items() if after.get(axis_key) != extent]
         if len(changed_by) == 1 and doubled[name := changed_by[0]].get(axis_key) == 2 * extent:
             sources.append(AxisSource(name, *axis_key, Fraction(extent, problem[name])))
-    return sorted(sources, key=lambda source: (source.axis == STRIDE, source.ratio != 1))
+    # The first source of a name is believed, so scales are held against their weights, not the reverse.
+    return sorted(sources, key=lambda s: (s.axis == STRIDE, bool(tensors[s.tensor].part_of), s.ratio != 1))
 
 
 def _numeric_names(operator: Operator) -> list[str]:

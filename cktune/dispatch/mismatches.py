@@ -1,0 +1,70 @@
+"""Says how a caller's tensors differ from those that an operator declares."""
+
+import math
+from collections.abc import Iterator, Mapping
+
+from cktune.devices.frameworks import View
+from cktune.spec.arrays import TORCH_FP4X2
+from cktune.spec.tensor import DTYPES, PACKED, Tensor
+
+_ALSO_ACCEPTED = {"fp4x2": [TORCH_FP4X2], "e8m0": ["uint8"]}
+_ACCEPTED = {name: [dtype.name, *_ALSO_ACCEPTED.get(name, ())] for name, dtype in DTYPES.items()}
+"""The libraries' names for the dtypes in which a caller may hold each of ours."""
+
+
+def wrong_kind(name: str, declared: Mapping[str, Tensor], view: View) -> str | None:
+    """Returns why `view` cannot be this tensor at any size. A row's axes may be flattened into one."""
+    if name not in declared:
+        return f"{name} has no place in this problem. Leave it out."
+    tensor, rank = declared[name], len(declared[name].shape)
+    if view.dtype not in _ACCEPTED[tensor.dtype]:
+        return f"{name} must be {' or '.join(_ACCEPTED[tensor.dtype])}, not {view.dtype}."
+    if len(view.shape) != rank and not len(view.shape) == 2 < rank:
+        return f"{name} must have {rank} {'axis' if rank == 1 else 'axes'}, and its shape is {view.shape}."
+    return None
+
+
+def missing(tensors: Mapping[str, Tensor], views: Mapping[str, View], *, partial: bool) -> Iterator[str]:
+    """Yields a message for each absent tensor. With `partial`, only a part of one that is given counts."""
+    for name, tensor in tensors.items():
+        if name not in views and (not partial or tensor.part_of in views):
+            how = f"it with {tensor.part_of}" if tensor.part_of else "every tensor by name, outputs too"
+            dtypes = " or ".join(_ACCEPTED[tensor.dtype])
+            yield f"{name} is missing. Pass {how}: it is {dtypes}, with {shape_of(tensor)}."
+
+
+def misfit(name: str, tensor: Tensor, view: View) -> str | None:
+    """Returns how the shape or memory of `view` differs from that of `tensor`, or None."""
+    rows = view.shape[0] if tensor.any_length and view.shape else tensor.shape[0]
+    width = math.prod(tensor.shape[1:])
+    # Flattened, the scales of one format could pass for those of another.
+    may_be_flat = len(tensor.shape) > 2 and (tensor.part_of is None or tensor.shape[-1] == 1)
+    if view.shape != (rows, *tensor.shape[1:]) and not (may_be_flat and view.shape == (rows, width)):
+        packing = " It holds two values in each byte." if tensor.dtype in PACKED else ""
+        return f"{name} must have the shape {(rows, *tensor.shape[1:])}, not {view.shape}.{packing}"
+    if tensor.any_length and not rows:
+        return f"{name} is a table with no rows. Pass one that has every row that is looked up."
+    if rows > 1 and view.strides[0] != (stride := tensor.stride or width):
+        return f"{name} must have rows {stride} elements apart, not {view.strides[0]:.12g}."
+    if tensor.role != "in" and rows > 1 and view.strides[0] < width:
+        return f"{name} is written to, and its rows overlap. Give each memory of its own."
+    if tensor.role != "in" and not view.writable:
+        return f"{name} is written to, and is read-only. Pass a writable array."
+    return None
+
+
+def shape_of(tensor: Tensor) -> str:
+    """Returns words for a tensor's shape and packing."""
+    if tensor.any_length:
+        return f"rows of the shape {tensor.shape[1:]}"
+    return f"the shape {tensor.shape}" + (", two values in each byte" if tensor.dtype in PACKED else "")
+
+
+def dense_strides(view: View) -> tuple[int, ...]:
+    return tuple(math.prod(view.shape[axis + 1 :]) for axis in range(len(view.shape)))
+
+
+def has_dense_rows(view: View) -> bool:
+    """Returns whether only the first axis of `view` is strided, if any is."""
+    axes = zip(view.shape[1:], view.strides[1:], dense_strides(view)[1:], strict=True)
+    return not all(view.shape) or all(extent == 1 or stride == dense for extent, stride, dense in axes)
