@@ -126,7 +126,8 @@ def _seconds_of(work: Work, target: Target, cache: str, emulated: bool) -> tuple
         launch = 1e-3 + max(work.bytes / _EMULATED_BYTES_A_SECOND, work.flops / _EMULATED_FLOPS)
         return launch, launch
     bandwidth = target.bandwidth_gbps * 1e9
-    least = max(work.bytes / bandwidth, work.flops / (target.peak_tflops or 100) / 1e12, 1e-6)
+    peak_tflops = target.peak_tflops_in(work.operands) or 100
+    least = max(work.bytes / bandwidth, work.flops / peak_tflops / 1e12, 1e-6)
     rotation = plan_rotation(work, target, Timing("stream", cache))
     launch = _SLOWER_THAN_PEAK * least
     return launch, rotation.launches * launch + rotation.evict_bytes / bandwidth

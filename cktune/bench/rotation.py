@@ -30,9 +30,8 @@ def plan_rotation(work: Work, target: Target, timing: Timing | None, *, varied: 
     """
     if timing is None or timing.timer == "host":
         return Rotation()
-    least_us = max(
-        work.bytes / target.bandwidth_gbps / 1e3, work.flops / (target.peak_tflops or 100) / 1e6, 1
-    )
+    peak_tflops = target.peak_tflops_in(work.operands) or 100
+    least_us = max(work.bytes / target.bandwidth_gbps / 1e3, work.flops / peak_tflops / 1e6, 1)
     launches = min(math.ceil(_SAMPLE_US / least_us), MAX_LAUNCHES)
     if timing.cache == "warm":
         return Rotation(launches)

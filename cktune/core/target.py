@@ -43,3 +43,8 @@ class Target:
     bandwidth_gbps: float
     peak_tflops: float | None
     """The dense fp16 rate of the matrix cores, or None if it is unknown."""
+
+    def peak_tflops_in(self, operands: str) -> float | None:
+        """Returns the rate for products of `fp8` or `fp4`. A chip without them widens to 16 bits."""
+        faster = {"fp8": 2 if self.fp8_in_hardware else 1, "fp4": 4 if self.cdna >= 4 else 1}
+        return self.peak_tflops and self.peak_tflops * faster.get(operands, 1)

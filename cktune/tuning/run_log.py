@@ -90,7 +90,7 @@ class RunLog:
             bytes=work.bytes,
             flops=work.flops,
             copy_gbps=copy_gbps,
-            peak_tflops=device.target.peak_tflops,
+            peak_tflops=device.target.peak_tflops_in(work.operands),
             cpp=implementation.cpp_recipe(problem, device.target),
             details=inspection.details.get(problem) if inspection else None,
         )

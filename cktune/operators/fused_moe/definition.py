@@ -103,9 +103,11 @@ class FusedMoe(Operator):
     def work(self, problem: Problem) -> Work:
         shapes, pairs = matrix_shapes(problem).values(), problem.tokens * problem.topk
         expert_bytes = sum(format_of(problem).matrix_bytes(*shape) for shape in shapes)
+        activations = format_of(problem).activations
         return Work(
             bytes=expert_bytes * experts_used(problem) + 4 * problem.tokens * problem.hidden + 8 * pairs,
             flops=2 * pairs * sum(rows * columns for rows, columns in shapes),
+            operands=activations.code if activations else "fp16",
         )
 
     def inputs(self, problem: Problem, rng: Generator) -> Arrays:
