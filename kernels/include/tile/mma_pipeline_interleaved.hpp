@@ -71,7 +71,7 @@ private:
             sweep_span<G::repeat_n>([&](int q) {
                 if (Started)
                     products.multiply(gemm, slot, r, q, k, a[slot][group], weights.stored(gemm, slot, q, k));
-                pin_loads();
+                Core::end_multiply();
                 sweep_span<Rows::own_chunks>([&](int i) {
                     const int since = group * G::repeat_n + q - store_time(i);
                     if (since == 0 && feeds_next) rows.store_chunk(buffer(count + 1, next), next, i);
@@ -81,7 +81,13 @@ private:
                 if (q == 0 && feeds_next && group >= barrier_group)
                     read_a(count + 1, next, group - barrier_group);
                 if (q == 0 && Started && group < barrier_group) read_a(count, slot, group + ahead);
-                if (q == 0 && group == barrier_group) products.scales.fetch_rows(gemm, fetched, slot);
+                if (q == G::repeat_n / 2) {
+                    const int later = (group + ahead) % groups;
+                    if (group < barrier_group ? Started : feeds_next)
+                        products.scales.read(group < barrier_group ? slot : next, later % G::repeat_m,
+                                             later / G::repeat_m);
+                    if (group == barrier_group) products.scales.fetch_rows(gemm, fetched, slot);
+                }
                 if (q == G::repeat_n - 1 && group == groups - 1)
                     products.scales.fetch_weights(gemm, fetched, slot);
                 if (r == G::repeat_m - 1)
@@ -97,7 +103,6 @@ private:
     TILE_DEVICE void read_a(int count, int slot, int group) {
         a[slot][group] = Core::load_a(buffer(count, slot), gemm.first_row(group % G::repeat_m),
                                       gemm.first_chunk(group / G::repeat_m));
-        products.scales.read(slot, group % G::repeat_m, group / G::repeat_m);
     }
 };
 

@@ -58,6 +58,7 @@ struct BlockScaledProducts {
         if (k % G::k_span == 0) partial[r][q] = Sums{};
         Core::multiply(partial[r][q], a, b.operand(k));
         if (k % G::k_span < G::k_span - 1) return;
+        Core::end_multiply();
         add_oldest(gemm, r * G::repeat_n + q);
         waiting[lag - 1] = {partial[r][q], factors(scales.of(gemm, slot, r, k), q)};
     }
@@ -91,12 +92,14 @@ struct BlockScaledProducts {
 private:
     static TILE_DEVICE Factors factors(const GroupScales<G>& of, int q) {
         Factors each;
-        sweep_span<runs>([&](int run) { each.of_run[run] = bit_cast<float>(of.of_rows[run]) * of.of_weights[q % 2]; });
+        sweep_span<runs>(
+            [&](int run) { each.of_run[run] = bit_cast<float>(of.of_rows[run]) * of.of_weights[q % 2]; });
         return each;
     }
 
     static TILE_DEVICE void add(Sums& sums, const Sums& products, const Factors& by) {
-        sweep_span<G::lane_sums>([&](int e) { sums[e] = fma(products[e], by.of_run[e / Core::run], sums[e]); });
+        sweep_span<G::lane_sums>(
+            [&](int e) { sums[e] = fma(products[e], by.of_run[e / Core::run], sums[e]); });
     }
 
     // Scales the warp tile that came `lag` before the one numbered `latest`.

@@ -7,6 +7,7 @@
 //     load_a, load_b, multiply      an operand is read from any view with at(row0, chunk0, row, chunk)
 //     pieces, piece_of_b(i)         the parts of a lane's B that each lie in one row and chunk, and where
 //     widen<Format>                 makes one of the warp tiles that an operand of narrower weights holds
+//     end_multiply, pin             hold the compiler to an order of instructions
 //     is_async                      multiply takes a whole row of tiles, between begin_batch and
 //                                   commit_batch; `wait` waits for the result
 //   pair_in_chunk, chunk_in_lds     the order of K, within weights and within A, that `widen` needs

@@ -120,6 +120,11 @@ struct WarpGemm {
                        : scaled_mfma<A>(a, a_scale, b, b_scale, sums);
     }
 
+    // Keeps what follows behind the multiplication, unless that is four instructions with room between them.
+    static TILE_DEVICE void end_multiply() {
+        if constexpr (!is_deep || TILE_CDNA == 4) pin_loads();
+    }
+
     // Makes the compiler compute the sums here. It would otherwise put that off, and keep their terms.
     static TILE_DEVICE void pin([[maybe_unused]] Sums& sums) {
 #if !defined(TILE_HOST)

@@ -48,6 +48,8 @@ struct TensorCoreTile {
         return {int(lane / 4) + e / 2 % 2 * 8, e / 4 * 8 + int(lane % 4) * 2 + e % 2};
     }
 
+    static TILE_DEVICE void end_multiply() {}
+
     // Stops the compiler from moving accesses to the sums across this point, such as begin_batch or wait.
     static TILE_DEVICE void pin(Sums& sums) {
         TILE_UNROLL
@@ -131,7 +133,6 @@ struct WarpGemm<A, B, SumType, 64, K, Layout> : TensorCoreTile<A, B, SumType, K>
     static TILE_DEVICE void wait() {
         ptx::wgmma_wait<Pending>();
     }
-
 };
 
 }  // namespace tile
