@@ -20,6 +20,8 @@ from cktune.spec.quantization import format_of
 
 _FINISH_THREADS = 256
 _CHUNK_ELEMENTS = 8
+# With no limit on its registers, a compiler widens all of a segment at once and leaves room for few waves.
+_RESIDENT_DIRECT_THREADS = 512
 
 _Pipeline = tuple[tuple[Launch, ...], dict[str, int]]
 
@@ -132,13 +134,14 @@ class Planner:
             "waves_k": gemm.waves.k,
         }
         constants = {**tiling, **constants, "T": problem.dtype, "stream_weights": self.config.stream_weights}
+        threads = gemm.warps * self.target.wave_size
         if form.code:
             constants |= {"Weights": gemm.operands.weights, **quantized.rule_constants(form.activations)}
         return Launch(
             SOURCE,
             f"moe_quantized_direct_{name}" if form.code else f"moe_direct_{name}",
             constants,
-            threads=gemm.warps * self.target.wave_size,
+            threads=threads,
             grid=grid,
             arguments={
                 "rows": buffers["rows"],
@@ -149,6 +152,7 @@ class Planner:
                 **{name: problem[name] for name in ("tokens", "hidden", "intermediate", "experts", "topk")},
             },
             dynamic_lds=staged_bytes(problem)[g],
+            min_blocks=max(_RESIDENT_DIRECT_THREADS // threads, 1) if form.code else 1,
         )
 
     def _inputs(self, rows: str, weights: str) -> dict[str, str]:

@@ -33,7 +33,7 @@ struct BlockGemm : GemmTile<WarpTile, Block, Waves, k_span_of<WarpTile, Weights>
     using Geometry = GemmTile<WarpTile, Block, Waves, k_span_of<WarpTile, Weights>>;
     using Format = Weights;
     static_assert(Depth >= 2);
-    static constexpr int depth = Depth;
+    static constexpr int depth = Depth, overlapping_multiplies = WarpTile::is_async && Depth > 2 ? 1 : 0;
 
     // The weights that meet one step of A, whose rows have `row_chunks` chunks.
     template <class StripOf>
@@ -49,8 +49,8 @@ struct BlockGemm : GemmTile<WarpTile, Block, Waves, k_span_of<WarpTile, Weights>
     template <bool Overlap, class Fetch, class StoreToLds, class Use>
     TILE_DEVICE void pipeline(int steps, Fetch fetch, StoreToLds store_to_lds, Use use) {
         if constexpr (has_async_copy) {
-            constexpr int pending_multiplies = Overlap && WarpTile::is_async && Depth > 2 ? 1 : 0;
-            pipeline_through_lds<Depth, pending_multiplies>(*this, steps, fetch, use);
+            pipeline_through_lds<Depth, Overlap ? overlapping_multiplies : 0>(*this, steps, fetch, use,
+                                                                              [](int, int) {});
         } else {
             pipeline_through_registers<Depth>(steps, fetch, store_to_lds, use);
         }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tile/mma_pipeline_interleaved.hpp"
+#include "tile/mma_pipeline_lds.hpp"
 
 namespace tile {
 
@@ -27,16 +28,19 @@ struct GemmPipeline {
         if constexpr (has_async_copy) {
             // Waves whose rows are all padding only help to fetch.
             const bool has_rows = G::waves_m == 1 || shuffle(row_of(gemm.first_row_of_group()) >= 0, 0);
-            gemm.template pipeline<!is_block_scaled>(
-                steps,
+            pipeline_through_lds<G::depth, is_block_scaled ? 0 : G::overlapping_multiplies>(
+                gemm, steps,
                 [&](int step, int slot) {
                     rows.fetch(step, slot);
                     weights.fetch(gemm, G::weights_of_step(strip_of, step, row_chunks), slot);
                     products.scales.fetch(gemm, step, slot);
                 },
-                [](int, int) {},
                 [&](int step, int slot) {
                     if (has_rows) multiply(gemm, products, rows.view(step, slot), weights, slot);
+                },
+                [&](int step, int slot) {
+                    if constexpr (is_block_scaled && G::Core::is_async)
+                        if (has_rows) products.start_batch(gemm, rows.view(step, slot), weights, slot);
                 });
         } else {
             InterleavedLoop<G, Weights, StripOf>{gemm, rows, weights, products, strip_of}.run(steps);
@@ -55,7 +59,7 @@ private:
         if constexpr (G::Format::ratio == 1 && !is_block_scaled) {
             gemm.multiply(a, b, slot);
         } else if constexpr (G::Core::is_async) {
-            products.multiply_async(gemm, a, b, slot);
+            products.finish_batches(gemm, a, b, slot);
         } else {
             StoredWeights<G> stored[G::repeat_n];
             sweep_span<G::repeat_k>([&](int k) {

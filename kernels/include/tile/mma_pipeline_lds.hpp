@@ -7,8 +7,10 @@ namespace tile {
 
 // The Depth slots are a ring of buffers in LDS. One is being multiplied, PendingMultiplies more may still be
 // read by earlier asynchronous multiplications, and the rest are being filled.
-template <int Depth, int PendingMultiplies, class Gemm, class Fetch, class Use>
-TILE_DEVICE void pipeline_through_lds(Gemm& gemm, int steps, Fetch fetch, Use use) {
+//
+// With no PendingMultiplies, begin(step, slot) comes before the fetch that precedes each `use`.
+template <int Depth, int PendingMultiplies, class Gemm, class Fetch, class Use, class Begin>
+TILE_DEVICE void pipeline_through_lds(Gemm& gemm, int steps, Fetch fetch, Use use, Begin begin) {
     constexpr int ahead = Depth - 1 - PendingMultiplies;
     // Commits even past the last step, because wait_copies counts commits.
     const auto start = [&](int step, int slot) {
@@ -26,6 +28,7 @@ TILE_DEVICE void pipeline_through_lds(Gemm& gemm, int steps, Fetch fetch, Use us
             start(step + ahead, free_slot);
             Gemm::Core::template wait<PendingMultiplies>();
         } else {
+            begin(step, slot);
             start(step + ahead, free_slot);
             use(step, slot);
             gemm.finish();

@@ -67,29 +67,39 @@ struct BlockScaledProducts {
         if constexpr (!Core::is_async) sweep_span<lag>([&](int tile) { add_oldest(gemm, tile); });
     }
 
-    // Multiplies a whole step with asynchronous instructions, a row of warp tiles at a time.
+    // With asynchronous instructions, a step is a batch for each group and each row of warp tiles. This
+    // starts one. The caller starts the first, and can then do other work before `finish_batches`.
     template <class View, class Weights>
-    TILE_DEVICE void multiply_async(G& gemm, const View& a, const Weights& b, int slot) {
-        const auto pin = [&] { sweep_span<G::repeat_n>([&](int q) { Core::pin(partial[0][q]); }); };
+    TILE_DEVICE void start_batch(const G& gemm, const View& a, const Weights& b, int slot, int batch = 0) {
+        const int first_k = batch / G::repeat_m * G::k_span, r = batch % G::repeat_m;
+        pin_partial();
+        Core::begin_batch();
+        sweep_span<G::k_span>([&](int i) {
+            const auto rows = Core::load_a(a, gemm.first_row(r), gemm.first_chunk(first_k + i));
+            const auto cols = b.operand(gemm, slot, 0, first_k + i);
+            if (i == 0) Core::template multiply<false>(partial[0], rows, cols);
+            else Core::multiply(partial[0], rows, cols);
+        });
+        Core::commit_batch();
+    }
+
+    template <class View, class Weights>
+    TILE_DEVICE void finish_batches(G& gemm, const View& a, const Weights& b, int slot) {
         sweep_span<G::repeat_k / G::k_span * G::repeat_m>([&](int batch) {
-            const int first_k = batch / G::repeat_m * G::k_span, r = batch % G::repeat_m;
-            pin();
-            Core::begin_batch();
-            sweep_span<G::k_span>([&](int i) {
-                const auto rows = Core::load_a(a, gemm.first_row(r), gemm.first_chunk(first_k + i));
-                const auto cols = b.operand(gemm, slot, 0, first_k + i);
-                if (i == 0) Core::template multiply<false>(partial[0], rows, cols);
-                else Core::multiply(partial[0], rows, cols);
-            });
-            Core::commit_batch();
-            const GroupScales<G> own = scales.of(gemm, slot, r, first_k);
+            const int r = batch % G::repeat_m;
+            if (batch > 0) start_batch(gemm, a, b, slot, batch);
+            const GroupScales<G> own = scales.of(gemm, slot, r, batch / G::repeat_m * G::k_span);
             Core::template wait<0>();
-            pin();
+            pin_partial();
             sweep_span<G::repeat_n>([&](int q) { add(gemm.sums[r][q], partial[0][q], factors(own, q)); });
         });
     }
 
 private:
+    TILE_DEVICE void pin_partial() {
+        sweep_span<G::repeat_n>([&](int q) { Core::pin(partial[0][q]); });
+    }
+
     static TILE_DEVICE Factors factors(const GroupScales<G>& of, int q) {
         Factors each;
         sweep_span<runs>(

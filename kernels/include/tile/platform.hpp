@@ -13,6 +13,7 @@
 //   unpack(fp16), pack(To, a, b)          conversions; `pack` puts `a` in the low bits
 //   pack_in_range(To, a, b, c, d)         four 8-bit values, which need not be saturated
 //   pair_fma(T, a, b, c)                  of two 16-bit floats at once; on AMD, fp16 only
+//   and_or(value, mask, bits)             in one instruction, even if both are constants
 //   opaque                                returns its argument, of which the compiler then knows nothing
 //   PackedFloats                          as many floats as one multiplication takes
 //   has_load_counter                      loads are awaited by counting them, so code can wait for one while

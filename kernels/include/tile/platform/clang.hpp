@@ -52,6 +52,8 @@ TILE_DEVICE u32 pair_fma(fp16, u32 a, u32 b, u32 c) {
 }
 #endif
 
+TILE_DEVICE u32 and_or(u32 value, u32 mask, u32 bits) { return (value & mask) | opaque(bits); }
+
 // These return the value that was there before.
 template <class T>
 TILE_DEVICE T atomic_add(T* address, T value) {

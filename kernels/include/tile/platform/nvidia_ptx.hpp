@@ -54,6 +54,11 @@ TILE_DEVICE u32 opaque(u32 value) {
     return value;
 }
 
+TILE_DEVICE u32 and_or(u32 value, u32 mask, u32 bits) {
+    asm("lop3.b32 %0, %0, %1, %2, 0xEA;" : "+r"(value) : "r"(mask), "r"(bits));
+    return value;
+}
+
 template <class T>
 TILE_DEVICE u32 pair_fma(T, u32 a, u32 b, u32 c) {
     if constexpr (same<T, fp16>) asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));

@@ -36,7 +36,7 @@ TILE_DEVICE Vector<T, 8> widen_int4_in_pairs(u32 word, u32 zero, T scale) {
     Vector<T, 8> wide;
     TILE_UNROLL
     for (int i = 0; i < 4; ++i) {
-        const u32 raised = (word >> 4 * i & 0x000F000Fu) | twice(base);
+        const u32 raised = and_or(word >> 4 * i, 0x000F000Fu, twice(base));
         wide.word[i] = pair_multiply<T>(pair_fma(T{}, raised, twice(one), twice(0x8000 | base | zero)),
                                         twice(scale.bits));
     }
