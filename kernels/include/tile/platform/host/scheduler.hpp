@@ -9,7 +9,7 @@
 namespace tile::host {
 
 inline constexpr int max_threads = 1024;
-inline constexpr int exchange_bytes = 128;
+inline constexpr int exchange_bytes = 256;
 
 enum class Wait { exchange, barrier, end };
 
