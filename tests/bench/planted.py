@@ -26,5 +26,9 @@ def plant(folder, right, wrong, file=None, name="smoothquant"):
 
 
 def plan_from(folder, native, *arguments):
+    def moved(steps):
+        launches = tuple(replace(each, source=folder / each.source.name) for each in steps.launches)
+        return replace(steps, launches=launches)
+
     plan = native.plan(*arguments)
-    return replace(plan, launches=[replace(each, source=folder / each.source.name) for each in plan.launches])
+    return replace(moved(plan), layout=plan.layout and moved(plan.layout))

@@ -1,4 +1,4 @@
-"""The bounds for quantised formats: a plain model of a right kernel passes them, and of a faulty one fails."""
+"""The bounds for quantised formats: a model of a right kernel passes them, and of a faulty one fails."""
 
 import ml_dtypes
 import numpy as np

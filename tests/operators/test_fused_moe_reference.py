@@ -140,7 +140,7 @@ def test_skewed_routing_crowds_a_few_experts():
 
 
 def test_the_edge_cases_empty_and_crowd_the_experts():
-    *_, empty, crowded, unrouted = Layer(problem_of("50x16x16x8x1")).cases
+    *_, empty, crowded, unrouted = Layer(problem_of("50x16x16x8x1", "fp16")).cases
     assert set(empty.inputs["topk_ids"].ravel().tolist()) == {1, 3, 5}
     assert set(crowded.inputs["topk_ids"].ravel().tolist()) == {7}
     assert unrouted.inputs["topk_ids"][:2].tolist() == [[-1], [8]]

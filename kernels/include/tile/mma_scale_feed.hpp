@@ -118,6 +118,8 @@ struct ScaleFeed<G, false> {
     }
 
     TILE_DEVICE void fetch_weights(const G& gemm, int step, int slot) {
+        // The 4-bit formats have theirs within the weights.
+        if (G::Format::bits == 4) return;
         sweep_span<own_groups>([&](int group) {
             sweep_span<2>([&](int i) { of_weights[slot][group][i] = weights[i][along(gemm, step, group)]; });
         });

@@ -38,7 +38,7 @@ def draw_patterns(problem: Problem, rng: Generator) -> dict[str, Array]:
     for name, (height, width) in inputs.matrix_shapes(problem).items():
         rows = inputs.pattern_rows(problem, name, height)
         if form.bits == 4:
-            drawn = _draw_4_bits(form, rows, width, rows == problem.experts * height, rng)
+            drawn = _draw_4_bits(form, rows, width, problem.experts * height, rng)
         else:
             codes = _draw_exact_codes(rows, width, rng) if name == "w1" else _draw_codes(rows, width, rng)
             drawn = _with_fp8_scales(form, codes, _scale_rows(problem, form, name, height), rng)
@@ -102,7 +102,7 @@ def _with_fp8_scales(form: Format, codes: Array, scale_rows: int, rng: Generator
     return {"": codes, "_scale": scales}
 
 
-def _draw_4_bits(form: Format, rows: int, width: int, is_whole: bool, rng: Generator) -> dict[str, Array]:
+def _draw_4_bits(form: Format, rows: int, width: int, all_rows: int, rng: Generator) -> dict[str, Array]:
     drawn = {"": rng.integers(256, size=(rows, width // 2), dtype=np.uint8)}
     spread = (
         FP4_VALUES.std() if form.code == "fp4x2" else np.arange(16).std() * math.sqrt(1 + form.zero_point)
@@ -111,7 +111,7 @@ def _draw_4_bits(form: Format, rows: int, width: int, is_whole: bool, rng: Gener
     if form.zero_point:
         zeros = rng.integers(16, size=scales.shape)
         # A byte holds two rows' zero points, and a period is odd, so the bytes repeat after two of them.
-        drawn["_zero"] = pack_nibbles(zeros if is_whole else np.tile(zeros, (2, 1)), axis=0)
+        drawn["_zero"] = pack_nibbles(np.tile(zeros, (2, 1))[:all_rows], axis=0)
     powers_of_two = form.scale == "e8m0"
     return drawn | {
         "_scale": np.exp2(np.rint(np.log2(scales))).astype(DTYPES["e8m0"]) if powers_of_two else scales
