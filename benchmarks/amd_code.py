@@ -5,7 +5,7 @@ Usage, with llvm-objdump and llvm-mca of LLVM 20 or later on PATH: python benchm
 
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import amd_listing as listing
@@ -13,7 +13,7 @@ import amd_listing as listing
 from cktune.api.build import shipped_kernels
 from cktune.build.builder import Builder
 from cktune.core.params import Config
-from cktune.core.plan import Launch, Usage
+from cktune.core.plan import Kernel, Launch, Usage
 from cktune.core.target import Target
 from cktune.devices.targets import find_target
 from cktune.operators.registry import find_operator
@@ -34,9 +34,11 @@ class Shipped:
         return listing.longest_loop(self.code)
 
 
-def default_configs(name: str, size: str, target: Target) -> Iterator[tuple[Config, tuple[Launch, ...]]]:
+def default_configs(
+    name: str, size: str, target: Target, **options: str
+) -> Iterator[tuple[Config, tuple[Launch, ...]]]:
     """Yields the default sweep's configs at a size, the baseline first, each with its launches."""
-    selection = Selection(find_operator(name), [size])
+    selection = Selection(find_operator(name), [size], options=options)
     (problem,), space = selection.problems(), selection.spaces[0]
     for config in space.choose(problem, target).configs:
         yield config, space.implementation.plan(problem, config, target).launches
@@ -51,6 +53,10 @@ def shipped(name: str, size: str, target: Target, wanted: Callable[[Config], obj
         for launch in launches
         if wanted(config) and launch.kernel in precompiled
     }
+    return disassembled(launches, target)
+
+
+def disassembled(launches: Mapping[Kernel, tuple[Config, Launch]], target: Target) -> list[Shipped]:
     found = []
     with Builder(target) as builder:
         for kernel, (config, launch) in launches.items():
@@ -88,6 +94,21 @@ def moe_figures(target: Target) -> Iterator[tuple[str, str]]:
     yield "Their spilled bytes", span(k.usage.spill_bytes for k in gemms)
 
 
+def fp8_figures(target: Target) -> Iterator[tuple[str, str]]:
+    for quant in ("fp8_block", "fp8_channel"):
+        launches = {
+            launch.kernel: (config, launch)
+            for config, launches in default_configs("fused_moe", "4096x2048x768x128x8", target, quant=quant)
+            for launch in launches
+            if launch.constants.get("slice") == 128 or launch.constants.get("block_n1") == 256
+        }
+        gemms = disassembled(launches, target)
+        for rows in (64, 128):
+            busy = (listing.mfma_busy(k.loop, target.arch) for k in gemms if k.config.block_m == rows)
+            yield f"`{quant}`, GEMMs of {rows} x 256 sums: MFMA busy", span(busy, ".2f")
+        yield f"`{quant}`: their spilled bytes", span(k.usage.spill_bytes for k in gemms)
+
+
 def smoothquant_figures(target: Target) -> Iterator[tuple[str, str]]:
     baseline, _ = next(default_configs("smoothquant", "64x4096", target))
     (kernel,) = shipped("smoothquant", "64x4096", target, lambda config: config == baseline)
@@ -112,7 +133,9 @@ def main() -> None:
     if not all(map(shutil.which, ("llvm-objdump", "llvm-mca"))):
         sys.exit("Put llvm-objdump and llvm-mca, of LLVM 20 or later, on PATH.")
     columns = [
-        dict([*moe_figures(target), *smoothquant_figures(target), *topk_figures(target)])
+        dict(
+            [*moe_figures(target), *fp8_figures(target), *smoothquant_figures(target), *topk_figures(target)]
+        )
         for target in map(find_target, ARCHES)
     ]
     print("| |", " | ".join(ARCHES), "|")

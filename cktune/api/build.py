@@ -1,7 +1,7 @@
 """Compiles ahead of a run, into the cache or as the objects that ship."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,11 +11,13 @@ from cktune.build.builder import JOBS
 from cktune.build.clang import AmdClang
 from cktune.build.precompiled import KERNELS_PER_FILE, save_precompiled
 from cktune.core.errors import InputError, TrialError
+from cktune.core.params import Value
 from cktune.core.plan import Kernel
 from cktune.core.records import Resources
 from cktune.core.target import Target
 from cktune.search.covering_sample import covering_sample
 from cktune.search.strategies import Shuffled
+from cktune.search.sweep_file import Precompiled
 from cktune.spec.candidate import Candidate
 from cktune.spec.operator import Operator
 from cktune.workers.code_provider import CodeProvider
@@ -67,9 +69,16 @@ def shipped_kernels(operator: Operator, target: Target) -> list[Kernel]:
     wanted = Selection(operator).spaces[0].sweep.precompiled
     if wanted is None:
         return []
+    each = (_shipped_with(options, operator, wanted, target) for options in wanted.options)
+    return list(dict.fromkeys(kernel for kernels in each for kernel in kernels))
+
+
+def _shipped_with(
+    options: Mapping[str, Value], operator: Operator, wanted: Precompiled, target: Target
+) -> list[Kernel]:
     kernels: dict[Kernel, None] = {}
     for sizes, only_baseline in ((wanted.baselines, True), (wanted.sizes, False)):
-        selection = Selection(operator, sizes)
+        selection = Selection(operator, sizes, options=options)
         space = selection.spaces[0]
         implementation = space.implementation
         for problem in selection.problems():

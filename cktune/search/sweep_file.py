@@ -33,6 +33,8 @@ class Precompiled(BaseModel):
     """Sizes whose baselines are all shipped."""
     sizes: _Words
     """Sizes whose configs are shipped, in this order, while there is room."""
+    options: list[dict[str, Value]] = [{}]
+    """The sets of options to ship. Each has that much room."""
 
 
 class _Space(BaseModel):

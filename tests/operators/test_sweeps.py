@@ -1,5 +1,6 @@
 """No part of a shipped sweep is dead."""
 
+import itertools
 from dataclasses import replace
 
 import pytest
@@ -26,14 +27,16 @@ def test_every_space_leaves_a_valid_config_on_each_target_that_it_names(name, pr
     sizes = parse_sizes(
         [*sweep.sizes, *implementation.check_sizes, *operator.check_sizes], operator.dimensions
     )
-    problems = [make_problem(operator, size, None, implementation.usual_options) for size in sizes]
     tried, dead = 0, []
     for target in map(find_target, (*PRECOMPILED, "sm_80", "sm_90")):
-        served = [problem for problem in problems if not implementation.unsupported(problem, target)]
         for number, product in enumerate(sweep.products, 1):
-            if served and product.applies_to(target.arch):
-                tried += 1
-                configs = Space(implementation, replace(sweep, products=(product,))).configs(target)
-                if all(implementation.invalid(p, config, target) for config in configs for p in served):
-                    dead.append((number, target.arch))
+            for values in itertools.product(*product.options.values()):
+                options = {**implementation.usual_options, **dict(zip(product.options, values, strict=True))}
+                problems = [make_problem(operator, size, None, options, pad=True) for size in sizes]
+                served = [problem for problem in problems if not implementation.unsupported(problem, target)]
+                if served and product.applies_to(target.arch):
+                    tried += 1
+                    configs = Space(implementation, replace(sweep, products=(product,))).configs(target)
+                    if all(implementation.invalid(p, config, target) for config in configs for p in served):
+                        dead.append((number, target.arch, values))
     assert tried and dead == []

@@ -71,7 +71,6 @@ private:
             sweep_span<G::repeat_n>([&](int q) {
                 if (Started)
                     products.multiply(gemm, slot, r, q, k, a[slot][group], weights.stored(gemm, slot, q, k));
-                Core::end_multiply();
                 sweep_span<Rows::own_chunks>([&](int i) {
                     const int since = group * G::repeat_n + q - store_time(i);
                     if (since == 0 && feeds_next) rows.store_chunk(buffer(count + 1, next), next, i);

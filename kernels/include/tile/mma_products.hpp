@@ -14,6 +14,7 @@ struct PlainProducts {
     template <class A>
     TILE_DEVICE void multiply(G& gemm, int, int r, int q, int k, const A& a, const StoredWeights<G>& b) {
         G::Core::multiply(gemm.sums[r][q], a, b.operand(k));
+        G::Core::end_multiply();
     }
 
     TILE_DEVICE void finish(G&) {}
@@ -28,6 +29,7 @@ struct MicroscaledProducts {
     TILE_DEVICE void multiply(G& gemm, int slot, int r, int q, int k, const A& a, const StoredWeights<G>& b) {
         const u32 own = scales.of(gemm, slot, r, k).of_rows[0] >> 8 * G::Core::piece_of_b(0).col;
         G::Core::multiply_scaled(gemm.sums[r][q], a, own, b.codes, b.scales[0]);
+        G::Core::end_multiply();
     }
 
     TILE_DEVICE void finish(G&) {}
@@ -57,8 +59,8 @@ struct BlockScaledProducts {
     TILE_DEVICE void multiply(G& gemm, int slot, int r, int q, int k, const A& a, const StoredWeights<G>& b) {
         if (k % G::k_span == 0) partial[r][q] = Sums{};
         Core::multiply(partial[r][q], a, b.operand(k));
-        if (k % G::k_span < G::k_span - 1) return;
         Core::end_multiply();
+        if (k % G::k_span < G::k_span - 1) return;
         add_oldest(gemm, r * G::repeat_n + q);
         waiting[lag - 1] = {partial[r][q], factors(scales.of(gemm, slot, r, k), q)};
     }

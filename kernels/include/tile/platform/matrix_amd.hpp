@@ -120,9 +120,22 @@ struct WarpGemm {
                        : scaled_mfma<A>(a, a_scale, b, b_scale, sums);
     }
 
-    // Keeps what follows behind the multiplication, unless that is four instructions with room between them.
+    // Keeps what follows, up to the next pin_loads, behind the multiplication. Where that is four
+    // instructions, it deals it out among the gaps between them instead.
     static TILE_DEVICE void end_multiply() {
-        if constexpr (!is_deep || TILE_CDNA == 4) pin_loads();
+        if constexpr (is_deep && TILE_CDNA == 3) {
+            constexpr int matrix = 0x8, arithmetic = 0x2, memory = 0x10, lds = 0x80;
+            TILE_UNROLL
+            for (int gap = 0; gap < 3; ++gap) {
+                __builtin_amdgcn_sched_group_barrier(matrix, 1, 0);
+                __builtin_amdgcn_sched_group_barrier(arithmetic, 2, 0);
+                if (gap < 2) __builtin_amdgcn_sched_group_barrier(lds, 1, 0);
+                else __builtin_amdgcn_sched_group_barrier(memory, 1, 0);
+            }
+            __builtin_amdgcn_sched_group_barrier(matrix, 1, 0);
+        } else {
+            pin_loads();
+        }
     }
 
     // Makes the compiler compute the sums here. It would otherwise put that off, and keep their terms.
