@@ -10,6 +10,7 @@ from cktune.operators.registry import BUILT_IN, find_operator, implementation_of
 from cktune.search.space import Space
 from cktune.search.sweep_file import load_sweep
 from cktune.spec.problem import make_problem
+from cktune.spec.quantization import FORMATS
 from cktune.spec.sizes import parse_sizes
 
 SWEEPS = [
@@ -40,3 +41,12 @@ def test_every_space_leaves_a_valid_config_on_each_target_that_it_names(name, pr
                     if all(implementation.invalid(p, config, target) for config in configs for p in served):
                         dead.append((number, target.arch, values))
     assert tried and dead == []
+
+
+@pytest.mark.parametrize("quant", FORMATS)
+def test_the_moe_s_baseline_is_valid_in_every_format(quant):
+    operator = find_operator("fused_moe")
+    (size,), native = parse_sizes(["32x2048x768x128x8"], operator.dimensions), operator.implementations[0]
+    problem = make_problem(operator, size, None, {"quant": quant})
+    for target in map(find_target, (*PRECOMPILED, "sm_80", "sm_89", "sm_90")):
+        assert native.invalid(problem, native.baseline(problem, target), target) is None

@@ -64,7 +64,13 @@ class Native(Implementation):
         """
         tile = warp_tiles_of(target)[0]
         if problem.quant != "none":
-            tiles = {"block_m": 32, "block_n0": 64, "block_k0": 128, "block_n1": 64, "block_k1": 128}
+            tiles = {
+                "block_m": 16 if target.matrix == "wmma11" else 32,
+                "block_n0": 64,
+                "block_k0": 128,
+                "block_n1": 64,
+                "block_k1": 128,
+            }
             return self.config(pipeline="split", warp_tile0=tile, warp_tile1=tile, **tiles)
         nearest = [
             self.config(block_n0=n0, block_k1=n0, block_n1=n1, block_k0=k0, warp_tile0=tile, warp_tile1=tile)
