@@ -90,9 +90,10 @@ struct WarpGemm {
         TILE_UNROLL
         for (int i = 0; i < pieces; ++i) {
             TILE_UNROLL
-            for (int pair = 0; pair < 4; ++pair) {
-                const u32 word = stored.chunk[i].word[(4 * tile + pair) / ratio];
-                wide.chunk[i].word[pair] = Format::widen(word, scales[i]).word[pair % ratio];
+            for (int first = 0; first < 4; first += ratio) {
+                const auto pairs = Format::widen(stored.chunk[i].word[(4 * tile + first) / ratio], scales[i]);
+                TILE_UNROLL
+                for (int pair = 0; pair < ratio; ++pair) wide.chunk[i].word[first + pair] = pairs.word[pair];
             }
         }
         return wide;
