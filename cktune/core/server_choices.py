@@ -31,6 +31,8 @@ class ServerChoices:
     """The config that it would use for the problem if it had no file."""
     padding: Mapping[str, int]
     """The bytes that it adds to each row of a weight."""
+    uses_fnuz: bool = False
+    """Whether it holds fp8 as e4m3fnuz."""
 
     def to_details(self) -> Params:
         return Params({name: v if isinstance(v, str) else json.dumps(v) for name, v in asdict(self).items()})
@@ -38,4 +40,5 @@ class ServerChoices:
     @classmethod
     def from_details(cls, details: Params) -> "ServerChoices":
         present = {int(tokens): Choice(**choice) for tokens, choice in json.loads(details.present).items()}
-        return cls(details.file, present, json.loads(details.default), json.loads(details.padding))
+        uses_fnuz = json.loads(str(details.get("uses_fnuz", "false")))
+        return cls(details.file, present, json.loads(details.default), json.loads(details.padding), uses_fnuz)

@@ -6,9 +6,9 @@ file must answer for every count, and with nothing slower than the server's pres
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 from cktune.core.errors import InputError
@@ -21,6 +21,11 @@ from cktune.reporting.labels import count, problem_label
 from cktune.reporting.ranking import Ranking
 from cktune.reporting.rows import Row
 
+_PER_TENSOR = (
+    "The per-tensor fp8 files were tuned with a scale for each token. The server may use one for all "
+    "tokens, with the same tiles."
+)
+
 
 @dataclass(frozen=True)
 class Server:
@@ -30,6 +35,8 @@ class Server:
     caveats: Sequence[str]
     has_down_file: bool = False
     """Whether it looks for a second file, for the second GEMM, and warns if there is none."""
+    format_caveats: Mapping[str, str] = field(default_factory=dict)
+    """A further caveat for the files of some formats."""
 
     def choose_provider(self, ranking: Ranking, asked: str | None) -> str:
         tuned = any(study.provider == self.name for group in ranking.groups for study in group.studies)
@@ -52,6 +59,11 @@ class Server:
             warnings += file.warnings
             notes.append(file.summary())
         notes.append(f"Start the server with {self.variable}={{folder}}")
+        problems = [exportable.winner.study.problem for exportable in winners.exportables]
+        formats = {problem.get("quant") for problem in problems}
+        warnings += [caveat for quant, caveat in self.format_caveats.items() if quant in formats]
+        if any(problem.get("scale_per") == "tensor" for problem in problems):
+            warnings.append(_PER_TENSOR)
         return Output(files, [*warnings, *self.caveats], notes)
 
 
@@ -60,6 +72,9 @@ SERVERS = (
         "vllm",
         "VLLM_TUNED_CONFIG_FOLDER",
         ["vLLM reads these only for its Triton MoE, not where it picks another back end, such as AITER."],
+        format_caveats={
+            "int4": "For int4, vLLM prefers kernels such as Marlin, unless it gets --moe-backend triton."
+        },
     ),
     Server(
         "sglang",

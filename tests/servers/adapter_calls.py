@@ -12,6 +12,7 @@ import torch
 from torch.nn import functional
 
 from cktune.core.params import Problem
+from cktune.spec.quantization import OPTIONS
 
 adapter = importlib.import_module(f"cktune.operators.fused_moe.{sys.argv[1]}_server")
 
@@ -25,6 +26,7 @@ TINY = Problem(
     dtype="fp16",
     gating="gate_up",
     activation="silu",
+    **{option.name: option.default for option in OPTIONS},
 )
 MIXTRAL = TINY.replace(tokens=60, hidden=4096, intermediate=7168, experts=8, topk=2)
 
@@ -57,7 +59,8 @@ def call(problem, choice=(CONFIG, None), padding=0):
     tensors = draw(problem, padding)
     x, out = tensors[0].clone(), torch.full_like(tensors[0], torch.nan)
     try:
-        returned = adapter.run(problem, choice, *tensors, out)
+        names = ("x", "w1", "w2", "topk_ids", "topk_weights", "out")
+        returned = adapter.run(problem, choice, dict(zip(names, (*tensors, out), strict=True)))
     except Exception as error:
         return f"{type(error).__name__}: {error}"
     assert torch.equal(x, tensors[0])
@@ -101,7 +104,7 @@ found = {
     "after interrupt": choice_after_interrupt(),
     "without file": lookup(TINY),
     "with file": lookup(MIXTRAL),
-    "row_padding": adapter.row_padding(4096),
+    "row_padding": adapter.row_padding(TINY, 4096),
     "sources": [module.__file__ for module in adapter.SOURCES],
     "late imports": sorted(set(sys.modules) - imported),
 }

@@ -178,7 +178,7 @@ def test_an_audit_takes_each_entry_however_the_file_was_saved(tmp_path):
     ("body", "changes", "message"),
     [
         ({"1": GOOD}, {"name": "E=8,N=128,device_name=X.json"}, "another layer than E=8, N=64"),
-        ({"1": GOOD}, {"name": "E=8,N=64,device_name=X,dtype=fp8_w8a8.json"}, "is for fp8_w8a8"),
+        ({"1": GOOD}, {"name": "E=8,N=64,device_name=X,dtype=int8_w8a16.json"}, "is for int8_w8a16"),
         ({"1": GOOD}, {"provider": None}, "--provider vllm or --provider sglang"),
         ({"1": GOOD | {"BLOCK_SIZE_N": 48}}, {}, "entry for 1 tokens: .*powers of two"),
         ({"1": GOOD | {"num_wraps": 4}}, {}, "Did you mean 'num_warps'"),

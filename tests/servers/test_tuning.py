@@ -21,9 +21,11 @@ ENV = {
 VARIABLES = {"vllm": "VLLM_TUNED_CONFIG_FOLDER", "sglang": "SGLANG_MOE_CONFIG_DIR"}
 LOOKUP = """
 import importlib, json, sys
-from cktune.core.params import Problem
+from cktune.operators.registry import find_operator
+from cktune.spec.problem import make_problem
 server = importlib.import_module(f"cktune.operators.fused_moe.{sys.argv[1]}_server")
-layer = Problem(hidden=64, intermediate=32, experts=4, topk=2, dtype="fp16", gating="gate_up")
+size = {"tokens": 1, "hidden": 64, "intermediate": 32, "experts": 4, "topk": 2}
+layer = make_problem(find_operator("fused_moe"), size, "fp16")
 found = {n: server.present_choice(layer.replace(tokens=n))[0] for n in (5, 64, 5000)}
 print(json.dumps([found, {n: server.default_choice(layer.replace(tokens=n)) for n in (64, 4096)}]))
 """

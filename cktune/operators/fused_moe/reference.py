@@ -1,5 +1,8 @@
 """The layer in NumPy, for tensors that are given whole or as rows that repeat."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import ml_dtypes
 import numpy as np
 
@@ -10,6 +13,7 @@ from cktune.operators.fused_moe.arithmetic import DEVIATIONS, activate
 from cktune.operators.fused_moe.inputs import w1_parts
 from cktune.operators.fused_moe.quantized.products import rows_of_4_bits
 from cktune.operators.fused_moe.quantized.reference import Roundings, bounds_of
+from cktune.operators.fused_moe.serving.roundings import bounds_of_any, roundings_of
 from cktune.spec.operator import Arrays
 from cktune.spec.quantization import format_of
 from cktune.spec.tensor import DTYPES, Array, Bounds
@@ -32,10 +36,17 @@ def reference_for_ck(problem: Problem, inputs: Arrays, target: Target) -> dict[s
     return {"out": _bounds(problem, inputs, problem.topk * ceil_div(problem.intermediate, _CK_SLICE))}
 
 
-def reference_for_servers(problem: Problem, inputs: Arrays, target: Target) -> dict[str, Bounds]:
+def reference_for_servers(
+    problem: Problem, inputs: Arrays, target: Target, servers: Sequence[str] = ("vllm", "sglang")
+) -> dict[str, Bounds]:
     """Returns bounds that also allow for rounding the first GEMM's result, and then the activated gate."""
     # Some releases of vLLM add up to four slots in 16 bits. The first is exact, and the last allowed for.
     additions = max(problem.topk - 2, 0) if problem.topk <= 4 else 0
+    if format_of(problem).activations:
+        ways = dict.fromkeys(way for server in servers for way in roundings_of(server, problem, target))
+        return {
+            "out": bounds_of_any(problem, inputs, target, [replace(w, additions=additions) for w in ways])
+        }
     return {"out": _bounds(problem, inputs, additions, rounds_z=True)}
 
 

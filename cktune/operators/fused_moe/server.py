@@ -7,23 +7,25 @@ from types import ModuleType
 from typing import Any, Self
 
 from cktune.core.errors import DeviceError
-from cktune.core.params import Config, Params, Problem, Value
-from cktune.core.plan import Layout, Plan, PythonCall
+from cktune.core.params import Config, Params, Problem
+from cktune.core.plan import Plan, PythonCall
 from cktune.core.server_choices import Choice, Entry, ServerChoices
 from cktune.core.target import Target
-from cktune.operators.fused_moe.inputs import w1_parts
 from cktune.operators.fused_moe.reference import reference_for_servers
+from cktune.operators.fused_moe.serving.formats import TYPE_NAMES
+from cktune.operators.fused_moe.serving.weights import Loading, weight_tensors
 from cktune.spec.python import PythonImplementation
+from cktune.spec.quantization import FP8_BLOCK, format_of
 from cktune.spec.setting import Setting
-from cktune.spec.tensor import DTYPES
 from cktune.store.files import SWEEPS
 
 _TILES = ("BLOCK_SIZE_M", "BLOCK_SIZE_N", "BLOCK_SIZE_K")
+_LEFT_TO_LAUNCHER = {"BLOCK_SIZE_N": 0, "BLOCK_SIZE_K": 0}
 # Triton's defaults. Its NVIDIA back end refuses these keys.
 _AMD_KEYS = {"waves_per_eu": 0, "matrix_instr_nonkdim": 0, "kpack": 1}
 _DEFAULT_STAGES = {"amd": 2, "nvidia": 3}
 _MOST_SUMS_A_THREAD = 256
-_INPUTS = ("x", "w1", "w2", "topk_ids", "topk_weights")
+_LEAST_FP8_STEP = 32
 
 
 class ServerMoe(PythonImplementation):
@@ -31,8 +33,8 @@ class ServerMoe(PythonImplementation):
 
     parameters = (
         Setting("BLOCK_SIZE_M", 64, "sorted rows in a tile"),
-        Setting("BLOCK_SIZE_N", 64, "columns in a tile"),
-        Setting("BLOCK_SIZE_K", 32, "the step along the summed axis"),
+        Setting("BLOCK_SIZE_N", 64, "columns in a tile; 0 leaves it to vLLM's int4 launcher", minimum=0),
+        Setting("BLOCK_SIZE_K", 32, "the step along the summed axis; 0 likewise", minimum=0),
         Setting("GROUP_SIZE_M", 1, "tiles of rows that go across the columns together"),
         Setting("num_warps", 4, "waves in a block"),
         Setting("num_stages", 2, "K steps in flight", minimum=0),
@@ -40,8 +42,6 @@ class ServerMoe(PythonImplementation):
         Setting("matrix_instr_nonkdim", 0, "AMD: the MFMA's M and N; 0 leaves it to Triton", (0, 16, 32)),
         Setting("kpack", 1, "AMD: MFMAs fed by one read of LDS"),
     )
-    required_keys = frozenset({*_TILES, "GROUP_SIZE_M"})
-    """The others have defaults in Triton."""
     sweep = SWEEPS / "servers" / "fused_moe.toml"
     default_max_configs = 160
     token_counts = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 256, 512, 1024, 1536, 2048, 3072, 4096)
@@ -59,10 +59,12 @@ class ServerMoe(PythonImplementation):
         for tokens in sorted({*self.token_counts, *server.file_tokens(problem), problem.tokens}):
             entry, down = server.present_choice(problem.replace(tokens=tokens))
             present[tokens] = Choice(entry, down, dict(self.config_of(entry, target)))
-        element = DTYPES[problem.dtype].itemsize
-        padding = {name: server.row_padding(shape[-1] * element) for name, shape in _weights(problem).items()}
+        tensors = weight_tensors(problem)
+        row_bytes = {name: tensors[name].shape[-1] * tensors[name].numpy.itemsize for name in ("w1", "w2")}
+        padding = {name: server.row_padding(problem, size) for name, size in row_bytes.items()}
         default = dict(self.config_of(server.default_choice(problem), target))
-        return ServerChoices(server.file_name(problem), present, default, padding).to_details()
+        uses_fnuz = format_of(problem).bits == 8 and server.uses_fnuz()
+        return ServerChoices(server.file_name(problem), present, default, padding, uses_fnuz).to_details()
 
     def with_details(self, details: Mapping[Problem, Params]) -> Self:
         informed = copy.copy(self)
@@ -71,12 +73,44 @@ class ServerMoe(PythonImplementation):
 
     def config_of(self, entry: Entry, target: Target) -> Config:
         """Returns the config that an entry of the server's file stands for."""
-        return self.config(**{"num_stages": _DEFAULT_STAGES[target.vendor], **entry})
+        # A launcher that picks one of the two picks both.
+        left = {} if _LEFT_TO_LAUNCHER.keys() <= entry.keys() else _LEFT_TO_LAUNCHER
+        return self.config(**{"num_stages": _DEFAULT_STAGES[target.vendor], **entry, **left})
+
+    def named_width(self, problem: Problem) -> int:
+        """Returns the N in the name of the problem's file."""
+        return int(problem.intermediate)
+
+    def launcher_picks_tiles(self, problem: Problem) -> bool:
+        """Returns whether an entry may leave BLOCK_SIZE_N and BLOCK_SIZE_K to the server's launcher."""
+        return False
+
+    def added_keys(self, problem: Problem) -> Entry:
+        """Returns what every entry must hold besides parameters."""
+        return {}
+
+    def implied_keys(self, problem: Problem) -> Entry:
+        """Returns what an entry may hold besides parameters, to no effect."""
+        return {"num_ctas": 1}
+
+    def required_keys(self, problem: Problem) -> set[str]:
+        """Returns the keys without which the server's launch fails. The others have defaults in Triton."""
+        optional = _LEFT_TO_LAUNCHER if self.launcher_picks_tiles(problem) else ()
+        return {*_TILES, "GROUP_SIZE_M", *self.added_keys(problem)}.difference(optional)
+
+    def unsupported(self, problem: Problem, target: Target) -> str | None:
+        if problem.quant not in TYPE_NAMES:
+            return f"the Triton MoE that {self.provider} reads config files for has no {problem.quant}"
+        if format_of(problem).bits == 8 and target.vendor == "nvidia" and not target.fp8_in_hardware:
+            return f"Triton has no e4m3 on {target.arch}"
+        if problem.weight_fp8 == "fnuz" and not (target.fp8 == "fnuz" and target.fp8_in_hardware):
+            return f"{self.provider} holds no FNUZ weights on {target.arch}. Use weight_fp8=ocp"
+        return None
 
     def unsupported_on_cpu(self, problem: Problem) -> str | None:
-        return (
-            "Triton's interpreter is wrong in bf16, so use --dtype fp16" if problem.dtype == "bf16" else None
-        )
+        if problem.dtype == "bf16" and format_of(problem).bits != 8:
+            return "Triton's interpreter is wrong in bf16, so use --dtype fp16"
+        return None
 
     def baseline(self, problem: Problem, target: Target) -> Config:
         """Returns the server's present choice, or small tiles where there is no device to ask it on."""
@@ -84,8 +118,11 @@ class ServerMoe(PythonImplementation):
         return self.config(**present.config) if present else self.config()
 
     def invalid(self, problem: Problem, config: Config, target: Target) -> str | None:
-        if any(config[name] < 16 or config[name].bit_count() > 1 for name in _TILES):
-            return "block sizes must be powers of two, from 16"
+        is_left = self.launcher_picks_tiles(problem) and not any(config[name] for name in _LEFT_TO_LAUNCHER)
+        # vLLM's own choices have as few as one row.
+        too_small = not is_left and any(config[name] < 16 for name in _LEFT_TO_LAUNCHER)
+        if too_small or any(config[name].bit_count() > 1 for name in _TILES):
+            return "block sizes must be powers of two, from 16 for N and K"
         if config.num_warps.bit_count() > 1:
             return "num_warps must be a power of two"
         if target.vendor != "amd" and any(config[name] != value for name, value in _AMD_KEYS.items()):
@@ -98,9 +135,17 @@ class ServerMoe(PythonImplementation):
             return "the tile has over twice as many rows as there are tokens"
         if m * n > _MOST_SUMS_A_THREAD * config.num_warps * target.wave_size:
             return "the sums do not fit in registers"
+        bits = format_of(problem).bits
+        if bits == 8 and k < _LEAST_FP8_STEP:
+            return "the K step is too short for the fp8 matrix instructions"
+        # The kernels read one scale a step. vLLM shortens a longer step, and SGLang gets wrong results.
+        if problem.quant == "fp8_block" and k > FP8_BLOCK:
+            return "the K step is longer than a block of scales"
         # Triton holds one stage in registers, except for Hopper's wgmma, which it uses from 64 rows.
         stages = config.num_stages - (target.arch != "sm_90" or m < 64)
-        if stages * (m + n) * k * DTYPES[problem.dtype].itemsize > target.lds_bytes:
+        # The int4 kernels load a whole byte for each weight.
+        x_bytes, weight_bytes = (1 if bits == 8 else 2), (2 if bits == 16 else 1)
+        if stages * (m * x_bytes + n * weight_bytes) * k > target.lds_bytes:
             return "the stages do not fit in LDS"
         if config.matrix_instr_nonkdim > min(m, n):
             return "the MFMA is larger than the tile"
@@ -111,18 +156,24 @@ class ServerMoe(PythonImplementation):
         if present and config == present.config:
             entry, down = present.entry, present.down
         else:
-            entry = {n: v for n, v in config.items() if target.vendor == "amd" or n not in _AMD_KEYS}
-            down = None
-        padding = self.choices[problem].padding if present else {}
-        layout = _padded_layout(problem, {name: size for name, size in padding.items() if size})
+            entry, down = self._entry_of(problem, config, target), None
+        told = self.choices.get(problem)
+        loading = Loading.of(problem, told.padding if told else {}, bool(told and told.uses_fnuz))
+        layout = loading.layout(problem)
         buffers = tuple(layout.buffers) if layout else ()
-        keywords = {"provider": self.provider, "problem": problem, "choice": (entry, down)}
-        return Plan(
-            (),
-            layout=layout,
-            details=Params(entry),
-            call=PythonCall(_run, keywords, (*_INPUTS, "out", *buffers)),
-        )
+        names = ("x", *weight_tensors(problem), "topk_ids", "topk_weights", "out", *buffers)
+        keywords = {
+            "provider": self.provider,
+            "problem": problem,
+            "choice": (entry, down),
+            "loading": loading,
+        }
+        return Plan((), layout=layout, details=Params(entry), call=PythonCall(_run, keywords, names))
+
+    def _entry_of(self, problem: Problem, config: Config, target: Target) -> Entry:
+        left_out = {name for name in _LEFT_TO_LAUNCHER if not config[name]}
+        left_out.update(() if target.vendor == "amd" else _AMD_KEYS)
+        return {**{name: v for name, v in config.items() if name not in left_out}, **self.added_keys(problem)}
 
     def _present(self, problem: Problem) -> Choice | None:
         return self.choices[problem].present[problem.tokens] if problem in self.choices else None
@@ -144,42 +195,8 @@ def _require_first_gpu_alike() -> None:
         )
 
 
-def _weights(problem: Problem) -> dict[str, tuple[int, int, int]]:
-    return {
-        "w1": (problem.experts, w1_parts(problem) * problem.intermediate, problem.hidden),
-        "w2": (problem.experts, problem.hidden, problem.intermediate),
-    }
-
-
-def _padded_layout(problem: Problem, padding: Mapping[str, int]) -> Layout | None:
-    """Returns the layout that gives weights' rows the gaps that the server gives them as it loads."""
-    if not padding:
-        return None
-    shapes, element = _weights(problem), DTYPES[problem.dtype].itemsize
-    buffers = {
-        f"{name}_padded": shapes[name][0] * shapes[name][1] * (shapes[name][2] * element + gap)
-        for name, gap in padding.items()
-    }
-    name = "_".join(["padded", *(f"{weight}_{gap}" for weight, gap in padding.items())])
-    return Layout(name, buffers, (), PythonCall(_pad, {"names": tuple(padding)}, (*padding, *buffers)))
-
-
-def _weight(tensors: Mapping[str, Any], name: str) -> Any:
-    """Returns a weight as the server holds it: in its padded buffer, if it has one."""
-    weight, buffer = tensors[name], tensors.get(f"{name}_padded")
-    if buffer is None:
-        return weight
-    return buffer.view(weight.dtype).view(*weight.shape[:2], -1)[..., : weight.shape[2]]
-
-
-def _pad(tensors: Mapping[str, Any], names: Sequence[str]) -> dict[str, Value]:
-    for name in names:
-        tensors[f"{name}_padded"].zero_()
-        _weight(tensors, name).copy_(tensors[name])
-    return {}
-
-
-def _run(tensors: Mapping[str, Any], provider: str, problem: Problem, choice: object) -> dict[str, Any]:
-    inputs = (_weight(tensors, name) for name in _INPUTS)
-    result = _adapter(provider).run(problem, choice, *inputs, tensors["out"])
+def _run(
+    tensors: Mapping[str, Any], provider: str, problem: Problem, choice: object, loading: Loading
+) -> dict[str, Any]:
+    result = _adapter(provider).run(problem, choice, loading.held(tensors))
     return {} if result is None else {"out": result}

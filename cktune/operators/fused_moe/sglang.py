@@ -1,18 +1,39 @@
 """The `sglang` provider."""
 
 from cktune.core.params import Problem
+from cktune.core.server_choices import Entry
 from cktune.core.target import Target
+from cktune.operators.fused_moe.reference import reference_for_servers
 from cktune.operators.fused_moe.server import ServerMoe
+from cktune.spec.operator import Arrays
+from cktune.spec.quantization import format_of
+from cktune.spec.tensor import Bounds
+
+
+def _reference(problem: Problem, inputs: Arrays, target: Target) -> dict[str, Bounds]:
+    return reference_for_servers(problem, inputs, target, ["sglang"])
 
 
 class Sglang(ServerMoe):
     provider = "sglang"
     requirements = ("sglang>=1.0",)
+    coarser_reference = staticmethod(_reference)
 
     def unsupported(self, problem: Problem, target: Target) -> str | None:
         if (problem.gating, problem.activation) == ("gate_only", "gelu"):
             return "SGLang has the tanh form of GELU only with gating=gate_up"
-        return None
+        if problem.quant == "fp8_channel" and target.vendor == "amd":
+            return "on AMD, SGLang divides by a token's scale in 16 bits, so it gets other fp8 codes"
+        if format_of(problem).activations and problem.activation == "gelu" and target.vendor == "nvidia":
+            return "on NVIDIA, SGLang's GELU is good to 11 bits, so it gets other fp8 codes"
+        return super().unsupported(problem, target)
+
+    def named_width(self, problem: Problem) -> int:
+        # It counts the bytes of a row of w2, and each holds two int4 weights.
+        return super().named_width(problem) // (2 if problem.quant == "int4" else 1)
+
+    def implied_keys(self, problem: Problem) -> Entry:
+        return {**super().implied_keys(problem), "USE_TMA": False}
 
 
 IMPLEMENTATION = Sglang()

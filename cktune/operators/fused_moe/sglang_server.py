@@ -1,5 +1,6 @@
 """Calls the Triton MoE of the installed SGLang. Only workers import this module, since it is slow to load."""
 
+from collections.abc import Mapping
 from pathlib import PurePosixPath
 from types import ModuleType
 from typing import Any
@@ -10,10 +11,12 @@ import triton.compiler.code_generator  # Triton would import this at each forked
 
 from cktune.core.params import Problem
 from cktune.operators.fused_moe.gpu_queries import answered_by_child
-from cktune.operators.fused_moe.inputs import w1_parts
+from cktune.operators.fused_moe.serving.formats import TYPE_NAMES, block_shape
+from cktune.operators.fused_moe.serving.weights import weight_tensors
 
 with answered_by_child():
     from sglang.kernels.ops.moe import fused_moe_triton_kernels
+    from sglang.kernels.ops.quantization import fp8_kernel
     from sglang.srt.layers.moe.moe_runner.triton_utils import fused_moe, override_config
     from sglang.srt.layers.moe.moe_runner.triton_utils import fused_moe_triton_config as lookup
     from sglang.srt.runtime_context import get_context, get_parallel
@@ -29,22 +32,24 @@ SOURCES: tuple[ModuleType, ...] = (fused_moe_triton_kernels, fused_moe)
 """The modules that hold the kernel and its launcher."""
 
 _ACTIVATIONS = {"silu": "silu", "gelu": "gelu_tanh"}
-# SGLang's lookup takes the name of a quantised type, and None for 16 bits.
-_UNQUANTISED = None
 
 
 def file_name(problem: Problem) -> str:
     """Returns the path that SGLang looks for first in the user's config folder."""
-    name = lookup.get_config_file_name(problem.experts, problem.intermediate, _UNQUANTISED)
+    name = lookup.get_config_file_name(*_layer_key(problem), block_shape(problem), _names_channels(problem))
     return str(PurePosixPath("configs", f"triton_{triton.__version__.replace('.', '_')}", name))
 
 
 def present_choice(problem: Problem) -> Choice:
     """Returns what SGLang picks today: the nearest entries of its files, or else its default."""
-    w1_shape = (problem.experts, w1_parts(problem) * problem.intermediate, problem.hidden)
-    w2_shape = (problem.experts, problem.hidden, problem.intermediate)
     config, (down, _) = lookup.try_get_optimal_moe_config(
-        w1_shape, w2_shape, problem.topk, _UNQUANTISED, problem.tokens, return_down_config=True
+        *(weight_tensors(problem)[name].shape for name in ("w1", "w2")),
+        problem.topk,
+        TYPE_NAMES[problem.quant],
+        problem.tokens,
+        block_shape=block_shape(problem),
+        per_channel_quant=_names_channels(problem),
+        return_down_config=True,
     )
     # With no `_down` file the lookup repeats the first config. That differs from None only in its use of TMA.
     separate = down and (down.get("USE_TMA") or _file(problem, down_moe=True, reuse_up_config=False))
@@ -53,8 +58,11 @@ def present_choice(problem: Problem) -> Choice:
 
 def default_choice(problem: Problem) -> dict[str, Any]:
     """Returns what SGLang picks when it has no file."""
-    sizes = (problem.tokens, problem.experts, problem.intermediate, problem.hidden, problem.topk)
-    return dict(lookup.get_default_config(*sizes, _UNQUANTISED, is_marlin=False))
+    experts, width, type_name = _layer_key(problem)
+    sizes = (problem.tokens, experts, width, weight_tensors(problem)["w1"].shape[2], problem.topk)
+    return dict(
+        lookup.get_default_config(*sizes, type_name, is_marlin=False, block_shape=block_shape(problem))
+    )
 
 
 def file_tokens(problem: Problem) -> list[int]:
@@ -62,39 +70,65 @@ def file_tokens(problem: Problem) -> list[int]:
     return list(_file(problem, down_moe=False))
 
 
-def row_padding(row_bytes: int) -> int:
-    """Returns 0: SGLang's Triton MoE pads only 8-bit weights, and refuses rows that are not contiguous."""
-    return 0
+def uses_fnuz() -> bool:
+    return bool(fp8_kernel.fp8_dtype == torch.float8_e4m3fnuz)
 
 
-def run(
-    problem: Problem,
-    choice: Choice,
-    x: torch.Tensor,
-    w1: torch.Tensor,
-    w2: torch.Tensor,
-    topk_ids: torch.Tensor,
-    topk_weights: torch.Tensor,
-    out: torch.Tensor,
-) -> torch.Tensor | None:
+def row_padding(problem: Problem, row_bytes: int) -> int:
+    """Returns the bytes that SGLang's kernel expects after a weight's row, which SGLANG_MOE_PADDING sets."""
+    return int(fused_moe.padding_size) if problem.quant == "fp8_channel" and not fused_moe._use_aiter else 0
+
+
+def run(problem: Problem, choice: Choice, tensors: Mapping[str, torch.Tensor]) -> torch.Tensor | None:
     """Runs the layer with `choice` on the current stream. Returns the result, since SGLang takes no `out`."""
+    weights = [tensors["w1"], tensors["w2"]]
+    if row_padding(problem, 0):
+        # SGLang counts the gap as part of the row.
+        weights = [each.as_strided((*each.shape[:2], each.stride(1)), each.stride()) for each in weights]
     with override_config(*choice):
         # The Triton runner reaches this function through a PyTorch operator that only passes arguments on.
         return fused_moe.fused_experts_impl(
-            x,
-            w1,
-            w2,
-            topk_weights,
-            topk_ids,
+            tensors["x"],
+            *weights,
+            tensors["topk_weights"],
+            tensors["topk_ids"],
             inplace=False,
             activation=_ACTIVATIONS[problem.activation],
             is_gated=problem.gating == "gate_up",
             filter_expert=False,
+            **_format_keywords(problem, tensors),
         )
 
 
+def _format_keywords(problem: Problem, tensors: Mapping[str, torch.Tensor]) -> dict[str, Any]:
+    if problem.quant == "none":
+        return {}
+    keywords = {
+        f"use_{TYPE_NAMES[problem.quant]}": True,
+        "block_shape": block_shape(problem),
+        "per_channel_quant": problem.quant == "fp8_channel",
+    }
+    for name in ("w1", "w2"):
+        scales = tensors[f"{name}_scale"]
+        # SGLang gives tokens their own scales only where each channel has one.
+        if problem.scale_per == "tensor":
+            scales = scales[:, None].expand(tensors[name].shape[:2])
+        keywords |= {f"{name}_scale": scales, f"{name}_zp": tensors.get(f"{name}_zero")}
+    return keywords
+
+
+def _layer_key(problem: Problem) -> tuple[int, int, str | None]:
+    return problem.experts, weight_tensors(problem)["w2"].shape[2], TYPE_NAMES[problem.quant]
+
+
+def _names_channels(problem: Problem) -> bool:
+    """Returns whether the server looks for the file of a checkpoint with a scale for each channel."""
+    return bool(problem.quant == "fp8_channel" and problem.scale_per == "channel")
+
+
 def _file(problem: Problem, **which: bool) -> dict[int, Any]:
+    block = block_shape(problem) or (0, 0)
     configs = lookup.get_moe_configs(
-        problem.experts, problem.intermediate, _UNQUANTISED, 0, 0, per_channel_quant=False, **which
+        *_layer_key(problem), *block, per_channel_quant=_names_channels(problem), **which
     )
     return dict(configs or {})

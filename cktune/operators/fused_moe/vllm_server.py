@@ -1,9 +1,15 @@
 """Calls the Triton MoE of the installed vLLM. Only workers import this module, since vLLM is slow to load."""
 
+import os
+from collections.abc import Mapping
 from dataclasses import fields
 from functools import lru_cache
 from types import ModuleType, SimpleNamespace
 from typing import Any
+
+# Where DeepGEMM can run, even the Triton MoE rounds its activations' scales up to powers of two. That is
+# another format than fp8_block, with the same GEMMs and the same file.
+os.environ["VLLM_USE_DEEP_GEMM"] = "0"
 
 import torch
 from vllm.model_executor.layers.fused_moe import UnquantizedFusedMoEMethod, fused_moe, override_config
@@ -13,53 +19,69 @@ from vllm.model_executor.layers.fused_moe.config import (
     FusedMoEConfig,
     FusedMoEParallelConfig,
     RoutingMethodType,
+    fp8_w8a8_moe_quant_config,
+    int4_w4a16_moe_quant_config,
 )
 from vllm.model_executor.layers.fused_moe.experts import triton_moe
+from vllm.model_executor.layers.fused_moe.utils import moe_kernel_quantize_input
+from vllm.platforms import current_platform
 
+from cktune.core.errors import DeviceError
 from cktune.core.params import Problem
 from cktune.operators.fused_moe.inputs import w1_parts
+from cktune.operators.fused_moe.serving.formats import TYPE_NAMES, block_shape
+from cktune.operators.fused_moe.serving.weights import weight_tensors
 
 Choice = tuple[dict[str, Any], dict[str, Any] | None]
-"""A config as the server holds it, and the second GEMM's own, which vLLM has none of in 16 bits."""
+"""A config as the server holds it, and the second GEMM's own, which vLLM never has under an override."""
 
 SOURCES: tuple[ModuleType, ...] = (fused_moe, triton_moe)
 """The modules that hold the kernel and its launcher."""
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _ACTIVATIONS = {"silu": "silu", "gelu": "gelu_tanh"}
-# vLLM's lookup takes the name of a quantised type, and None for 16 bits.
-_UNQUANTISED = None
 
 
 def file_name(problem: Problem) -> str:
     """Returns the path that vLLM looks for in the user's config folder."""
-    return str(fused_moe.get_config_file_name(problem.experts, problem.intermediate, _UNQUANTISED))
+    return str(fused_moe.get_config_file_name(*_layer_key(problem), block_shape(problem)))
 
 
 def present_choice(problem: Problem) -> Choice:
     """Returns what vLLM picks today: the nearest entry of its file, or else its default."""
-    w1_shape = (problem.experts, w1_parts(problem) * problem.intermediate, problem.hidden)
-    w2_shape = (problem.experts, problem.hidden, problem.intermediate)
+    if problem.quant == "int4":
+        _require_triton_for_int4()
+    shapes = (weight_tensors(problem)[name].shape for name in ("w1", "w2"))
     config = fused_moe.try_get_optimal_moe_config(
-        w1_shape, w2_shape, problem.topk, _UNQUANTISED, problem.tokens
+        *shapes, problem.topk, TYPE_NAMES[problem.quant], problem.tokens, block_shape(problem)
     )
     return dict(config), None
 
 
 def default_choice(problem: Problem) -> dict[str, Any]:
     """Returns what vLLM picks when it has no file."""
-    sizes = (problem.tokens, problem.experts, problem.intermediate, problem.hidden, problem.topk)
-    return dict(fused_moe.get_default_config(*sizes, _UNQUANTISED))
+    sizes = (problem.tokens, problem.experts, problem.intermediate, weight_tensors(problem)["w1"].shape[2])
+    return dict(
+        fused_moe.get_default_config(*sizes, problem.topk, TYPE_NAMES[problem.quant], block_shape(problem))
+    )
 
 
 def file_tokens(problem: Problem) -> list[int]:
     """Returns the token counts of the file that vLLM reads today, in the file's order."""
-    return list(fused_moe.get_moe_configs(problem.experts, problem.intermediate, _UNQUANTISED, 0, 0) or ())
+    return list(fused_moe.get_moe_configs(*_layer_key(problem), *block_shape(problem) or (0, 0)) or ())
+
+
+def uses_fnuz() -> bool:
+    return bool(current_platform.is_fp8_fnuz())
+
+
+def row_padding(problem: Problem, row_bytes: int) -> int:
+    """Returns the bytes that vLLM adds to a weight's row when it loads a model. It pads only 16 bits."""
+    return _row_padding(row_bytes) if problem.quant == "none" else 0
 
 
 @lru_cache
-def row_padding(row_bytes: int) -> int:
-    """Returns the bytes that vLLM adds to a weight's row when it loads a model."""
+def _row_padding(row_bytes: int) -> int:
     # These are all that the method reads of a layer that is being loaded for the first time.
     moe = SimpleNamespace(moe_parallel_config=FusedMoEParallelConfig.make_no_parallel())
     method = SimpleNamespace(moe=moe, moe_kernel=None)
@@ -67,33 +89,39 @@ def row_padding(row_bytes: int) -> int:
     return int(UnquantizedFusedMoEMethod._maybe_pad_weight(method, weight).stride(0)) * 2 - row_bytes
 
 
-def run(
-    problem: Problem,
-    choice: Choice,
-    x: torch.Tensor,
-    w1: torch.Tensor,
-    w2: torch.Tensor,
-    topk_ids: torch.Tensor,
-    topk_weights: torch.Tensor,
-    out: torch.Tensor,
-) -> torch.Tensor | None:
+def run(problem: Problem, choice: Choice, tensors: Mapping[str, torch.Tensor]) -> torch.Tensor | None:
     """Runs the layer with `choice` on the current stream, and writes `out`."""
-    experts, activation, (shape13, shape2, _) = _layer(problem, x.device)
+    x = tensors["x"]
+    config, activation = _layer(problem, x.device)
+    # The experts hold the scales, and each copy of the tensors has its own.
+    kind = triton_moe.TritonWNA16Experts if problem.quant == "int4" else triton_moe.TritonExperts
+    experts = kind(config, _quant_config(problem, tensors))
+    shape13, shape2, _ = experts.workspace_shapes(
+        M=problem.tokens,
+        N=w1_parts(problem) * problem.intermediate,
+        K=problem.hidden,
+        topk=problem.topk,
+        global_num_experts=problem.experts,
+        local_num_experts=problem.experts,
+        expert_tokens_meta=None,
+        activation=activation,
+    )
+    # The server does this in the step before `apply`. Where only weights are quantised, it does nothing.
+    codes, scales = moe_kernel_quantize_input(
+        x, None, experts.quant_dtype, experts.per_act_token_quant, experts.block_shape
+    )
     # vLLM's override stays in force after an exception, so it is always left as if there had been none.
     override = override_config(choice[0])
     override.__enter__()
     try:
         experts.apply(
-            output=out,
-            hidden_states=x,
-            w1=w1,
-            w2=w2,
-            topk_weights=topk_weights,
-            topk_ids=topk_ids,
+            output=tensors["out"],
+            hidden_states=codes,
+            **{name: tensors[name] for name in ("w1", "w2", "topk_weights", "topk_ids")},
             activation=activation,
             global_num_experts=problem.experts,
             expert_map=None,
-            a1q_scale=None,
+            a1q_scale=scales,
             a2_scale=None,
             workspace13=torch.empty(shape13, dtype=x.dtype, device=x.device),
             workspace2=torch.empty(shape2, dtype=x.dtype, device=x.device),
@@ -105,9 +133,42 @@ def run(
     return None
 
 
+def _layer_key(problem: Problem) -> tuple[int, int, str | None]:
+    return problem.experts, problem.intermediate, TYPE_NAMES[problem.quant]
+
+
+def _require_triton_for_int4() -> None:
+    """Raises where the server would give the entries for few tokens to a compiled kernel instead."""
+    try:
+        triton_moe.TritonWNA16Experts._supports_current_device()
+    except NotImplementedError:
+        # Such a release serves int4 through `fused_experts`, which is all Triton only off NVIDIA.
+        if current_platform.is_cuda():
+            raise DeviceError(
+                "on NVIDIA, this release runs int4 at few tokens in a kernel that is not Triton's. "
+                "Upgrade vLLM; 0.36 runs Triton at every count"
+            ) from None
+
+
+def _quant_config(problem: Problem, tensors: Mapping[str, torch.Tensor]) -> Any:
+    if problem.quant == "none":
+        return FUSED_MOE_UNQUANTIZED_CONFIG
+    scales = [tensors["w1_scale"], tensors["w2_scale"]]
+    if problem.quant == "int4":
+        zeros = tensors.get("w1_zero"), tensors.get("w2_zero")
+        return int4_w4a16_moe_quant_config(*scales, *zeros, block_shape=block_shape(problem))
+    if problem.quant == "fp8_block":
+        return fp8_w8a8_moe_quant_config(*scales, block_shape=block_shape(problem))
+    per_channel = problem.scale_per == "channel"
+    if not per_channel:
+        # Older releases read a weight scale for each channel whenever tokens have their own.
+        scales = [tensors[f"{name}_scale"][:, None].expand(tensors[name].shape[:2]) for name in ("w1", "w2")]
+    return fp8_w8a8_moe_quant_config(*scales, per_act_token_quant=True, per_out_ch_quant=per_channel)
+
+
 @lru_cache
-def _layer(problem: Problem, device: torch.device) -> tuple[Any, MoEActivation, tuple[tuple[int, ...], ...]]:
-    """Returns vLLM's experts for a problem, with their activation and the shapes of their workspaces."""
+def _layer(problem: Problem, device: torch.device) -> tuple[Any, MoEActivation]:
+    """Returns vLLM's description of a problem's layer, and its activation."""
     suffix = "" if problem.gating == "gate_up" else "_no_mul"
     activation = MoEActivation(_ACTIVATIONS[problem.activation] + suffix)
     # Older releases name the width otherwise, and must be told whether there is an up half.
@@ -129,15 +190,4 @@ def _layer(problem: Problem, device: torch.device) -> tuple[Any, MoEActivation, 
         routing_method=RoutingMethodType.Renormalize,
         moe_parallel_config=FusedMoEParallelConfig.make_no_parallel(),
     )
-    experts = triton_moe.TritonExperts(config, FUSED_MOE_UNQUANTIZED_CONFIG)
-    shapes = experts.workspace_shapes(
-        M=problem.tokens,
-        N=w1_parts(problem) * problem.intermediate,
-        K=problem.hidden,
-        topk=problem.topk,
-        global_num_experts=problem.experts,
-        local_num_experts=problem.experts,
-        expert_tokens_meta=None,
-        activation=activation,
-    )
-    return experts, activation, shapes
+    return config, activation
