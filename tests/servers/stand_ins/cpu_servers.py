@@ -3,17 +3,23 @@
 The Triton kernels, their launchers, the overrides and the lookups are the servers' own.
 """
 
+import importlib
 import os
 import sys
 from contextlib import contextmanager
 from functools import partial
+from types import SimpleNamespace
 from unittest.mock import MagicMock, Mock
 
+import numpy as np
 import torch
 from torch.nn import functional
 
 DEVICE_NAME = os.environ.get("STAND_IN_DEVICE_NAME", "Stand-in GPU")
 """Name a real GPU to have a server read the files that it ships."""
+
+FNUZ = bool(os.environ.get("STAND_IN_FNUZ"))
+"""Set it to have a server handle fp8 as it does on gfx942."""
 
 gelu = partial(functional.gelu, approximate="tanh")
 
@@ -43,6 +49,59 @@ def sum_slots(shares, out, *unused):
     out.copy_(shares.float().sum(dim=1))
 
 
+def quantize_with_vllm(codes, values, scales, group):
+    """Calls the quantiser that vLLM has in plain PyTorch. A `group` of 0 is the whole row."""
+    module = sys.modules["vllm.model_executor.layers.quantization.input_quant_fp8"]
+    settings = SimpleNamespace(
+        static=False,
+        is_group_quant=False,
+        group_shape=module.GroupShape.PER_TOKEN,
+        num_token_padding=None,
+        group_size=group,
+        use_ue8m0=False,
+        column_major_scales=False,
+    )
+    quantize = module.QuantFP8._quantize_group_native if group else module.QuantFP8.forward_native
+    for out, result in zip((codes, scales), quantize(settings, values), strict=True):
+        out.copy_(result)
+
+
+def quantize_tokens(codes, x, scales, ceiling):
+    quantize_with_vllm(codes, x, scales, 0)
+
+
+def activate_and_quantize(codes, z, scales, group, *unused):
+    """Rounds nothing before fp8, as vLLM's kernel does."""
+    gate, up = z.float().chunk(2, dim=-1)
+    quantize_with_vllm(codes, functional.silu(gate) * up, scales, group)
+
+
+@contextmanager
+def convert_floats_as_a_gpu_does(interpreter):
+    """The interpreter truncates to bf16. In fp8 it rounds ties up, and loses the carry into the exponent."""
+    yield
+    types = {
+        "fp32": torch.float32,
+        "fp16": torch.float16,
+        "bf16": torch.bfloat16,
+        "fp8e4nv": torch.float8_e4m3fn,
+        "fp8e4b8": torch.float8_e4m3fnuz,
+    }
+
+    def convert(values, source, result, rounding):
+        given = torch.from_numpy(np.array(values).reshape(-1).view(np.uint8)).view(types[source.name])
+        converted = given.float().to(types[result.name]).view(torch.uint8).numpy()
+        return converted.view(f"u{result.primitive_bitwidth // 8}").reshape(values.shape)
+
+    def patch_language(language, scope):
+        patch_as_usual(language, scope)
+        # Its own table of types lacks FNUZ, and gives each of the others back.
+        scope.set_attr(language.dtype, "to_ir", lambda dtype, builder: dtype)
+
+    patch_as_usual = interpreter._patch_lang_core
+    interpreter._convert_float, interpreter._patch_lang_core = convert, patch_language
+
+
 @contextmanager
 def adapt_vllm(package):
     # With no GPU, vLLM switches Triton off unless the GPUs were hidden on purpose.
@@ -50,6 +109,8 @@ def adapt_vllm(package):
     yield
     torch.ops._C.silu_and_mul = partial(activate_and_multiply, functional.silu)
     torch.ops._C.gelu_tanh_and_mul = partial(activate_and_multiply, gelu)
+    torch.ops._C.dynamic_per_token_scaled_fp8_quant = quantize_tokens
+    torch.ops._C.silu_and_mul_per_block_quant = activate_and_quantize
     torch.ops._moe_C.moe_align_block_size = align
     torch.ops._moe_C.moe_sum = sum_slots
 
@@ -58,6 +119,17 @@ def adapt_vllm(package):
 def name_vllm_device(module):
     yield
     module.Platform.get_device_name = classmethod(lambda platform, device_id=0: DEVICE_NAME)
+    if FNUZ:
+        module.Platform.is_fp8_fnuz = classmethod(lambda platform: True)
+        module.Platform.fp8_dtype = classmethod(lambda platform: torch.float8_e4m3fnuz)
+
+
+@contextmanager
+def adapt_vllm_experts(module):
+    yield
+    importlib.import_module("vllm.model_executor.layers.quantization.input_quant_fp8")
+    if FNUZ:
+        module.current_platform = Mock(wraps=module.current_platform, is_rocm=lambda: True)
 
 
 @contextmanager
@@ -96,6 +168,14 @@ def adapt_sglang_moe(module):
     module.silu_and_mul = lambda z, out: activate_and_multiply(functional.silu, out, z)
     module.gelu_tanh_and_mul = lambda z, out: activate_and_multiply(gelu, out, z)
     module.moe_sum_reduce_torch_compile = module.moe_sum_reduce_triton
+
+
+@contextmanager
+def adapt_sglang_fp8(module):
+    yield
+    if FNUZ:
+        module.fp8_dtype, module.fp8_max, module._is_hip = torch.float8_e4m3fnuz, 224.0, True
+        module.per_token_group_quant_fp8 = partial(module.per_token_group_quant_fp8, dtype=module.fp8_dtype)
 
 
 def fake_torchvision(module):

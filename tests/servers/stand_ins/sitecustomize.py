@@ -1,7 +1,7 @@
-"""With this folder on PYTHONPATH and TRITON_INTERPRET=1, vLLM's and SGLang's MoE run on the CPU, in fp16.
+"""With this folder on PYTHONPATH and TRITON_INTERPRET=1, vLLM's and SGLang's MoE run on the CPU.
 
-Nothing happens until a server is imported. Then a few of its modules load inside the context managers of
-`cpu_servers`, which adapt them.
+Nothing happens until Triton's interpreter or a server is imported. Then a few modules load inside the
+context managers of `cpu_servers`, which adapt them.
 """
 
 import importlib
@@ -9,13 +9,16 @@ import importlib.machinery
 import sys
 
 ADAPTERS = {
+    "triton.runtime.interpreter": "convert_floats_as_a_gpu_does",
     "vllm": "adapt_vllm",
     "vllm.platforms.interface": "name_vllm_device",
     "vllm.model_executor.layers.fused_moe.config": "adapt_vllm_config",
+    "vllm.model_executor.layers.fused_moe.experts.triton_moe": "adapt_vllm_experts",
     "vllm.model_executor.layers.fused_moe.unquantized_fused_moe_method": "pad_vllm_weights",
     "sglang.srt.layers.moe.moe_runner.triton_utils.moe_align_block_size": "adapt_sglang_alignment",
     "sglang.srt.layers.moe.moe_runner.triton_utils.fused_moe_triton_config": "name_sglang_device",
     "sglang.srt.layers.moe.moe_runner.triton_utils.fused_moe": "adapt_sglang_moe",
+    "sglang.kernels.ops.quantization.fp8_kernel": "adapt_sglang_fp8",
     "sglang.srt.configs.all_configs": "fake_torchvision",
 }
 
