@@ -8,11 +8,13 @@ import json
 import os
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
 
 from cktune.api.export import export_best
+from cktune.core.errors import DeviceError
 from cktune.devices.targets import find_target
 from cktune.exporters.formats import EXPORTERS
 from cktune.exporters.servers import SERVERS
@@ -74,6 +76,19 @@ def take_a_neighbours_scales(tensors):
     tensors["w2_scale"].copy_(tensors["w2_scale"].roll(1, 0))
 
 
+def refusal_by_older_vllm_on_nvidia():
+    """There, the Triton class for int4 says that the server never picks it."""
+    unused = patch.object(
+        adapter.triton_moe.TritonWNA16Experts, "_supports_current_device", side_effect=NotImplementedError
+    )
+    with unused, patch.object(adapter, "current_platform", is_cuda=lambda: True):
+        try:
+            informed(problem_of(FORMATS["int4"]))
+        except DeviceError as error:
+            return str(error)
+    return ""
+
+
 def layout_name(problem):
     layout = informed(problem).plan(problem, CONFIG, TARGET).layout
     return layout and layout.name
@@ -120,6 +135,7 @@ if SERVER == "vllm":
     # On NVIDIA, its default for int4 at one token has one row.
     one_row = PROVIDER.config(BLOCK_SIZE_M=1, BLOCK_SIZE_N=0, BLOCK_SIZE_K=0)
     found["baselines"]["int4, one row"] = share_outside(problem_of(FORMATS["int4"], 1), one_row)
+    found["refusal"] = refusal_by_older_vllm_on_nvidia()
 else:
     # SGLang reads SGLANG_MOE_PADDING into these as it loads.
     adapter.fused_moe.padding_size = adapter.fused_moe_triton_kernels.padding_size = 128

@@ -60,6 +60,8 @@ def test_a_server_runs_each_format_and_reads_its_export(server, fnuz, tmp_path):
     assert found["layouts"] == {**dict.fromkeys(("block", "channel", "tensor"), fnuz or None), "int4": None}
     if server == "sglang":
         assert found["padded"] == ["padded_w1_128_w2_128", 0]
+    else:
+        assert "a kernel that is not Triton's" in found["refusal"]
     assert [name for name in found["late imports"] if name.partition(".")[0] in (server, "torch")] == []
 
     for form, name in NAMES[server].items():

@@ -6,10 +6,10 @@ The Triton kernels, their launchers, the overrides and the lookups are the serve
 import importlib
 import os
 import sys
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from types import SimpleNamespace
-from unittest.mock import MagicMock, Mock
+from unittest.mock import MagicMock, Mock, patch
 
 import numpy as np
 import torch
@@ -172,10 +172,13 @@ def adapt_sglang_moe(module):
 
 @contextmanager
 def adapt_sglang_fp8(module):
-    yield
-    if FNUZ:
-        module.fp8_dtype, module.fp8_max, module._is_hip = torch.float8_e4m3fnuz, 224.0, True
-        module.per_token_group_quant_fp8 = partial(module.per_token_group_quant_fp8, dtype=module.fp8_dtype)
+    """With FNUZ, the module loads as on gfx942, and so picks that chip's type and quantisers."""
+    with ExitStack() as stack:
+        if FNUZ:
+            chip = SimpleNamespace(gcnArchName="gfx942")
+            stack.enter_context(patch("sglang.srt.utils.is_hip", lambda: True))
+            stack.enter_context(patch("torch.cuda.get_device_properties", lambda device: chip))
+        yield
 
 
 def fake_torchvision(module):
