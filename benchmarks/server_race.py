@@ -26,7 +26,7 @@ MODELS = {
 }
 
 
-def run(quant: str, model: str, folder: str, words: tuple[str, ...]) -> None:
+def run(quant: str, model: str, folder: str, words: tuple[str, ...]) -> bool:
     size, *options = model.split()
     command = [sys.executable, "-m", "cktune", "run", "fused_moe", "--json", "--results", folder]
     command += ["--sizes", *(f"{tokens}x{size}" for tokens in TOKENS), "-O", f"quant={quant}", *options]
@@ -39,6 +39,7 @@ def run(quant: str, model: str, folder: str, words: tuple[str, ...]) -> None:
     # A model that fails must not cost the others their figures.
     if status := subprocess.run([*command, *words], stdout=subprocess.DEVNULL).returncode:
         print(f"{model}: cktune exited with {status}")
+    return not status
 
 
 def print_size(group: RankingGroup) -> float | None:
@@ -73,9 +74,9 @@ def print_table(groups: list[RankingGroup]) -> None:
 
 
 def main(quant: str, folder: str, *words: str) -> None:
-    for model in MODELS[quant]:
-        run(quant, model, folder, words)
+    passed = [run(quant, model, folder, words) for model in MODELS[quant]]
     print_table([g for g in read_ranking(Path(folder)).groups if g.study.problem.get("quant") == quant])
+    sys.exit(not all(passed))
 
 
 if __name__ == "__main__":

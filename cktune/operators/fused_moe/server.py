@@ -11,7 +11,6 @@ from cktune.core.params import Config, Params, Problem
 from cktune.core.plan import Plan, PythonCall
 from cktune.core.server_choices import Choice, Entry, ServerChoices
 from cktune.core.target import Target
-from cktune.operators.fused_moe.reference import reference_for_servers
 from cktune.operators.fused_moe.serving.formats import TYPE_NAMES
 from cktune.operators.fused_moe.serving.weights import Loading, weight_tensors
 from cktune.spec.python import PythonImplementation
@@ -45,7 +44,6 @@ class ServerMoe(PythonImplementation):
     sweep = SWEEPS / "servers" / "fused_moe.toml"
     default_max_configs = 160
     token_counts = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 256, 512, 1024, 1536, 2048, 3072, 4096)
-    coarser_reference = staticmethod(reference_for_servers)
     choices: Mapping[Problem, ServerChoices] = {}
     """What the server has said of each problem. It is empty until a worker has asked."""
 
