@@ -48,7 +48,7 @@ def printed_by(script, *words, env=None):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-@pytest.mark.parametrize(("server", "fnuz"), [("vllm", ""), ("vllm", "fnuz"), ("sglang", "")])
+@pytest.mark.parametrize(("server", "fnuz"), [("vllm", ""), ("vllm", "fnuz"), ("sglang", "fnuz")])
 def test_a_server_runs_each_format_and_reads_its_export(server, fnuz, tmp_path):
     require(server)
     found = printed_by("format_calls.py", server, tmp_path, env={"STAND_IN_FNUZ": fnuz})
@@ -59,7 +59,7 @@ def test_a_server_runs_each_format_and_reads_its_export(server, fnuz, tmp_path):
     assert min(found["spoiled"].values()) > 0.9
     assert found["layouts"] == {**dict.fromkeys(("block", "channel", "tensor"), fnuz or None), "int4": None}
     if server == "sglang":
-        assert found["padded"] == ["padded_w1_128_w2_128", 0]
+        assert found["padded"] == ["fnuz_" * bool(fnuz) + "padded_w1_128_w2_128", 0]
     else:
         assert "a kernel that is not Triton's" in found["refusal"]
     assert [name for name in found["late imports"] if name.partition(".")[0] in (server, "torch")] == []

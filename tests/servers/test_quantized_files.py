@@ -110,7 +110,6 @@ def test_a_model_keeps_its_own_format(audit, tmp_path):
         ("vllm", "sm_80", {"quant": "fp8_block"}, "no e4m3 on sm_80"),
         ("vllm", "sm_90", {"quant": "fp8_block", "dtype": "fp16"}, "Use --dtype bf16"),
         ("vllm", "gfx90a", {"quant": "fp8_block", "weight_fp8": "fnuz"}, "Use weight_fp8=ocp"),
-        ("sglang", "gfx942", {"quant": "fp8_channel"}, "in 16 bits"),
         ("sglang", "sm_90", {"quant": "fp8_block", "activation": "gelu"}, "GELU"),
     ],
 )

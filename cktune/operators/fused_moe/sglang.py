@@ -22,8 +22,6 @@ class Sglang(ServerMoe):
     def unsupported(self, problem: Problem, target: Target) -> str | None:
         if (problem.gating, problem.activation) == ("gate_only", "gelu"):
             return "SGLang has the tanh form of GELU only with gating=gate_up"
-        if problem.quant == "fp8_channel" and target.vendor == "amd":
-            return "on AMD, SGLang divides by a token's scale in 16 bits, so it gets other fp8 codes"
         if format_of(problem).activations and problem.activation == "gelu" and target.vendor == "nvidia":
             return "on NVIDIA, SGLang's GELU is good to 11 bits, so it gets other fp8 codes"
         return super().unsupported(problem, target)

@@ -36,6 +36,8 @@ class Roundings:
     activated_gate: bool = False
     y: bool = True
     additions: int = 0
+    quotients: bool = False
+    """Whether an fp8 scale, and each value divided by it, is rounded too. That holds for x as well."""
 
 
 def bounds_of(problem: Problem, inputs: Arrays, target: Target, roundings: Roundings) -> Bounds:
@@ -45,7 +47,12 @@ def bounds_of(problem: Problem, inputs: Arrays, target: Target, roundings: Round
     # A running sum wanders from zero to its result. As for CK's sums, twice its usual size is allowed.
     truncated_terms = (form.group or problem.intermediate) * (target.vendor == "nvidia" and form.bits == 8)
     truncation = truncated_terms * _NVIDIA_FP8_ROUNDOFF**2 / 3 * 4
-    x = quantize_and_restore(inputs["x"].reshape(-1, problem.hidden), form.activations)
+    quotient_dtype = problem.dtype if roundings.quotients else "fp32"
+    x = inputs["x"].reshape(-1, problem.hidden).astype(np.float32)
+    if roundings.quotients:
+        x, _ = _quantized(x, np.zeros_like(x), form.activations, quotient_dtype)
+    else:
+        x = quantize_and_restore(x, form.activations)
     w1, w2 = (Matrices.of(problem, inputs, name) for name in ("w1", "w2"))
     w1_squared, w2_squared = w1.squared(), w2.squared()
     z_blocks, z_square_blocks = w1.block_products(x), w1_squared.block_products(x**2)
@@ -55,7 +62,9 @@ def bounds_of(problem: Problem, inputs: Arrays, target: Target, roundings: Round
         x_rows, which = np.unique(tokens % len(x), return_inverse=True)
         z_error = _SUM_ERROR * np.sqrt(w1_squared.scale(z_square_blocks[x_rows], expert))
         y, y_error = _quantized(
-            *_y(problem, w1.scale(z_blocks[x_rows], expert), z_error, roundings), form.activations
+            *_y(problem, w1.scale(z_blocks[x_rows], expert), z_error, roundings),
+            form.activations,
+            quotient_dtype,
         )
         share = w2.multiply(y, expert)
         squares = w2_squared.multiply(y_error**2 + (_SUM_ERROR**2 + truncation / 6) * y**2, expert)
@@ -93,12 +102,18 @@ def _y(problem: Problem, z: Array, z_error: Array, roundings: Roundings) -> tupl
     return rounded(y, error, roundings.y)
 
 
-def _quantized(y: Array, error: Array, rule: Activations) -> tuple[Array, Array]:
+def _quantized(y: Array, error: Array, rule: Activations, quotient_dtype: str) -> tuple[Array, Array]:
     """Returns the same of y once it is quantised, from the least codes that it may get and the greatest."""
+
+    def rounded(values: Array) -> Array:
+        return values.astype(DTYPES[quotient_dtype], copy=False).astype(np.float32, copy=False)
+
     magnitude, error = grouped(np.abs(y), rule), grouped(error, rule)
     if rule.code == "fp8":
         error = error + _QUOTIENT_ERROR * magnitude
     ends = np.maximum(magnitude - error, 0), magnitude + error
-    scales = [activation_scales(end.max(-1, keepdims=True), rule) for end in ends]
-    low, high = (round_magnitudes(end / s, rule) * s for end, s in zip(ends, scales[::-1], strict=True))
+    scales = [rounded(activation_scales(end.max(-1, keepdims=True), rule)) for end in ends]
+    low, high = (
+        round_magnitudes(rounded(end / s), rule) * s for end, s in zip(ends, scales[::-1], strict=True)
+    )
     return np.copysign((low + high).reshape(y.shape) / 2, y), (high - low).reshape(y.shape) / 2

@@ -4,6 +4,7 @@ The floors that they put under a scale differ too, but no ordinary input comes n
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,6 +21,14 @@ _EVERY_STEP = Roundings(z=True, activated_gate=True)
 
 def roundings_of(server: str, problem: Problem, target: Target) -> list[Roundings]:
     """Returns the ways in which `server` may round for this problem."""
+    ways = _before_quantizing(server, problem, target)
+    # On AMD, SGLang's quantiser for whole rows is PyTorch's operators in 16 bits.
+    if (server, problem.quant, target.vendor) == ("sglang", "fp8_channel", "amd"):
+        return [replace(way, quotients=True) for way in ways]
+    return ways
+
+
+def _before_quantizing(server: str, problem: Problem, target: Target) -> list[Roundings]:
     if problem.gating == "gate_only":
         return [_Z_AND_Y]
     if server == "vllm":
