@@ -2,6 +2,7 @@
 
 import pytest
 
+from cktune.build.builder import Builder
 from cktune.core.errors import InputError
 from cktune.devices.targets import find_target
 from cktune.operators.fused_moe.definition import OPERATOR
@@ -124,6 +125,21 @@ def test_the_first_gemm_quantises_y_where_its_tile_has_whole_groups(quant, block
     plan = plan_of("64x512x256x4x2", quant, block_n0=block_n0)
     assert ("moe_quantize" in [launch.function for launch in plan.launches]) != is_fused
     assert ("y" in plan.workspaces) != is_fused
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("arch", "block_m"), [("gfx90a", 32), ("gfx942", 128), ("gfx950", 128), ("gfx1201", 16)]
+)
+def test_the_chip_has_the_instructions_and_the_main_loop_stays_in_registers(arch, block_m):
+    kernels = [
+        plan_of("64x512x256x4x2", quant, arch, block_m=block_m).launches[1].kernel for quant in FORMATS
+    ]
+    with Builder(find_target(arch)) as builder:
+        builder.request(kernels)
+        assert [builder.get(kernel).usage[kernel.symbol].spill_bytes for kernel in kernels] == [0] * len(
+            FORMATS
+        )
 
 
 @pytest.mark.parametrize("quant", FORMATS)

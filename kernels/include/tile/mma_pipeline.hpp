@@ -61,14 +61,16 @@ private:
         } else if constexpr (G::Core::is_async) {
             products.finish_batches(gemm, a, b, slot);
         } else {
-            StoredWeights<G> stored[G::repeat_n];
+            StoredWeights<G> stored[G::repeat_n], tiles[G::repeat_n];
             sweep_span<G::repeat_k>([&](int k) {
-                if (k % G::Format::ratio == 0)
-                    sweep_span<G::repeat_n>([&](int q) { stored[q] = b.stored(gemm, slot, q, k); });
+                sweep_span<G::repeat_n>([&](int q) {
+                    if (k % G::Format::ratio == 0) stored[q] = b.stored(gemm, slot, q, k);
+                    tiles[q] = stored[q].tile(k);
+                });
                 sweep_span<G::repeat_m>([&](int r) {
                     const auto rows = G::Core::load_a(a, gemm.first_row(r), gemm.first_chunk(k));
                     sweep_span<G::repeat_n>(
-                        [&](int q) { products.multiply(gemm, slot, r, q, k, rows, stored[q]); });
+                        [&](int q) { products.multiply(gemm, slot, r, q, k, rows, tiles[q]); });
                 });
             });
         }

@@ -63,37 +63,43 @@ private:
     // Multiplies what a slot holds, and refills it with K's step `fetched`. `count` steps have gone before.
     template <bool Started>
     TILE_DEVICE void run_step(int count, int slot, int fetched) {
-        const int next = (slot + 1) % depth;
-        const bool feeds_next = Started || next == 0;
-        if (!Started && feeds_next) rows.clear_past_k(fetched - slot, 0);
-        sweep_span<groups>([&](int group) {
-            const int k = group / G::repeat_m, r = group % G::repeat_m;
-            sweep_span<G::repeat_n>([&](int q) {
-                if (Started)
-                    products.multiply(gemm, slot, r, q, k, a[slot][group], weights.stored(gemm, slot, q, k));
-                sweep_span<Rows::own_chunks>([&](int i) {
-                    const int since = group * G::repeat_n + q - store_time(i);
-                    if (since == 0 && feeds_next) rows.store_chunk(buffer(count + 1, next), next, i);
-                    if (since == min(1, groups * G::repeat_n - 1)) rows.fetch_chunk(fetched, slot, i);
+        if (!Started && slot == depth - 1) rows.clear_past_k(fetched - slot, 0);
+        sweep_span<G::repeat_k>([&](int k) {
+            StoredWeights<G> b[G::repeat_n];
+            if (Started)
+                sweep_span<G::repeat_n>([&](int q) { b[q] = weights.stored(gemm, slot, q, k).tile(k); });
+            sweep_span<G::repeat_m>([&](int r) {
+                sweep_span<G::repeat_n>([&](int q) {
+                    if (Started) products.multiply(gemm, slot, r, q, k, a[slot][k * G::repeat_m + r], b[q]);
+                    move_operands<Started>(count, slot, fetched, k * G::repeat_m + r, q);
+                    if (r == G::repeat_m - 1)
+                        weights.fetch(gemm, G::weights_of_step(strip_of, fetched, rows.row_chunks), slot, q,
+                                      k);
+                    pin_loads();
                 });
-                if (q == 0 && feeds_next && group == barrier_group) operand_sync();
-                if (q == 0 && feeds_next && group >= barrier_group)
-                    read_a(count + 1, next, group - barrier_group);
-                if (q == 0 && Started && group < barrier_group) read_a(count, slot, group + ahead);
-                if (q == G::repeat_n / 2) {
-                    const int later = (group + ahead) % groups;
-                    if (group < barrier_group ? Started : feeds_next)
-                        products.scales.read(group < barrier_group ? slot : next, later % G::repeat_m,
-                                             later / G::repeat_m);
-                    if (group == barrier_group) products.scales.fetch_rows(gemm, fetched, slot);
-                }
-                if (q == G::repeat_n - 1 && group == groups - 1)
-                    products.scales.fetch_weights(gemm, fetched, slot);
-                if (r == G::repeat_m - 1)
-                    weights.fetch(gemm, G::weights_of_step(strip_of, fetched, rows.row_chunks), slot, q, k);
-                pin_loads();
             });
         });
+    }
+
+    // The work on A and on the scales that follows one multiplication.
+    template <bool Started>
+    TILE_DEVICE void move_operands(int count, int slot, int fetched, int group, int q) {
+        const int next = (slot + 1) % depth;
+        const bool feeds_next = Started || next == 0;
+        sweep_span<Rows::own_chunks>([&](int i) {
+            const int since = group * G::repeat_n + q - store_time(i);
+            if (since == 0 && feeds_next) rows.store_chunk(buffer(count + 1, next), next, i);
+            if (since == min(1, groups * G::repeat_n - 1)) rows.fetch_chunk(fetched, slot, i);
+        });
+        if (q == 0 && feeds_next && group == barrier_group) operand_sync();
+        // The group whose operand is read now belongs to this step until the barrier, and then to the next.
+        const bool is_own = group < barrier_group, reads = is_own ? Started : feeds_next;
+        const int later = (group + ahead) % groups, later_slot = is_own ? slot : next;
+        if (q == 0 && reads) read_a(is_own ? count : count + 1, later_slot, later);
+        if (q == G::repeat_n / 2 && reads)
+            products.scales.read(later_slot, later % G::repeat_m, later / G::repeat_m);
+        if (q == G::repeat_n / 2 && group == barrier_group) products.scales.fetch_rows(gemm, fetched, slot);
+        if (q == G::repeat_n - 1 && group == groups - 1) products.scales.fetch_weights(gemm, fetched, slot);
     }
 
     // Steps alternate between two buffers in LDS. With an even depth, the slot says which before run time.

@@ -12,8 +12,8 @@ struct PlainProducts {
     NoScaleFeed scales;
 
     template <class A>
-    TILE_DEVICE void multiply(G& gemm, int, int r, int q, int k, const A& a, const StoredWeights<G>& b) {
-        G::Core::multiply(gemm.sums[r][q], a, b.operand(k));
+    TILE_DEVICE void multiply(G& gemm, int, int r, int q, int, const A& a, const StoredWeights<G>& b) {
+        G::Core::multiply(gemm.sums[r][q], a, b.codes);
         G::Core::end_multiply();
     }
 
@@ -58,7 +58,7 @@ struct BlockScaledProducts {
     template <class A>
     TILE_DEVICE void multiply(G& gemm, int slot, int r, int q, int k, const A& a, const StoredWeights<G>& b) {
         if (k % G::k_span == 0) partial[r][q] = Sums{};
-        Core::multiply(partial[r][q], a, b.operand(k));
+        Core::multiply(partial[r][q], a, b.codes);
         Core::end_multiply();
         if (k % G::k_span < G::k_span - 1) return;
         add_oldest(gemm, r * G::repeat_n + q);

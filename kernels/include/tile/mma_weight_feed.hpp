@@ -18,9 +18,10 @@ struct StoredWeights {
     typename Core::Operand codes;
     u32 scales[Core::pieces];
 
-    TILE_DEVICE auto operand(int k) const {
-        if constexpr (Format::ratio == 1) return codes;
-        else return Core::template widen<Format>(codes, scales, k % Format::ratio);
+    // Those of the k-th warp tile, as the matrix cores take them.
+    TILE_DEVICE StoredWeights tile(int k) const {
+        if constexpr (Format::ratio == 1) return *this;
+        else return {Core::template widen<Format>(codes, scales, k % Format::ratio)};
     }
 };
 
@@ -127,7 +128,7 @@ struct WeightFeed<G, Hint, false> {
     }
 
     TILE_DEVICE auto operand(const typename G::Geometry& gemm, int slot, int q, int k) const {
-        return stored(gemm, slot, q, k).operand(k);
+        return stored(gemm, slot, q, k).tile(k).codes;
     }
 };
 
