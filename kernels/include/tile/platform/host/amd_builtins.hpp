@@ -55,7 +55,7 @@ inline u32 cvt_scalef32_pk_fp4(u32 word, float scale, int byte) {
 #define __builtin_amdgcn_workgroup_id_z() tile::host::block.z
 #define __builtin_amdgcn_fence(...) void()
 #define __builtin_amdgcn_sched_barrier(mask) void()
-#define __builtin_amdgcn_sched_group_barrier(mask, count, id) void(mask)
+#define __builtin_amdgcn_sched_group_barrier(mask, count, id) static_cast<void>(mask)
 #define __builtin_amdgcn_s_sleep(cycles) void()
 #define __builtin_amdgcn_s_barrier() tile::host::yield(tile::host::Wait::barrier)
 #define __builtin_amdgcn_wave_barrier() tile::host::yield(tile::host::Wait::exchange, "wave_barrier")
