@@ -10,11 +10,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from cktune.core.errors import InputError, unknown
-from cktune.core.params import Config, Problem, Value, spell
-from cktune.spec.operator import Implementation
+from cktune.core.params import Config, Problem, Value
+from cktune.spec.operator import Implementation, Operator
+from cktune.spec.problem import read_dtype
 from cktune.store.files import read_text
 
 MAX_FILE_MIB = 1
@@ -41,7 +42,7 @@ class _Space(BaseModel):
     model_config = ConfigDict(extra="allow")
 
     __pydantic_extra__: dict[str, _Values]
-    where: dict[str, _Values] = Field({}, alias="for-options")
+    for_options: dict[str, _Values] = Field({}, validation_alias=AliasChoices("for-options", "for_options"))
 
 
 class _File(BaseModel):
@@ -60,8 +61,8 @@ class Product:
     """The values of every parameter, in the implementation's order."""
     targets: tuple[str, ...] = ()
     """The architectures it applies to, as patterns such as `gfx9*`. Empty means all."""
-    options: Mapping[str, frozenset[str]] = field(default_factory=dict)
-    """The values, spelled in lower case, that a problem's options must have for it to apply."""
+    options: Mapping[str, tuple[Value, ...]] = field(default_factory=dict)
+    """The values that a problem's options must have for it to apply."""
 
     @cached_property
     def size(self) -> int:
@@ -74,10 +75,7 @@ class Product:
         return not self.targets or any(fnmatch(arch, pattern) for pattern in self.targets)
 
     def serves(self, problem: Problem) -> bool:
-        for name in self.options:
-            if name not in problem:
-                raise InputError(f"In the sweep's for-options: {unknown('option', name, problem)}")
-        return all(spell(problem[name]).lower() in values for name, values in self.options.items())
+        return all(problem[name] in values for name, values in self.options.items())
 
 
 @dataclass(frozen=True)
@@ -91,8 +89,13 @@ class Sweep:
     precompiled: Precompiled | None
 
 
-def load_sweep(implementation: Implementation, name: str | Path | None = None) -> Sweep:
-    """Reads the file `name`, the shipped sweep of that name (such as `wide`), or the default sweep."""
+def load_sweep(
+    implementation: Implementation, name: str | Path | None = None, operator: Operator | None = None
+) -> Sweep:
+    """Reads the file `name`, the shipped sweep of that name (such as `wide`), or the default sweep.
+
+    With no `operator` to check them against, the values of `for-options` are taken as they are written.
+    """
     default, shipped = implementation.sweep, True
     path = default if isinstance(default, Path) else None
     if name is not None:
@@ -102,7 +105,7 @@ def load_sweep(implementation: Implementation, name: str | Path | None = None) -
     text = read_text(path, "sweep file", MAX_FILE_MIB) if path else None
     try:
         file = _File.model_validate(default) if text is None else _parse(text)
-        products = [_product(implementation, space) for space in file.space]
+        products = [_product(implementation, space, operator) for space in file.space]
         if not products:
             raise InputError(
                 "There is no [[space]] table. Add one that lists values, as in `repeat_n = [1, 2]`."
@@ -146,12 +149,25 @@ def _parse(text: str) -> _File:
         raise InputError(f"At {'.'.join(map(str, place[:3]))}: {fault['msg']}.") from None
 
 
-def _product(implementation: Implementation, table: _Space) -> Product:
+def _product(implementation: Implementation, table: _Space, operator: Operator | None) -> Product:
     space = table.model_extra or {}
     if "sizes" in space:
         raise InputError("`sizes` goes above the first [[space]].")
     given = read_values(implementation, {name: listed for name, listed in space.items() if name != "targets"})
     values = {p.name: given.get(p.name, (p.default_for(Config()),)) for p in implementation.parameters}
     targets = tuple(str(pattern).lower() for pattern in space.get("targets", ()))
-    options = {name: frozenset(spell(v).lower() for v in listed) for name, listed in table.where.items()}
+    options = {name: _option_values(operator, name, listed) for name, listed in table.for_options.items()}
     return Product(values, targets, options)
+
+
+def _option_values(operator: Operator | None, name: str, listed: Sequence[Value]) -> tuple[Value, ...]:
+    if not listed:
+        raise InputError(f"for-options gives {name} no values. List at least one, or leave it out.")
+    if operator is None:
+        return tuple(listed)
+    if name == "dtype":
+        return tuple(read_dtype(operator, value) for value in listed)
+    options = {option.name: option for option in operator.options}
+    if name not in options:
+        raise unknown(f"{operator.name} option", name, ["dtype", *options])
+    return tuple(map(options[name].read, listed))

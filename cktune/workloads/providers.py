@@ -10,11 +10,12 @@ from cktune.core.params import Problem
 from cktune.core.target import Target
 from cktune.search.space import Space
 from cktune.search.sweep_file import Sweep, load_sweep
-from cktune.spec.operator import Implementation
+from cktune.spec.operator import Implementation, Operator
 from cktune.spec.python import PythonImplementation, unmet_requirement
 
 
 def make_spaces(
+    operator: Operator,
     implementations: Sequence[Implementation],
     sweep: str | Path | None,
     params: Mapping[str, Sequence[object]],
@@ -29,7 +30,7 @@ def make_spaces(
         listed.setdefault(known_name("parameter", name, known), []).extend(values)
     return [
         Space(each, own_sweep, {p.name: listed[p.name] for p in each.parameters if p.name in listed})
-        for each, own_sweep in zip(implementations, _sweeps(implementations, sweep), strict=True)
+        for each, own_sweep in zip(implementations, _sweeps(operator, implementations, sweep), strict=True)
     ]
 
 
@@ -59,15 +60,17 @@ def unsupported_reason(
     )
 
 
-def _sweeps(implementations: Sequence[Implementation], name: str | Path | None) -> list[Sweep]:
+def _sweeps(
+    operator: Operator, implementations: Sequence[Implementation], name: str | Path | None
+) -> list[Sweep]:
     """Loads the sweep for each implementation, or its default if that fails. Raises if it fails for all."""
     sweeps, errors = [], []
     for implementation in implementations:
         try:
-            sweeps.append(load_sweep(implementation, name))
+            sweeps.append(load_sweep(implementation, name, operator))
         except InputError as error:
             errors.append(error)
-            sweeps.append(load_sweep(implementation))
+            sweeps.append(load_sweep(implementation, None, operator))
     if len(errors) == len(implementations):
         raise errors[0]
     return sweeps

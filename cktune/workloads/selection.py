@@ -62,7 +62,7 @@ class Selection:
             for each in select_implementations(self.operator, self.provider)
             if each.provider not in self.left_out
         ]
-        return make_spaces(implementations, self.sweep, self.params)
+        return make_spaces(self.operator, implementations, self.sweep, self.params)
 
     @property
     def takes_what_is_installed(self) -> bool:

@@ -33,6 +33,27 @@ def test_a_parameter_flag_replaces_values_in_every_product():
 
 
 @pytest.mark.parametrize(
+    "condition",
+    [
+        'for-options = { out = ["fp8", "fp8_ocp"], dtype = "fp16", smooth = false }',
+        'for_options.out = "FP8"\nfor_options.dtype = "float16"\nfor_options.smooth = 0',
+    ],
+)
+def test_a_space_may_be_for_some_options_only(tmp_path, condition):
+    (tmp_path / "sweep.toml").write_text(f"[[space]]\nrepeat_n = 2\n[[space]]\nrepeat_n = 4\n{condition}")
+
+    def repeats(dtype, **options):
+        chosen = Selection(
+            find_operator("smoothquant"), ["8x8192"], dtype, options, sweep=tmp_path / "sweep.toml"
+        )
+        space = chosen.spaces[0]
+        return [p.values["repeat_n"] for p in space.products_for(find_target("gfx942"), *chosen.problems())]
+
+    assert repeats("fp16", out="fp8", smooth=False) == [(2,), (4,)]
+    assert repeats("bf16", out="fp8", smooth=False) == repeats("fp16", out="fp8") == [(2,)]
+
+
+@pytest.mark.parametrize(
     "saved",
     [
         lambda text: b"\xef\xbb\xbf" + text,
@@ -60,6 +81,10 @@ def test_a_file_as_editors_save_it_reads_the_same(tmp_path, saved):
         ("[[space]]\nrepeat_n = [[1]]", "space.0.repeat_n"),
         ("[[space]]\nrepeat_n = [1,", "not valid TOML"),
         ("[[space]]\nrepeat_n =\u00a0[1]", r"line 2.*repeat_n =\\xa0"),
+        ("[[space]]\nfor-options.out = 'fp-8'", "sweep.toml.*Did you mean 'fp8'"),
+        ("[[space]]\nfor-options.m = 32", "option 'm'"),
+        ("[[space]]\nfor-options.out = []", "gives out no values"),
+        ("[[space]]\nfor-options = 'fp8'", "space.0.for-options.*dictionary"),
         ("[[space]]\nsizes = ['1x1']", "above the first"),
         ("[[space]]\nthread_per_block_n = 48", "no valid config.*times a power of two"),
         ("[[space]]\ntargets = 'gfx12*'", r"no \[\[space\]\] is for this target"),

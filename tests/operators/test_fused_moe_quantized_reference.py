@@ -7,6 +7,8 @@ import pytest
 from cktune.bench.cases import make_cases
 from cktune.devices.targets import find_target
 from cktune.operators.fused_moe.definition import OPERATOR
+from cktune.operators.fused_moe.quantized.reference import _quantized
+from cktune.spec.quantization import FORMATS
 from cktune.workloads.selection import Selection
 
 E4M3, E2M1 = ml_dtypes.float8_e4m3fn, ml_dtypes.float4_e2m1fn
@@ -138,6 +140,14 @@ def test_at_real_sizes_a_right_kernel_passes_and_one_token_s_fault_does_not(mode
     kinds = ["scale", "K step", *["nibbles"] * (not layer.quant.startswith("fp8"))]
     faults = [("wrong", "routing"), *((kind, name) for kind in kinds for name in ("w1", "w2"))]
     assert [fault for fault in faults if layer.accepts(0, *fault)] == []
+
+
+def test_a_value_that_may_double_its_group_s_scale_may_get_either_code():
+    # 6.96875 saturates at 6, and 7 doubles the scale and rounds to 8. The 0.5 would then round to 0.
+    y, error = np.zeros((2, 1, 32), np.float32)
+    y[0, :3], error[0, 0] = (6.984375, 0.5, -3), 0.015625
+    middle, half_width = _quantized(y, error, FORMATS["mxfp4_a4"].activations, "fp32")
+    assert (middle[0, :3].tolist(), half_width[0, :3].tolist()) == ([7, 0.25, -3], [1, 0.25, 0])
 
 
 @pytest.mark.parametrize("hidden", [128, 7168, 65536])

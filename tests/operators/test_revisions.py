@@ -54,7 +54,7 @@ def problems_of(operator, implementation):
     variants += [(sizes[-1], None, {o.name: value}) for o in operator.options for value in values_of(o)]
     for size, dtype, options in variants:
         try:
-            yield make_problem(operator, size, dtype, {**implementation.usual_options, **options})
+            yield make_problem(operator, size, dtype, {**implementation.usual_options, **options}, pad=True)
         except InputError:
             continue
 
@@ -89,7 +89,8 @@ def plans_hash(operator, implementation):
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_an_operator_s_definition_is_that_of_its_revision(name):
     folder = Path(importlib.import_module(f"cktune.operators.{name}").__file__).parent
-    files = [path for stem in ("definition", "inputs", "reference") for path in folder.glob(f"{stem}.py")]
+    stems = ("definition", "inputs", "reference", "arithmetic", "products")
+    files = [path for stem in stems for path in sorted(folder.rglob(f"{stem}.py"))]
     assert (find_operator(name).revision, code_hash(files)) == OPERATORS.get(name), (
         "If the tensors, inputs or bounds have changed, raise the operator's `revision`. Then update the pin."
     )

@@ -10,8 +10,9 @@ from cktune.spec.rules import is_power_of_two
 
 _MAX_GRID_THREADS = 2**32 - 1
 _MAX_GRID_Y = 65535
-# CUDA gives a kernel this much LDS unless it asks for more, which those of the direct pipeline do not.
-_MAX_STATIC_LDS_BYTES = 48 << 10
+# CUDA allows this much static LDS. Vectors that need more belong to experts that are so large that the
+# launches which the direct pipeline saves count for little.
+_MAX_DIRECT_LDS_BYTES = 48 << 10
 
 
 def broken_rule(problem: Problem, config: Config, target: Target) -> str | None:
@@ -49,8 +50,8 @@ def _not_direct(problem: Problem, config: Config, target: Target, slices: int, l
         return "direct: quantising needs the first GEMM's waves to be a power of two"
     if slices > _MAX_GRID_Y:
         return f"direct: there are at most {_MAX_GRID_Y} slices of the columns"
-    if lds_bytes > _MAX_STATIC_LDS_BYTES:
-        return f"direct: the sums and the vectors need more than {_MAX_STATIC_LDS_BYTES >> 10} KiB of LDS"
+    if lds_bytes > _MAX_DIRECT_LDS_BYTES:
+        return f"direct: the sums and the vectors need more than {_MAX_DIRECT_LDS_BYTES >> 10} KiB of LDS"
     return None
 
 

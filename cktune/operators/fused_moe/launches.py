@@ -146,7 +146,7 @@ class Planner:
             arguments={
                 "rows": buffers["rows"],
                 "weights": f"w{g + 1}_shuffled",
-                **({"weight_scales": f"w{g + 1}_scales"} if form.bits == 8 else {}),
+                **({"weight_scales": f"w{g + 1}_converted_scale"} if form.bits == 8 else {}),
                 "result": buffers["result"],
                 **{name: name for name in ("topk_ids", "topk_weights")},
                 **{name: problem[name] for name in ("tokens", "hidden", "intermediate", "experts", "topk")},
@@ -160,7 +160,7 @@ class Planner:
         form = format_of(self.problem)
         if not form.activations:
             return {"rows": rows}
-        scales = {"weight_scales": f"{weights}_scales"} if form.bits == 8 else {}
+        scales = {"weight_scales": f"{weights}_converted_scale"} if form.bits == 8 else {}
         return {"rows": f"{rows}_codes", "row_scales": f"{rows}_scales", **scales}
 
     def _tiling_constants(self, g: int) -> dict[str, Value]:

@@ -30,10 +30,9 @@ struct PlainWeights {
 template <class T, int Block = 0>
 struct Fp8Weights : PlainWeights<T, fp8> {
     static constexpr int row_group = Block;
+    static constexpr bool is_ocp = fp8_is_ocp || same<T, fp16>;
 
-    static TILE_DEVICE auto widen(u32 word, u32) {
-        return widen_fp8 < fp8_is_ocp || !same < T, fp8 >> (word);
-    }
+    static TILE_DEVICE auto widen(u32 word, u32) { return widen_fp8<is_ocp>(word); }
 };
 
 // (code - zero) * scale, rounded to T. A Scale is a T, and has the zero point, if any, in its high half.

@@ -2,7 +2,7 @@
 
 A last bit of the first GEMM's result can move an activation by a whole fp8 step. Hopper's fp8 instructions
 keep only 14 bits of a sum, so on arbitrary numbers no two kernels would agree on the activations. The fp8
-codes of x and w1 are therefore small whole multiples of one unit, and their sums are exact on every chip.
+codes of x and w1 are therefore small whole multiples of one unit, and their sums are exact in 14 bits.
 """
 
 import math

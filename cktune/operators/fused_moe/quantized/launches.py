@@ -76,7 +76,7 @@ def quantized_layout(problem: Problem, target: Target) -> Layout:
         launches.append(_shuffle_launch(name, rows, width, form, operands))
         if form.bits == 8:
             count = rows * width // form.group**2 if form.group else rows
-            buffers[f"{name}_scales"] = 4 * count
+            buffers[f"{name}_converted_scale"] = 4 * count
             read_as_fnuz = operands.type == "fp8" and target.fp8 == "fnuz"
             factor = 2.0 ** (read_as_fnuz - (form.code == "fp8_fnuz"))
             launches.append(_scales_launch(name, count, 1 if form.scale_rows else height, factor))
@@ -98,6 +98,6 @@ def _shuffle_launch(name: str, rows: int, width: int, form: Format, operands: Op
 
 
 def _scales_launch(name: str, count: int, repeats: int, factor: float) -> Launch:
-    buffers = {"scales": f"{name}_scale", "converted": f"{name}_scales"}
+    buffers = {"scales": f"{name}_scale", "converted": f"{name}_converted_scale"}
     arguments: dict[str, Argument] = {**buffers, "count": count, "repeats": repeats, "factor": factor}
     return Launch(SOURCE, "moe_convert_scales", {}, _THREADS, (ceil_div(count, _THREADS),), arguments)

@@ -6,6 +6,7 @@ allows a whole step only for the few whose interval holds the boundary between t
 """
 
 from dataclasses import dataclass
+from functools import reduce
 
 import ml_dtypes
 import numpy as np
@@ -45,7 +46,8 @@ def bounds_of(problem: Problem, inputs: Arrays, target: Target, roundings: Round
     assert form.activations
     roundoff = float(limits.eps) / 2
     # A running sum wanders from zero to its result. As for CK's sums, twice its usual size is allowed.
-    truncated_terms = (form.group or problem.intermediate) * (target.vendor == "nvidia" and form.bits == 8)
+    truncates = target.vendor == "nvidia" and target.fp8_in_hardware and form.bits == 8
+    truncated_terms = (form.group or problem.intermediate) * truncates
     truncation = truncated_terms * _NVIDIA_FP8_ROUNDOFF**2 / 3 * 4
     quotient_dtype = problem.dtype if roundings.quotients else "fp32"
     x = inputs["x"].reshape(-1, problem.hidden).astype(np.float32)
@@ -103,7 +105,7 @@ def _y(problem: Problem, z: Array, z_error: Array, roundings: Roundings) -> tupl
 
 
 def _quantized(y: Array, error: Array, rule: Activations, quotient_dtype: str) -> tuple[Array, Array]:
-    """Returns the same of y once it is quantised, from the least codes that it may get and the greatest."""
+    """Returns the same of y once it is quantised, from each end of it under each end of its scale."""
 
     def rounded(values: Array) -> Array:
         return values.astype(DTYPES[quotient_dtype], copy=False).astype(np.float32, copy=False)
@@ -113,7 +115,6 @@ def _quantized(y: Array, error: Array, rule: Activations, quotient_dtype: str) -
         error = error + _QUOTIENT_ERROR * magnitude
     ends = np.maximum(magnitude - error, 0), magnitude + error
     scales = [rounded(activation_scales(end.max(-1, keepdims=True), rule)) for end in ends]
-    low, high = (
-        round_magnitudes(rounded(end / s), rule) * s for end, s in zip(ends, scales[::-1], strict=True)
-    )
+    corners = [round_magnitudes(rounded(end / scale), rule) * scale for end in ends for scale in scales]
+    low, high = reduce(np.minimum, corners), reduce(np.maximum, corners)
     return np.copysign((low + high).reshape(y.shape) / 2, y), (high - low).reshape(y.shape) / 2
