@@ -56,8 +56,8 @@ def test_tune_returns_the_ranking_and_reuses_it(tmp_path):
     table = cktune.tune("smoothquant", sizes=[(5, 96)], params={"vector_n": 2}, **arguments)
     assert list(table["rank"]) == [1, 2, 3]
     assert dict(table.problem[0]) == {
-        "m": 5, "n": 96, "dtype": "fp16", "out": "fp8", "rounding": "truncate", "x_stride": 96, "y_stride": 96,
-        "group": 0, "smooth": True, "out_max": 0.0,
+        "m": 5, "n": 96, "dtype": "fp16", "out": "fp8", "rounding": "truncate",
+        "x_stride": 96, "y_stride": 96, "group": 0, "smooth": True, "out_max": 0.0,
     }  # fmt: skip
     again = cktune.tune("smoothquant", sizes="m=5,n=96", params={"vector_n": [2]}, **arguments)
     assert list(again.time_us) == list(table.time_us)

@@ -27,7 +27,7 @@ OPERATORS = {
     "smoothquant": (2, "1119f696eaaa944c"),
     "topk": (2, "f02f1a42c8e6a7ec"),
     "rotary": (2, "e48925ffbbef91c3"),
-    "fused_moe": (3, "09e943975f497737"),
+    "fused_moe": (3, "3c40d8d81a6a22c5"),
 }
 IMPLEMENTATIONS = {
     ("smoothquant", "native"): (3, "f631db75a88f1ebb"),
@@ -39,11 +39,11 @@ IMPLEMENTATIONS = {
     ("rotary", "native"): (1, "fdbe8e657af658c4"),
     ("rotary", "ck"): (1, "3dbd81e4dcdae982"),
     ("rotary", "torch"): (1, "e9d6989f79c75be4"),
-    ("fused_moe", "native"): (3, "b168ae0d2732c1fe"),
+    ("fused_moe", "native"): (3, "28bed28c5b9988ca"),
     ("fused_moe", "ck"): (3, "6ec18369cb203939"),
-    ("fused_moe", "torch"): (1, "da9c38042ff7d73b"),
-    ("fused_moe", "vllm"): (1, "2bea94ff0a98c514"),
-    ("fused_moe", "sglang"): (1, "003fb9f239c94a44"),
+    ("fused_moe", "torch"): (1, "3bf209a5107028e6"),
+    ("fused_moe", "vllm"): (1, "3dd72fbc56981bf0"),
+    ("fused_moe", "sglang"): (1, "3deb651a74aede60"),
 }
 
 
