@@ -28,6 +28,13 @@ class Entry:
     a mutant can have the original's code only because no config here needs what it broke."""
 
 
+_DIRECT = (
+    "pipeline=direct block_m=16 block_n0=64 block_k0=256 warp_per_block_n0=1 warp_per_block_k0=2 "
+    "block_n1=128 block_k1=256 warp_per_block_n1=1 warp_per_block_k1=2"
+)
+_SPLIT = "pipeline=split block_m=64 block_k0=128 warp_per_block_n0=2 block_k1=128 warp_per_block_n1=2"
+_WMMA = "warp_tile0=16x16x16 warp_tile1=16x16x16"
+
 OPERATORS = {
     "smoothquant": Entry(
         70,
@@ -171,7 +178,7 @@ OPERATORS = {
         ),
     ),
     "fused_moe": Entry(
-        60,
+        90,
         ("x", "topk_weights"),
         (
             Subject(
@@ -207,6 +214,33 @@ OPERATORS = {
                 "16x64x64x4x2",
                 target="sm_90",
             ),
+            Subject(_DIRECT, "1x384x256x4x2", "2x128x128x4x3", {"quant": "fp8_block"}),
+            Subject(
+                f"{_DIRECT} {_WMMA}",
+                "1x288x96x4x2",
+                "2x64x64x4x3",
+                {"quant": "int4", "group_size": 32, "zero_point": True},
+                "fp16",
+                "sm_90",
+            ),
+            Subject(
+                f"{_DIRECT} {_WMMA}",
+                "1x2080x48x4x2",
+                "2x64x64x4x3",
+                {"quant": "fp8_channel"},
+                target="gfx1100",
+            ),
+            Subject(_DIRECT, "1x288x96x4x2", "2x64x64x4x3", {"quant": "mxfp4_a4"}),
+            Subject(
+                f"{_SPLIT} block_n0=64", "1x160x96x2x1", "8x64x64x2x2", {"quant": "mxfp4_a4"}, target="gfx950"
+            ),
+            Subject(
+                f"{_SPLIT} block_n0=64",
+                "1x144x80x2x1",
+                "8x64x96x2x2",
+                {"quant": "fp8_channel", "scale_per": "tensor"},
+            ),
+            Subject(f"{_SPLIT} block_n0=128", "1x256x256x2x1", "8x128x128x2x2", {"quant": "fp8_block"}),
         ),
     ),
 }

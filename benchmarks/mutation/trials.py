@@ -56,6 +56,6 @@ def _config(operator: Operator, subject: Subject) -> Config:
 def _problems(operator: Operator, subject: Subject, sizes: Sequence[str]) -> Iterator[Problem]:
     for size in parse_sizes(sizes, operator.dimensions):
         try:
-            yield make_problem(operator, size, subject.dtype, subject.options)
+            yield make_problem(operator, size, subject.dtype, subject.options, pad=True)
         except InputError:
             continue
