@@ -34,7 +34,7 @@ struct MatrixInstruction;
 #define TILE_MFMA(T, Element, count, small, large)                              \
     TILE_INSTRUCTION(T, 16, Element, count, mfma_##small(a, b, sums, 0, 0, 0)); \
     TILE_INSTRUCTION(T, 32, Element, count, mfma_##large(a, b, sums, 0, 0, 0))
-#define TILE_MFMA_OF_LONG(T, small, large) \
+#define TILE_MFMA_OF_LONG(T, small, large)                                                \
     TILE_INSTRUCTION(T, 16, int, 2, mfma_##small(as_long(a), as_long(b), sums, 0, 0, 0)); \
     TILE_INSTRUCTION(T, 32, int, 2, mfma_##large(as_long(a), as_long(b), sums, 0, 0, 0))
 
