@@ -19,6 +19,7 @@ from cktune.operators.fused_moe.sort_and_shuffle import (
     sorting_workspaces,
     weight_layout,
 )
+from cktune.spec.problem import make_problem
 
 
 @cache
@@ -109,7 +110,7 @@ def test_the_shuffle_is_ck_s_for_a_16x16x32_warp_tile(device):
 @pytest.mark.parametrize("pipeline", ["fused", "split"])
 def test_an_id_of_no_expert_adds_nothing_to_the_output(device, pipeline):
     sizes = dict(zip(OPERATOR.dimensions, (3, 16, 16, 2, 2), strict=True))
-    problem = Problem(sizes, dtype="bf16", gating="gate_up", activation="silu", routing="uniform")
+    problem = make_problem(OPERATOR, sizes)
     native, target = OPERATOR.implementations[0], opened(device)[0].description.target
     config = native.baseline(problem, target)
     if pipeline == "split":
