@@ -75,14 +75,11 @@ FORMATS = {
     "int4": Format("uint4x2"),
 }
 
+QUANT = Setting(
+    "quant", "none", "the format of the weights, and of the activations", tuple(FORMATS), never_guessed=True
+)
 OPTIONS = (
-    Setting(
-        "quant",
-        "none",
-        "the format of the weights, and of the activations",
-        tuple(FORMATS),
-        never_guessed=True,
-    ),
+    QUANT,
     Setting("group_size", 128, "int4: the columns that share a scale", (128, 64, 32)),
     Setting("zero_point", False, "int4: whether each group has a zero point; otherwise it is 8"),
     Setting("scale_per", "channel", "fp8_channel: what has a weight scale", ("channel", "tensor"), hint=True),
@@ -108,6 +105,11 @@ def format_of(problem: Problem) -> Format:
             found, code=f"fp8_{problem.weight_fp8}", scale_rows=0 if per_tensor else found.scale_rows
         )
     return found
+
+
+def unquantised(problem: Problem) -> Problem:
+    """Returns the same problem with 16-bit weights."""
+    return problem.replace(**{option.name: option.default_for(problem) for option in OPTIONS})
 
 
 def misplaced_option(problem: Problem) -> str | None:

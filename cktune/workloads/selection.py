@@ -16,6 +16,7 @@ from cktune.search.sweep_file import load_sweep
 from cktune.spec.operator import Operator
 from cktune.spec.problem import describe, make_problem
 from cktune.spec.python import Inspection, PythonImplementation
+from cktune.spec.quantization import QUANT, unquantised
 from cktune.spec.sizes import parse_sizes
 from cktune.workloads import limits
 from cktune.workloads.providers import make_spaces, unsupported_reason
@@ -45,6 +46,8 @@ class Selection:
     """The folder of CK's headers, where the user named one."""
     emulated: bool = field(default=False, kw_only=True)
     """True on the cpu device, which some providers cannot run on."""
+    target: Target | None = field(default=None, kw_only=True, compare=False)
+    """Once it is known, a table's rows are skipped if no provider serves their format on it."""
     sampled: bool = field(default=False, kw_only=True)
     """Whether a random sample stands in for a sweep that would be slow to go through."""
 
@@ -84,7 +87,9 @@ class Selection:
         sizes = parse_sizes(typed, operator.dimensions) if typed or not tables else []
         problems = [make_problem(operator, size, self.dtype, self.options) for size in sizes]
         for table in tables:
-            problems += read_size_table(operator, Path(table), self.dtype, self.options)
+            problems += read_size_table(
+                operator, Path(table), self.dtype, self.options, self._unserved_format
+            )
         return list(dict.fromkeys(problems))
 
     def choices(self, problems: Sequence[Problem], target: Target) -> Choices:
@@ -133,6 +138,19 @@ class Selection:
         if all(reasons.values()):
             raise InputError(f"Cannot run {describe(self.operator, problem)}: {reasons[self.spaces[0]]}.")
         return [space for space, reason in reasons.items() if not reason]
+
+    def _unserved_format(self, problem: Problem) -> str | None:
+        """Returns why no provider can run `problem`, if its quantised format is a cause."""
+        if self.target is None or not self._is_quantised(problem):
+            return None
+        reasons = self.unsupported_reasons(problem, self.target)
+        if not all(reasons.values()):
+            return None
+        plain = self.unsupported_reasons(unquantised(problem), self.target)
+        return next((reason for space, reason in reasons.items() if reason != plain[space]), None)
+
+    def _is_quantised(self, problem: Problem) -> bool:
+        return QUANT in self.operator.options and problem != unquantised(problem)
 
 
 def _cost(served: Mapping[Space, Sequence[Problem]], target: Target) -> Cost:

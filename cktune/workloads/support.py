@@ -31,7 +31,7 @@ def drop_unsupported(
 
     If there is none, it returns them all, so that the caller reports the full error.
     """
-    fitted = [replace(selection, emulated=emulated) if emulated else selection for selection in selections]
+    fitted = [replace(each, target=target, emulated=emulated or each.emulated) for each in selections]
     kept, notes = [], []
     for selection in fitted:
         unsupported = _unsupported_problems(selection, target) if selection.provider else {}

@@ -3,9 +3,11 @@ import json
 import pytest
 
 from cktune import CktuneWarning, InputError
+from cktune.devices.targets import find_target
 from cktune.operators.registry import find_operator
 from cktune.spec.problem import chosen_options
 from cktune.workloads.selection import Selection
+from cktune.workloads.support import drop_unsupported
 
 AITER = (
     "token,model_dim,inter_dim,expert,topk,act_type,dtype,q_dtype_a,q_dtype_w,q_type,use_g1u1,doweight_stage1,note\n"
@@ -256,3 +258,37 @@ def test_a_run_tunes_our_row_and_names_the_one_with_another_activation(cli, tmp_
     assert "skipped row 3, since its activation is ActivationType.Situv2" in done.stderr
     counts = json.loads(done.stdout)
     assert (counts["measured"], counts["failed"]) == (1, 0)
+
+
+@pytest.fixture
+def served(tmp_path):
+    """Returns the formats that a provider is given, of a table with a row for each of `quants`."""
+
+    def run(provider, quants, width=1024, typed=(), **options):
+        rows = [f"32,4096,{width},8,2,{quant}" for quant in quants]
+        path, target = tmp_path / "sizes.csv", find_target("gfx942")
+        path.write_text("\n".join(["tokens,hidden,intermediate,experts,topk,quant", *rows]))
+        sizes = typed or [str(path)]
+        selection = Selection(find_operator("fused_moe"), sizes, options=options, provider=provider)
+        (kept,) = drop_unsupported([selection], target, print)
+        return [problem.quant for problem in kept.problems() if kept.require_support(problem, target)]
+
+    return run
+
+
+def test_a_row_whose_format_no_provider_serves_is_named_and_skipped(served):
+    quants = ["none", "fp8_channel", "mxfp4"]
+    with pytest.warns(CktuneWarning, match="skipped rows 3, 4, since CK's MoE has 16-bit weights only"):
+        assert served("ck", quants) == quants[:1]
+    with pytest.warns(CktuneWarning, match="skipped row 4, since .* has no mxfp4"):
+        assert served("vllm", quants) == quants[:2]
+    assert served("all", quants) == quants
+
+
+def test_a_provider_still_refuses_a_whole_table_a_width_and_a_typed_size(served):
+    with pytest.raises(InputError, match="no row can run. Skipped row 2, since CK's MoE has 16-bit"):
+        served("ck", ["mxfp4"])
+    with pytest.raises(InputError, match="Cannot run .* tile is not padded"):
+        served("ck", ["none"], width=256)
+    with pytest.raises(InputError, match="Cannot run .* 16-bit weights only"):
+        served("ck", [], typed=["32x4096x1024x8x2"], quant="mxfp4")

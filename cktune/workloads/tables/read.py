@@ -2,7 +2,7 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from cktune.core.errors import CktuneWarning, InputError, known_name
@@ -28,11 +28,16 @@ def is_size_table(word: str) -> bool:
 
 
 def read_size_table(
-    operator: Operator, path: Path, dtype: object = None, options: Mapping[str, object] | None = None
+    operator: Operator,
+    path: Path,
+    dtype: object = None,
+    options: Mapping[str, object] | None = None,
+    skip_reason: Callable[[Problem], str | None] = lambda _: None,
 ) -> list[Problem]:
     """Returns the distinct problems in a table, and warns about rows that cannot run.
 
     `dtype` and `options` override the table's columns, and `quant` replaces a row's whole format.
+    `skip_reason` says why to skip a row that the operator itself can run.
     """
     text = read_text(path, "size table", MAX_FILE_MIB)
     is_moe = operator.name == aiter.OPERATOR
@@ -55,6 +60,9 @@ def read_size_table(
             size, row_dtype, row_options = _read_row(operator, number, cells)
             try:
                 problem = make_problem(operator, size, dtype or row_dtype, {**row_options, **(options or {})})
+                if reason := skip_reason(problem):
+                    skipped[reason].append(number)
+                    continue
                 problems[problem] = None
                 if not replaced and (difference := aiter.difference(cells)):
                     differing[difference].append(number)
