@@ -37,14 +37,14 @@ def read_tensors(
 
     It tries each dtype and each value of the options that affect shapes. With `complete`, tensors may be
     absent, and that function supplies the dimensions they would have shown. Where several variants fit, as
-    `fp8` and `fp8_ocp` do on some chips, one that was `tuned` comes first.
+    `fp8` and `fp8_ocp` do on some chips, one that was `tuned` comes first, unless their results differ.
     """
     everything = find_variants(operator, target)
     known = dict.fromkeys(name for declared in everything.values() for name in declared)
     for name in views:
         if name not in known:
             raise unknown(f"{operator.name} tensor", name, known)
-    variants = _agreeing(operator, target, given)
+    variants = {switches: everything[switches] for switches in _agreeing(operator, target, given)}
     # Strides are judged last, since a contiguous copy is no cure for a tensor of the wrong shape.
     strided = {name: view for name, view in views.items() if not has_dense_rows(view)}
     dense = {**views, **{name: replace(view, strides=dense_strides(view)) for name, view in strided.items()}}
@@ -54,14 +54,21 @@ def read_tensors(
 
     likely = (s for s in variants if not any(wrong_kind(n, everything[s], view) for n, view in views.items()))
     fits = [each for each in map(fit, likely) if not each.faults]
+
+    def meaning(switches: Params) -> Params:
+        return _unnamed_meaning(operator, switches, variants)
+
+    for each in fits:
+        _require_named(operator, each.switches, meaning(each.switches), tuned)
+    fits = [each for each in fits if each.switches == meaning(each.switches)]
     if not fits:
-        raise _refusal(operator, list(map(fit, variants)), views, tuned)
+        raise _refusal(operator, [fit(s) for s in variants if s == meaning(s)], views, tuned)
     for name, view in strided.items():
         raise InputError(
             f"{name} has strides {tuple(map(int, view.strides))}, and only its first axis may be "
             "strided. Pass a contiguous copy."
         )
-    chosen = _choose(operator, fits, tuned)
+    chosen = fits[0] if len(fits) == 1 else max(fits, key=lambda each: _how_tuned(operator, each, tuned))
     assert chosen.problem is not None
     # The tensors also show that an option of another format has no part in this problem.
     stated = chosen.stated | {option.name for option in shape_options(operator, target)}
@@ -90,19 +97,27 @@ def _agreeing(operator: Operator, target: Target, given: Mapping[str, object]) -
     ]
 
 
-def _choose(operator: Operator, fits: Sequence[Fit], tuned: Sequence[Problem]) -> Fit:
-    """Returns the one of several fitting variants that the export has tuned, or else the first."""
-    for name in (option.name for option in operator.options if option.never_guessed):
-        fitting = dict.fromkeys(each.switches.get(name) for each in fits)
-        values = [value for value in fitting if value is not None and any(p[name] == value for p in tuned)]
-        if len(values) > 1:
+def _unnamed_meaning(operator: Operator, switches: Params, variants: Mapping[Params, object]) -> Params:
+    """Returns the variant that the tensors of `switches` mean, of the `variants` and their tensors.
+
+    Where values of a `never_guessed` option have the same tensors, it is the default, or else the first.
+    """
+    for option in (each for each in operator.options if each.never_guessed and each.name in switches):
+        values = (option.default, *option.choices, switches[option.name])
+        others = (Params({**switches, option.name: value}) for value in values if not callable(value))
+        switches = next(other for other in others if variants.get(other) == variants[switches])
+    return switches
+
+
+def _require_named(operator: Operator, other: Params, meant: Params, tuned: Sequence[Problem]) -> None:
+    """Refuses tensors that mean one variant, if only an `other` that they also fit was tuned."""
+    for name in (name for name in meant if meant[name] != other[name]):
+        values = {problem[name] for problem in tuned}
+        if other[name] in values and meant[name] not in values:
             raise InputError(
-                f"{operator.name}: these tensors fit {' and '.join(f'{name}={spell(v)}' for v in values)}, "
-                f"and the export has {'both' if len(values) == 2 else 'each'}. "
-                f"Say which you mean with {name}=."
+                f"{operator.name}: these tensors mean {name}={spell(meant[name])}, and the export has only "
+                f"{name}={spell(other[name])}, which gives other results. Say which you mean with {name}=."
             )
-        fits = [each for each in fits if each.switches.get(name) in values] or fits
-    return fits[0] if len(fits) == 1 else max(fits, key=lambda each: _how_tuned(operator, each, tuned))
 
 
 def _how_tuned(operator: Operator, fit: Fit, tuned: Sequence[Problem]) -> tuple[bool, bool]:

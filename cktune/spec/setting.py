@@ -35,7 +35,7 @@ class Setting:
     hint: bool = False
     """Whether lookup may use a config tuned with another value, as the option only describes the data."""
     never_guessed: bool = False
-    """Whether `call` must be told the value if the tensors fit several that were tuned, as results differ."""
+    """Whether results differ between values with the same tensors, so that the export must not choose."""
 
     @property
     def is_whole_number(self) -> bool:

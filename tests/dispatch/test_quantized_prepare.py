@@ -106,7 +106,8 @@ def error(quant, w1, w2, x, topk_ids, topk_weights, out):
 )
 def test_each_format_finds_its_tuned_config_and_its_weights_can_be_freed(loaded, make, options):
     held, exact = weights(make)
-    layer = loaded(moe(**options), strict=True).prepare("fused_moe", **held, max_tokens=4)
+    named = options if options["quant"] == "mxfp4_a4" else {}
+    layer = loaded(moe(**options), strict=True).prepare("fused_moe", **held, **named, max_tokens=4)
     watched = {name: weakref.ref(array) for name, array in held.items()}
     # Whatever still read them would now go wrong.
     for name in watched:
@@ -119,8 +120,8 @@ def test_each_format_finds_its_tuned_config_and_its_weights_can_be_freed(loaded,
 @pytest.mark.slow
 def test_an_export_with_both_kinds_of_mxfp4_runs_the_one_that_is_named(loaded):
     tuned, (held, exact) = loaded(moe(quant="mxfp4"), moe(quant="mxfp4_a4")), weights(mxfp4())
-    with pytest.raises(InputError, match=r"the export has both\. Say which you mean with quant="):
-        tuned.prepare("fused_moe", **held, max_tokens=4)
+    tuned.prepare("fused_moe", **held, max_tokens=4).call(**(tensors := batch()))
+    assert error("mxfp4", **exact, **tensors) < 0.02
     for quant, other in (("mxfp4", "mxfp4_a4"), ("mxfp4_a4", "mxfp4")):
         tuned.prepare("fused_moe", **held, max_tokens=4, quant=quant).call(**(tensors := batch()))
         assert error(quant, **exact, **tensors) < 0.02 < error(other, **exact, **tensors)
@@ -133,8 +134,13 @@ def test_pytorchs_packed_types_run_without_prepare(loaded):
     kinds = {"": torch.float4_e2m1fn_x2, "_scale": torch.float8_e8m0fnu}
     packed = {name: torch.from_numpy(array).view(kinds[name[2:]]) for name, array in held.items()}
     with pytest.warns(CktuneWarning, match="on every call"):
-        loaded(moe(quant="mxfp4_a4")).call("fused_moe", **packed, **(tensors := batch()))
+        loaded(moe(quant="mxfp4_a4")).call("fused_moe", quant="mxfp4_a4", **packed, **(tensors := batch()))
     assert error("mxfp4_a4", **exact, **tensors) < 0.02
+
+
+def test_an_export_with_only_4_bit_activations_asks_for_the_format(loaded):
+    with pytest.raises(InputError, match="Say which you mean with quant="):
+        loaded(moe(quant="mxfp4_a4")).prepare("fused_moe", **weights(mxfp4())[0], max_tokens=4)
 
 
 def test_prepare_names_a_matrix_that_is_missing(loaded):

@@ -104,14 +104,16 @@ def test_channel_scales_are_never_taken_for_flattened_block_scales():
     assert found.quant == "fp8_channel"
 
 
-def test_the_keyword_or_the_export_says_what_is_done_to_mxfp4s_activations(prepare):
+def test_only_the_keyword_quantises_mxfp4s_activations(prepare):
     wide, narrow, other = (problem(quant=quant) for quant in ("mxfp4", "mxfp4_a4", "int4"))
-    assert read(MXFP4, prepare=prepare, tuned=[other, narrow]).problem == narrow
+    assert read(MXFP4, prepare=prepare, tuned=[narrow, wide]).problem == wide
+    elsewhere = problem(size=SIZE | {"hidden": 1024}, quant="mxfp4")
+    assert read(MXFP4, prepare=prepare, tuned=[narrow, elsewhere]).problem == wide
     assert read(MXFP4, prepare=prepare, tuned=[other, wide]).problem == wide
     assert read(MXFP4, prepare=prepare, tuned=[narrow], quant="mxfp4").problem == wide
     assert read(MXFP4, prepare=prepare, tuned=[wide, narrow], quant="mxfp4_a4").problem == narrow
-    with pytest.raises(InputError, match="fit quant=mxfp4 and quant=mxfp4_a4, and the export has both"):
-        read(MXFP4, prepare=prepare, tuned=[wide, narrow])
+    with pytest.raises(InputError, match="has only quant=mxfp4_a4, .* Say which you mean with quant="):
+        read(MXFP4, prepare=prepare, tuned=[other, narrow])
 
 
 def test_weights_that_show_no_dtype_get_the_one_that_was_tuned_for_them_whatever_the_hints():
