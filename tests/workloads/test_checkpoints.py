@@ -251,7 +251,7 @@ def test_the_user_may_choose_another_format(moe, quantization, given, options):
         (GPT_OSS, 8, 368, "bf16", "padded from 360 to 368"),
         (quantised(GPTQ), 4, 192, "group_size=64", "repeated over groups of 64"),
         (quantised(GPTQ), 8, 96, "group_size=32", "repeated over groups of 32"),
-        (quantised(GPTQ), 16, 128, "quant=int4", "padded from 48 to 128"),
+        (quantised(GPTQ), 16, 64, "group_size=32", "padded from 48 to 64"),
     ],
 )
 def test_a_width_that_the_format_does_not_divide(derive, model, tp, width, options, note):

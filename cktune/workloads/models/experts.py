@@ -30,7 +30,7 @@ def choose_format(
     if options.get("quant") == "int4" and "group_size" not in chosen:
         size = int(options.get("group_size", GROUP_SIZES[0]))
         dividing = (each for each in GROUP_SIZES if each <= size and not any(w % each for w in widths))
-        if (smaller := next(dividing, size)) != size:
+        if (smaller := next(dividing, GROUP_SIZES[-1])) != size:
             options["group_size"] = smaller
             notes.append(
                 f"groups of {size} do not divide one GPU's widths, so each scale is repeated over groups of "
