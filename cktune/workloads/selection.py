@@ -39,7 +39,7 @@ class Selection:
     provider: str | None = field(default=None, kw_only=True)
     """What `--provider` says. None is the operator's first."""
     left_out: Sequence[str] = field(default=(), kw_only=True)
-    """Under `installed`, the providers that are not."""
+    """The providers that take no part, as under `installed` those that are not."""
     inspections: Mapping[str, Inspection] = field(default_factory=dict, kw_only=True)
     """What a worker has found out about each Python provider, once a device is open."""
     ck_include: Path | None = field(default=None, kw_only=True)

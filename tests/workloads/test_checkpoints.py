@@ -3,6 +3,9 @@ import json
 import pytest
 
 from cktune import InputError
+from cktune.operators.registry import find_operator
+from cktune.workloads.models.select import select_for_model
+from cktune.workloads.selection import Selection
 from tests.workloads.test_models import DEEPSEEK, GPT_OSS, LLAMA, MIXTRAL, QWEN
 
 FP8 = {"quant_method": "fp8", "activation_scheme": "dynamic"}
@@ -329,3 +332,14 @@ def test_a_multimodal_config_keeps_its_format_outside_the_language_model(moe):
 def test_a_bad_quantization_config_is_refused_with_the_cause(derive, quantization, message):
     with pytest.raises(InputError, match=f"config.json: .*{message}"):
         derive(quantised(quantization))
+
+
+@pytest.mark.parametrize("server", ["vllm", "sglang"])
+def test_a_server_is_not_tuned_at_a_padded_fp8_block_width(derive, tmp_path, server):
+    assert "left out" not in derive(quantised(BLOCK), "fused_moe", 2, provider=server)[1]
+    with pytest.raises(InputError, match="does not pad the width 192 .* would not read the tuned file"):
+        derive(quantised(BLOCK), "fused_moe", 4, provider=server)
+    both = Selection(find_operator("fused_moe"), provider=f"native,{server}")
+    found = select_for_model([both], tmp_path, ["3"], 4, named=True)
+    assert [space.implementation.provider for space in found.selections[0].spaces] == ["native"]
+    assert f"the {server} provider is left out, since" in "".join(found.lines)

@@ -56,6 +56,7 @@ def select_for_model(
         selection = replace(selection, dtype=selection.dtype or dtype_of(model))
         try:
             calls, remarks = _runnable_calls(selection, model, ranks)
+            selection, unread = _without_servers(selection, calls[0])
             problems = [_problem(selection, call, count) for call in calls for count in counts]
         except UnsupportedError as error:
             if named:
@@ -64,7 +65,7 @@ def select_for_model(
             continue
         chosen.append(replace(selection, given=tuple(dict.fromkeys(problems))))
         lines += [f"{name}: {_describe_call(selection, call)}" for call in calls]
-        notes += [f"{name}: {remark}." for remark in remarks]
+        notes += [f"{name}: {remark}." for remark in (*remarks, *unread)]
     if not named:
         left_out += unused_operator_notes(model, ranks)
     if not chosen:
@@ -98,14 +99,35 @@ def _runnable_calls(selection: Selection, model: Model, ranks: int) -> tuple[lis
 
 def _padding_notes(selection: Selection, call: OperatorCall) -> list[str]:
     problem = _problem(selection, call, 1)
-    notes = [
+    return [
         f"{name} is padded from {width} to {problem[name]}, the next width that the format divides"
         for name, width in zip(selection.operator.dimensions[1:], call.widths, strict=True)
         if problem[name] != width
     ]
-    if notes and any(space.implementation.provider in _SERVERS for space in selection.spaces):
-        notes.append("a server's Triton kernel may run the unpadded width, and then reads no file tuned here")
-    return notes
+
+
+def _without_servers(selection: Selection, call: OperatorCall) -> tuple[Selection, list[str]]:
+    """Leaves out the servers if padding gives their file a name that they will not look for, and says so."""
+    providers = [space.implementation.provider for space in selection.spaces]
+    servers, problem = [name for name in providers if name in _SERVERS], _problem(selection, call, 1)
+    if selection.operator.name != "fused_moe" or not servers or problem.intermediate == call.widths[1]:
+        return selection, []
+    if problem.quant != "fp8_block":
+        return selection, [
+            "a server's Triton kernel may run the unpadded width, and then reads no file tuned here"
+        ]
+    reason = (
+        f"a server's Triton MoE does not pad the width {call.widths[1]} to fp8_block's {problem.intermediate}, "
+        "so it would not read the tuned file"
+    )
+    if servers == providers:
+        error = UnsupportedError(
+            f"Cannot tune {' or '.join(servers)} for this model: {reason}. Choose another --tp or provider."
+        )
+        error.reason = reason
+        raise error
+    notes = [f"the {name} provider is left out, since {reason}" for name in servers]
+    return replace(selection, left_out=(*selection.left_out, *servers)), notes
 
 
 def _problem(selection: Selection, call: OperatorCall, tokens: int) -> Problem:
