@@ -343,3 +343,37 @@ def test_a_server_is_not_tuned_at_a_padded_fp8_block_width(derive, tmp_path, ser
     found = select_for_model([both], tmp_path, ["3"], 4, named=True)
     assert [space.implementation.provider for space in found.selections[0].spaces] == ["native"]
     assert f"the {server} provider is left out, since" in "".join(found.lines)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "options"),
+    [
+        ("quantize_config.json", {"bits": 4, "group_size": 64}, "quant=int4 group_size=64"),
+        ("quantize_config.json", AWQ, "quant=int4 zero_point=true"),
+        ("quant_config.json", {"w_bit": 4, "q_group_size": 128}, "quant=int4 zero_point=true"),
+    ],
+)
+def test_gptqs_and_awqs_own_files_are_read(moe, tmp_path, name, settings, options):
+    (tmp_path / name).write_text(json.dumps(settings))
+    assert moe(QWEN)[0] == options
+    assert moe(quantised(BLOCK))[0] == "quant=fp8_block"
+
+
+@pytest.mark.parametrize(
+    ("text", "note"),
+    [
+        ('{"quant_algo": "NVFP4"}', "config.json, which is followed: it gives the experts NVFP4 weights"),
+        ("{", "is not valid JSON"),
+        ('{"quant_algo": "FP8_PB_WO"}', ""),
+    ],
+)
+def test_a_file_beside_the_config_that_disagrees_with_it_is_named(moe, tmp_path, text, note):
+    (tmp_path / "hf_quant_config.json").write_text(text)
+    options, said = moe(quantised(BLOCK))
+    assert options == "quant=fp8_block" and note in said and ("disagrees" in said) == bool(note)
+
+
+def test_the_layers_are_counted_only_in_a_quantised_model(moe):
+    assert moe(QWEN | {"num_hidden_layers": [2, 2]})[0] == ""
+    with pytest.raises(InputError, match="num_hidden_layers must be"):
+        moe(quantised(BLOCK, num_hidden_layers=[2, 2]))

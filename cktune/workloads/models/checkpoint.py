@@ -21,6 +21,21 @@ class Checkpoint:
     other_experts: Mapping[Scheme, Sequence[int]] = field(default_factory=dict)
     """The layers whose experts have another scheme than `experts`."""
     quantised: bool = False
+    notes: Sequence[str] = ()
+    """A sentence for each doubt about how the config was read."""
+
+    def difference(self, other: "Checkpoint") -> str | None:
+        """Returns a clause on the first part that has another scheme in `other`, or None."""
+        parts = {
+            "experts": (self.experts, other.experts),
+            "attention": (self.attention, other.attention),
+            "MLP": (self.mlp, other.mlp),
+            "shared experts": (self.shared_experts, other.shared_experts),
+        }
+        return next(
+            (f"it gives the {part} {theirs}" for part, (ours, theirs) in parts.items() if ours != theirs),
+            None,
+        )
 
 
 def read_checkpoint(config: Keys, model: Keys, dense: Sequence[int], sparse: Sequence[int]) -> Checkpoint:

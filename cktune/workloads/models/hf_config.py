@@ -12,6 +12,8 @@ from cktune.workloads.models.checkpoint import Checkpoint, read_checkpoint
 from cktune.workloads.models.keys import Keys, flag, number, present, read_keys, section
 
 _CONFIG, _QUANT_FILE = "config.json", "hf_quant_config.json"
+# Older versions of ModelOpt, AutoGPTQ and AutoAWQ write their settings only to these.
+_SIDE_FILES = (_QUANT_FILE, "quantize_config.json", "quant_config.json")
 _OUTER_KEYS = ("dtype", "torch_dtype", "quantization_config", "compression_config", "expert_dtype")
 _MAX_LAYERS = 1024
 
@@ -59,9 +61,9 @@ class Model:
 
 
 def read_model(path: Path) -> Model:
-    """Reads a `config.json`, or the one in the folder `path`, and any `hf_quant_config.json` beside it."""
+    """Reads a `config.json`, or the one in the folder `path`, and any quantisation file beside it."""
     file = path / _CONFIG if expand_user(path).is_dir() else path
-    if file.name.endswith(_QUANT_FILE):
+    if file.name.endswith(_SIDE_FILES):
         raise InputError(f"{file} holds no sizes. Name the {_CONFIG} beside it, and both are read.")
     document = read_keys(file, "model config", "Name the model's config.json.")
     with _errors_in(file):
@@ -70,16 +72,44 @@ def read_model(path: Path) -> Model:
         keys = {**outer, **(section(document, "text_config") or present("", document))}
         model = _model(keys)
         quantization = section(keys, "quantization_config") or section(keys, "compression_config")
-        layers = _layers(keys, model)
-    beside = file.with_name(file.name.removesuffix(_CONFIG) + _QUANT_FILE)
-    if not quantization and file.name.endswith(_CONFIG) and expand_user(beside).exists():
-        # Older versions of ModelOpt write only this file.
-        file, document = beside, read_keys(beside, "quantisation config", "Restore the checkpoint's own.")
-        quantization = {"quant_method": "modelopt", **present("", document)}
+    side_files = _side_files(file)
+    if not quantization and not side_files:
+        return model
     with _errors_in(file):
-        return (
-            replace(model, checkpoint=read_checkpoint(quantization, keys, *layers)) if quantization else model
-        )
+        layers = _layers(keys, model)
+        own = read_checkpoint(quantization, keys, *layers) if quantization else None
+
+    def read_side_file(side_file: Path) -> Checkpoint:
+        document = present("", read_keys(side_file, "quantisation config", "Restore the checkpoint's own."))
+        with _errors_in(side_file):
+            return read_checkpoint({"quant_method": _method(side_file, document), **document}, keys, *layers)
+
+    checkpoint = own or read_side_file(side_files[0])
+    if own and side_files and side_files[0].name.endswith(_QUANT_FILE):
+        try:
+            difference = own.difference(read_side_file(side_files[0]))
+        except InputError as error:
+            difference = str(error).rstrip(".")
+        if difference:
+            note = f"{side_files[0].name} disagrees with {file.name}, which is followed: {difference}."
+            checkpoint = replace(own, notes=(*own.notes, note))
+    return replace(model, checkpoint=checkpoint)
+
+
+def _side_files(config: Path) -> list[Path]:
+    """Returns the quantisation files that lie beside a config."""
+    prefix = config.name.removesuffix(_CONFIG)
+    files = (config.with_name(prefix + name) for name in _SIDE_FILES if config.name.endswith(_CONFIG))
+    return [file for file in files if expand_user(file).exists()]
+
+
+def _method(side_file: Path, document: Keys) -> str:
+    """Returns the `quant_method` of a file that names none."""
+    if side_file.name.endswith(_QUANT_FILE):
+        return "modelopt"
+    if document.keys() & {"w_bit", "q_group_size", "zero_point"}:
+        return "awq"
+    return "gptq" if "bits" in document else ""
 
 
 @contextmanager

@@ -71,6 +71,7 @@ def difference_notes(model: Model, operators: Sequence[str]) -> Iterator[str]:
     if not architecture.known:
         name = architecture.name
         yield f"The model_type {name!r} is unknown, so it is read as a Llama. Check the options above."
+    yield from model.checkpoint.notes
     if model.dtype and not dtype_of(model):
         yield f"The model's dtype is {model.dtype}, which no operator takes. --dtype chooses bf16 or fp16."
     yield from (
