@@ -377,3 +377,19 @@ def test_the_layers_are_counted_only_in_a_quantised_model(moe):
     assert moe(QWEN | {"num_hidden_layers": [2, 2]})[0] == ""
     with pytest.raises(InputError, match="num_hidden_layers must be"):
         moe(quantised(BLOCK, num_hidden_layers=[2, 2]))
+
+
+@pytest.mark.parametrize(
+    ("pattern", "options", "name"),
+    [
+        (r"re:^(?!model\.layers).*", "quant=fp8_channel", "model.layers.0.mlp.experts.0.up_proj"),
+        (r"re:^(?!.*experts\.\d+).*", "quant=fp8_channel", "model.layers.0.mlp.experts.0.up_proj"),
+        ("re:backbone.*", "", "backbone.layers.0.mlp.experts.0.up_proj"),
+        ("re:^(?!.*self_attn).*", "", None),
+        (r"re:model\.layers\.0\.", "quant=fp8_channel", None),
+    ],
+)
+def test_a_regular_expression_that_depends_on_a_modules_spelling_is_named(moe, pattern, options, name):
+    found, said = moe(quantised(compressed(W8A8_FP8, ignore=[pattern])))
+    assert found == options
+    assert f"taken to be like {name}." in said if name else pattern not in said

@@ -50,6 +50,17 @@ def read_checkpoint(config: Keys, model: Keys, dense: Sequence[int], sparse: Seq
         down = rules.scheme(full_names(layer, modules.experts_down), experts=True)
         return up if up == down else Scheme(other=f"{up} in the first GEMM, and {down} in the second")
 
+    guesses: dict[str, str] = {}
+    parts = (
+        (modules.experts_up, sparse),
+        (modules.experts_down, sparse),
+        (modules.attention, [*dense, *sparse]),
+        (modules.mlp, dense),
+    )
+    for names in (full_names(layer, part) for part, layers in parts for layer in layers):
+        for pattern, name in (*rules.excluded.doubts(names), *rules.overrides.doubts(names)):
+            guesses.setdefault(pattern, name)
+
     experts = _by_scheme(sparse, both_gemms)
     commonest = _commonest(experts)
     return Checkpoint(
@@ -59,6 +70,11 @@ def read_checkpoint(config: Keys, model: Keys, dense: Sequence[int], sparse: Seq
         experts=commonest,
         other_experts={scheme: layers for scheme, layers in experts.items() if scheme != commonest},
         quantised=True,
+        notes=tuple(
+            f"What {pattern} covers depends on the modules' names, which are taken to be like {name}. "
+            "Check the options above."
+            for pattern, name in guesses.items()
+        ),
     )
 
 

@@ -3,7 +3,7 @@
 import fnmatch
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -12,7 +12,7 @@ from cktune.workloads.models.keys import Keys
 
 T = TypeVar("T")
 
-# What comes before `layers`. A config lists names under one of these, so trying them all is harmless.
+# What comes before `layers`. A config lists names under one of these, most often the first.
 _ROOTS = ("model.", "model.language_model.", "language_model.model.", "backbone.", "")
 # By the start of `model_type`, the module that holds the experts, where it is not `mlp`.
 _BLOCKS = {
@@ -22,12 +22,13 @@ _BLOCKS = {
     "mixer": ("nemotron_h",),
     "moe": ("gemma4", "step3"),
 }
+_NEGATION = re.compile(r"\(\?<?!")
 _LISTED_EXPERTS = re.compile(r"layers\.[\d*]+\.((?:\w+\.)?experts)\b")
 
 
 @dataclass(frozen=True)
 class Modules:
-    """The names, within a layer, that each of its GEMMs may have."""
+    """The names, within a layer, that each of its GEMMs may have. The likeliest is first."""
 
     attention: Sequence[str]
     mlp: Sequence[str]
@@ -42,13 +43,15 @@ def find_modules(model_type: str, quantization: Keys) -> Modules:
     listed = _LISTED_EXPERTS.search(json.dumps(quantization))
     experts = listed[1] if listed else f"{block}.experts"
     # An expert's matrices are modules of their own, or stacked with those of the other experts.
-    up, down = ["0.up_proj", "gate_up_proj"], ["0.down_proj", "down_proj"]
+    up, down = (
+        ([], []) if "sparse" in block else (["0.up_proj", "gate_up_proj"], ["0.down_proj", "down_proj"])
+    )
     return Modules(
         attention=["self_attn.o_proj"],
         mlp=["mlp.down_proj", f"{block}.down_proj"],
         shared_experts=[f"{block}.shared_expert{ending}.down_proj" for ending in ("", "s")],
-        experts_up=[f"{experts}.{name}" for name in ("0.w1", *(() if "sparse" in block else up))],
-        experts_down=[f"{experts}.{name}" for name in ("0.w2", *(() if "sparse" in block else down))],
+        experts_up=[f"{experts}.{name}" for name in (*up, "0.w1")],
+        experts_down=[f"{experts}.{name}" for name in (*down, "0.w2")],
     )
 
 
@@ -67,9 +70,12 @@ class Patterns(Generic[T]):
         # Some configs list every matrix of every expert, so plain names are looked up rather than tried.
         self._plain: dict[str, T] = {}
         self._expressions: list[tuple[re.Pattern[str], T]] = []
+        self._written: dict[re.Pattern[str], str] = {}
         for pattern, value in patterns:
             if pattern.startswith("re:") or "*" in pattern:
-                self._expressions.append((_compile(pattern), value))
+                self._expressions.append((regex := _compile(pattern), value))
+                if pattern.startswith("re:"):
+                    self._written[regex] = pattern
             else:
                 self._plain[pattern.removesuffix(".weight").rstrip(".")] = value
 
@@ -81,7 +87,22 @@ class Patterns(Generic[T]):
                 for start in range(len(parts) - length + 1):
                     if (run := ".".join(parts[start : start + length])) in self._plain:
                         return self._plain[run]
-        return next((value for regex, value in self._expressions if any(map(regex.match, names))), None)
+        return next((value for regex, value in self._expressions if _covers(regex, names)), None)
+
+    def doubts(self, names: Sequence[str]) -> Iterator[tuple[str, str]]:
+        """Yields each regular expression whose answer rests on a guess at the module's name, and the guess."""
+        for regex, pattern in self._written.items():
+            matched = list(filter(regex.match, names))
+            if 0 < len(matched) < len(names):
+                if _NEGATION.search(regex.pattern):
+                    yield pattern, names[0]
+                elif names[0] not in matched:
+                    yield pattern, matched[0]
+
+
+def _covers(regex: re.Pattern[str], names: Sequence[str]) -> bool:
+    # An expression for what a name lacks also matches spellings that the model does not have.
+    return any(map(regex.match, names[:1] if _NEGATION.search(regex.pattern) else names))
 
 
 def _compile(pattern: str) -> re.Pattern[str]:
