@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cktune.core.errors import InputError, unknown
+from cktune.core.errors import InputError, known_name, unknown
 from cktune.core.params import Config, Problem
 from cktune.core.size_syntax import whole_number
 from cktune.core.target import Target
@@ -15,7 +15,7 @@ from cktune.operators.fused_moe.server import ServerMoe
 from cktune.operators.fused_moe.serving.formats import TYPE_NAMES
 from cktune.search.space import ValidConfigs
 from cktune.spec.problem import describe
-from cktune.spec.quantization import FP8_BLOCK
+from cktune.spec.quantization import FP8_BLOCK, QUANT
 from cktune.spec.sizes import MAX_SIZES
 from cktune.store.best import MAX_FILE_MIB
 from cktune.store.files import expand_user, read_text
@@ -118,9 +118,7 @@ def select_audit(file: ServerFile, selection: Selection) -> Selection:
     if len(servers) < len(selection.spaces):
         raise InputError(f"Say whose file {file.path} is, with --provider vllm or --provider sglang.")
     options = _named_options(file, servers)
-    # A model has its own format. Sizes have the file's, unless the user gave one.
-    if "quant" not in map(str.lower, selection.options):
-        selection = replace(selection, options={**options, **selection.options})
+    selection = _with_named_options(selection, options)
     layers = list(dict.fromkeys(problem.replace(tokens=1) for problem in selection.problems()))
     in_format = [layer for layer in layers if all(layer[name] == value for name, value in options.items())]
     if not in_format:
@@ -146,10 +144,27 @@ def select_audit(file: ServerFile, selection: Selection) -> Selection:
     return AuditSelection(selection.operator, given=problems, provider=selection.provider, file=file)
 
 
+def _with_named_options(selection: Selection, options: Mapping[str, str]) -> Selection:
+    """Adds the options of a file's name, unless the user or a model gives another format."""
+    known = [option.name for option in selection.operator.options]
+    typed = {known_name("fused_moe option", name, known): v for name, v in selection.options.items()}
+    if "quant" in typed and QUANT.read(typed["quant"]) != options.get("quant"):
+        return selection
+    implied = {name: value for name, value in options.items() if name not in typed}
+    # A model keeps its own format, unless `-O quant` has replaced it.
+    given = [problem.replace(**implied) if "quant" in typed else problem for problem in selection.given]
+    return replace(selection, options={**implied, **typed}, given=given)
+
+
 def _named_format(path: Path) -> str | None:
     if backend := _BACKEND.search(path.name):
         raise InputError(f"{path} is for the {backend[1]} back end, and only the Triton MoE is tuned.")
     named, block = _TYPE.search(path.name), _BLOCK.search(path.name)
+    if block and not named:
+        raise InputError(
+            f"{path} has a block_shape and no dtype, as vLLM names int8 W8A8, "
+            "and the servers are tuned in 16 bits, fp8 and int4 only."
+        )
     if not named:
         return "none" if _NAME.match(path.name) else None
     if named[1] in _16_BITS:

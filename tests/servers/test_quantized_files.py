@@ -77,9 +77,10 @@ def test_an_int4_entry_may_leave_tiles_to_vllms_launcher(audit):
             "is for quant=fp8_block, and the layer is .*quant=int4",
         ),
         ("vllm", "N=256,device_name=X", {"options": {"quant": "int4"}}, "is for quant=none"),
-        ("sglang", FP8, {"options": {"quant": "fp8_channel"}}, "is for quant=fp8_channel scale_per=tensor"),
+        ("sglang", FP8, {"options": {"scale_per": "channel"}}, "is for quant=fp8_channel scale_per=tensor"),
         ("sglang", INT4, {}, "another layer than E=8, N=128"),
         ("vllm", f"{FP8},block_shape=[64,64]", {}, "blocks of 64x64"),
+        ("vllm", "N=256,device_name=X,block_shape=[128,128]", {}, "no dtype, as vLLM names int8 W8A8"),
         ("vllm", f"{INT4},backend=flydsl", {}, "the flydsl back end"),
         ("vllm", INT4, {}, "It has no SPLIT_K"),
         ("vllm", INT4, {"entry": {**ENTRY, "SPLIT_K": 1, "USE_TMA": False}}, "Unknown key 'USE_TMA'"),
@@ -100,6 +101,12 @@ def test_a_model_keeps_its_own_format(audit, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "qwen3_moe", **widths, **counts}))
     with pytest.raises(InputError, match="is for quant=fp8_block, and the layer is"):
         audit("vllm", BLOCK, sizes=(), model=tmp_path / "config.json")
+    chosen = audit("sglang", FP8, sizes=(), model=tmp_path / "config.json", options={"quant": "fp8_channel"})
+    assert chosen[0]["scale_per"] == "tensor"
+
+
+def test_naming_the_files_own_format_changes_nothing(audit):
+    assert audit("sglang", FP8, options={"quant": "fp8_channel"}) == audit("sglang", FP8)
 
 
 @pytest.mark.parametrize(
