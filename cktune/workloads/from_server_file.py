@@ -59,6 +59,10 @@ class AuditSelection(Selection):
                 )
         return chosen
 
+    def _remedy(self, problem: Problem, target: Target) -> str:
+        # The file settles the format.
+        return ""
+
     def _entry(self, server: ServerMoe, problem: Problem, target: Target) -> Config:
         known = server.choices.get(problem)
         # The baseline runs the server's own entry as it is, with any keys that are no parameters of ours.

@@ -36,6 +36,8 @@ class Selection:
     max_configs: int | None = None
     given: Sequence[Problem] = field(default=(), kw_only=True)
     """Complete problems, from a model or an export, which are used instead of `sizes`."""
+    fallback: Sequence[Problem] = field(default=(), kw_only=True)
+    """Problems with plainer options, for providers that can run none of `given`."""
     provider: str | None = field(default=None, kw_only=True)
     """What `--provider` says. None is the operator's first."""
     left_out: Sequence[str] = field(default=(), kw_only=True)
@@ -136,8 +138,16 @@ class Selection:
         """Returns the spaces of the providers that can run `problem`. It is an error if none can."""
         reasons = self.unsupported_reasons(problem, target)
         if all(reasons.values()):
-            raise InputError(f"Cannot run {describe(self.operator, problem)}: {reasons[self.spaces[0]]}.")
+            reason, remedy = reasons[self.spaces[0]], self._remedy(problem, target)
+            raise InputError(f"Cannot run {describe(self.operator, problem)}: {reason}.{remedy}")
         return [space for space, reason in reasons.items() if not reason]
+
+    def supports(self, problem: Problem, target: Target) -> bool:
+        return not all(self.unsupported_reasons(problem, target).values())
+
+    def _remedy(self, problem: Problem, target: Target) -> str:
+        runs = self._is_quantised(problem) and self.supports(unquantised(problem), target)
+        return " -O quant=none tunes the same sizes with 16-bit weights." if runs else ""
 
     def _unserved_format(self, problem: Problem) -> str | None:
         """Returns why no provider can run `problem`, if its quantised format is a cause."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from cktune.core.errors import InputError
-from cktune.core.params import Problem
+from cktune.core.params import Params, Problem
 from cktune.core.target import Target
 from cktune.operators.registry import select_implementations
 from cktune.spec.problem import describe
@@ -32,6 +32,7 @@ def drop_unsupported(
     If there is none, it returns them all, so that the caller reports the full error.
     """
     fitted = [replace(each, target=target, emulated=emulated or each.emulated) for each in selections]
+    fitted = [_fall_back(selection, target, warn) for selection in fitted]
     kept, notes = [], []
     for selection in fitted:
         unsupported = _unsupported_problems(selection, target) if selection.provider else {}
@@ -49,6 +50,20 @@ def drop_unsupported(
         for note in notes:
             warn(note)
     return kept
+
+
+def _fall_back(selection: Selection, target: Target, warn: Callable[[str], None]) -> Selection:
+    """Returns the selection with its fallback, if the providers can run that and none of its own problems."""
+    own, fallback = selection.given, selection.fallback
+    if not fallback or any(selection.supports(problem, target) for problem in own):
+        return selection
+    if not any(selection.supports(problem, target) for problem in fallback):
+        return selection
+    names = [option.name for option in selection.operator.options if not callable(option.default)]
+    options = Params({name: fallback[0][name] for name in names if fallback[0][name] != own[0][name]})
+    reason = selection.unsupported_reasons(own[0], target)[selection.spaces[0]]
+    warn(f"Tuning {selection.operator.name} with {options}, not the model's own options: {reason}.")
+    return replace(selection, given=fallback, fallback=())
 
 
 def _unsupported_problems(selection: Selection, target: Target) -> dict[tuple[str, str], list[Problem]]:

@@ -3,9 +3,11 @@ import json
 import pytest
 
 from cktune import InputError
+from cktune.devices.targets import find_target
 from cktune.operators.registry import find_operator
 from cktune.workloads.models.select import select_for_model
 from cktune.workloads.selection import Selection
+from cktune.workloads.support import drop_unsupported
 from tests.workloads.test_models import DEEPSEEK, GPT_OSS, LLAMA, MIXTRAL, QWEN
 
 FP8 = {"quant_method": "fp8", "activation_scheme": "dynamic"}
@@ -393,3 +395,48 @@ def test_a_regular_expression_that_depends_on_a_modules_spelling_is_named(moe, p
     found, said = moe(quantised(compressed(W8A8_FP8, ignore=[pattern])))
     assert found == options
     assert f"taken to be like {name}." in said if name else pattern not in said
+
+
+@pytest.fixture
+def tune(tmp_path):
+    """Returns the problems that a provider is given for a model, and the warnings."""
+
+    def run(document, operator, provider, **options):
+        (tmp_path / "config.json").write_text(json.dumps(document))
+        selection = Selection(find_operator(operator), options=options, provider=provider)
+        found, target, warnings = (
+            select_for_model([selection], tmp_path, ["3"], 1, named=True),
+            find_target("gfx942"),
+            [],
+        )
+        (kept,) = drop_unsupported(found.selections, target, warnings.append)
+        return [p for p in kept.problems() if kept.require_support(p, target)], "\n".join(warnings)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("quantization", "options"),
+    [(FP8, {}), (BLOCK, {}), (compressed(W8A8_FP8), {}), (compressed(W8A8_INT8), {"rounding": "truncate"})],
+)
+def test_a_provider_without_the_models_quantiser_tunes_the_plain_one(tune, quantization, options):
+    model = quantised(quantization)
+    problems, said = tune(model, "smoothquant", "ck", **options)
+    assert [(p.n, p.smooth, p.group) for p in problems] == [(n, True, 0) for n in (2048, 4096, 768)]
+    assert "smooth=true, not the model's own options: CK's kernel has no" in said
+    assert not any(problem.smooth for problem in tune(model, "smoothquant", "all", **options)[0])
+    with pytest.raises(InputError, match="CK's kernel has no"):
+        tune(model, "smoothquant", "ck", smooth=False, **options)
+
+
+def test_the_plain_quantiser_is_tuned_if_the_group_divides_no_width(derive):
+    model = quantised(BLOCK, LLAMA, hidden_size=2880, head_dim=90, intermediate_size=2880)
+    labels, said = derive(model, "smoothquant")
+    assert labels == ["smoothquant m=3 n=2880 bf16 out=fp8 rounding=nearest"]
+    assert "the model's options are not tuned, since n must be a multiple" in said
+
+
+def test_a_provider_with_only_16_bit_weights_names_the_remedy(tune):
+    with pytest.raises(InputError, match=r"16-bit weights only\. -O quant=none tunes"):
+        tune(quantised(BLOCK, MIXTRAL), "fused_moe", "ck")
+    assert tune(quantised(BLOCK, MIXTRAL), "fused_moe", "ck", quant="none")[0]

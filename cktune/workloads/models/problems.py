@@ -142,6 +142,18 @@ def _smoothquant(model: Model, ranks: int) -> Iterator[OperatorCall]:
     yield from dict.fromkeys(calls)
 
 
+def plain_quantiser_calls(model: Model, ranks: int) -> list[OperatorCall]:
+    """Returns smoothquant's calls on every input of a W8A8 model, with smoothing and without groups."""
+    codes = {
+        each.scheme.activations.code for each in _quantised_inputs(model, ranks) if each.scheme.activations
+    }
+    options = Params(out="fp8" if "fp8" in codes else "int8", rounding="nearest")
+    calls = (
+        OperatorCall((each.width,), options, each.rows_per_token) for each in _layer_inputs(model, ranks)
+    )
+    return list(dict.fromkeys(calls)) if codes else []
+
+
 def _topk(model: Model, ranks: int) -> Iterator[OperatorCall]:
     if experts := model.experts:
         yield OperatorCall(

@@ -16,6 +16,7 @@ from cktune.workloads.models.problems import (
     difference_notes,
     dtype_of,
     operators_of,
+    plain_quantiser_calls,
     unused_operator_notes,
 )
 from cktune.workloads.selection import Selection
@@ -63,7 +64,8 @@ def select_for_model(
                 raise
             left_out.append(f"{name} is left out: {error.reason}.")
             continue
-        chosen.append(replace(selection, given=tuple(dict.fromkeys(problems))))
+        fallback = _fallback(selection, model, ranks, counts)
+        chosen.append(replace(selection, given=tuple(dict.fromkeys(problems)), fallback=fallback))
         lines += [f"{name}: {_describe_call(selection, call)}" for call in calls]
         notes += [f"{name}: {remark}." for remark in (*remarks, *unread)]
     if not named:
@@ -92,9 +94,22 @@ def _runnable_calls(selection: Selection, model: Model, ranks: int) -> tuple[lis
         except UnsupportedError as error:
             errors.append(error)
             notes.append(f"the width {call.widths[0]} is left out, since {error.reason}")
+    if not runnable and _fallback(selection, model, ranks, [1]):
+        return plain_quantiser_calls(model, ranks), [
+            f"the model's options are not tuned, since {errors[0].reason}"
+        ]
     if not runnable:
         raise errors[0]
     return runnable, notes
+
+
+def _fallback(selection: Selection, model: Model, ranks: int, counts: Sequence[int]) -> tuple[Problem, ...]:
+    """Returns what to tune where the model's own quantisers cannot be."""
+    calls = plain_quantiser_calls(model, ranks) if selection.operator.name == "smoothquant" else []
+    try:
+        return tuple(dict.fromkeys(_problem(selection, call, count) for call in calls for count in counts))
+    except UnsupportedError:
+        return ()
 
 
 def _padding_notes(selection: Selection, call: OperatorCall) -> list[str]:
