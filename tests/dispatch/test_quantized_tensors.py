@@ -112,7 +112,7 @@ def test_only_the_keyword_quantises_mxfp4s_activations(prepare):
     assert read(MXFP4, prepare=prepare, tuned=[other, wide]).problem == wide
     assert read(MXFP4, prepare=prepare, tuned=[narrow], quant="mxfp4").problem == wide
     assert read(MXFP4, prepare=prepare, tuned=[wide, narrow], quant="mxfp4_a4").problem == narrow
-    with pytest.raises(InputError, match="has only quant=mxfp4_a4, .* Say which you mean with quant="):
+    with pytest.raises(InputError, match=r"has only quant=mxfp4_a4, .* Say which you mean with quant="):
         read(MXFP4, prepare=prepare, tuned=[other, narrow])
 
 

@@ -339,7 +339,7 @@ def test_a_bad_quantization_config_is_refused_with_the_cause(derive, quantizatio
 @pytest.mark.parametrize("server", ["vllm", "sglang"])
 def test_a_server_is_not_tuned_at_a_padded_fp8_block_width(derive, tmp_path, server):
     assert "left out" not in derive(quantised(BLOCK), "fused_moe", 2, provider=server)[1]
-    with pytest.raises(InputError, match="does not pad the width 192 .* would not read the tuned file"):
+    with pytest.raises(InputError, match=r"does not pad the width 192 .* would not read the tuned file"):
         derive(quantised(BLOCK), "fused_moe", 4, provider=server)
     both = Selection(find_operator("fused_moe"), provider=f"native,{server}")
     found = select_for_model([both], tmp_path, ["3"], 4, named=True)

@@ -286,9 +286,9 @@ def test_a_row_whose_format_no_provider_serves_is_named_and_skipped(served):
 
 
 def test_a_provider_still_refuses_a_whole_table_a_width_and_a_typed_size(served):
-    with pytest.raises(InputError, match="no row can run. Skipped row 2, since CK's MoE has 16-bit"):
+    with pytest.raises(InputError, match=r"no row can run. Skipped row 2, since CK's MoE has 16-bit"):
         served("ck", ["mxfp4"])
-    with pytest.raises(InputError, match="Cannot run .* tile is not padded"):
+    with pytest.raises(InputError, match=r"Cannot run .* tile is not padded"):
         served("ck", ["none"], width=256)
-    with pytest.raises(InputError, match="Cannot run .* 16-bit weights only"):
+    with pytest.raises(InputError, match=r"Cannot run .* 16-bit weights only"):
         served("ck", [], typed=["32x4096x1024x8x2"], quant="mxfp4")

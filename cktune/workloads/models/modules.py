@@ -90,7 +90,7 @@ class Patterns(Generic[T]):
         return next((value for regex, value in self._expressions if _covers(regex, names)), None)
 
     def doubts(self, names: Sequence[str]) -> Iterator[tuple[str, str]]:
-        """Yields each regular expression whose answer rests on a guess at the module's name, and the guess."""
+        """Yields each regular expression whose answer rests on a guessed module name, and that name."""
         for regex, pattern in self._written.items():
             matched = list(filter(regex.match, names))
             if 0 < len(matched) < len(names):

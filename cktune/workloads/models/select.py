@@ -132,7 +132,7 @@ def _without_servers(selection: Selection, call: OperatorCall) -> tuple[Selectio
             "a server's Triton kernel may run the unpadded width, and then reads no file tuned here"
         ]
     reason = (
-        f"a server's Triton MoE does not pad the width {call.widths[1]} to fp8_block's {problem.intermediate}, "
+        f"a server's Triton MoE does not pad the width {call.widths[1]} to {problem.intermediate}, "
         "so it would not read the tuned file"
     )
     if servers == providers:
