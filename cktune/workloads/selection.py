@@ -16,6 +16,7 @@ from cktune.search.sweep_file import load_sweep
 from cktune.spec.operator import Operator
 from cktune.spec.problem import describe, make_problem
 from cktune.spec.python import Inspection, PythonImplementation
+from cktune.spec.quantization import QUANT, unquantised
 from cktune.spec.sizes import parse_sizes
 from cktune.workloads import limits
 from cktune.workloads.providers import make_spaces, unsupported_reason
@@ -35,16 +36,20 @@ class Selection:
     max_configs: int | None = None
     given: Sequence[Problem] = field(default=(), kw_only=True)
     """Complete problems, from a model or an export, which are used instead of `sizes`."""
+    fallback: Sequence[Problem] = field(default=(), kw_only=True)
+    """Problems with plainer options, for providers that can run none of `given`."""
     provider: str | None = field(default=None, kw_only=True)
     """What `--provider` says. None is the operator's first."""
     left_out: Sequence[str] = field(default=(), kw_only=True)
-    """Under `installed`, the providers that are not."""
+    """The providers that take no part, as under `installed` those that are not."""
     inspections: Mapping[str, Inspection] = field(default_factory=dict, kw_only=True)
     """What a worker has found out about each Python provider, once a device is open."""
     ck_include: Path | None = field(default=None, kw_only=True)
     """The folder of CK's headers, where the user named one."""
     emulated: bool = field(default=False, kw_only=True)
     """True on the cpu device, which some providers cannot run on."""
+    target: Target | None = field(default=None, kw_only=True, compare=False)
+    """Once it is known, a table's rows are skipped if no provider serves their format on it."""
     sampled: bool = field(default=False, kw_only=True)
     """Whether a random sample stands in for a sweep that would be slow to go through."""
 
@@ -84,7 +89,9 @@ class Selection:
         sizes = parse_sizes(typed, operator.dimensions) if typed or not tables else []
         problems = [make_problem(operator, size, self.dtype, self.options) for size in sizes]
         for table in tables:
-            problems += read_size_table(operator, Path(table), self.dtype, self.options)
+            problems += read_size_table(
+                operator, Path(table), self.dtype, self.options, self._unserved_format
+            )
         return list(dict.fromkeys(problems))
 
     def choices(self, problems: Sequence[Problem], target: Target) -> Choices:
@@ -131,8 +138,29 @@ class Selection:
         """Returns the spaces of the providers that can run `problem`. It is an error if none can."""
         reasons = self.unsupported_reasons(problem, target)
         if all(reasons.values()):
-            raise InputError(f"Cannot run {describe(self.operator, problem)}: {reasons[self.spaces[0]]}.")
+            reason, remedy = reasons[self.spaces[0]], self._remedy(problem, target)
+            raise InputError(f"Cannot run {describe(self.operator, problem)}: {reason}.{remedy}")
         return [space for space, reason in reasons.items() if not reason]
+
+    def supports(self, problem: Problem, target: Target) -> bool:
+        return not all(self.unsupported_reasons(problem, target).values())
+
+    def _remedy(self, problem: Problem, target: Target) -> str:
+        runs = self._is_quantised(problem) and self.supports(unquantised(problem), target)
+        return " -O quant=none tunes the same sizes with 16-bit weights." if runs else ""
+
+    def _unserved_format(self, problem: Problem) -> str | None:
+        """Returns why no provider can run `problem`, if its quantised format is a cause."""
+        if self.target is None or not self._is_quantised(problem):
+            return None
+        reasons = self.unsupported_reasons(problem, self.target)
+        if not all(reasons.values()):
+            return None
+        plain = self.unsupported_reasons(unquantised(problem), self.target)
+        return next((reason for space, reason in reasons.items() if reason != plain[space]), None)
+
+    def _is_quantised(self, problem: Problem) -> bool:
+        return QUANT in self.operator.options and problem != unquantised(problem)
 
 
 def _cost(served: Mapping[Space, Sequence[Problem]], target: Target) -> Cost:

@@ -3,6 +3,11 @@ import json
 import pytest
 
 from cktune import InputError
+from cktune.devices.targets import find_target
+from cktune.operators.registry import find_operator
+from cktune.workloads.models.select import select_for_model
+from cktune.workloads.selection import Selection
+from cktune.workloads.support import drop_unsupported
 from tests.workloads.test_models import DEEPSEEK, GPT_OSS, LLAMA, MIXTRAL, QWEN
 
 FP8 = {"quant_method": "fp8", "activation_scheme": "dynamic"}
@@ -251,7 +256,7 @@ def test_the_user_may_choose_another_format(moe, quantization, given, options):
         (GPT_OSS, 8, 368, "bf16", "padded from 360 to 368"),
         (quantised(GPTQ), 4, 192, "group_size=64", "repeated over groups of 64"),
         (quantised(GPTQ), 8, 96, "group_size=32", "repeated over groups of 32"),
-        (quantised(GPTQ), 16, 128, "quant=int4", "padded from 48 to 128"),
+        (quantised(GPTQ), 16, 64, "group_size=32", "padded from 48 to 64"),
     ],
 )
 def test_a_width_that_the_format_does_not_divide(derive, model, tp, width, options, note):
@@ -329,3 +334,109 @@ def test_a_multimodal_config_keeps_its_format_outside_the_language_model(moe):
 def test_a_bad_quantization_config_is_refused_with_the_cause(derive, quantization, message):
     with pytest.raises(InputError, match=f"config.json: .*{message}"):
         derive(quantised(quantization))
+
+
+@pytest.mark.parametrize("server", ["vllm", "sglang"])
+def test_a_server_is_not_tuned_at_a_padded_fp8_block_width(derive, tmp_path, server):
+    assert "left out" not in derive(quantised(BLOCK), "fused_moe", 2, provider=server)[1]
+    with pytest.raises(InputError, match=r"does not pad the width 192 .* would not read the tuned file"):
+        derive(quantised(BLOCK), "fused_moe", 4, provider=server)
+    both = Selection(find_operator("fused_moe"), provider=f"native,{server}")
+    found = select_for_model([both], tmp_path, ["3"], 4, named=True)
+    assert [space.implementation.provider for space in found.selections[0].spaces] == ["native"]
+    assert f"the {server} provider is left out, since" in "".join(found.lines)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "options"),
+    [
+        ("quantize_config.json", {"bits": 4, "group_size": 64}, "quant=int4 group_size=64"),
+        ("quantize_config.json", AWQ, "quant=int4 zero_point=true"),
+        ("quant_config.json", {"w_bit": 4, "q_group_size": 128}, "quant=int4 zero_point=true"),
+    ],
+)
+def test_gptqs_and_awqs_own_files_are_read(moe, tmp_path, name, settings, options):
+    (tmp_path / name).write_text(json.dumps(settings))
+    assert moe(QWEN)[0] == options
+    assert moe(quantised(BLOCK))[0] == "quant=fp8_block"
+
+
+@pytest.mark.parametrize(
+    ("text", "note"),
+    [
+        ('{"quant_algo": "NVFP4"}', "config.json, which is followed: it gives the experts NVFP4 weights"),
+        ("{", "is not valid JSON"),
+        ('{"quant_algo": "FP8_PB_WO"}', ""),
+    ],
+)
+def test_a_file_beside_the_config_that_disagrees_with_it_is_named(moe, tmp_path, text, note):
+    (tmp_path / "hf_quant_config.json").write_text(text)
+    options, said = moe(quantised(BLOCK))
+    assert options == "quant=fp8_block" and note in said and ("disagrees" in said) == bool(note)
+
+
+def test_the_layers_are_counted_only_in_a_quantised_model(moe):
+    assert moe(QWEN | {"num_hidden_layers": [2, 2]})[0] == ""
+    with pytest.raises(InputError, match="num_hidden_layers must be"):
+        moe(quantised(BLOCK, num_hidden_layers=[2, 2]))
+
+
+@pytest.mark.parametrize(
+    ("pattern", "options", "name"),
+    [
+        (r"re:^(?!model\.layers).*", "quant=fp8_channel", "model.layers.0.mlp.experts.0.up_proj"),
+        (r"re:^(?!.*experts\.\d+).*", "quant=fp8_channel", "model.layers.0.mlp.experts.0.up_proj"),
+        ("re:backbone.*", "", "backbone.layers.0.mlp.experts.0.up_proj"),
+        ("re:^(?!.*self_attn).*", "", None),
+        (r"re:model\.layers\.0\.", "quant=fp8_channel", None),
+    ],
+)
+def test_a_regular_expression_that_depends_on_a_modules_spelling_is_named(moe, pattern, options, name):
+    found, said = moe(quantised(compressed(W8A8_FP8, ignore=[pattern])))
+    assert found == options
+    assert f"taken to be like {name}." in said if name else pattern not in said
+
+
+@pytest.fixture
+def tune(tmp_path):
+    """Returns the problems that a provider is given for a model, and the warnings."""
+
+    def run(document, operator, provider, **options):
+        (tmp_path / "config.json").write_text(json.dumps(document))
+        selection = Selection(find_operator(operator), options=options, provider=provider)
+        found, target, warnings = (
+            select_for_model([selection], tmp_path, ["3"], 1, named=True),
+            find_target("gfx942"),
+            [],
+        )
+        (kept,) = drop_unsupported(found.selections, target, warnings.append)
+        return [p for p in kept.problems() if kept.require_support(p, target)], "\n".join(warnings)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("quantization", "options"),
+    [(FP8, {}), (BLOCK, {}), (compressed(W8A8_FP8), {}), (compressed(W8A8_INT8), {"rounding": "truncate"})],
+)
+def test_a_provider_without_the_models_quantiser_tunes_the_plain_one(tune, quantization, options):
+    model = quantised(quantization)
+    problems, said = tune(model, "smoothquant", "ck", **options)
+    assert [(p.n, p.smooth, p.group) for p in problems] == [(n, True, 0) for n in (2048, 4096, 768)]
+    assert "smooth=true, not the model's own options: CK's kernel has no" in said
+    assert not any(problem.smooth for problem in tune(model, "smoothquant", "all", **options)[0])
+    with pytest.raises(InputError, match="CK's kernel has no"):
+        tune(model, "smoothquant", "ck", smooth=False, **options)
+
+
+def test_the_plain_quantiser_is_tuned_if_the_group_divides_no_width(derive):
+    model = quantised(BLOCK, LLAMA, hidden_size=2880, head_dim=90, intermediate_size=2880)
+    labels, said = derive(model, "smoothquant")
+    assert labels == ["smoothquant m=3 n=2880 bf16 out=fp8 rounding=nearest"]
+    assert "the model's options are not tuned, since n must be a multiple" in said
+
+
+def test_a_provider_with_only_16_bit_weights_names_the_remedy(tune):
+    with pytest.raises(InputError, match=r"16-bit weights only\. -O quant=none tunes"):
+        tune(quantised(BLOCK, MIXTRAL), "fused_moe", "ck")
+    assert tune(quantised(BLOCK, MIXTRAL), "fused_moe", "ck", quant="none")[0]

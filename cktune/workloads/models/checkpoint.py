@@ -21,6 +21,21 @@ class Checkpoint:
     other_experts: Mapping[Scheme, Sequence[int]] = field(default_factory=dict)
     """The layers whose experts have another scheme than `experts`."""
     quantised: bool = False
+    notes: Sequence[str] = ()
+    """A sentence for each doubt about how the config was read."""
+
+    def difference(self, other: "Checkpoint") -> str | None:
+        """Returns a clause on the first part that has another scheme in `other`, or None."""
+        parts = {
+            "experts": (self.experts, other.experts),
+            "attention": (self.attention, other.attention),
+            "MLP": (self.mlp, other.mlp),
+            "shared experts": (self.shared_experts, other.shared_experts),
+        }
+        return next(
+            (f"it gives the {part} {theirs}" for part, (ours, theirs) in parts.items() if ours != theirs),
+            None,
+        )
 
 
 def read_checkpoint(config: Keys, model: Keys, dense: Sequence[int], sparse: Sequence[int]) -> Checkpoint:
@@ -35,6 +50,17 @@ def read_checkpoint(config: Keys, model: Keys, dense: Sequence[int], sparse: Seq
         down = rules.scheme(full_names(layer, modules.experts_down), experts=True)
         return up if up == down else Scheme(other=f"{up} in the first GEMM, and {down} in the second")
 
+    guesses: dict[str, str] = {}
+    parts = (
+        (modules.experts_up, sparse),
+        (modules.experts_down, sparse),
+        (modules.attention, [*dense, *sparse]),
+        (modules.mlp, dense),
+    )
+    for names in (full_names(layer, part) for part, layers in parts for layer in layers):
+        for pattern, name in (*rules.excluded.doubts(names), *rules.overrides.doubts(names)):
+            guesses.setdefault(pattern, name)
+
     experts = _by_scheme(sparse, both_gemms)
     commonest = _commonest(experts)
     return Checkpoint(
@@ -44,6 +70,11 @@ def read_checkpoint(config: Keys, model: Keys, dense: Sequence[int], sparse: Seq
         experts=commonest,
         other_experts={scheme: layers for scheme, layers in experts.items() if scheme != commonest},
         quantised=True,
+        notes=tuple(
+            f"What {pattern} covers depends on the modules' names, which are taken to be like {name}. "
+            "Check the options above."
+            for pattern, name in guesses.items()
+        ),
     )
 
 

@@ -71,6 +71,7 @@ def difference_notes(model: Model, operators: Sequence[str]) -> Iterator[str]:
     if not architecture.known:
         name = architecture.name
         yield f"The model_type {name!r} is unknown, so it is read as a Llama. Check the options above."
+    yield from model.checkpoint.notes
     if model.dtype and not dtype_of(model):
         yield f"The model's dtype is {model.dtype}, which no operator takes. --dtype chooses bf16 or fp16."
     yield from (
@@ -139,6 +140,18 @@ def _smoothquant(model: Model, ranks: int) -> Iterator[OperatorCall]:
         for each in quantised or _layer_inputs(model, ranks)
     )
     yield from dict.fromkeys(calls)
+
+
+def plain_quantiser_calls(model: Model, ranks: int) -> list[OperatorCall]:
+    """Returns smoothquant's calls on every input of a W8A8 model, with smoothing and without groups."""
+    codes = {
+        each.scheme.activations.code for each in _quantised_inputs(model, ranks) if each.scheme.activations
+    }
+    options = Params(out="fp8" if "fp8" in codes else "int8", rounding="nearest")
+    calls = (
+        OperatorCall((each.width,), options, each.rows_per_token) for each in _layer_inputs(model, ranks)
+    )
+    return list(dict.fromkeys(calls)) if codes else []
 
 
 def _topk(model: Model, ranks: int) -> Iterator[OperatorCall]:

@@ -16,6 +16,7 @@ from cktune.workloads.models.problems import (
     difference_notes,
     dtype_of,
     operators_of,
+    plain_quantiser_calls,
     unused_operator_notes,
 )
 from cktune.workloads.selection import Selection
@@ -56,15 +57,17 @@ def select_for_model(
         selection = replace(selection, dtype=selection.dtype or dtype_of(model))
         try:
             calls, remarks = _runnable_calls(selection, model, ranks)
+            selection, unread = _without_servers(selection, calls[0])
             problems = [_problem(selection, call, count) for call in calls for count in counts]
         except UnsupportedError as error:
             if named:
                 raise
             left_out.append(f"{name} is left out: {error.reason}.")
             continue
-        chosen.append(replace(selection, given=tuple(dict.fromkeys(problems))))
+        fallback = _fallback(selection, model, ranks, counts)
+        chosen.append(replace(selection, given=tuple(dict.fromkeys(problems)), fallback=fallback))
         lines += [f"{name}: {_describe_call(selection, call)}" for call in calls]
-        notes += [f"{name}: {remark}." for remark in remarks]
+        notes += [f"{name}: {remark}." for remark in (*remarks, *unread)]
     if not named:
         left_out += unused_operator_notes(model, ranks)
     if not chosen:
@@ -91,21 +94,55 @@ def _runnable_calls(selection: Selection, model: Model, ranks: int) -> tuple[lis
         except UnsupportedError as error:
             errors.append(error)
             notes.append(f"the width {call.widths[0]} is left out, since {error.reason}")
+    if not runnable and _fallback(selection, model, ranks, [1]):
+        return plain_quantiser_calls(model, ranks), [
+            f"the model's options are not tuned, since {errors[0].reason}"
+        ]
     if not runnable:
         raise errors[0]
     return runnable, notes
 
 
+def _fallback(selection: Selection, model: Model, ranks: int, counts: Sequence[int]) -> tuple[Problem, ...]:
+    """Returns what to tune where the model's own quantisers cannot be."""
+    calls = plain_quantiser_calls(model, ranks) if selection.operator.name == "smoothquant" else []
+    try:
+        return tuple(dict.fromkeys(_problem(selection, call, count) for call in calls for count in counts))
+    except UnsupportedError:
+        return ()
+
+
 def _padding_notes(selection: Selection, call: OperatorCall) -> list[str]:
     problem = _problem(selection, call, 1)
-    notes = [
+    return [
         f"{name} is padded from {width} to {problem[name]}, the next width that the format divides"
         for name, width in zip(selection.operator.dimensions[1:], call.widths, strict=True)
         if problem[name] != width
     ]
-    if notes and any(space.implementation.provider in _SERVERS for space in selection.spaces):
-        notes.append("a server's Triton kernel may run the unpadded width, and then reads no file tuned here")
-    return notes
+
+
+def _without_servers(selection: Selection, call: OperatorCall) -> tuple[Selection, list[str]]:
+    """Leaves out the servers if padding gives their file a name that they will not look for, and says so."""
+    providers = [space.implementation.provider for space in selection.spaces]
+    servers, problem = [name for name in providers if name in _SERVERS], _problem(selection, call, 1)
+    if selection.operator.name != "fused_moe" or not servers or problem.intermediate == call.widths[1]:
+        return selection, []
+    if problem.quant != "fp8_block":
+        return selection, [
+            "a server's Triton kernel may run the unpadded width, and then reads no file tuned here"
+        ]
+    reason = (
+        f"a server's Triton MoE does not pad the width {call.widths[1]} to {problem.intermediate}, "
+        "so it would not read the tuned file"
+    )
+    if servers == providers:
+        error = UnsupportedError(
+            f"Cannot tune {' or '.join(servers)} for this model: {reason}. Choose another --tp or provider."
+        )
+        error.reason = reason
+        raise error
+    notes = [f"the {name} provider is left out, since {reason}" for name in servers]
+    return replace(selection, left_out=(*selection.left_out, *servers)), notes
 
 
 def _problem(selection: Selection, call: OperatorCall, tokens: int) -> Problem:
