@@ -92,8 +92,25 @@ struct WarpGemm : TensorCoreTile<A, B, SumType, K> {
     }
 
     static TILE_DEVICE void multiply(Sums& sums, const Operand& a, const Operand& b) {
-        ptx::mma_m16n8<A>(sums.value, a, b.word[0], b.word[1]);
-        ptx::mma_m16n8<A>(sums.value + 4, a, b.word[2], b.word[3]);
+        if constexpr (same<A, fp8> && TILE_NVIDIA == 90) {
+            // Hopper's mma.sync has no fp8. The assembler would widen too, but add up each product
+            // separately, which takes more registers. A word's halves stand for two chunks, in both operands
+            // alike.
+            TILE_UNROLL
+            for (int chunk = 0; chunk < 2; ++chunk) {
+                const u32x2 upper = ptx::widen_e4m3(a.word[2 * chunk]),
+                            lower = ptx::widen_e4m3(a.word[2 * chunk + 1]);
+                const u32x4 rows{{upper.word[0], lower.word[0], upper.word[1], lower.word[1]}};
+                TILE_UNROLL
+                for (int half = 0; half < 2; ++half) {
+                    const u32x2 cols = ptx::widen_e4m3(b.word[2 * half + chunk]);
+                    ptx::mma_m16n8<fp16>(sums.value + 4 * half, rows, cols.word[0], cols.word[1]);
+                }
+            }
+        } else {
+            ptx::mma_m16n8<A>(sums.value, a, b.word[0], b.word[1]);
+            ptx::mma_m16n8<A>(sums.value + 4, a, b.word[2], b.word[3]);
+        }
     }
 };
 

@@ -29,6 +29,16 @@ TILE_DEVICE void mma_m16n8(Sum* d, const u32x4& a, u32 b0, u32 b1) {
     else TILE_MMA("m16n8k32", "s32.s8.s8.s32", "+r");
 }
 
+// Four e4m3 values as fp16, in the same order.
+TILE_DEVICE u32x2 widen_e4m3(u32 word) {
+    u32x2 wide;
+    asm("{ .reg .b16 low, high; mov.b32 {low, high}, %2;\n"
+        "cvt.rn.f16x2.e4m3x2 %0, low; cvt.rn.f16x2.e4m3x2 %1, high; }"
+        : "=r"(wide.word[0]), "=r"(wide.word[1])
+        : "r"(word));
+    return wide;
+}
+
 TILE_DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 TILE_DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 TILE_DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }

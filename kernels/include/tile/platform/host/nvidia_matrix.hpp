@@ -114,6 +114,8 @@ inline void mma_m16n8(Sum* d, const u32x4& a, u32 b0, u32 b1) {
             d[e] += Sum(dot(wave[4 * row + t].rows[e / 2], wave[4 * (col + e % 2) + t].column));
 }
 
+inline u32x2 widen_e4m3(u32 word) { return bit_cast<u32x2>(narrow<fp16>(to_float(Vector<fp8, 4>{{word}}))); }
+
 inline void fence_async_proxy() {}
 inline void wgmma_fence() {}
 template <class Sum> inline void pin(Sum&) {}
