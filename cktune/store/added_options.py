@@ -15,7 +15,21 @@ ADDED_OPTIONS: dict[str, dict[str, Value]] = {
         "zero_point": False,
         "scale_per": "channel",
         "weight_fp8": "ocp",
+        "limit": 0.0,
+        "bias": False,
+        "weight_on": "output",
+        "global_experts": 0,
+        "index_dtype": "int32",
     },
+    "topk": {
+        "bias": False,
+        "groups": 1,
+        "top_groups": 1,
+        "group_score": "top2",
+        "scale": 1.0,
+        "index_dtype": "int32",
+    },
+    "rotary": {"q_head_stride": 0, "k_head_stride": 0, "table_dtype": "same", "position_dtype": "int64"},
 }
 """Each built-in operator's options since release 0.1.0, with their defaults. Reports load no operator."""
 

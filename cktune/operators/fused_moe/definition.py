@@ -46,8 +46,18 @@ class FusedMoe(Operator):
     revision = 3
     dimensions = ("tokens", "hidden", "intermediate", "experts", "topk")
     options = (
-        Setting("gating", "gate_up", "whether w1 has an up half after its gate", ("gate_up", "gate_only")),
-        Setting("activation", "silu", "of the gate; gelu is the tanh form", ("silu", "gelu")),
+        Setting(
+            "gating",
+            "gate_up",
+            "w1's rows: the gate and then an up half, the gate alone, or gate and up by turns",
+            ("gate_up", "gate_only", "interleaved"),
+        ),
+        Setting(
+            "activation",
+            "silu",
+            "of the gate; gelu is the tanh form, and swiglu_oai is gpt-oss's",
+            ("silu", "gelu", "relu2", "swiglu_oai"),
+        ),
         Setting(
             "routing",
             "uniform",
@@ -56,6 +66,11 @@ class FusedMoe(Operator):
             hint=True,
         ),
         *quantization.OPTIONS,
+        Setting("limit", 0.0, "clamps the gate from above and the up half on both sides; 0 for no clamp"),
+        Setting("bias", False, "whether the tensors w1_bias and w2_bias are added after each GEMM"),
+        Setting("weight_on", "output", "what the routing weight multiplies", ("output", "input")),
+        Setting("global_experts", 0, "experts on all GPUs, which expert_map maps; 0 for no map", minimum=0),
+        Setting("index_dtype", "int32", "the type of topk_ids", ("int32", "int64")),
     )
     implementations = (Native(),)
     optional_edges = (NO_EXPERT, BEYOND_FP16, SMALL_TOKENS)

@@ -50,6 +50,10 @@ class Rotary(Operator):
             lambda size: size.rotary_dim // 2,
             "elements between rows of cos, and of sin (default rotary_dim/2)",
         ),
+        Setting("q_head_stride", 0, "elements between heads of q; 0 for dense", minimum=0),
+        Setting("k_head_stride", 0, "elements between heads of k; 0 for dense", minimum=0),
+        Setting("table_dtype", "same", "the type of cos and sin: that of q, or fp32", ("same", "fp32")),
+        Setting("position_dtype", "int64", "the type of positions", ("int64", "int32")),
     )
     implementations = (Native(),)
     # A config that suits none is checked at the last, which therefore has tokens for several blocks.

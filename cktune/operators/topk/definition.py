@@ -38,13 +38,19 @@ class Topk(Operator):
             "activation",
             "none",
             "applied to the row; the order stays that of x",
-            ("none", "softmax", "sigmoid"),
+            ("none", "softmax", "sigmoid", "sqrt_softplus"),
         ),
         Setting("renormalize", False, "divide the k values by their sum"),
         Setting("x_stride", lambda size: size.cols, "elements between rows of x (default cols)"),
         Setting(
             "out_stride", lambda size: size.k, "elements between rows of values and of indices (default k)"
         ),
+        Setting("bias", False, "whether a tensor `bias` is added to the scores, for choosing only"),
+        Setting("groups", 1, "equal runs of columns, of which only the best may be chosen from"),
+        Setting("top_groups", 1, "how many of the groups are kept"),
+        Setting("group_score", "top2", "the sum of a group's two best scores, or its best", ("top2", "max")),
+        Setting("scale", 1.0, "multiplies the k values, after any renormalising"),
+        Setting("index_dtype", "int32", "the type of indices", ("int32", "int64")),
     )
     implementations = (Native(),)
     # At one width k is both a multiple of the lanes that share a row, and not.
