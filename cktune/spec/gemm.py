@@ -186,8 +186,8 @@ class Gemm:
             return f"a wave's share of block_k{suffix} must be a multiple of {self.k_span * self.warp.k}"
         if self.block.k % operands.scale_group:
             return f"block_k{suffix} must be whole groups"
-        if operands.is_block_scaled and operands.row_group % (self.block.n // self.waves.n):
-            return f"a wave's share of block_n{suffix} must divide {operands.row_group}, to have one scale"
+        if operands.is_block_scaled and operands.scale_rows % (self.block.n // self.waves.n):
+            return f"a wave's share of block_n{suffix} must divide {operands.scale_rows}, to have one scale"
         return None
 
 

@@ -24,6 +24,8 @@ class Operands:
     """The columns that share such a scale."""
     row_group: int = 0
     """The columns for which each row of A has a word of scales, where those change along K."""
+    scale_rows: int = 1
+    """The rows of the weights that share a scale, where that is a block's."""
 
     @property
     def bits(self) -> int:
@@ -51,7 +53,13 @@ def operands_of(form: Format, dtype: str, target: Target) -> Operands:
     if form.bits == 8:
         # Every e4m3 value is a normal number in fp16.
         operand = "fp8" if target.fp8_in_hardware else "fp16"
-        return Operands(operand, f"Fp8Weights<{operand}, {form.group}>", 8, row_group=form.group)
+        return Operands(
+            operand,
+            f"Fp8Weights<{operand}, {form.group}>",
+            8,
+            row_group=form.group,
+            scale_rows=form.scale_rows or 1,
+        )
     if form.code == "uint4x2":
         weights = f"Int4Weights<{dtype}, {form.group}, {str(form.zero_point).lower()}>"
         return Operands(dtype, weights, 4, 4 if form.zero_point else 2, form.group)

@@ -14,14 +14,17 @@
 namespace tile::moe {
 
 template <class T>
-struct DirectArguments {
+struct DirectArguments : Routing {
     const T* rows;         // x, or y for the down projection
     const u32x4* weights;  // shuffled
-    const float* weight_scales;
+    const float *weight_scales, *bias;
     T* result;
-    const i32* topk_ids;
     const float* topk_weights;
-    i64 tokens, hidden, intermediate, experts, topk;
+    i64 tokens, hidden, intermediate;
+    float limit;
+
+    // A pair's routing weight if this GEMM applies it, and otherwise 1.
+    TILE_DEVICE float weight_if(bool applies, i64 pair) const { return applies ? topk_weights[pair] : 1.0f; }
 };
 
 // The sums of a vector's products with Parts matrices of C::block_n rows. K is cut into segments, which the
@@ -52,12 +55,21 @@ struct VectorSums {
         sweep_span<Parts>([&](int part) { sweep_span<strips>([&](int q) { body(part, q); }); });
     }
 
+    // Adds `factor` times the biases of Parts matrices, once for the whole wave.
+    TILE_DEVICE void add_bias(const float* bias, i64 first_matrix, int height, int block_col, float factor) {
+        for_each_sum([&](int part, int q) {
+            const TileColumns columns{first_matrix + part, height, block_col + first_col(q)};
+            const float term = bias[columns.row(u32(thread_id()) % strip_rows, 1)];
+            sums[part][q] = fma(lane_id() < strip_rows ? term : 0.0f, factor, sums[part][q]);
+        });
+    }
+
     // The whole block must call one of these two.
     TILE_DEVICE void store_y(const DirectArguments<T>& a, i64 pair, int block_col) {
         reduce([&](int col, const float* z) {
             if (block_col + col < int(a.intermediate))
                 a.result[pair * a.intermediate + block_col + col] =
-                    from_float<T>(gated<C>(z[0], z[Parts - 1]));
+                    from_float<T>(gated<C>(z[0], z[Parts - 1], a.limit));
         });
     }
 
@@ -137,13 +149,16 @@ TILE_DEVICE void moe_direct_gate_up(const tile::moe::DirectArguments<typename C:
     constexpr int parts = C::gate_up ? 2 : 1;
     const i64 token = block_id<1>(), pair = token * a.topk + block_id();
     const int block_col = int(block_id<2>()) * C::block_n;
-    const u32 expert = uniform(a.topk_ids[pair]);
+    const u32 expert = uniform(a.template expert_of<C>(pair));
     if (expert >= a.experts) return;
     const auto gate =
         ShuffledMatrix::of(a.weights, expert * parts, a.intermediate, a.hidden / chunk_elements);
     moe::VectorProducts<C, parts> products;
+    const float weight = a.weight_if(C::weight_on_input, pair);
+    if (C::bias && products.wave_k() == 0)
+        products.add_bias(a.bias, expert * parts, a.intermediate, block_col, 1.0f);
     for (int segment = products.wave_k(); segment < products.segments(gate.row_chunks); segment += C::waves_k)
-        products.add(a.rows + token * a.hidden, gate, block_col, segment, 1.0f);
+        products.add(a.rows + token * a.hidden, gate, block_col, segment, weight);
     products.store_y(a, pair, block_col);
 }
 
@@ -157,12 +172,13 @@ TILE_DEVICE void moe_direct_down(const tile::moe::DirectArguments<typename C::T>
     const u32 topk = u32(a.topk), all_segments = topk * products.segments(row_chunks);
     for (u32 i = products.wave_k(); i < all_segments; i += C::waves_k) {
         const i64 pair = token * topk + i % topk;
-        const u32 expert = uniform(a.topk_ids[pair]);
-        const float weight = a.topk_weights[pair];
-        if (expert < a.experts)
-            products.add(a.rows + pair * a.intermediate,
-                         ShuffledMatrix::of(a.weights, expert, a.hidden, row_chunks), block_col, i / topk,
-                         weight);
+        const float weight = a.weight_if(!C::weight_on_input, pair);
+        const u32 expert = uniform(a.template expert_of<C>(pair));
+        if (expert >= a.experts) continue;
+        if (C::bias && i < topk) products.add_bias(a.bias, expert, a.hidden, block_col, weight);
+        products.add(a.rows + pair * a.intermediate,
+                     ShuffledMatrix::of(a.weights, expert, a.hidden, row_chunks), block_col, i / topk,
+                     weight);
     }
     products.store_out(a, token, block_col);
 }

@@ -12,7 +12,7 @@ struct Segment {
     const float* vector;  // in LDS
     i64 first_matrix;
     int index;
-    float factor;
+    float factor, bias_factor;
     bool routed;
 };
 
@@ -59,6 +59,7 @@ struct QuantizedProducts : VectorSums<C, Parts, 128 / C::Weights::bits> {
 
 private:
     TILE_DEVICE void load(const Segment& segment) {
+        if (!segment.routed) return;
         const u32 own_row = u32(thread_id()) % strip_rows;
         this->for_each_sum([&](int part, int q) {
             const i64 first_row = (segment.first_matrix + part) * height +
@@ -71,8 +72,7 @@ private:
                     scales[i][part][q] =
                         load_scale<Format, weight_hint<C>>(strip, row_chunks, own_row, chunk);
                 } else if constexpr (Format::row_group > 0) {
-                    const float* blocks =
-                        block_scales<Format>(a.weight_scales, first_row, row_chunks * per_chunk);
+                    const float* blocks = block_scales<C>(a.weight_scales, first_row, row_chunks * per_chunk);
                     scales[i][part][q] = bit_cast<u32>(blocks[chunk / (Format::row_group / per_chunk)]);
                 } else {
                     scales[i][part][q] = bit_cast<u32>(a.weight_scales[first_row + own_row]);
@@ -83,6 +83,8 @@ private:
     }
 
     TILE_DEVICE void add(const Segment& segment) {
+        if (C::bias && segment.index == 0)
+            this->add_bias(a.bias, segment.first_matrix, height, block_col, segment.bias_factor);
         sweep_span<loads>([&](int i) {
             const int chunk = Sums::own_chunk(segment.index, i);
             const auto x =
@@ -112,13 +114,14 @@ TILE_DEVICE void moe_quantized_direct_gate_up(const tile::moe::DirectArguments<t
     constexpr int parts = C::gate_up ? 2 : 1;
     const i64 token = block_id<1>(), pair = token * a.topk + block_id();
     const int block_col = int(block_id<2>()) * C::block_n;
-    const u32 expert = uniform(a.topk_ids[pair]);
+    const u32 expert = uniform(a.template expert_of<C>(pair));
     if (expert >= a.experts) return;
+    const float weight = a.weight_if(C::weight_on_input, pair);
     float* x = dynamic_shared<float>();
     moe::QuantizedProducts<C, parts> products(a, a.intermediate, a.hidden, block_col);
     products.run(
         products.segments(products.row_chunks),
-        [&](int i) { return moe::Segment{x, expert * parts, i, 1.0f, true}; },
+        [&](int i) { return moe::Segment{x, expert * parts, i, weight, 1.0f, true}; },
         [&] { products.template stage<C::threads>(token, x); });
     products.store_y(a, pair, block_col);
 }
@@ -135,10 +138,10 @@ TILE_DEVICE void moe_quantized_direct_down(const tile::moe::DirectArguments<type
     products.run(
         topk * products.segments(products.row_chunks),
         [&](u32 i) {
-            const u32 slot = i % topk, expert = uniform(a.topk_ids[token * topk + slot]);
-            const bool routed = expert < a.experts;
-            return moe::Segment{y + slot * width, routed ? expert : 0, int(i / topk),
-                                a.topk_weights[token * topk + slot], routed};
+            const u32 slot = i % topk;
+            const float weight = a.weight_if(!C::weight_on_input, token * topk + slot);
+            const u32 expert = uniform(a.template expert_of<C>(token * topk + slot));
+            return moe::Segment{y + slot * width, expert, int(i / topk), weight, weight, expert < a.experts};
         },
         [&] {
             for (u32 slot = products.wave; slot < topk; slot += C::threads / wave_size)

@@ -1,4 +1,4 @@
-// GEMM 1: y times w2, scaled by the routing weight.
+// GEMM 1: y times w2, plus any bias, scaled by the routing weight unless x was.
 //
 //                             one slice      block_n1 a step, across all of hidden
 //                              +-----+      +-----+-----+-----+
@@ -53,7 +53,12 @@ struct DownFromLds {
                 gemm.clear();
                 gemm.multiply(y, weights, slot);
                 gemm.finish();
-                rows.apply_weights(gemm);
+                if (C::bias && tile.slice == 0) {
+                    add_bias(gemm, a.w2_bias, [&](int q) {
+                        return TileColumns{tile.expert, down.height, step * G::block_n + gemm.first_col(q)};
+                    });
+                }
+                if constexpr (!C::weight_on_input) rows.apply_weights(gemm);
                 add_to_tokens(a, gemm, step * G::block_n, rows);
             });
     }
@@ -86,11 +91,10 @@ struct DownFromMemory {
         const ShuffledMatrix down = down_weights<C>(a, tile);
         const int first_col = tile.slice * G::block_n;
         G gemm;
-        const auto first_row_of = [&](int q) {
-            return tile.expert * a.hidden + min(first_col + gemm.first_col(q), down.height - G::Core::size);
+        const auto columns_of = [&](int q) {
+            return TileColumns{tile.expert, down.height, first_col + gemm.first_col(q)};
         };
-        const float* scales =
-            block_scales<typename C::Weights>(a.weight_scales, first_row_of(0), a.intermediate);
+        const float* scales = block_scales<C>(a.weight_scales, columns_of(0).row(0, 1), a.intermediate);
         if (!Pipeline::run(
                 gemm, lds, a.rows, a.intermediate / G::Core::chunk_elements,
                 [&](int row) { return tile.row(a, row).pair; },
@@ -98,14 +102,17 @@ struct DownFromMemory {
                 {a.row_scales, {scales, scales}}))
             return;
         const WaveRows<G> rows(a, gemm, tile);
-        if constexpr (has_channel_scales<typename C::Weights>) {
+        constexpr bool scaled = has_channel_scales<typename C::Weights>;
+        // With no bias between them, the row's scale and its weight make one factor.
+        constexpr bool weight_with_scale = !C::weight_on_input && scaled && !C::bias;
+        if constexpr (scaled) {
             rows.multiply(gemm, a, [&](RoutedRow row, float weight) {
-                return weight * a.row_scales[max(row.pair, 0)];
+                return (weight_with_scale ? weight : 1.0f) * a.row_scales[max(row.pair, 0)];
             });
-            apply_channel_scales(gemm, a.weight_scales, first_row_of);
-        } else {
-            rows.apply_weights(gemm);
+            apply_channel_scales(gemm, a.weight_scales, columns_of);
         }
+        if constexpr (C::bias) add_bias(gemm, a.w2_bias, columns_of);
+        if constexpr (!C::weight_on_input && !weight_with_scale) rows.apply_weights(gemm);
         Epilogue::store(
             gemm, lds, static_cast<typename C::T*>(a.result), down.height, first_col,
             [&](int r, int row) { return rows.routed(a, r, row).pair; },

@@ -10,7 +10,7 @@
 //                         +---------+---------+---------+
 #pragma once
 
-#include "scales.hpp"
+#include "columns.hpp"
 #include "sorting.hpp"
 
 namespace tile::moe {
@@ -22,11 +22,13 @@ struct GemmArguments {
     // Where the format has them, and they are not within the weights.
     const float *row_scales, *weight_scales;
     void* result_scales;
+    const float *w1_bias, *w2_bias;
     const SortedId* sorted_token_ids;
     const float* sorted_weights;
     const i32 *sorted_expert_ids, *total_tokens_post_pad;
     i64 tokens, hidden, intermediate, topk;
     i64 slices, group_m, chiplets;
+    float limit;
 };
 
 // One of an expert's rows. For padding, the token and the pair are negative.

@@ -6,7 +6,7 @@
 //                  expert_outputs[token, 1]    + [ c0 | c1 | ... ]  ->  out[token]
 #pragma once
 
-#include "tile/tile.hpp"
+#include "routing.hpp"
 
 namespace tile::moe {
 
@@ -18,11 +18,10 @@ struct CastArguments {
 };
 
 template <class T>
-struct CombineArguments {
+struct CombineArguments : Routing {
     const T* expert_outputs;
-    const i32* topk_ids;
     T* out;
-    i64 row_chunks, experts, topk;
+    i64 row_chunks;
 };
 
 }  // namespace tile::moe
@@ -45,17 +44,23 @@ TILE_DEVICE void moe_combine(const tile::moe::CombineArguments<typename C::T>& a
     if (chunk >= a.row_chunks) return;
     Vector<float, 8> sum{};
     for (int first = 0; first < a.topk; first += batch) {
-        Chunk outputs[batch];
-        bool routed[batch];
+        Chunk outputs[batch] = {};
+        u32 experts[batch];
+        const auto pair_of = [&](int i) { return token * a.topk + tile::min(first + i, int(a.topk) - 1); };
+        const auto load = [&](int i) {
+            outputs[i] = Chunk::load(a.expert_outputs + (pair_of(i) * a.row_chunks + chunk) * 8);
+        };
+        // Sorting drops a pair that has no expert here, so its output was never written.
+        const auto routed = [&](int i) { return experts[i] < a.experts && first + i < a.topk; };
+        // With a map most pairs are elsewhere, so it pays to wait for the ids and read only the others.
+        if constexpr (!C::mapped) sweep_span<batch>(load);
+        a.template load_experts<C>(experts, pair_of);
         sweep_span<batch>([&](int i) {
-            const i64 pair = token * a.topk + tile::min(first + i, int(a.topk) - 1);
-            // Sorting drops a pair whose expert id is out of range, so its output was never written.
-            routed[i] = u32(a.topk_ids[pair]) < a.experts && first + i < a.topk;
-            outputs[i] = Chunk::load(a.expert_outputs + (pair * a.row_chunks + chunk) * 8);
+            if (C::mapped && routed(i)) load(i);
         });
         sweep_span<batch>([&](int i) {
             sweep_span<8>(
-                [&](int col) { sum.set(col, sum[col] + (routed[i] ? to_float(outputs[i][col]) : 0.0f)); });
+                [&](int col) { sum.set(col, sum[col] + (routed(i) ? to_float(outputs[i][col]) : 0.0f)); });
         });
     }
     narrow<typename C::T>(sum).store(a.out + (token * a.row_chunks + chunk) * 8);

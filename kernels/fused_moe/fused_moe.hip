@@ -1,4 +1,5 @@
 // out[t] = sum over slots s of topk_weights[t, s] * w2[e] @ activation(w1[e] @ x[t]), e = topk_ids[t, s].
+// With C::bias each GEMM adds one, and with C::weight_on_input the weight multiplies x[t] instead.
 //
 //   fused:   moe_sorting, moe_fused, moe_cast                   y stays in LDS, and atomics sum the slices
 //   split:   moe_sorting, moe_gate_up, moe_down, moe_combine    y goes through memory, and nothing is atomic
@@ -6,6 +7,7 @@
 //
 // Where a format quantises the activations, `split` begins with moe_sort_and_quantize instead. y is quantised
 // by moe_gate_up if a slice is whole groups, and otherwise by moe_quantize.
+#include "convert_rows.hpp"
 #include "direct_quantized.hpp"
 #include "down.hpp"
 #include "finish.hpp"
@@ -44,7 +46,7 @@ struct SortAndQuantizeArguments : SortingArguments, QuantizeArguments {};
 // Neither job needs the other's results, so they share a launch.
 template <class C>
 TILE_DEVICE void moe_sort_and_quantize(const SortAndQuantizeArguments& a) {
-    if (block_id() < a.sorting_blocks) Sorting<C::threads>::sort(a, u32(block_id()));
+    if (block_id() < a.sorting_blocks) Sorting<C>::sort(a, u32(block_id()));
     else quantize_rows<C>(a, block_id() - a.sorting_blocks);
 }
 

@@ -40,28 +40,30 @@ struct GateUp {
                       col = warp_tile / parts * size + strip * strip_rows % size;
             return gate.strip(tile.slice * C::slice + col) + warp_tile % parts * gate_chunks;
         };
-        const auto first_row_of = [&](int q) {
+        const auto columns_of = [&](int q) {
             const int col = tile.slice * C::slice + Epilogue::first_col(gemm) + q / parts * size;
-            return (tile.expert * parts + q % parts) * a.intermediate + min(col, gate.height - int(size));
+            return TileColumns{tile.expert * parts + q % parts, gate.height, col};
         };
         const auto scales_of = [&](int q) {
-            return block_scales<Format>(a.weight_scales, first_row_of(q), a.hidden);
+            return block_scales<C>(a.weight_scales, columns_of(q).row(0, 1), a.hidden);
         };
         if (!Pipeline::run(gemm, lds, a.rows, a.hidden / G::Core::chunk_elements,
                            [&](int row) { return tile.row(a, row).token; }, strip_of,
                            {a.row_scales, {scales_of(0), scales_of(parts - 1)}}))
             return false;
-        if constexpr (has_channel_scales<Format>) {
-            WaveRows<G>(a, gemm, tile).multiply(gemm, a, [&](RoutedRow row, float) {
-                return a.row_scales[max(row.token, 0)];
+        if constexpr (has_channel_scales<Format> || C::weight_on_input) {
+            WaveRows<G>(a, gemm, tile).multiply(gemm, a, [&](RoutedRow row, float weight) {
+                const float scale = has_channel_scales<Format> ? a.row_scales[max(row.token, 0)] : 1.0f;
+                return C::weight_on_input ? weight * scale : scale;
             });
-            apply_channel_scales(gemm, a.weight_scales, first_row_of);
         }
+        if constexpr (has_channel_scales<Format>) apply_channel_scales(gemm, a.weight_scales, columns_of);
+        if constexpr (C::bias) add_bias(gemm, a.w1_bias, columns_of);
         return true;
     }
 
-    static TILE_DEVICE float y_of(const G& gemm, int r, int q, int e) {
-        return gated<C>(gemm.sums[r][q * parts][e], gemm.sums[r][q * parts + parts - 1][e]);
+    static TILE_DEVICE float y_of(const GemmArguments& a, const G& gemm, int r, int q, int e) {
+        return gated<C>(gemm.sums[r][q * parts][e], gemm.sums[r][q * parts + parts - 1][e], a.limit);
     }
 
     // Stores a row of y for each pair.
@@ -73,7 +75,7 @@ struct GateUp {
         Epilogue::store(
             gemm, lds, static_cast<T*>(a.result), int(a.intermediate), tile.slice * C::slice,
             [&](int r, int row) { return rows.routed(a, r, row).pair; },
-            [&](int r, int q, int e) { return y_of(gemm, r, q, e); });
+            [&](int r, int q, int e) { return y_of(a, gemm, r, q, e); });
     }
 
     // The same, quantised. The slice must be whole groups of columns.
@@ -115,7 +117,7 @@ struct GateUp {
         const int cols_left = int(a.intermediate) - tile.slice * C::slice - first_col;
         sweep_span<G::repeat_m>([&](int r) {
             Epilogue::to_lds(y, {gemm.first_row(r), first_col}, r, [&](int r, int q, int e) {
-                const float value = y_of(gemm, r, q, e);
+                const float value = y_of(a, gemm, r, q, e);
                 return q * G::Core::size + G::Core::position(e).col < cols_left ? value : 0.0f;
             });
         });

@@ -13,7 +13,18 @@
 
 namespace tile::moe {
 
-struct ShuffleArguments {
+// The layout has each expert's gate and then its up half, even where their rows are given by turns.
+struct Interleaving {
+    i64 interleaved_half;  // the rows of each half, or 0 if they are given in order
+
+    TILE_DEVICE i64 given_row(i64 row) const {
+        if (!interleaved_half) return row;
+        const i64 half = row / interleaved_half;
+        return half / 2 * 2 * interleaved_half + row % interleaved_half * 2 + half % 2;
+    }
+};
+
+struct ShuffleArguments : Interleaving {
     const u32x4* weights;
     u32x4* shuffled;
     i64 row_chunks;
@@ -25,8 +36,9 @@ struct ShuffleArguments {
 template <class C>
 TILE_DEVICE void moe_shuffle(const tile::moe::ShuffleArguments& a) {
     using namespace tile;
-    const i64 strip = block_id() * 16 * a.row_chunks;
+    static_assert(C::threads % 16 == 0);
+    const u32x4* row = a.weights + a.given_row(block_id() * 16 + thread_id() % 16) * a.row_chunks;
+    u32x4* strip = a.shuffled + block_id() * 16 * a.row_chunks;
     for (i64 at = thread_id(); at < 16 * a.row_chunks; at += C::threads)
-        store_unit<Cache::keep>(a.shuffled + strip + at,
-                                load_unit<Cache::keep>(a.weights + strip + at % 16 * a.row_chunks + at / 16));
+        store_unit<Cache::keep>(strip + at, load_unit<Cache::keep>(row + at / 16));
 }

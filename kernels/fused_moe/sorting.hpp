@@ -1,11 +1,12 @@
-// Lists the pairs by expert, in CK's layout. A pair is a token and one of its top-k slots, numbered
-// token * topk + slot. Experts ascend, tokens ascend within an expert, and each expert's list is padded to
-// whole tiles of `unit` rows. An expert with no pairs gets no tile. With unit = 4 and "-" for padding:
+// Lists the pairs by expert, in CK's layout. Experts ascend, tokens ascend within an expert, and each
+// expert's list is padded to whole tiles of `unit` rows. An expert with no pairs gets no tile. With unit = 4
+// and "-" for padding:
 //
 //   sorted_token_ids    | t0 t1 t2 t4 | t5 -  -  -  | t0 t3 -  -  |
 //   sorted_expert_ids   |      0      |      0      |      3      |
 #pragma once
 
+#include "routing.hpp"
 #include "tile/platform/lane_rank.hpp"
 #include "tile/tile.hpp"
 
@@ -20,15 +21,14 @@ struct SortedId {
     TILE_DEVICE int slot() const { return bits >> 24; }
 };
 
-struct SortingArguments {
-    const i32* topk_ids;
+struct SortingArguments : Routing {
     const float* topk_weights;
     SortedId* sorted_token_ids;
     float* sorted_weights;
     i32* sorted_expert_ids;
     i32* total_tokens_post_pad;  // the rows in use, then the tokens
     u32x4* zeroed;               // the buffer that the GEMM adds to
-    i64 tokens, experts, topk, unit;
+    i64 tokens, unit;
     i64 sorting_blocks, sorted_span;  // the blocks that sort, and the pairs that each places
     i64 zeroed_chunks, zeroed_span;   // the total, and the part of each block after those
 };
@@ -37,17 +37,17 @@ struct SortingArguments {
 // GEMMs, and this takes one launch because blocks exchange nothing.
 //
 // `rows` has an entry in LDS for each expert: first its number of pairs, then the row for its next pair.
-template <int Threads>
+template <class C>
 struct Sorting {
-    static constexpr int waves = Threads / wave_size, batch = 8;
+    static constexpr int threads = C::threads, waves = threads / wave_size, batch = 8;
 
     // Adds the pairs before `end` to their experts' entries, with several loads in flight.
     static TILE_DEVICE void count(const SortingArguments& a, u32* rows, int end) {
-        for (int first = thread_id(); first < end; first += batch * Threads) {
+        for (int first = thread_id(); first < end; first += batch * threads) {
             u32 ids[batch];
-            sweep_span<batch>([&](int i) { ids[i] = a.topk_ids[min(first + i * Threads, end - 1)]; });
+            a.load_experts<C>(ids, [&](int i) { return min(first + i * threads, end - 1); });
             sweep_span<batch>([&](int i) {
-                if (first + i * Threads < end && ids[i] < u32(a.experts)) atomic_add(rows + ids[i], 1u);
+                if (first + i * threads < end && ids[i] < u32(a.experts)) atomic_add(rows + ids[i], 1u);
             });
         }
         block_sync();
@@ -88,7 +88,7 @@ struct Sorting {
     static TILE_DEVICE void lay_out(const SortingArguments& a, u32* rows, u32 block) {
         const u32 unit = u32(a.unit), experts = u32(a.experts);
         u32 tiles = 0;
-        for (u32 first = 0; first < experts; first += Threads) {
+        for (u32 first = 0; first < experts; first += threads) {
             const u32 expert = first + thread_id(), pairs = expert < experts ? rows[expert] : 0;
             const u32 first_tile = prefix_sum((pairs + unit - 1) / unit, tiles);
             if (expert < experts) rows[expert] = first_tile * unit;
@@ -104,11 +104,12 @@ struct Sorting {
         block_sync();
     }
 
-    // Lists up to Threads pairs, from `first`. Ballots keep their order within a wave, and the waves take
+    // Lists a pair for each thread, from `first`. Ballots keep their order within a wave, and the waves take
     // turns.
     static TILE_DEVICE void place(const SortingArguments& a, u32* rows, int first, int end) {
-        const u32 pair = min(first + thread_id(), end - 1), expert = a.topk_ids[pair];
+        const u32 pair = min(first + thread_id(), end - 1);
         const float weight = a.topk_weights[pair];
+        const u32 expert = a.expert_of<C>(pair);
         const bool listed = first + thread_id() < end && expert < u32(a.experts);
         u64 same_expert = ballot(listed);
         for (u32 bit = 1; bit < u32(a.experts); bit *= 2)
@@ -131,17 +132,17 @@ struct Sorting {
         u32* rows = dynamic_shared<u32>();
         const int pairs = int(a.tokens * a.topk), start = min(int(block * a.sorted_span), pairs);
         const int end = min(start + int(a.sorted_span), pairs);
-        for (int expert = thread_id(); expert < a.experts; expert += Threads) rows[expert] = 0;
+        for (int expert = thread_id(); expert < a.experts; expert += threads) rows[expert] = 0;
         block_sync();
         count(a, rows, pairs);
         lay_out(a, rows, block);
         count(a, rows, start);
-        for (int first = start; first < end; first += Threads) place(a, rows, first, end);
+        for (int first = start; first < end; first += threads) place(a, rows, first, end);
     }
 
     static TILE_DEVICE void zero(const SortingArguments& a, i64 block) {
         const i64 end = min((block + 1) * a.zeroed_span, a.zeroed_chunks);
-        for (i64 at = block * a.zeroed_span + thread_id(); at < end; at += Threads)
+        for (i64 at = block * a.zeroed_span + thread_id(); at < end; at += threads)
             store_unit<Cache::keep>(a.zeroed + at, u32x4{});
     }
 };
@@ -150,7 +151,7 @@ struct Sorting {
 
 template <class C>
 TILE_DEVICE void moe_sorting(const tile::moe::SortingArguments& a) {
-    using Sorting = tile::moe::Sorting<C::threads>;
+    using Sorting = tile::moe::Sorting<C>;
     if (tile::block_id() < a.sorting_blocks) Sorting::sort(a, tile::u32(tile::block_id()));
     else Sorting::zero(a, tile::block_id() - a.sorting_blocks);
 }

@@ -15,7 +15,9 @@ from cktune.operators.fused_moe.sort_and_shuffle import SOURCE, sorting_launch
 def test_a_kernel_reaches_the_mutants_of_its_own_file_and_no_others(monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
     compiler = importlib.import_module("mutation.compiler").Compiler(tmp_path)
-    kernel = sorting_launch(Problem(tokens=4, experts=4, topk=2), 16).kernel
+    kernel = sorting_launch(
+        Problem(tokens=4, experts=4, topk=2, global_experts=0, index_dtype="int32"), 16
+    ).kernel
 
     def reach(file):
         mutants = mutants_of(f"fused_moe/{file}", SOURCE.with_name(file).read_text())

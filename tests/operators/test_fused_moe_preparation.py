@@ -45,7 +45,9 @@ def run(device, launches, arrays):
 
 
 def sort(device, ids, experts, unit, blocks=None):
-    problem = Problem(tokens=len(ids), experts=experts, topk=ids.shape[1])
+    problem = Problem(
+        tokens=len(ids), experts=experts, topk=ids.shape[1], global_experts=0, index_dtype="int32"
+    )
     arrays = {
         name: np.full(size // 4, -1, np.int32) for name, size in sorting_workspaces(problem, unit).items()
     }
@@ -96,7 +98,7 @@ def test_sorting_is_stable_and_drops_ids_of_no_expert(device, tokens, experts, t
 
 
 def test_the_shuffle_is_ck_s_for_a_16x16x32_warp_tile(device):
-    problem = Problem(experts=2, hidden=96, intermediate=64, gating="gate_up")
+    problem = Problem(experts=2, hidden=96, intermediate=64, gating="gate_up", bias=False)
     layout, shapes = weight_layout(problem), {"w1": (2 * 128, 96), "w2": (2 * 96, 64)}
     arrays = {name: np.arange(rows * k, dtype=np.uint16) for name, (rows, k) in shapes.items()}
     arrays |= {name: np.zeros(size // 2, np.uint16) for name, size in layout.buffers.items()}

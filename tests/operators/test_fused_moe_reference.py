@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from cktune.bench.cases import make_cases, with_reference
 from cktune.devices.targets import find_target
 from cktune.operators.fused_moe.definition import OPERATOR
-from cktune.operators.fused_moe.inputs import draw_routing, experts_used
 from cktune.operators.fused_moe.reference import reference_for_ck
+from cktune.operators.fused_moe.routing import draw_routing, experts_used
 from cktune.spec.tensor import DTYPES
 from cktune.workloads.selection import Selection
 
@@ -132,7 +132,7 @@ def test_uniform_routing_leaves_as_many_experts_idle_as_chance_does():
 def test_skewed_routing_crowds_a_few_experts():
     def busiest(routing):
         problem = problem_of(f"4096x{QWEN3}", routing=routing)
-        counts = np.bincount(draw_routing(problem, experts_used(problem), np.random.default_rng(0)).ravel())
+        counts = np.bincount(draw_routing(problem, np.random.default_rng(0)).ravel())
         return counts.max() / counts.mean()
 
     assert busiest("uniform") < 1.3

@@ -30,6 +30,13 @@ class CkFusedMoe(ck_base.CkImplementation):
     def limit(self, problem: Problem, target: Target) -> str | None:
         if problem.quant != "none":
             return "CK's MoE has 16-bit weights only"
+        if (
+            problem.activation not in _ACTIVATIONS
+            or problem.limit
+            or problem.bias
+            or problem.weight_on == "input"
+        ):
+            return "CK's MoE has SiLU and GELU only, with no limit, no bias, and the weight on the output"
         if target.arch not in _ARCHES:
             return f"CK's MoE is written in the assembly of {' and '.join(_ARCHES)}"
         if problem.hidden % _HIDDEN or problem.intermediate % _INTERMEDIATE:

@@ -2,7 +2,7 @@
 
 from cktune.core.params import Config, Problem
 from cktune.core.target import Target
-from cktune.operators.fused_moe.inputs import experts_used
+from cktune.operators.fused_moe.routing import experts_used, local_pairs, routed_experts
 from cktune.operators.fused_moe.sort_and_shuffle import most_tiles
 from cktune.operators.fused_moe.tiling import footprints, gemms_of
 from cktune.spec.gemm import Gemm, warp_tiles_of
@@ -44,7 +44,7 @@ def _not_direct(problem: Problem, config: Config, target: Target, slices: int, l
     if (config.pipeline_depth, config.group_m, config.chiplets) != (2, 1, 1):
         return "direct: pipeline_depth, group_m and chiplets must keep their defaults"
     # Lookup ignores `waste`, and must not serve a large batch with the winner of a few tokens.
-    if problem.tokens * problem.topk > 2 * problem.experts:
+    if problem.tokens * problem.topk > 2 * routed_experts(problem):
         return "direct: tokens times topk must be at most twice the experts"
     if problem.quant != "none" and not is_power_of_two(config.warp_per_block_n0 * config.warp_per_block_k0):
         return "direct: quantising needs the first GEMM's waves to be a power of two"
@@ -58,7 +58,7 @@ def _not_direct(problem: Problem, config: Config, target: Target, slices: int, l
 def _unfusable(problem: Problem, config: Config, first: Gemm, second: Gemm) -> str | None:
     if problem.quant != "none":
         return "fused: the weights must not be quantised"
-    halved = problem.gating == "gate_up" and 2 * config.block_k1 == config.block_n0
+    halved = problem.gating != "gate_only" and 2 * config.block_k1 == config.block_n0
     if config.block_k1 != config.block_n0 and not halved:
         return "fused: block_k1 must be block_n0, or half of it for gate_up"
     if first.warps != second.warps:
@@ -67,7 +67,7 @@ def _unfusable(problem: Problem, config: Config, first: Gemm, second: Gemm) -> s
 
 
 def waste(problem: Problem, config: Config) -> str | None:
-    rows = problem.tokens * problem.topk / experts_used(problem)
+    rows = local_pairs(problem) / experts_used(problem)
     if config.pipeline == "direct":
         return "half of the weights would be read twice" if rows > 1.5 else None
     # Under skewed routing the mean hides a few experts with many times as many rows.

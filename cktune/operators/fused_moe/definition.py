@@ -1,5 +1,6 @@
 """What fused_moe computes."""
 
+import math
 from collections.abc import Mapping, Sequence
 from types import ModuleType
 
@@ -10,15 +11,14 @@ from cktune.core.params import Problem
 from cktune.core.plan import ceil_div
 from cktune.core.target import Target
 from cktune.operators.fused_moe import inputs as plain_inputs
+from cktune.operators.fused_moe import routing
 from cktune.operators.fused_moe.inputs import (
     BEYOND_FP16,
     NO_EXPERT,
-    draw_among,
-    draw_routing,
-    draw_unusual_weights,
-    draw_weights,
-    experts_used,
+    draw_biases,
+    grown,
     matrix_shapes,
+    weight_tensors,
     width_step,
 )
 from cktune.operators.fused_moe.native import Native
@@ -26,14 +26,21 @@ from cktune.operators.fused_moe.quantized import inputs as quantized_inputs
 from cktune.operators.fused_moe.quantized.inputs import SMALL_TOKENS
 from cktune.operators.fused_moe.reference import reference
 from cktune.spec import quantization
-from cktune.spec.check_inputs import as_cases, at_least_rows
+from cktune.spec.check_inputs import as_cases
 from cktune.spec.operator import Arrays, Operator, Work
 from cktune.spec.quantization import format_of
 from cktune.spec.setting import Setting
-from cktune.spec.tensor import Bounds, Tensor
+from cktune.spec.tensor import DTYPES, Array, Bounds, Tensor
 
 # A sorted id has 24 bits for the token and 8 for the slot, and sorting counts the experts in LDS.
-_LIMITS = {"tokens": 2**24 - 1, "hidden": 2**24, "intermediate": 2**24, "experts": 8192, "topk": 255}
+_LIMITS = {
+    "tokens": 2**24 - 1,
+    "hidden": 2**24,
+    "intermediate": 2**24,
+    "experts": 8192,
+    "global_experts": 8192,
+    "topk": 255,
+}
 _MAX_PAIRS = 2**30
 # Cold timing gives each launch of a sample a routing of its own. Large problems have few launches.
 _MOST_ROUTINGS, _ROUTED_TOKENS = 128, 4096
@@ -51,6 +58,7 @@ class FusedMoe(Operator):
             "gate_up",
             "w1's rows: the gate and then an up half, the gate alone, or gate and up by turns",
             ("gate_up", "gate_only", "interleaved"),
+            never_guessed=True,
         ),
         Setting(
             "activation",
@@ -70,7 +78,7 @@ class FusedMoe(Operator):
         Setting("bias", False, "whether the tensors w1_bias and w2_bias are added after each GEMM"),
         Setting("weight_on", "output", "what the routing weight multiplies", ("output", "input")),
         Setting("global_experts", 0, "experts on all GPUs, which expert_map maps; 0 for no map", minimum=0),
-        Setting("index_dtype", "int32", "the type of topk_ids", ("int32", "int64")),
+        Setting("index_dtype", "int32", "the type of topk_ids", ("int32", "int64"), hint=True),
     )
     implementations = (Native(),)
     optional_edges = (NO_EXPERT, BEYOND_FP16, SMALL_TOKENS)
@@ -87,7 +95,13 @@ class FusedMoe(Operator):
                 if format_of(problem).group
                 else reason
             )
-        if problem.topk > problem.experts:
+        if problem.activation == "swiglu_oai" and problem.gating == "gate_only":
+            return "swiglu_oai needs an up half, so gating=gate_up or interleaved"
+        if problem.limit < 0:
+            return "limit must be positive, or 0 for no clamp"
+        if 0 < problem.global_experts < problem.experts:
+            return "global_experts must be at least experts, which counts those on one GPU"
+        if problem.topk > routing.routed_experts(problem):
             return "topk must be at most the number of experts"
         for name, limit in _LIMITS.items():
             if problem[name] > limit:
@@ -102,72 +116,90 @@ class FusedMoe(Operator):
 
     def tensors(self, problem: Problem, target: Target) -> Mapping[str, Tensor]:
         tokens, hidden, topk = problem.tokens, problem.hidden, problem.topk
-        w1, w2 = (
-            format_of(problem).tensors(name, problem.experts, *shape, problem.dtype)
-            for name, shape in matrix_shapes(problem).items()
-        )
-        return {
+        tensors = {
             "x": Tensor((tokens, hidden), problem.dtype),
-            **w1,
-            **w2,
-            "topk_ids": Tensor((tokens, topk), "int32"),
+            **weight_tensors(problem),
+            "topk_ids": Tensor((tokens, topk), problem.index_dtype),
             "topk_weights": Tensor((tokens, topk), "fp32"),
-            "out": Tensor((tokens, hidden), problem.dtype, "out"),
         }
+        if problem.global_experts:
+            tensors["expert_map"] = Tensor((problem.global_experts,), "int32", any_alignment=True)
+        return {**tensors, "out": Tensor((tokens, hidden), problem.dtype, "out")}
 
     def work(self, problem: Problem) -> Work:
-        shapes, pairs = matrix_shapes(problem).values(), problem.tokens * problem.topk
-        expert_bytes = sum(format_of(problem).matrix_bytes(*shape) for shape in shapes)
-        activations = format_of(problem).activations
+        form, shapes = format_of(problem), matrix_shapes(problem).values()
+        expert_bytes = sum(
+            form.matrix_bytes(rows, columns) + 2 * rows * problem.bias for rows, columns in shapes
+        )
+        pairs = routing.local_pairs(problem)
+        # A token with no expert here need not be read.
+        token_bytes = 2 * problem.hidden * (min(problem.tokens, pairs) + problem.tokens)
+        routing_bytes = problem.tokens * problem.topk * (4 + DTYPES[problem.index_dtype].itemsize)
         return Work(
-            bytes=expert_bytes * experts_used(problem) + 4 * problem.tokens * problem.hidden + 8 * pairs,
+            bytes=expert_bytes * routing.experts_used(problem) + token_bytes + routing_bytes,
             flops=2 * pairs * sum(rows * columns for rows, columns in shapes),
-            operands=activations.code if activations else "fp16",
+            operands=form.activations.code if form.activations else "fp16",
         )
 
     def inputs(self, problem: Problem, rng: Generator) -> Arrays:
-        used = experts_used(problem)
-        routings = min(_MOST_ROUTINGS, max(4, _ROUTED_TOKENS // problem.tokens))
-        return {
+        drawn = {
             **_patterns(problem).draw_patterns(problem, rng),
-            "topk_ids": np.concatenate([draw_routing(problem, used, rng) for _ in range(routings)]),
-            "topk_weights": draw_weights(problem, rng),
+            **draw_biases(problem, rng),
+            **routing.draw_map(problem, rng),
+        }
+        routings = min(_MOST_ROUTINGS, max(4, _ROUTED_TOKENS // problem.tokens))
+        places = np.concatenate([routing.draw_routing(problem, rng) for _ in range(routings)])
+        return {
+            **drawn,
+            "topk_ids": routing.ids_of(places, drawn),
+            "topk_weights": routing.draw_weights(problem, rng),
         }
 
     def more_inputs(self, problem: Problem, inputs: Arrays, rng: Generator) -> Sequence[Arrays]:
-        """Returns other tokens and routings, with routing weights that are large, tiny and zero."""
-        used = experts_used(problem)
-        return [
+        """Returns other tokens and routings, with routing weights that are large, tiny and zero.
+
+        With a limit, a last case has tokens so large that it clamps many values.
+        """
+        cases = [
             {
                 "x": _patterns(problem).draw_tokens(problem, rng),
-                "topk_ids": draw_routing(problem, used, rng),
+                "topk_ids": routing.ids_of(routing.draw_routing(problem, rng), inputs),
                 "topk_weights": weights,
             }
-            for weights in draw_unusual_weights(problem, rng)
+            for weights in routing.draw_unusual_weights(problem, rng)
         ]
+        return [*cases, {"x": grown(problem, inputs["x"], max(problem.limit, 2))}] if problem.limit else cases
 
     def edge_inputs(
         self, problem: Problem, inputs: Arrays, rng: Generator
     ) -> Mapping[str, Arrays | Sequence[Arrays]]:
-        experts = np.arange(problem.experts)
+        local, elsewhere = np.split(np.arange(routing.routed_experts(problem)), [problem.experts])
+
+        def among(*places: Array, count: int = 0) -> Array:
+            first = np.concatenate(places)[: max(problem.topk, count)]
+            return routing.ids_of(routing.draw_among(first, problem, rng), inputs)
+
         # Use the odd experts, so that the first is empty, and the last too where there are enough.
-        few = np.concatenate([experts[1::2], experts[::2]])[: max(problem.topk, (problem.experts - 1) // 2)]
-        crowded = np.tile(experts[::-1][: problem.topk], (problem.tokens, 1))
+        few = among(local[1::2], local[::2], elsewhere, count=(problem.experts - 1) // 2)
+        crowded = np.tile(np.concatenate([local[::-1], elsewhere])[: problem.topk], (problem.tokens, 1))
         broken = inputs["x"].copy()
         broken[0, -1] = np.nan
-        unrouted = at_least_rows(inputs["topk_ids"], 2)
-        unrouted[0::3, 0], unrouted[1::3, -1] = -1, problem.experts
-        return {
-            "empty experts": {"topk_ids": draw_among(few, problem, rng)},
-            "every token on the same experts, and a NaN in one": {"topk_ids": crowded, "x": broken},
+        unrouted = routing.with_ids_of_no_expert(problem, inputs["topk_ids"])
+        edges: dict[str, Arrays | Sequence[Arrays]] = {
+            "empty experts": {"topk_ids": few},
+            "every token on the same experts, and a NaN in one": {
+                "topk_ids": routing.ids_of(crowded, inputs),
+                "x": broken,
+            },
             NO_EXPERT: as_cases("topk_ids", unrouted, inputs["topk_ids"]),
-            **({BEYOND_FP16: {"x": inputs["x"] * 2.0**20}} if problem.dtype == "bf16" else {}),
-            **(
-                {SMALL_TOKENS: quantized_inputs.small_tokens(inputs["x"])}
-                if format_of(problem).activations
-                else {}
-            ),
         }
+        if len(elsewhere) >= problem.topk:
+            edges["no token for any local expert"] = {"topk_ids": among(elsewhere)}
+        if problem.dtype == "bf16" and not problem.limit:
+            edges[BEYOND_FP16] = {"x": grown(problem, inputs["x"], math.inf)}
+        if format_of(problem).activations:
+            edges[SMALL_TOKENS] = quantized_inputs.small_tokens(inputs["x"])
+        return edges
 
     def reference(self, problem: Problem, inputs: Arrays, target: Target) -> Mapping[str, Bounds]:
         return reference(problem, inputs, target)

@@ -10,6 +10,8 @@ from cktune.operators.fused_moe.quantized import launches as quantized
 from cktune.operators.fused_moe.sort_and_shuffle import (
     SOURCE,
     most_tiles,
+    routing_arguments,
+    routing_constants,
     sorting_launch,
     sorting_workspaces,
     weight_layout,
@@ -22,6 +24,13 @@ _FINISH_THREADS = 256
 _CHUNK_ELEMENTS = 8
 # With no limit on its registers, a compiler widens all of a segment at once and leaves room for few waves.
 _RESIDENT_DIRECT_THREADS = 512
+
+_ACTIVATIONS = {
+    "silu": "moe::Silu",
+    "gelu": "moe::Gelu",
+    "relu2": "moe::Relu2",
+    "swiglu_oai": "moe::SwigluOai",
+}
 
 _Pipeline = tuple[tuple[Launch, ...], dict[str, int]]
 
@@ -103,12 +112,12 @@ class Planner:
         return Launch(
             SOURCE,
             "moe_combine",
-            constants={"T": problem.dtype},
+            constants={"T": problem.dtype, **routing_constants(problem)},
             threads=_FINISH_THREADS,
             grid=(problem.tokens, ceil_div(row_chunks, _FINISH_THREADS)),
             arguments={
-                **{name: name for name in ("expert_outputs", "topk_ids", "out")},
-                **{name: problem[name] for name in ("experts", "topk")},
+                **routing_arguments(problem),
+                **{name: name for name in ("expert_outputs", "out")},
                 "row_chunks": row_chunks,
             },
         )
@@ -133,10 +142,10 @@ class Planner:
             "waves_n": gemm.waves.n,
             "waves_k": gemm.waves.k,
         }
-        constants = {**tiling, **constants, "T": problem.dtype, "stream_weights": self.config.stream_weights}
+        constants = {**tiling, **constants, **self._common_constants(g), **routing_constants(problem)}
         threads = gemm.warps * self.target.wave_size
         if form.code:
-            constants |= {"Weights": gemm.operands.weights, **quantized.rule_constants(form.activations)}
+            constants |= quantized.rule_constants(form.activations)
         return Launch(
             SOURCE,
             f"moe_quantized_direct_{name}" if form.code else f"moe_direct_{name}",
@@ -148,8 +157,10 @@ class Planner:
                 "weights": f"w{g + 1}_shuffled",
                 **({"weight_scales": f"w{g + 1}_converted_scale"} if form.bits == 8 else {}),
                 "result": buffers["result"],
-                **{name: name for name in ("topk_ids", "topk_weights")},
-                **{name: problem[name] for name in ("tokens", "hidden", "intermediate", "experts", "topk")},
+                **({"bias": f"w{g + 1}_converted_bias"} if problem.bias else {}),
+                **routing_arguments(problem),
+                "topk_weights": "topk_weights",
+                **{name: problem[name] for name in ("tokens", "hidden", "intermediate", "limit")},
             },
             dynamic_lds=staged_bytes(problem)[g],
             min_blocks=max(_RESIDENT_DIRECT_THREADS // threads, 1) if form.code else 1,
@@ -172,8 +183,25 @@ class Planner:
             **{f"warp_per_block_{axis}{g}": waves for axis, waves in gemm.waves._asdict().items()},
         }
 
+    def _common_constants(self, g: int) -> dict[str, Value]:
+        """Returns what every kernel that multiplies by the weights of GEMM `g` needs."""
+        problem, operands = self.problem, self.gemms[g].operands
+        return {
+            "T": problem.dtype,
+            "Weights": operands.weights,
+            "scale_rows": operands.scale_rows,
+            "stream_weights": self.config.stream_weights,
+            "bias": problem.bias,
+            "weight_on_input": problem.weight_on == "input",
+        }
+
     def _activation_constants(self) -> dict[str, Value]:
-        return {"gate_up": self.problem.gating == "gate_up", "gelu": self.problem.activation == "gelu"}
+        problem = self.problem
+        return {
+            "gate_up": problem.gating != "gate_only",
+            "Activation": _ACTIVATIONS[problem.activation],
+            "clamps": problem.limit > 0,
+        }
 
     def _gate_up_constants(self) -> dict[str, Value]:
         return {**self._tiling_constants(0), **self._activation_constants(), "slice": self.gemms[0].block.n}
@@ -198,9 +226,8 @@ class Planner:
             function,
             constants={
                 **constants,
-                **{name: config[name] for name in ("block_m", "pipeline_depth", "stream_weights")},
-                "T": problem.dtype,
-                "Weights": gemm.operands.weights,
+                **{name: config[name] for name in ("block_m", "pipeline_depth")},
+                **self._common_constants(g),
                 "lds_bytes": footprint.lds_bytes,
             },
             threads=footprint.threads,
@@ -210,8 +237,9 @@ class Planner:
                 "w1": "w1_shuffled",
                 "w2": "w2_shuffled",
                 **buffers,
+                **{f"{name}_bias": f"{name}_converted_bias" for name in ("w1", "w2") if problem.bias},
                 **{name: name for name in sorting_workspaces(problem, config.block_m)},
-                **{name: problem[name] for name in ("tokens", "hidden", "intermediate", "topk")},
+                **{name: problem[name] for name in ("tokens", "hidden", "intermediate", "topk", "limit")},
                 **{name: config[name] for name in ("group_m", "chiplets")},
                 "slices": slices,
             },

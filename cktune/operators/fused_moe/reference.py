@@ -9,7 +9,14 @@ import numpy as np
 from cktune.core.params import Problem
 from cktune.core.plan import ceil_div
 from cktune.core.target import Target
-from cktune.operators.fused_moe.arithmetic import DEVIATIONS, activate
+from cktune.operators.fused_moe.arithmetic import (
+    DEVIATIONS,
+    activate,
+    bias_of,
+    clamped_gate,
+    expert_pairs,
+    up_factor,
+)
 from cktune.operators.fused_moe.inputs import w1_parts
 from cktune.operators.fused_moe.quantized.products import rows_of_4_bits
 from cktune.operators.fused_moe.quantized.reference import Roundings, bounds_of
@@ -83,26 +90,43 @@ def _sums(problem: Problem, inputs: Arrays, least_y: float, rounds_z: bool) -> A
     hidden, intermediate = problem.hidden, problem.intermediate
     x, w1 = (inputs[name].astype(np.float32).reshape(-1, hidden) for name in ("x", "w1"))
     w2 = inputs["w2"].astype(np.float32).reshape(-1, intermediate)
-    z = x @ w1.T
-    gated = activate(z, problem.activation)
-    up = np.roll(z, -intermediate, axis=1) if problem.gating == "gate_up" else np.float32(1)
-    # Each rounding on the way to y adds the square of what it scales.
-    squares = (gated * up) ** 2
-    if rounds_z:
-        by_gate = (activate(z * (1 + _STEP), problem.activation) - gated) / _STEP * up
-        squares = squares * (3 if problem.gating == "gate_up" else 1) + by_gate**2
-    gated *= up
+    products, w1_bias = x @ w1.T, bias_of(inputs, "w1", np.arange(len(w1)))
+    on_input = problem.weight_on == "input"
+    unweighted = None if on_input else _activations(problem, products, w1_bias, rounds_z)
     # y repeats as w1's rows do, so the columns of w2 that meet the same y are added up first.
     y_period, out_period = min(intermediate, len(w1)), min(hidden, len(w2))
     folded = np.pad(w2, ((0, 0), (0, -intermediate % y_period))).reshape(len(w2), -1, y_period).sum(axis=1)
+    gate_rows = np.arange(y_period) * (2 if problem.gating == "interleaved" else 1)
     sums = np.zeros((3, problem.tokens, out_period), np.float32)
-    for expert in map(int, np.intersect1d(inputs["topk_ids"], np.arange(problem.experts))):
-        tokens, slots = np.nonzero(inputs["topk_ids"] == expert)
-        x_rows, which = np.unique(tokens % len(x), return_inverse=True)
-        columns = (expert * w1_parts(problem) * intermediate + np.arange(y_period)) % len(w1)
-        y, y_squares = gated[x_rows][:, columns], squares[x_rows][:, columns]
-        down = folded[(expert * hidden + np.arange(out_period)) % len(w2)].T
-        weights = inputs["topk_weights"][tokens, slots, None]
-        output = weights * (y @ down)[which]
+    for expert, tokens, weights in expert_pairs(problem, inputs):
+        if unweighted is None:
+            activations = _activations(problem, weights * products[tokens % len(x)], w1_bias, rounds_z)
+            which, weights = np.arange(len(tokens)), np.ones_like(weights)
+        else:
+            x_rows, which = np.unique(tokens % len(x), return_inverse=True)
+            activations = unweighted[:, x_rows]
+        y, y_squares = activations[..., (expert * w1_parts(problem) * intermediate + gate_rows) % len(w1)]
+        out_rows = expert * hidden + np.arange(out_period)
+        down = folded[out_rows % len(w2)].T
+        output = weights * (y @ down + bias_of(inputs, "w2", out_rows))[which]
         sums[:, tokens] += output, weights**2 * ((y_squares + least_y**2) @ down**2)[which], output**2
     return sums
+
+
+def _activations(problem: Problem, products: Array, bias: Array, rounds_z: bool) -> Array:
+    """Returns y with each row of w1's pattern as its gate, and the summed squares of its roundings."""
+    has_up = w1_parts(problem) == 2
+    to_up = 1 if problem.gating == "interleaved" else problem.intermediate
+
+    def y_of(gate: Array, up: Array) -> Array:
+        activated = activate(clamped_gate(gate, problem), problem.activation)
+        return activated * up_factor(np.roll(up, -to_up, axis=1), problem) if has_up else activated
+
+    z = products + bias
+    y = y_of(z, z)
+    if not rounds_z:
+        return np.stack([y, y**2])
+    # The product may be rounded before its bias is added, and again after.
+    moved = z + _STEP * (np.hypot(products, z) if problem.bias else z)
+    by_gate, by_up = (y_of(moved, z) - y) / _STEP, (y_of(z, moved) - y) / _STEP
+    return np.stack([y, (1 + has_up) * y**2 + by_gate**2 + by_up**2])

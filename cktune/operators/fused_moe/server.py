@@ -11,8 +11,9 @@ from cktune.core.params import Config, Params, Problem
 from cktune.core.plan import Plan, PythonCall
 from cktune.core.server_choices import Choice, Entry, ServerChoices
 from cktune.core.target import Target
+from cktune.operators.fused_moe.inputs import weight_tensors
 from cktune.operators.fused_moe.serving.formats import TYPE_NAMES
-from cktune.operators.fused_moe.serving.weights import Loading, weight_tensors
+from cktune.operators.fused_moe.serving.weights import Loading
 from cktune.spec.python import PythonImplementation
 from cktune.spec.quantization import FP8_BLOCK, format_of
 from cktune.spec.setting import Setting

@@ -10,9 +10,9 @@ import triton
 import triton.compiler.code_generator  # Triton would import this at each forked child's first kernel.
 
 from cktune.core.params import Problem
-from cktune.operators.fused_moe.gpu_queries import answered_by_child
+from cktune.operators.fused_moe.inputs import weight_tensors
 from cktune.operators.fused_moe.serving.formats import TYPE_NAMES, block_shape
-from cktune.operators.fused_moe.serving.weights import weight_tensors
+from cktune.operators.fused_moe.serving.gpu_queries import answered_by_child
 
 with answered_by_child():
     from sglang.kernels.ops.moe import fused_moe_triton_kernels

@@ -1,14 +1,15 @@
 """What comes before any provider's GEMMs: sorting the tokens, and shuffling the weights."""
 
-from cktune.core.params import Problem
-from cktune.core.plan import Launch, Layout, ceil_div
-from cktune.operators.fused_moe.inputs import w1_parts
+from cktune.core.params import Problem, Value
+from cktune.core.plan import Argument, Launch, Layout, ceil_div
+from cktune.operators.fused_moe.inputs import matrix_shapes
 from cktune.store.files import KERNELS
 
 SOURCE = KERNELS / "fused_moe" / "fused_moe.hip"
 LAYOUT_NAME = "shuffled_16x32"
 CHUNK_BYTES = 16
 STRIP_ROWS = 16
+LAYOUT_THREADS = 256
 
 _PAIRS_FOR_A_SMALL_BLOCK = 2048
 _ZEROED_CHUNKS_PER_THREAD = 8
@@ -19,7 +20,7 @@ _PAIRS_PER_BLOCK, _EXPERTS_PER_BLOCK = 128, 4
 
 def sorted_capacity(problem: Problem, unit: int) -> int:
     """Returns the rows that CK allots to the sorted lists."""
-    return int(problem.tokens * problem.topk + problem.experts * unit - problem.topk)
+    return int(problem.tokens * problem.topk + problem.experts * unit - min(problem.topk, problem.experts))
 
 
 def most_tiles(problem: Problem, unit: int) -> int:
@@ -38,6 +39,24 @@ def sorting_workspaces(problem: Problem, unit: int) -> dict[str, int]:
     }
 
 
+def routing_constants(problem: Problem) -> dict[str, Value]:
+    return {"mapped": problem.global_experts > 0}
+
+
+def routing_arguments(problem: Problem) -> dict[str, Argument]:
+    """Returns the fields of `Routing` in kernels/fused_moe/routing.hpp."""
+    return {
+        "topk_ids": "topk_ids",
+        "ids_are_64_bits": problem.index_dtype == "int64",
+        **(
+            {"expert_map": "expert_map", "global_experts": problem.global_experts}
+            if problem.global_experts
+            else {}
+        ),
+        **{name: problem[name] for name in ("experts", "topk")},
+    }
+
+
 def sorting_launch(problem: Problem, unit: int, zeroed: str = "out", zeroed_bytes: int = 0) -> Launch:
     """Fills `sorting_workspaces` for tiles of `unit` rows, and clears the start of the buffer `zeroed`."""
     pairs = problem.tokens * problem.topk
@@ -48,12 +67,13 @@ def sorting_launch(problem: Problem, unit: int, zeroed: str = "out", zeroed_byte
     return Launch(
         SOURCE,
         "moe_sorting",
-        constants={},
+        constants=routing_constants(problem),
         threads=threads,
         grid=(blocks + ceil_div(chunks, span),),
         arguments={
-            **{name: name for name in ("topk_ids", "topk_weights", *sorting_workspaces(problem, unit))},
-            **{name: problem[name] for name in ("tokens", "experts", "topk")},
+            **routing_arguments(problem),
+            **{name: name for name in ("topk_weights", *sorting_workspaces(problem, unit))},
+            "tokens": problem.tokens,
             "unit": unit,
             "sorting_blocks": blocks,
             "sorted_span": ceil_div(pairs, blocks),
@@ -67,20 +87,53 @@ def sorting_launch(problem: Problem, unit: int, zeroed: str = "out", zeroed_byte
 
 def weight_layout(problem: Problem) -> Layout:
     """Makes w1_shuffled and w2_shuffled. Every warp tile on every target reads this one layout."""
-    matrices = {
-        "w1": (problem.experts * w1_parts(problem) * problem.intermediate, problem.hidden),
-        "w2": (problem.experts * problem.hidden, problem.intermediate),
-    }
-    launches = tuple(
-        Launch(
-            SOURCE,
-            "moe_shuffle",
-            constants={},
-            threads=256,
-            grid=(rows // STRIP_ROWS,),
-            arguments={"weights": name, "shuffled": f"{name}_shuffled", "row_chunks": 2 * k // CHUNK_BYTES},
-        )
-        for name, (rows, k) in matrices.items()
+    buffers, launches = {}, []
+    for name, (height, width) in matrix_shapes(problem).items():
+        rows = problem.experts * height
+        buffers[f"{name}_shuffled"] = 2 * rows * width
+        arguments: dict[str, Argument] = {
+            **interleaving(problem, name),
+            "weights": name,
+            "shuffled": f"{name}_shuffled",
+            "row_chunks": 2 * width // CHUNK_BYTES,
+        }
+        launches.append(Launch(SOURCE, "moe_shuffle", {}, LAYOUT_THREADS, (rows // STRIP_ROWS,), arguments))
+    return with_biases(Layout(LAYOUT_NAME, buffers, tuple(launches)), problem)
+
+
+def with_biases(layout: Layout, problem: Problem) -> Layout:
+    """Returns the layout with w1_converted_bias and w2_converted_bias, if the problem has biases."""
+    for name, (height, _) in matrix_shapes(problem).items() if problem.bias else ():
+        layout = with_converted(layout, problem, name, "bias", problem.dtype, problem.experts * height)
+    return layout
+
+
+def with_converted(
+    layout: Layout, problem: Problem, name: str, kind: str, dtype: str, count: int, **arguments: Argument
+) -> Layout:
+    """Adds the scales or biases of the weights `name`, as `count` fp32 values in the shuffled order."""
+    converted = f"{name}_converted_{kind}"
+    one_a_row: dict[str, Argument] = {"columns": 1, "given_rows": 1, "converted_rows": 1, "factor": 1.0}
+    launch = Launch(
+        SOURCE,
+        "moe_convert_rows",
+        constants={"Given": "float" if dtype == "fp32" else dtype},
+        threads=LAYOUT_THREADS,
+        grid=(ceil_div(count, LAYOUT_THREADS),),
+        arguments={
+            **interleaving(problem, name),
+            "given": f"{name}_{kind}",
+            "converted": converted,
+            "count": count,
+            **one_a_row,
+            **arguments,
+        },
     )
-    buffers = {f"{name}_shuffled": 2 * rows * k for name, (rows, k) in matrices.items()}
-    return Layout(LAYOUT_NAME, buffers, launches)
+    return Layout(layout.name, {**layout.buffers, converted: 4 * count}, (*layout.launches, launch))
+
+
+def interleaving(problem: Problem, name: str) -> dict[str, Argument]:
+    """Returns the fields of `Interleaving` in kernels/fused_moe/shuffle.hpp, for w1 or w2."""
+    return {
+        "interleaved_half": problem.intermediate if (name, problem.gating) == ("w1", "interleaved") else 0
+    }

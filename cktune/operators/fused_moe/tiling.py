@@ -1,23 +1,33 @@
 """The tiling of the two GEMMs, after CK's FusedMoeGemmShape, and what each pipeline's kernels need."""
 
+from dataclasses import replace
+
 from cktune.core.params import Config, Problem
 from cktune.core.target import Target
 from cktune.operators.fused_moe.inputs import w1_parts
 from cktune.spec.gemm import Extents, Footprint, Gemm
 from cktune.spec.gemm_operands import operands_of
-from cktune.spec.quantization import format_of
+from cktune.spec.quantization import Format, format_of
 
 # A chunk takes four registers, and addresses and sums about this many more.
 _DIRECT_OTHER_REGISTERS = 16
 
 
+def stored_format(problem: Problem, name: str) -> Format:
+    """Returns the format of w1 or w2 once it is laid out, which puts interleaved halves apart."""
+    form = format_of(problem)
+    if name == "w1" and problem.gating == "interleaved" and form.scale_rows > 1:
+        return replace(form, scale_rows=form.scale_rows // 2)
+    return form
+
+
 def gemms_of(problem: Problem, config: Config, target: Target) -> tuple[Gemm, Gemm]:
     """Returns the gate (and up) GEMM, then the down GEMM."""
-    operands = operands_of(format_of(problem), problem.dtype, target)
 
     def gemm(g: int, block_n: int, parts: int) -> Gemm:
         waves = Extents(*(config[f"warp_per_block_{axis}{g}"] for axis in "mnk"))
         block = Extents(config.block_m, block_n, config[f"block_k{g}"])
+        operands = operands_of(stored_format(problem, f"w{g + 1}"), problem.dtype, target)
         return Gemm(
             block, waves, config[f"warp_tile{g}"], parts, config.pipeline_depth, operands, target.cdna > 0
         )

@@ -28,9 +28,8 @@ from vllm.platforms import current_platform
 
 from cktune.core.errors import DeviceError
 from cktune.core.params import Problem
-from cktune.operators.fused_moe.inputs import w1_parts
+from cktune.operators.fused_moe.inputs import w1_parts, weight_tensors
 from cktune.operators.fused_moe.serving.formats import TYPE_NAMES, block_shape
-from cktune.operators.fused_moe.serving.weights import weight_tensors
 
 Choice = tuple[dict[str, Any], dict[str, Any] | None]
 """A config as the server holds it, and the second GEMM's own, which vLLM never has under an override."""

@@ -5,8 +5,8 @@ import pytest
 
 from cktune.bench.cases import make_cases, with_reference
 from cktune.devices.targets import find_target
+from cktune.operators.fused_moe.arithmetic import activate
 from cktune.operators.fused_moe.ck import IMPLEMENTATION
-from cktune.operators.fused_moe.reference import activate
 from cktune.operators.registry import find_operator
 from cktune.spec.problem import make_problem
 

@@ -5,6 +5,7 @@ reference quantises y too, after the same roundings as the kernel. It carries an
 allows a whole step only for the few whose interval holds the boundary between two codes.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 
@@ -13,7 +14,14 @@ import numpy as np
 
 from cktune.core.params import Problem
 from cktune.core.target import Target
-from cktune.operators.fused_moe.arithmetic import DEVIATIONS, activate
+from cktune.operators.fused_moe.arithmetic import (
+    DEVIATIONS,
+    activate,
+    bias_of,
+    clamped_gate,
+    expert_pairs,
+    up_factor,
+)
 from cktune.operators.fused_moe.quantized.products import Matrices
 from cktune.spec.operator import Arrays
 from cktune.spec.quantization import Activations, format_of
@@ -22,6 +30,7 @@ from cktune.spec.tensor import DTYPES, Array, Bounds
 
 # The most by which an fp32 sum of thousands of terms errs, relative to their root sum of squares.
 _SUM_ERROR = 2.0**-17
+_FP32_ERROR = 2.0**-22
 _ACTIVATION_ERROR, _STEEPEST_SLOPE = 2.0**-18, 1.13
 # Kernels divide by an fp8 scale or multiply by its reciprocal, which decides ties differently.
 _QUOTIENT_ERROR = 2.0**-21
@@ -59,19 +68,19 @@ def bounds_of(problem: Problem, inputs: Arrays, target: Target, roundings: Round
     w1_squared, w2_squared = w1.squared(), w2.squared()
     z_blocks, z_square_blocks = w1.block_products(x), w1_squared.block_products(x**2)
     out, variance = np.zeros((2, problem.tokens, problem.hidden), np.float32)
-    for expert in map(int, np.intersect1d(inputs["topk_ids"], np.arange(problem.experts))):
-        tokens, slots = np.nonzero(inputs["topk_ids"] == expert)
+    for expert, tokens, weights in expert_pairs(problem, inputs):
         x_rows, which = np.unique(tokens % len(x), return_inverse=True)
+        z = w1.scale(z_blocks[x_rows], expert)
         z_error = _SUM_ERROR * np.sqrt(w1_squared.scale(z_square_blocks[x_rows], expert))
-        y, y_error = _quantized(
-            *_y(problem, w1.scale(z_blocks[x_rows], expert), z_error, roundings),
-            form.activations,
-            quotient_dtype,
-        )
-        share = w2.multiply(y, expert)
+        if problem.weight_on == "input":
+            z, z_error = weights * z[which], np.abs(weights) * z_error[which]
+            which, weights = np.arange(len(tokens)), np.ones_like(weights)
+        z += bias_of(inputs, "w1", expert * w1.height + np.arange(w1.height))
+        y, y_error = _quantized(*_y(problem, z, z_error, roundings), form.activations, quotient_dtype)
+        product = w2.multiply(y, expert)
+        share = product + bias_of(inputs, "w2", expert * w2.height + np.arange(w2.height))
         squares = w2_squared.multiply(y_error**2 + (_SUM_ERROR**2 + truncation / 6) * y**2, expert)
-        squares += (roundoff**2 * (1 + roundings.additions * 4 / 3) + truncation) / 3 * share**2
-        weights = inputs["topk_weights"][tokens, slots, None]
+        squares += (roundoff**2 * (1 + roundings.additions * 4 / 3) * share**2 + truncation * product**2) / 3
         out[tokens] += weights * share[which]
         variance[tokens] += weights**2 * squares[which]
     if roundings.additions:
@@ -85,21 +94,33 @@ def bounds_of(problem: Problem, inputs: Arrays, target: Target, roundings: Round
 def _y(problem: Problem, z: Array, z_error: Array, roundings: Roundings) -> tuple[Array, Array]:
     """Returns the middle and the half-width of the interval that holds each y, before it is quantised."""
 
+    def through(rising: Callable[[Array], Array], middle: Array, error: Array) -> tuple[Array, Array]:
+        low, high = rising(middle - error), rising(middle + error)
+        return (low + high) / 2, (high - low) / 2
+
     def rounded(middle: Array, error: Array, is_rounded: bool) -> tuple[Array, Array]:
         if not is_rounded:
             return middle, error
-        low, high = (
-            end.astype(DTYPES[problem.dtype]).astype(np.float32) for end in (middle - error, middle + error)
-        )
-        return (low + high) / 2, (high - low) / 2
+        return through(lambda end: end.astype(DTYPES[problem.dtype]).astype(np.float32), middle, error)
 
-    width = problem.intermediate
+    if problem.bias:
+        z_error = z_error + _FP32_ERROR * np.abs(z)
     z, z_error = rounded(z, z_error, roundings.z)
-    y = activate(z[:, :width], problem.activation)
-    error = _STEEPEST_SLOPE * z_error[:, :width] + _ACTIVATION_ERROR * np.abs(y)
-    if problem.gating == "gate_up":
+    width = problem.intermediate
+    gates, ups = (
+        (slice(0, None, 2), slice(1, None, 2))
+        if problem.gating == "interleaved"
+        else (slice(width), slice(width, None))
+    )
+    gate, error = z[:, gates], z_error[:, gates]
+    if problem.limit:
+        gate, error = through(lambda end: clamped_gate(end, problem), gate, error)
+    y = activate(gate, problem.activation)
+    slope = 2 * np.maximum(gate + error, 0) if problem.activation == "relu2" else _STEEPEST_SLOPE
+    error = slope * error + _ACTIVATION_ERROR * np.abs(y)
+    if problem.gating != "gate_only":
         y, error = rounded(y, error, roundings.activated_gate)
-        up, up_error = z[:, width:], z_error[:, width:]
+        up, up_error = through(lambda end: up_factor(end, problem), z[:, ups], z_error[:, ups])
         y, error = y * up, error * np.abs(up) + np.abs(y) * up_error
     return rounded(y, error, roundings.y)
 

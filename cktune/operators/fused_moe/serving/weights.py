@@ -7,20 +7,12 @@ from typing import Any
 
 from cktune.core.params import Problem, Value
 from cktune.core.plan import Layout, PythonCall
-from cktune.operators.fused_moe.inputs import matrix_shapes
+from cktune.operators.fused_moe.inputs import weight_tensors
 from cktune.spec.arrays import torch_dtype
 from cktune.spec.quantization import format_of
-from cktune.spec.tensor import DTYPES, Tensor
+from cktune.spec.tensor import DTYPES
 
 _NEGATIVE_ZERO = 0x80
-
-
-def weight_tensors(problem: Problem) -> dict[str, Tensor]:
-    """Returns w1 and w2, with any scales and zero points."""
-    tensors: dict[str, Tensor] = {}
-    for name, shape in matrix_shapes(problem).items():
-        tensors |= format_of(problem).tensors(name, problem.experts, *shape, problem.dtype)
-    return tensors
 
 
 @dataclass(frozen=True)
@@ -34,7 +26,7 @@ class Loading:
     @classmethod
     def of(cls, problem: Problem, padding: Mapping[str, int], uses_fnuz: bool) -> "Loading":
         to_fnuz = uses_fnuz and format_of(problem).code == "fp8_ocp"
-        gaps = {name: padding.get(name, 0) for name in weight_tensors(problem)}
+        gaps = {name: padding.get(name, 0) for name in weight_tensors(problem.replace(bias=False))}
         return cls({name: gap for name, gap in gaps.items() if gap or to_fnuz}, to_fnuz)
 
     def layout(self, problem: Problem) -> Layout | None:
