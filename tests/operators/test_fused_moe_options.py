@@ -190,6 +190,27 @@ def test_ck_names_what_it_lacks(options):
     assert "SiLU and GELU only" in ck.limit(problem_of("4x512x512x4x2", **options), TARGET)
 
 
+@pytest.mark.parametrize(
+    ("provider", "options", "reason"),
+    [
+        ("vllm", {"gating": "interleaved"}, "has no activation=silu with gating=interleaved"),
+        ("vllm", GPT_OSS | {"limit": 6}, "only with limit=7"),
+        ("vllm", NEMOTRON | {"limit": 6}, "only with no limit"),
+        ("vllm", LLAMA_4, "only where topk is 1"),
+        ("vllm", {"global_experts": 1024}, "992 experts at most"),
+        ("vllm", {"quant": "int4", "bias": True}, "adds no bias"),
+        ("sglang", {"activation": "swiglu_oai"}, "only with a limit"),
+        ("sglang", {"limit": 7, "global_experts": 8}, "only with no limit or limit=10"),
+        ("sglang", {"limit": 10}, "only under expert parallelism"),
+        ("sglang", LLAMA_4 | {"bias": True}, "weights the bias too"),
+    ],
+)
+def test_a_server_names_what_it_lacks(provider, options, reason):
+    assert reason in implementation_of(OPERATOR, provider).unsupported(
+        problem_of("4x128x128x4x2", **options), TARGET
+    )
+
+
 DIRECT = {"pipeline": "direct", "block_m": 16} | both(
     block_n=64, block_k=256, warp_per_block_n=2, warp_per_block_k=2
 )
@@ -210,7 +231,7 @@ def test_each_pipeline_with_16_bit_weights(passes, tmp_path, arch, spaces, dtype
     results = passes(
         "fused_moe", f"cpu:{arch}", sizes=["3x272x144x3x2"], sweep=sweep, dtype=dtype, options=options
     )
-    assert len(results) == 2 + len(spaces) + 1
+    assert len(results) == 2 + len(spaces)
 
 
 @pytest.mark.slow

@@ -13,6 +13,7 @@ from cktune.operators.fused_moe.torch import fused_moe
 from cktune.operators.registry import BUILT_IN, find_operator, implementation_of
 from cktune.operators.topk.torch import activate
 from cktune.spec.problem import make_problem
+from tests.operators.test_fused_moe_options import EVERYTHING, GPT_OSS, LLAMA_4, NEMOTRON, SHARDED
 
 EAGER = {"params": {"mode": ["eager"]}}
 MOE_SIZE = "19x272x144x3x2"
@@ -128,6 +129,15 @@ def test_fused_moe(passes, moe_device, gating, activation):
     passes("fused_moe", moe_device, provider="torch", sizes=sizes, options=options, **EAGER)
 
 
+@needs_torch
+@pytest.mark.parametrize(
+    "options", [GPT_OSS, NEMOTRON | LLAMA_4, EVERYTHING, {"limit": 2} | SHARDED], ids=str
+)
+def test_fused_moe_with_the_options_of_models(passes, moe_device, options):
+    sizes = ["1x16x16x1x1", "19x272x144x3x2"]
+    passes("fused_moe", moe_device, provider="torch", sizes=sizes, options=options, **EAGER)
+
+
 def moe_with_another_slot(expert, topk_ids, topk_weights, **rest):
     from torch.nn.functional import pad
 
@@ -182,7 +192,7 @@ def test_compiled(check, device, name, size, options):
 
 @needs_torch
 def test_compiled_moe(passes, moe_device):
-    assert both_modes(passes("fused_moe", moe_device, provider="torch", sizes=[MOE_SIZE]))
+    assert both_modes(passes("fused_moe", moe_device, provider="torch", sizes=[MOE_SIZE], options=EVERYTHING))
 
 
 @needs_torch

@@ -11,23 +11,13 @@ import sys
 import torch
 from torch.nn import functional
 
-from cktune.core.params import Problem
-from cktune.spec.quantization import OPTIONS
+from cktune.operators.fused_moe.definition import OPERATOR
+from cktune.spec.problem import make_problem
 
 adapter = importlib.import_module(f"cktune.operators.fused_moe.{sys.argv[1]}_server")
 
 CONFIG = {"BLOCK_SIZE_M": 16, "BLOCK_SIZE_N": 32, "BLOCK_SIZE_K": 32, "GROUP_SIZE_M": 1}
-TINY = Problem(
-    tokens=19,
-    hidden=80,
-    intermediate=48,
-    experts=4,
-    topk=3,
-    dtype="fp16",
-    gating="gate_up",
-    activation="silu",
-    **{option.name: option.default for option in OPTIONS},
-)
+TINY = make_problem(OPERATOR, dict(zip(OPERATOR.dimensions, (19, 80, 48, 4, 3), strict=True)), "fp16")
 MIXTRAL = TINY.replace(tokens=60, hidden=4096, intermediate=7168, experts=8, topk=2)
 
 

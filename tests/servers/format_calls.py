@@ -18,6 +18,7 @@ from cktune.core.errors import DeviceError
 from cktune.devices.targets import find_target
 from cktune.exporters.formats import EXPORTERS
 from cktune.exporters.servers import SERVERS
+from cktune.operators.fused_moe.inputs import grown
 from cktune.operators.registry import find_operator, implementation_of
 from cktune.reporting.ranking import rank
 from cktune.spec.arrays import to_numpy, to_torch
@@ -40,13 +41,24 @@ VARIANTS = {
     "block, no up half": {**FORMATS["block"], "gating": "gate_only"},
     "int4, zero points": {**FORMATS["int4"], "zero_point": True, "group_size": 32},
 }
+GPT_OSS = {"gating": "interleaved", "activation": "swiglu_oai", "limit": 7, "bias": True}
+MODEL_OPTIONS = {
+    "gpt-oss": {"quant": "none", **GPT_OSS},
+    "gpt-oss, fp8": {**FORMATS["channel"], **GPT_OSS},
+    "oai in halves": {**FORMATS["int4"], "activation": "swiglu_oai", "limit": 1},
+    "relu2": {"quant": "none", "gating": "gate_only", "activation": "relu2", "index_dtype": "int64"},
+    "clamped shard": {**FORMATS["block"], "limit": 10, "global_experts": 6},
+    "int4 shard": {**FORMATS["int4"], "global_experts": 6},
+    "weighted input": {"quant": "none", "weight_on": "input"},
+    "weighted input, fp8": {**FORMATS["channel"], "weight_on": "input"},
+}
 
 adapter = importlib.import_module(f"cktune.operators.fused_moe.{SERVER}_server")
 
 
 def problem_of(options, tokens=7):
-    size = dict(zip(MOE.dimensions, (tokens, 256, 256, 3, 2), strict=True))
-    return make_problem(MOE, size, "fp16" if options["quant"] == "int4" else "bf16", options)
+    size = dict(zip(MOE.dimensions, (tokens, 256, 256, 3, 1 if "weight_on" in options else 2), strict=True))
+    return make_problem(MOE, size, "bf16" if "fp8" in options["quant"] else "fp16", options)
 
 
 def informed(problem):
@@ -55,9 +67,12 @@ def informed(problem):
 
 def share_outside(problem, config=None, spoil=lambda tensors: None):
     """Runs a plan on the operator's inputs, and returns the share of `out` that is outside its bounds."""
+    assert PROVIDER.unsupported(problem, TARGET) is None
     provider, specs = informed(problem), MOE.tensors(problem, TARGET)
     drawn = MOE.inputs(problem, np.random.default_rng(0))
     drawn["topk_ids"] = drawn["topk_ids"][: problem.tokens]
+    if problem.limit:
+        drawn["x"] = grown(problem, drawn["x"], problem.limit)
     inputs = {name: array.astype(specs[name].numpy) for name, array in drawn.items()}
     whole = {name: np.resize(inputs.get(name, np.nan), spec.shape) for name, spec in specs.items()}
     tensors = {name: to_torch(array.astype(specs[name].numpy)) for name, array in whole.items()}
@@ -121,7 +136,7 @@ def read_back(problem, files, folder):
 imported = set(sys.modules)
 CONFIG = PROVIDER.config(**TILES)
 problems = {name: problem_of(options) for name, options in FORMATS.items()}
-variants = {name: problem_of(options) for name, options in VARIANTS.items()}
+variants = {name: problem_of(options) for name, options in (VARIANTS | MODEL_OPTIONS).items()}
 if adapter.uses_fnuz():
     variants["block, FNUZ already"] = problem_of({**FORMATS["block"], "weight_fp8": "fnuz"})
 found = {

@@ -53,7 +53,7 @@ def test_a_server_runs_each_format_and_reads_its_export(server, fnuz, tmp_path):
     require(server)
     found = printed_by("format_calls.py", server, tmp_path, env={"STAND_IN_FNUZ": fnuz})
 
-    assert len(found["outside"]) == 7 + bool(fnuz)
+    assert len(found["outside"]) == 15 + bool(fnuz)
     for shares in (found["outside"], found["baselines"]):
         assert shares == dict.fromkeys(shares, 0)
     assert min(found["spoiled"].values()) > 0.9

@@ -76,7 +76,8 @@ def _bounds(
     # strays is itself random, which makes the error's tail exponential, so twice its usual size is allowed.
     rounded_squares = term_squares + output_squares + additions * 4 * (out**2 + term_squares) / 3
     if rounds_weights:
-        rounded_squares += output_squares
+        # This provider also rounds a share before it adds the bias.
+        rounded_squares += output_squares + problem.bias * term_squares
     bounds = Bounds.around(out, DEVIATIONS * roundoff * np.sqrt(rounded_squares / 3))
     columns = np.arange(problem.hidden) % out.shape[1]
     return Bounds(*(bound.astype(dtype).take(columns, axis=1) for bound in (bounds.low, bounds.high)))

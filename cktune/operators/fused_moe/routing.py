@@ -23,6 +23,11 @@ def routed_experts(problem: Problem) -> int:
     return int(problem.global_experts or problem.experts)
 
 
+def routing_names(problem: Problem) -> tuple[str, ...]:
+    """Returns the names of the tensors that say where tokens go."""
+    return "topk_ids", "topk_weights", *(["expert_map"] if problem.global_experts else [])
+
+
 def popularity(problem: Problem) -> Array:
     """Returns each expert's relative rate, the highest first. Skewed routing follows Zipf's law."""
     ranks = np.arange(1.0, routed_experts(problem) + 1)

@@ -2,6 +2,7 @@
 
 import copy
 import importlib
+import os
 from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any, Self
@@ -12,7 +13,8 @@ from cktune.core.plan import Plan, PythonCall
 from cktune.core.server_choices import Choice, Entry, ServerChoices
 from cktune.core.target import Target
 from cktune.operators.fused_moe.inputs import weight_tensors
-from cktune.operators.fused_moe.serving.formats import TYPE_NAMES
+from cktune.operators.fused_moe.routing import routing_names
+from cktune.operators.fused_moe.serving.formats import TYPE_NAMES, Limits
 from cktune.operators.fused_moe.serving.weights import Loading
 from cktune.spec.python import PythonImplementation
 from cktune.spec.quantization import FP8_BLOCK, format_of
@@ -45,10 +47,14 @@ class ServerMoe(PythonImplementation):
     sweep = SWEEPS / "servers" / "fused_moe.toml"
     default_max_configs = 160
     token_counts = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 256, 512, 1024, 1536, 2048, 3072, 4096)
+    activations: Mapping[tuple[str, str], Limits]
+    """The clamps that the server has, by gating and activation."""
     choices: Mapping[Problem, ServerChoices] = {}
     """What the server has said of each problem. It is empty until a worker has asked."""
 
     def modules(self) -> Sequence[ModuleType]:
+        # Some of their activations use torch.compile, whose pool of compilers would compete with the timing.
+        os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
         return [*_adapter(self.provider).SOURCES, importlib.import_module("torch")]
 
     def details(self, problem: Problem, target: Target) -> Params:
@@ -104,6 +110,14 @@ class ServerMoe(PythonImplementation):
             return f"Triton has no e4m3 on {target.arch}"
         if problem.weight_fp8 == "fnuz" and not (target.fp8 == "fnuz" and target.fp8_in_hardware):
             return f"{self.provider} holds no FNUZ weights on {target.arch}. Use weight_fp8=ocp"
+        if problem.bias and problem.quant == "int4":
+            return f"{self.provider}'s int4 kernel adds no bias"
+        limits = self.activations.get((problem.gating, problem.activation))
+        form = f"activation={problem.activation} with gating={problem.gating}"
+        if limits is None:
+            return f"{self.provider}'s Triton MoE has no {form}"
+        if not limits.admit(problem.limit):
+            return f"{self.provider}'s Triton MoE has {form} only {limits}"
         return None
 
     def unsupported_on_cpu(self, problem: Problem) -> str | None:
@@ -160,7 +174,7 @@ class ServerMoe(PythonImplementation):
         loading = Loading.of(problem, told.padding if told else {}, bool(told and told.uses_fnuz))
         layout = loading.layout(problem)
         buffers = tuple(layout.buffers) if layout else ()
-        names = ("x", *weight_tensors(problem), "topk_ids", "topk_weights", "out", *buffers)
+        names = ("x", *weight_tensors(problem), *routing_names(problem), "out", *buffers)
         keywords = {
             "provider": self.provider,
             "problem": problem,

@@ -10,6 +10,7 @@ import triton
 import triton.compiler.code_generator  # Triton would import this at each forked child's first kernel.
 
 from cktune.core.params import Problem
+from cktune.operators.fused_moe.arithmetic import OAI_SLOPE
 from cktune.operators.fused_moe.inputs import weight_tensors
 from cktune.operators.fused_moe.serving.formats import TYPE_NAMES, block_shape
 from cktune.operators.fused_moe.serving.gpu_queries import answered_by_child
@@ -31,7 +32,7 @@ Choice = tuple[dict[str, Any], dict[str, Any] | None]
 SOURCES: tuple[ModuleType, ...] = (fused_moe_triton_kernels, fused_moe)
 """The modules that hold the kernel and its launcher."""
 
-_ACTIVATIONS = {"silu": "silu", "gelu": "gelu_tanh"}
+_ACTIVATIONS = {"silu": "silu", "gelu": "gelu_tanh", "relu2": "relu2", "swiglu_oai": "silu"}
 
 
 def file_name(problem: Problem) -> str:
@@ -85,19 +86,38 @@ def run(problem: Problem, choice: Choice, tensors: Mapping[str, torch.Tensor]) -
     if row_padding(problem, 0):
         # SGLang counts the gap as part of the row.
         weights = [each.as_strided((*each.shape[:2], each.stride(1)), each.stride()) for each in weights]
+    ids = tensors["topk_ids"]
+    if problem.global_experts:
+        # The server does this in the step before its runner.
+        ids = tensors["expert_map"][ids]
     with override_config(*choice):
         # The Triton runner reaches this function through a PyTorch operator that only passes arguments on.
         return fused_moe.fused_experts_impl(
             tensors["x"],
             *weights,
             tensors["topk_weights"],
-            tensors["topk_ids"],
+            ids,
+            b1=tensors.get("w1_bias"),
+            b2=tensors.get("w2_bias"),
             inplace=False,
-            activation=_ACTIVATIONS[problem.activation],
-            is_gated=problem.gating == "gate_up",
-            filter_expert=False,
+            apply_router_weight_on_input=problem.weight_on == "input",
+            filter_expert=bool(problem.global_experts),
+            **_activation_keywords(problem),
             **_format_keywords(problem, tensors),
         )
+
+
+def _activation_keywords(problem: Problem) -> dict[str, Any]:
+    keywords = {"activation": _ACTIVATIONS[problem.activation], "is_gated": problem.gating != "gate_only"}
+    if problem.activation == "swiglu_oai":
+        interleaved = problem.gating == "interleaved"
+        return {
+            **keywords,
+            "gemm1_alpha": OAI_SLOPE,
+            "gemm1_limit": problem.limit,
+            "gate_up_interleaved": interleaved,
+        }
+    return {**keywords, "swiglu_limit": problem.limit or None}
 
 
 def _format_keywords(problem: Problem, tensors: Mapping[str, torch.Tensor]) -> dict[str, Any]:

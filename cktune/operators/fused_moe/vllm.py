@@ -1,28 +1,47 @@
 """The `vllm` provider."""
 
+import numpy as np
+
 from cktune.core.params import Config, Problem
 from cktune.core.server_choices import Entry
 from cktune.core.target import Target
 from cktune.operators.fused_moe.reference import reference_for_servers
+from cktune.operators.fused_moe.routing import routed_experts
 from cktune.operators.fused_moe.server import ServerMoe
+from cktune.operators.fused_moe.serving.formats import Limits
 from cktune.spec.operator import Arrays
 from cktune.spec.quantization import format_of
 from cktune.spec.tensor import Bounds
 
 _MOST_EXPERTS = 992
+_ACTIVATIONS = {
+    ("gate_up", "silu"): Limits(any_positive=True),
+    ("gate_up", "gelu"): Limits(),
+    ("gate_up", "swiglu_oai"): Limits((), any_positive=True),
+    ("interleaved", "swiglu_oai"): Limits((7,)),
+    **{("gate_only", activation): Limits() for activation in ("silu", "gelu", "relu2")},
+}
 
 
 def _reference(problem: Problem, inputs: Arrays, target: Target) -> dict[str, Bounds]:
-    return reference_for_servers(problem, inputs, target, ["vllm"])
+    if problem.weight_on == "input":
+        # vLLM weights each token in 16 bits, before it quantises. There is one slot.
+        x, weights = inputs["x"].reshape(-1, problem.hidden), inputs["topk_weights"]
+        weighted = x[np.arange(problem.tokens) % len(x)] * weights.astype(x.dtype)
+        inputs = {**inputs, "x": weighted, "topk_weights": np.ones_like(weights)}
+    return reference_for_servers(problem.replace(weight_on="output"), inputs, target, ["vllm"])
 
 
 class Vllm(ServerMoe):
     provider = "vllm"
     requirements = ("vllm>=0.22",)
     coarser_reference = staticmethod(_reference)
+    activations = _ACTIVATIONS
 
     def unsupported(self, problem: Problem, target: Target) -> str | None:
-        if problem.experts > _MOST_EXPERTS:
+        if problem.weight_on == "input" and problem.topk > 1:
+            return "vLLM weights the input only where topk is 1"
+        if routed_experts(problem) > _MOST_EXPERTS:
             return f"vLLM sorts {_MOST_EXPERTS} experts at most"
         if format_of(problem).bits == 8 and problem.dtype != "bf16":
             return "vLLM rounds its fp8 GEMMs to bf16 in any model. Use --dtype bf16, which has the same file"

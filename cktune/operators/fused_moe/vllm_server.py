@@ -15,10 +15,10 @@ import torch
 from vllm.model_executor.layers.fused_moe import UnquantizedFusedMoEMethod, fused_moe, override_config
 from vllm.model_executor.layers.fused_moe.activation import MoEActivation
 from vllm.model_executor.layers.fused_moe.config import (
-    FUSED_MOE_UNQUANTIZED_CONFIG,
     FusedMoEConfig,
     FusedMoEParallelConfig,
     RoutingMethodType,
+    biased_moe_quant_config,
     fp8_w8a8_moe_quant_config,
     int4_w4a16_moe_quant_config,
 )
@@ -28,7 +28,9 @@ from vllm.platforms import current_platform
 
 from cktune.core.errors import DeviceError
 from cktune.core.params import Problem
+from cktune.operators.fused_moe.arithmetic import OAI_SLOPE
 from cktune.operators.fused_moe.inputs import w1_parts, weight_tensors
+from cktune.operators.fused_moe.routing import routed_experts
 from cktune.operators.fused_moe.serving.formats import TYPE_NAMES, block_shape
 
 Choice = tuple[dict[str, Any], dict[str, Any] | None]
@@ -38,7 +40,7 @@ SOURCES: tuple[ModuleType, ...] = (fused_moe, triton_moe)
 """The modules that hold the kernel and its launcher."""
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
-_ACTIVATIONS = {"silu": "silu", "gelu": "gelu_tanh"}
+_ACTIVATIONS = {"silu": "silu", "gelu": "gelu_tanh", "relu2": "relu2", "swiglu_oai": "swigluoai"}
 
 
 def file_name(problem: Problem) -> str:
@@ -100,12 +102,14 @@ def run(problem: Problem, choice: Choice, tensors: Mapping[str, torch.Tensor]) -
         N=w1_parts(problem) * problem.intermediate,
         K=problem.hidden,
         topk=problem.topk,
-        global_num_experts=problem.experts,
+        global_num_experts=routed_experts(problem),
         local_num_experts=problem.experts,
         expert_tokens_meta=None,
         activation=activation,
     )
-    # The server does this in the step before `apply`. Where only weights are quantised, it does nothing.
+    # The server does these in the step before `apply`. Where only weights are quantised, x stays as it is.
+    if problem.weight_on == "input":
+        x = x * tensors["topk_weights"].to(x.dtype)
     codes, scales = moe_kernel_quantize_input(
         x, None, experts.quant_dtype, experts.per_act_token_quant, experts.block_shape
     )
@@ -118,14 +122,14 @@ def run(problem: Problem, choice: Choice, tensors: Mapping[str, torch.Tensor]) -
             hidden_states=codes,
             **{name: tensors[name] for name in ("w1", "w2", "topk_weights", "topk_ids")},
             activation=activation,
-            global_num_experts=problem.experts,
-            expert_map=None,
+            global_num_experts=routed_experts(problem),
+            expert_map=tensors.get("expert_map"),
             a1q_scale=scales,
             a2_scale=None,
             workspace13=torch.empty(shape13, dtype=x.dtype, device=x.device),
             workspace2=torch.empty(shape2, dtype=x.dtype, device=x.device),
             expert_tokens_meta=None,
-            apply_router_weight_on_input=False,
+            apply_router_weight_on_input=problem.weight_on == "input",
         )
     finally:
         override.__exit__(None, None, None)
@@ -150,25 +154,29 @@ def _require_triton_for_int4() -> None:
 
 
 def _quant_config(problem: Problem, tensors: Mapping[str, torch.Tensor]) -> Any:
+    biases = {name: tensors.get(name) for name in ("w1_bias", "w2_bias")}
     if problem.quant == "none":
-        return FUSED_MOE_UNQUANTIZED_CONFIG
+        return biased_moe_quant_config(**biases)
     scales = [tensors["w1_scale"], tensors["w2_scale"]]
     if problem.quant == "int4":
         zeros = tensors.get("w1_zero"), tensors.get("w2_zero")
         return int4_w4a16_moe_quant_config(*scales, *zeros, block_shape=block_shape(problem))
     if problem.quant == "fp8_block":
-        return fp8_w8a8_moe_quant_config(*scales, block_shape=block_shape(problem))
+        return fp8_w8a8_moe_quant_config(*scales, **biases, block_shape=block_shape(problem))
     per_channel = problem.scale_per == "channel"
     if not per_channel:
         # Older releases read a weight scale for each channel whenever tokens have their own.
         scales = [tensors[f"{name}_scale"][:, None].expand(tensors[name].shape[:2]) for name in ("w1", "w2")]
-    return fp8_w8a8_moe_quant_config(*scales, per_act_token_quant=True, per_out_ch_quant=per_channel)
+    return fp8_w8a8_moe_quant_config(
+        *scales, **biases, per_act_token_quant=True, per_out_ch_quant=per_channel
+    )
 
 
 @lru_cache
 def _layer(problem: Problem, device: torch.device) -> tuple[Any, MoEActivation]:
     """Returns vLLM's description of a problem's layer, and its activation."""
-    suffix = "" if problem.gating == "gate_up" else "_no_mul"
+    is_oai = problem.activation == "swiglu_oai"
+    suffix = {"gate_only": "_no_mul", "gate_up": "_uninterleave" * is_oai, "interleaved": ""}[problem.gating]
     activation = MoEActivation(_ACTIVATIONS[problem.activation] + suffix)
     # Older releases name the width otherwise, and must be told whether there is an up half.
     versioned = {
@@ -176,11 +184,15 @@ def _layer(problem: Problem, device: torch.device) -> tuple[Any, MoEActivation]:
         "intermediate_size_per_partition": problem.intermediate,
         "is_act_and_mul": activation.is_gated,
     }
+    # The interleaved activation has its constants built in.
+    clamp = {"swiglu_limit": problem.limit} if problem.limit and problem.gating == "gate_up" else {}
     config = FusedMoEConfig(
+        **clamp,
+        **({"swiglu_alpha": OAI_SLOPE, "swiglu_beta": 1.0} if clamp and is_oai else {}),
         **{field.name: versioned[field.name] for field in fields(FusedMoEConfig) if field.name in versioned},
-        num_experts=problem.experts,
+        num_experts=routed_experts(problem),
         num_local_experts=problem.experts,
-        num_logical_experts=problem.experts,
+        num_logical_experts=routed_experts(problem),
         experts_per_token=problem.topk,
         hidden_dim=problem.hidden,
         activation=activation,

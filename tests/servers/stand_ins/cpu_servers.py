@@ -24,13 +24,13 @@ FNUZ = bool(os.environ.get("STAND_IN_FNUZ"))
 gelu = partial(functional.gelu, approximate="tanh")
 
 
-def align(topk_ids, experts, block, sorted_ids, expert_ids, padded_count, *unused):
+def align(topk_ids, experts, block, sorted_ids, expert_ids, padded_count, *unused, least=-1):
     """Groups the (token, slot) pairs by expert, and pads each group to whole blocks."""
     ids = topk_ids.flatten()
     sorted_ids.fill_(len(ids))
     expert_ids.fill_(-1)
     used = 0
-    for expert in ids.unique().tolist():
+    for expert in ids[ids >= least].unique().tolist():
         pairs = (ids == expert).nonzero().flatten()
         blocks = -(-len(pairs) // block)
         sorted_ids[used * block :][: len(pairs)] = pairs
@@ -39,13 +39,26 @@ def align(topk_ids, experts, block, sorted_ids, expert_ids, padded_count, *unuse
     padded_count.fill_(used * block)
 
 
+def align_for_vllm(topk_ids, experts, block, sorted_ids, expert_ids, padded_count, expert_map=None, *unused):
+    """With a map it lists only the local experts, by their local index."""
+    ids = topk_ids if expert_map is None else expert_map[topk_ids]
+    align(ids, experts, block, sorted_ids, expert_ids, padded_count, least=0)
+
+
 def activate_and_multiply(activate, out, z):
     """Rounds after the activation and after the product, as vLLM's kernel does."""
     gate, up = z.chunk(2, dim=-1)
     out.copy_(activate(gate) * up)
 
 
-def sum_slots(shares, out, *unused):
+def clamped_swiglu(out, gate, up, limit, slope, added):
+    gate, up = gate.float().clamp(max=limit), up.float().clamp(-limit, limit)
+    out.copy_(gate * (slope * gate).sigmoid() * (up + added))
+
+
+def sum_slots(shares, out, topk_ids=None, expert_map=None):
+    if expert_map is not None:
+        shares = shares.masked_fill(expert_map[topk_ids, None] < 0, 0)
     out.copy_(shares.float().sum(dim=1))
 
 
@@ -109,9 +122,11 @@ def adapt_vllm(package):
     yield
     torch.ops._C.silu_and_mul = partial(activate_and_multiply, functional.silu)
     torch.ops._C.gelu_tanh_and_mul = partial(activate_and_multiply, gelu)
+    torch.ops._C.swigluoai_and_mul = lambda out, z: clamped_swiglu(out, z[:, ::2], z[:, 1::2], 7, 1.702, 1)
+    torch.ops._C.silu_and_mul_with_clamp = lambda out, z, *rest: clamped_swiglu(out, *z.chunk(2, -1), *rest)
     torch.ops._C.dynamic_per_token_scaled_fp8_quant = quantize_tokens
     torch.ops._C.silu_and_mul_per_block_quant = activate_and_quantize
-    torch.ops._moe_C.moe_align_block_size = align
+    torch.ops._moe_C.moe_align_block_size = align_for_vllm
     torch.ops._moe_C.moe_sum = sum_slots
 
 
@@ -128,6 +143,9 @@ def name_vllm_device(module):
 def adapt_vllm_experts(module):
     yield
     importlib.import_module("vllm.model_executor.layers.quantization.input_quant_fp8")
+    utils = sys.modules["vllm.model_executor.layers.fused_moe.utils"]
+    if compiled := getattr(utils, "_swiglu_limit_torch", None):
+        utils._swiglu_limit_torch = compiled.__wrapped__
     if FNUZ:
         module.current_platform = Mock(wraps=module.current_platform, is_rocm=lambda: True)
 
@@ -168,6 +186,13 @@ def adapt_sglang_moe(module):
     module.silu_and_mul = lambda z, out: activate_and_multiply(functional.silu, out, z)
     module.gelu_tanh_and_mul = lambda z, out: activate_and_multiply(gelu, out, z)
     module.moe_sum_reduce_torch_compile = module.moe_sum_reduce_triton
+    for name in ("swiglu_gpt_oss_sigmoid_alpha", "swiglu_no_interleaved_with_alpha_and_limit"):
+        setattr(module, name, partial(in_fp32, getattr(module, name).__wrapped__))
+
+
+def in_fp32(function, z, *rest):
+    """Rounds only the result, as a compiled function does."""
+    return function(z.float(), *rest).to(z.dtype)
 
 
 @contextmanager

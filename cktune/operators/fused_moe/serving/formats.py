@@ -1,4 +1,6 @@
-"""How both servers describe a format to their config lookup, and so in the names of their files."""
+"""How both servers describe a format to their config lookup, and which clamps their activations have."""
+
+from dataclasses import dataclass
 
 from cktune.core.params import Problem
 from cktune.spec.quantization import format_of
@@ -13,3 +15,19 @@ def block_shape(problem: Problem) -> list[int] | None:
     if not form.group:
         return None
     return [0 if problem.quant == "int4" else form.scale_rows, form.group]
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The values of the option `limit` that a server's activation takes."""
+
+    listed: tuple[float, ...] = (0,)
+    any_positive: bool = False
+
+    def admit(self, limit: float) -> bool:
+        return limit in self.listed or (self.any_positive and limit > 0)
+
+    def __str__(self) -> str:
+        if self.any_positive:
+            return "with a limit"
+        return "with " + " or ".join(f"limit={limit:g}" if limit else "no limit" for limit in self.listed)

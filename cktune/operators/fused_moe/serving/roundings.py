@@ -31,6 +31,9 @@ def roundings_of(server: str, problem: Problem, target: Target) -> list[Rounding
 def _before_quantizing(server: str, problem: Problem, target: Target) -> list[Roundings]:
     if problem.gating == "gate_only":
         return [_Z_AND_Y]
+    # The clamped activations have several kernels in each server, some compiled and some not.
+    if problem.limit:
+        return [_Z_AND_Y, _EVERY_STEP]
     if server == "vllm":
         # One kernel activates and quantises these, in fp32.
         is_fused = (problem.quant, problem.activation) == ("fp8_block", "silu")
