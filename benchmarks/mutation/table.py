@@ -28,6 +28,8 @@ class Entry:
     a mutant can have the original's code only because no config here needs what it broke."""
 
 
+_GPT_OSS: dict[str, object] = {"gating": "interleaved", "activation": "swiglu_oai", "limit": 2, "bias": True}
+_SHARD: dict[str, object] = {"global_experts": 24, "index_dtype": "int64"}
 _DIRECT = (
     "pipeline=direct block_m=16 block_n0=64 block_k0=256 warp_per_block_n0=1 warp_per_block_k0=2 "
     "block_n1=128 block_k1=256 warp_per_block_n1=1 warp_per_block_k1=2"
@@ -241,6 +243,14 @@ OPERATORS = {
                 {"quant": "fp8_channel", "scale_per": "tensor"},
             ),
             Subject(f"{_SPLIT} block_n0=128", "1x256x256x2x1", "8x128x128x2x2", {"quant": "fp8_block"}),
+            Subject(_DIRECT, "1x144x80x2x3", "4x64x64x4x3", _GPT_OSS | _SHARD),
+            Subject(_DIRECT, "1x128x128x2x3", "2x128x128x4x3", _GPT_OSS | _SHARD | {"quant": "fp8_block"}),
+            Subject(
+                f"{_SPLIT} block_n0=64",
+                "1x144x80x2x3",
+                "8x64x96x2x2",
+                _SHARD | {"quant": "fp8_channel", "activation": "relu2", "weight_on": "input", "bias": True},
+            ),
         ),
     ),
 }

@@ -72,10 +72,12 @@ def test_aiters_table_works_as_it_is(read):
         problems = read(AITER, "fused_moe")
     assert [tuple(problem.values())[:10] for problem in problems] == [
         (16, 7168, 256, 256, 8, "bf16", "gate_up", "silu", "uniform", "none"),
+        (64, 7168, 256, 256, 8, "bf16", "gate_up", "silu", "uniform", "none"),
         (512, 6144, 4096, 8, 2, "fp16", "gate_only", "gelu", "uniform", "none"),
     ]
-    quantised, weighted = (str(warning.message) for warning in caught)
-    assert "row 3, since we lack its format, int8" in quantised and "row 4" in weighted
+    assert [problem.weight_on for problem in problems] == ["output", "input", "output"]
+    (quantised,) = caught
+    assert "row 3, since we lack its format, int8" in str(quantised.message)
 
 
 def aiter_table(*formats):
@@ -172,12 +174,18 @@ def moe_table(column, ours, other):
     return f"token,model_dim,inter_dim,expert,topk,{column}\n8,512,256,16,2,{ours}\n4,512,256,16,2,{other}\n"
 
 
+def test_aiters_swiglu_is_clamped_and_its_first_stage_may_take_the_weight(read):
+    rows = moe_table("act_type,doweight_stage1", "ActivationType.Swiglu,0", "ActivationType.Silu,1")
+    found = [(each.activation, each.limit, each.weight_on) for each in read(rows, "fused_moe")]
+    assert found == [("swiglu_oai", 7, "output"), ("silu", 0, "input")]
+
+
 @pytest.mark.parametrize(
     ("column", "ours", "other"),
     [
         ("act_type", "ActivationType.Silu", "ActivationType.Situv2"),
         ("act_type", "ActivationType.Gelu", "ActivationType.NotYetInvented"),
-        ("activation", "gelu", "swiglu"),
+        ("activation", "gelu", "situv2"),
         ("dtype", "torch.float16", "torch.float32"),
         ("dtype", "torch.bfloat16", "torch.float8_e4m3fnuz"),
         ("q_type", "QuantType.No", "QuantType.per_1x32"),
@@ -243,7 +251,7 @@ def test_the_command_line_names_skipped_rows_and_missing_files(cli, tmp_path):
     words = ("--dry-run", "--target", "gfx942", "--json", "--max-configs", 2)
     done = cli("run", "fused_moe", "--sizes", "untuned_fmoe.csv", *words)
     assert "warning: untuned_fmoe.csv: skipped row 3" in done.stderr
-    assert [size["configs"] for size in json.loads(done.stdout)["sizes"]] == [2, 2]
+    assert [size["configs"] for size in json.loads(done.stdout)["sizes"]] == [2, 2, 2]
     assert "Cannot read the size table no.csv" in cli("run", "topk", "--sizes", "no.csv", status=2).stderr
 
 

@@ -15,12 +15,17 @@ COLUMNS = {
     "expert": "experts",
     "act_type": "activation",
     "use_g1u1": "gating",
-    **{name: name for name in (*_FORMAT_COLUMNS, "doweight_stage1")},
+    "doweight_stage1": "weight_on",
+    **{name: name for name in _FORMAT_COLUMNS},
 }
 
 _YES, _NO = ("1", "1.0", "true"), ("0", "0.0", "false")
-_OUR_ACTIVATIONS = ("silu", "gelu")
-_OTHER_ACTIVATIONS = ("no", "swiglu", "situv2")
+_OUR_ACTIVATIONS = {"silu": "silu", "gelu": "gelu", "swiglu": "swiglu_oai"}
+_OTHER_ACTIVATIONS = ("no", "situv2")
+# AITER's Swiglu always clamps, at this unless its caller says otherwise.
+_SWIGLU_LIMIT = "7"
+# What 1 and 0 mean in a column.
+_FLAGS = {"gating": ("gate_up", "gate_only"), "weight_on": ("input", "output")}
 _OTHER_DTYPE = re.compile(r"torch\.(float(32|64)?|double|float[48]_e\dm\d\w*|u?int(4|8|16|32|64))")
 
 # Which fp8 a row has only tells the chip that it was tuned on. Our kernels take a checkpoint's on any chip.
@@ -58,8 +63,6 @@ def skip_reason(cells: Mapping[str, Cell]) -> str | None:
         return f"we lack its format, {weights} weights with {activations} activations ({given})"
     if cells.keys() & _FORMAT_COLUMNS and "topk" in cells and cells["topk"].text in ("-1", "-1.0"):
         return "its topk is -1, which AITER writes for expert parallelism"
-    if "doweight_stage1" in cells and cells["doweight_stage1"].text.lower() in _YES:
-        return "it weights tokens before the first GEMM (doweight_stage1)"
     if "activation" in cells and _is_other_activation(cells["activation"]):
         return f"its activation is {cells['activation'].text}"
     if "dtype" in cells and _OTHER_DTYPE.fullmatch(cells["dtype"].text.lower()):
@@ -95,6 +98,8 @@ def _is_other_activation(cell: Cell) -> bool:
 def translate(cells: Mapping[str, Cell], number: int) -> dict[str, Cell]:
     """Returns row `number`, which has no `skip_reason`, in our options and values."""
     ours = {name: _translate(name, cell) for name, cell in cells.items()}
+    if "activation" in cells and _enum_member(cells["activation"]) == "swiglu":
+        ours.setdefault("limit", Cell(cells["activation"].column, _SWIGLU_LIMIT))
     if cells.keys() & _FORMAT_COLUMNS:
         for name, value in _FORMATS[_format(cells)].items():
             if (own := ours.setdefault(name, Cell("q_type", value))).number.lower() != value:
@@ -108,9 +113,9 @@ def translate(cells: Mapping[str, Cell], number: int) -> dict[str, Cell]:
 def _translate(name: str, cell: Cell) -> Cell:
     """Returns the cell with AITER's value for the option `name` replaced by ours."""
     if name == "activation":
-        return Cell(cell.column, _enum_member(cell))
-    if name == "gating" and cell.text.lower() in (*_YES, *_NO):
-        return Cell(cell.column, "gate_up" if cell.text.lower() in _YES else "gate_only")
+        return Cell(cell.column, _OUR_ACTIVATIONS.get(_enum_member(cell), _enum_member(cell)))
+    if name in _FLAGS and cell.text.lower() in (*_YES, *_NO):
+        return Cell(cell.column, _FLAGS[name][cell.text.lower() in _NO])
     return cell
 
 
