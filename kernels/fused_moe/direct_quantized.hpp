@@ -72,7 +72,8 @@ private:
                     scales[i][part][q] =
                         load_scale<Format, weight_hint<C>>(strip, row_chunks, own_row, chunk);
                 } else if constexpr (Format::row_group > 0) {
-                    const float* blocks = block_scales<C>(a.weight_scales, first_row, row_chunks * per_chunk);
+                    const float* blocks = block_scales<typename C::Weights, C::scale_rows>(
+                        a.weight_scales, first_row, row_chunks * per_chunk);
                     scales[i][part][q] = bit_cast<u32>(blocks[chunk / (Format::row_group / per_chunk)]);
                 } else {
                     scales[i][part][q] = bit_cast<u32>(a.weight_scales[first_row + own_row]);

@@ -54,7 +54,7 @@ struct DownFromLds {
                 gemm.multiply(y, weights, slot);
                 gemm.finish();
                 if (C::bias && tile.slice == 0) {
-                    add_bias(gemm, a.w2_bias, [&](int q) {
+                    add_bias<G>(gemm.sums, a.w2_bias, [&](int q) {
                         return TileColumns{tile.expert, down.height, step * G::block_n + gemm.first_col(q)};
                     });
                 }
@@ -94,7 +94,8 @@ struct DownFromMemory {
         const auto columns_of = [&](int q) {
             return TileColumns{tile.expert, down.height, first_col + gemm.first_col(q)};
         };
-        const float* scales = block_scales<C>(a.weight_scales, columns_of(0).row(0, 1), a.intermediate);
+        const float* scales = block_scales<typename C::Weights, C::scale_rows>(
+            a.weight_scales, columns_of(0).row(0, 1), a.intermediate);
         if (!Pipeline::run(
                 gemm, lds, a.rows, a.intermediate / G::Core::chunk_elements,
                 [&](int row) { return tile.row(a, row).pair; },
@@ -109,9 +110,9 @@ struct DownFromMemory {
             rows.multiply(gemm, a, [&](RoutedRow row, float weight) {
                 return (weight_with_scale ? weight : 1.0f) * a.row_scales[max(row.pair, 0)];
             });
-            apply_channel_scales(gemm, a.weight_scales, columns_of);
+            apply_channel_scales<G>(gemm.sums, a.weight_scales, columns_of);
         }
-        if constexpr (C::bias) add_bias(gemm, a.w2_bias, columns_of);
+        if constexpr (C::bias) add_bias<G>(gemm.sums, a.w2_bias, columns_of);
         if constexpr (!C::weight_on_input && !weight_with_scale) rows.apply_weights(gemm);
         Epilogue::store(
             gemm, lds, static_cast<typename C::T*>(a.result), down.height, first_col,

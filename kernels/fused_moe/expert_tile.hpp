@@ -1,21 +1,14 @@
 // What the MoE's GEMM kernels have in common: a block finds its tile of sorted rows, gathers those rows, and
 // multiplies them by one slice of the tile's expert. tile/mma.hpp defines chunk, strip, run and slot.
-//
-//                           slice 0   slice 1   slice 2     slices divide the output columns
-//                         +---------+---------+---------+
-//   expert 0   tile 0     | block 0 | block 2 | block 4 |   a tile is block_m sorted rows of one expert
-//              tile 1     | block 1 | block 3 | block 5 |
-//                         +---------+---------+---------+   blocks are numbered here for group_m = 2
-//   expert 3   tile 2     | block 6 | block 7 | block 8 |   and one chiplet
-//                         +---------+---------+---------+
+// A tile is block_m sorted rows of one expert, and slices divide the output columns.
 #pragma once
 
-#include "columns.hpp"
 #include "sorting.hpp"
+#include "tile/mma.hpp"
 
 namespace tile::moe {
 
-struct GemmArguments {
+struct GemmArguments : BlockOrder {
     const void* rows;      // x, or y for the down projection alone
     const u32x4 *w1, *w2;  // shuffled
     void* result;
@@ -27,7 +20,6 @@ struct GemmArguments {
     const float* sorted_weights;
     const i32 *sorted_expert_ids, *total_tokens_post_pad;
     i64 tokens, hidden, intermediate, topk;
-    i64 slices, group_m, chiplets;
     float limit;
 };
 
@@ -53,20 +45,10 @@ struct ExpertTile {
 
 // Maps this block to a tile and a slice. Returns false if it has none, as the grid is sized for the worst
 // routing.
-//
-// Consecutive ids cover group_m tiles of one slice before the next slice, so that concurrent blocks reuse
-// both rows and weights. The GPU assigns blocks round-robin to chiplets, which have separate caches, so the
-// ids are remapped to give each chiplet one contiguous range.
 TILE_DEVICE bool find_tile(const GemmArguments& a, u32 block_m, ExpertTile& found) {
-    const u32 tiles = u32(a.total_tokens_post_pad[0]) / block_m, blocks = tiles * u32(a.slices);
-    const u32 chiplets = u32(a.chiplets), per_chiplet = (blocks + chiplets - 1) / chiplets;
-    const u32 on_chiplet = u32(block_id()) / chiplets;
-    const u32 id = u32(block_id()) % chiplets * per_chiplet + on_chiplet;
-    if (on_chiplet >= per_chiplet || id >= blocks) return false;
-    const u32 height = min(u32(a.group_m), tiles), first = id / (height * u32(a.slices)) * height;
-    const u32 within = id - first * u32(a.slices), group_height = min(height, tiles - first);
-    const u32 tile = first + within % group_height;
-    found = {i64(tile) * block_m, int(uniform(a.sorted_expert_ids[tile])), int(within / group_height)};
+    u32 tile, slice;
+    if (!a.find(u32(a.total_tokens_post_pad[0]) / block_m, tile, slice)) return false;
+    found = {i64(tile) * block_m, int(uniform(a.sorted_expert_ids[tile])), int(slice)};
     return true;
 }
 

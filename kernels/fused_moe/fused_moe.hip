@@ -7,14 +7,12 @@
 //
 // Where a format quantises the activations, `split` begins with moe_sort_and_quantize instead. y is quantised
 // by moe_gate_up if a slice is whole groups, and otherwise by moe_quantize.
-#include "convert_rows.hpp"
 #include "direct_quantized.hpp"
 #include "down.hpp"
 #include "finish.hpp"
 #include "gate_up.hpp"
-#include "shuffle.hpp"
-#include "shuffle_quantized.hpp"
 #include "sorting.hpp"
+#include "tile/weight_layout.hpp"
 
 using namespace tile;
 using namespace tile::moe;

@@ -45,7 +45,8 @@ struct GateUp {
             return TileColumns{tile.expert * parts + q % parts, gate.height, col};
         };
         const auto scales_of = [&](int q) {
-            return block_scales<C>(a.weight_scales, columns_of(q).row(0, 1), a.hidden);
+            return block_scales<typename C::Weights, C::scale_rows>(a.weight_scales, columns_of(q).row(0, 1),
+                                                                    a.hidden);
         };
         if (!Pipeline::run(gemm, lds, a.rows, a.hidden / G::Core::chunk_elements,
                            [&](int row) { return tile.row(a, row).token; }, strip_of,
@@ -57,8 +58,9 @@ struct GateUp {
                 return C::weight_on_input ? weight * scale : scale;
             });
         }
-        if constexpr (has_channel_scales<Format>) apply_channel_scales(gemm, a.weight_scales, columns_of);
-        if constexpr (C::bias) add_bias(gemm, a.w1_bias, columns_of);
+        if constexpr (has_channel_scales<Format>)
+            apply_channel_scales<G>(gemm.sums, a.weight_scales, columns_of);
+        if constexpr (C::bias) add_bias<G>(gemm.sums, a.w1_bias, columns_of);
         return true;
     }
 

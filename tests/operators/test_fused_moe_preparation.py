@@ -98,8 +98,9 @@ def test_sorting_is_stable_and_drops_ids_of_no_expert(device, tokens, experts, t
 
 
 def test_the_shuffle_is_ck_s_for_a_16x16x32_warp_tile(device):
-    problem = Problem(experts=2, hidden=96, intermediate=64, gating="gate_up", bias=False)
-    layout, shapes = weight_layout(problem), {"w1": (2 * 128, 96), "w2": (2 * 96, 64)}
+    problem = make_problem(OPERATOR, dict(zip(OPERATOR.dimensions, (1, 96, 64, 2, 1), strict=True)))
+    layout = weight_layout(problem, opened(device)[0].description.target)
+    shapes = {"w1": (2 * 128, 96), "w2": (2 * 96, 64)}
     arrays = {name: np.arange(rows * k, dtype=np.uint16) for name, (rows, k) in shapes.items()}
     arrays |= {name: np.zeros(size // 2, np.uint16) for name, size in layout.buffers.items()}
     after = run(device, layout.launches, arrays)

@@ -73,7 +73,7 @@ class CkFusedMoe(ck_base.CkImplementation):
         )
         workspaces, layout = (
             sort_and_shuffle.sorting_workspaces(problem, _TOKENS),
-            sort_and_shuffle.weight_layout(problem),
+            sort_and_shuffle.weight_layout(problem, target),
         )
         gemms = Launch(
             ck_base.CK_KERNELS / "fused_moe.hip",

@@ -53,9 +53,7 @@ class Planner:
             for g, gemm in enumerate(self.gemms)
             for axis, repeat in gemm.repeat._asdict().items()
         }
-        is_plain = problem.quant == "none"
-        layout = weight_layout(problem) if is_plain else quantized.quantized_layout(problem, self.target)
-        return Plan(*pipeline(), layout, Params(repeats))
+        return Plan(*pipeline(), weight_layout(problem, self.target), Params(repeats))
 
     def _fused(self) -> _Pipeline:
         problem, block_m = self.problem, self.config.block_m

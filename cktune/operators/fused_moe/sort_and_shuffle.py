@@ -2,14 +2,13 @@
 
 from cktune.core.params import Problem, Value
 from cktune.core.plan import Argument, Launch, Layout, ceil_div
+from cktune.core.target import Target
 from cktune.operators.fused_moe.inputs import matrix_shapes
+from cktune.spec.quantization import format_of
+from cktune.spec.weight_layout import CHUNK_BYTES, Weights, shuffled_layout
 from cktune.store.files import KERNELS
 
 SOURCE = KERNELS / "fused_moe" / "fused_moe.hip"
-LAYOUT_NAME = "shuffled_16x32"
-CHUNK_BYTES = 16
-STRIP_ROWS = 16
-LAYOUT_THREADS = 256
 
 _PAIRS_FOR_A_SMALL_BLOCK = 2048
 _ZEROED_CHUNKS_PER_THREAD = 8
@@ -85,55 +84,21 @@ def sorting_launch(problem: Problem, unit: int, zeroed: str = "out", zeroed_byte
     )
 
 
-def weight_layout(problem: Problem) -> Layout:
-    """Makes w1_shuffled and w2_shuffled. Every warp tile on every target reads this one layout."""
-    buffers, launches = {}, []
-    for name, (height, width) in matrix_shapes(problem).items():
-        rows = problem.experts * height
-        buffers[f"{name}_shuffled"] = 2 * rows * width
-        arguments: dict[str, Argument] = {
-            **interleaving(problem, name),
-            "weights": name,
-            "shuffled": f"{name}_shuffled",
-            "row_chunks": 2 * width // CHUNK_BYTES,
-        }
-        launches.append(Launch(SOURCE, "moe_shuffle", {}, LAYOUT_THREADS, (rows // STRIP_ROWS,), arguments))
-    return with_biases(Layout(LAYOUT_NAME, buffers, tuple(launches)), problem)
+def weights_of(problem: Problem) -> list[Weights]:
+    """Returns w1 and w2."""
+    return [
+        Weights(
+            name,
+            problem.experts,
+            *shape,
+            format_of(problem),
+            problem.dtype,
+            has_bias=problem.bias,
+            interleaved=(name, problem.gating) == ("w1", "interleaved"),
+        )
+        for name, shape in matrix_shapes(problem).items()
+    ]
 
 
-def with_biases(layout: Layout, problem: Problem) -> Layout:
-    """Returns the layout with w1_converted_bias and w2_converted_bias, if the problem has biases."""
-    for name, (height, _) in matrix_shapes(problem).items() if problem.bias else ():
-        layout = with_converted(layout, problem, name, "bias", problem.dtype, problem.experts * height)
-    return layout
-
-
-def with_converted(
-    layout: Layout, problem: Problem, name: str, kind: str, dtype: str, count: int, **arguments: Argument
-) -> Layout:
-    """Adds the scales or biases of the weights `name`, as `count` fp32 values in the shuffled order."""
-    converted = f"{name}_converted_{kind}"
-    one_a_row: dict[str, Argument] = {"columns": 1, "given_rows": 1, "converted_rows": 1, "factor": 1.0}
-    launch = Launch(
-        SOURCE,
-        "moe_convert_rows",
-        constants={"Given": "float" if dtype == "fp32" else dtype},
-        threads=LAYOUT_THREADS,
-        grid=(ceil_div(count, LAYOUT_THREADS),),
-        arguments={
-            **interleaving(problem, name),
-            "given": f"{name}_{kind}",
-            "converted": converted,
-            "count": count,
-            **one_a_row,
-            **arguments,
-        },
-    )
-    return Layout(layout.name, {**layout.buffers, converted: 4 * count}, (*layout.launches, launch))
-
-
-def interleaving(problem: Problem, name: str) -> dict[str, Argument]:
-    """Returns the fields of `Interleaving` in kernels/fused_moe/shuffle.hpp, for w1 or w2."""
-    return {
-        "interleaved_half": problem.intermediate if (name, problem.gating) == ("w1", "interleaved") else 0
-    }
+def weight_layout(problem: Problem, target: Target) -> Layout:
+    return shuffled_layout(SOURCE, problem.quant, weights_of(problem), target)

@@ -1,24 +1,22 @@
 """The tiling of the two GEMMs, after CK's FusedMoeGemmShape, and what each pipeline's kernels need."""
 
-from dataclasses import replace
+from functools import lru_cache
 
 from cktune.core.params import Config, Problem
 from cktune.core.target import Target
 from cktune.operators.fused_moe.inputs import w1_parts
+from cktune.operators.fused_moe.sort_and_shuffle import weights_of
 from cktune.spec.gemm import Extents, Footprint, Gemm
-from cktune.spec.gemm_operands import operands_of
-from cktune.spec.quantization import Format, format_of
+from cktune.spec.gemm_operands import Operands
+from cktune.spec.quantization import format_of
 
 # A chunk takes four registers, and addresses and sums about this many more.
 _DIRECT_OTHER_REGISTERS = 16
 
 
-def stored_format(problem: Problem, name: str) -> Format:
-    """Returns the format of w1 or w2 once it is laid out, which puts interleaved halves apart."""
-    form = format_of(problem)
-    if name == "w1" and problem.gating == "interleaved" and form.scale_rows > 1:
-        return replace(form, scale_rows=form.scale_rows // 2)
-    return form
+@lru_cache
+def _operands(problem: Problem, target: Target) -> list[Operands]:
+    return [weights.operands(target) for weights in weights_of(problem)]
 
 
 def gemms_of(problem: Problem, config: Config, target: Target) -> tuple[Gemm, Gemm]:
@@ -27,7 +25,7 @@ def gemms_of(problem: Problem, config: Config, target: Target) -> tuple[Gemm, Ge
     def gemm(g: int, block_n: int, parts: int) -> Gemm:
         waves = Extents(*(config[f"warp_per_block_{axis}{g}"] for axis in "mnk"))
         block = Extents(config.block_m, block_n, config[f"block_k{g}"])
-        operands = operands_of(stored_format(problem, f"w{g + 1}"), problem.dtype, target)
+        operands = _operands(problem, target)[g]
         return Gemm(
             block, waves, config[f"warp_tile{g}"], parts, config.pipeline_depth, operands, target.cdna > 0
         )

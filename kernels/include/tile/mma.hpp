@@ -12,6 +12,8 @@
 //   slot    a pipeline's buffer for the operands of one step, in LDS or in registers
 #pragma once
 
+#include "tile/mma_block_order.hpp"
+#include "tile/mma_columns.hpp"
 #include "tile/mma_epilogue.hpp"
 #include "tile/mma_feeds.hpp"
 #include "tile/mma_pipeline.hpp"
