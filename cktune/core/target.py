@@ -45,6 +45,7 @@ class Target:
     """The dense fp16 rate of the matrix cores, or None if it is unknown."""
 
     def peak_tflops_in(self, operands: str) -> float | None:
-        """Returns the rate for products of `fp8` or `fp4`. A chip without them widens to 16 bits."""
-        faster = {"fp8": 2 if self.fp8_in_hardware else 1, "fp4": 4 if self.cdna >= 4 else 1}
+        """Returns the rate for products of `int8`, `fp8` or `fp4`. Without them a chip widens to 16 bits."""
+        int8 = 1 if self.cdna == 2 or self.matrix == "wmma11" else 2
+        faster = {"int8": int8, "fp8": 2 if self.fp8_in_hardware else 1, "fp4": 4 if self.cdna >= 4 else 1}
         return self.peak_tflops and self.peak_tflops * faster.get(operands, 1)

@@ -18,6 +18,7 @@ _OTHER_PROVIDERS = {
     "topk": ("ck", "torch"),
     "rotary": ("ck", "torch"),
     "fused_moe": ("ck", "torch", "vllm", "sglang"),
+    "gemm": (),
 }
 BUILT_IN = tuple(_OTHER_PROVIDERS)
 

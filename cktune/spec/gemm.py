@@ -4,13 +4,24 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from cktune.core.params import Value
 from cktune.core.plan import ceil_div
 from cktune.core.target import Target
 from cktune.spec.gemm_operands import Operands
 from cktune.spec.rules import invalid_block, register_budget
+from cktune.spec.setting import Setting
 
 WGMMA = "64xNx16"
 WARP_TILES = ("16x16x32", "32x32x16", "16x16x16", WGMMA)
+
+PIPELINE_DEPTH = Setting(
+    "pipeline_depth", 2, "K steps whose operands are held or in flight", tuple(range(2, 9))
+)
+BLOCK_ORDER = (
+    Setting("group_m", 1, "block order: tiles of rows that go across the columns together"),
+    Setting("chiplets", 1, "block order: caches that get blocks in turn (8 on an MI300X)", (1, 2, 4, 6, 8)),
+)
+STREAM_WEIGHTS = Setting("stream_weights", False, "mark the weights as read once")
 
 _WGMMA_WIDTHS = (64, 128, 192, 256)
 # Addresses, counters and the epilogue's temporaries, as the compilers were seen to need them.
@@ -129,10 +140,22 @@ class Gemm:
         joined = 4 * (self.waves.k - 1) * self.block.m * self.parts * self.block.n
         return max(rows + self.weight_slot_bytes(target) + self._scale_slot_bytes(target), joined)
 
+    def epilogue_bytes(self, bits: int) -> int:
+        """Returns the LDS of the tile library's epilogue, for results of that many bits."""
+        return self.waves.m * self.waves.n * _tile_bytes(self.warp.m, self.block.n // self.waves.n, bits)
+
+    def constants(self, suffix: str = "") -> dict[str, Value]:
+        """Returns the K step, the warp tile and the waves as constants, whose names end in `suffix`."""
+        return {
+            f"block_k{suffix}": self.block.k,
+            f"warp_m{suffix}": 64 if self.warp_tile == WGMMA else self.warp.m,
+            f"warp_k{suffix}": self.warp.k,
+            **{f"warp_per_block_{axis}{suffix}": waves for axis, waves in self.waves._asdict().items()},
+        }
+
     def footprint(self, target: Target, epilogue_bytes: int | None = None) -> Footprint:
         """Returns the footprint of the main loop followed by the tile library's epilogue, or by another."""
-        epilogue = self.waves.m * self.waves.n * _tile_bytes(self.warp.m, self.block.n // self.waves.n)
-        lds_bytes = max(self.pipeline_bytes(target), epilogue_bytes or epilogue)
+        lds_bytes = max(self.pipeline_bytes(target), epilogue_bytes or self.epilogue_bytes(16))
         return Footprint(self.warps * target.wave_size, lds_bytes, self.registers(target))
 
     def registers(self, target: Target, *, rows_in_lds: bool = False) -> int:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from cktune.core.params import Problem
 from cktune.core.plan import ceil_div
 from cktune.core.target import Target
 from cktune.spec.quantization import Format
@@ -29,7 +30,7 @@ class Operands:
 
     @property
     def bits(self) -> int:
-        return {"fp4x2": 4, "fp8": 8}.get(self.type, 16)
+        return {"fp4x2": 4, "fp8": 8, "i8": 8}.get(self.type, 16)
 
     @property
     def ratio(self) -> int:
@@ -38,6 +39,10 @@ class Operands:
     @property
     def is_block_scaled(self) -> bool:
         return self.weight_bits == 8 and self.row_group > 0
+
+    def scale_factor(self, given: str, target: Target) -> float:
+        """Returns what makes up for reading codes of the dtype `given` with another exponent bias."""
+        return 2.0 ** ((self.type == "fp8" and target.fp8 == "fnuz") - (given == "fp8_fnuz"))
 
     def row_scale_bytes(self, columns: int) -> int:
         """Returns the bytes of the scales that are stored with a row of weights."""
@@ -50,6 +55,8 @@ class Operands:
 def operands_of(form: Format, dtype: str, target: Target) -> Operands:
     if form.bits == 16:
         return Operands(dtype, f"PlainWeights<{dtype}>")
+    if form.code == "int8":
+        return Operands("i8", "PlainWeights<i8>", 8)
     if form.bits == 8:
         # Every e4m3 value is a normal number in fp16.
         operand = "fp8" if target.fp8_in_hardware else "fp16"
@@ -68,3 +75,12 @@ def operands_of(form: Format, dtype: str, target: Target) -> Operands:
     # An MXFP4 value is exact in bf16, whatever its scale.
     operand = "bf16" if form.activations else dtype
     return Operands(operand, f"Mxfp4Weights<{operand}>", 4, 1, form.group)
+
+
+def unsupported_operands(problem: Problem, target: Target) -> str | None:
+    """Returns why the block GEMM cannot take the problem's weights on `target`, or None."""
+    if not target.matrix:
+        return f"{target.arch} lacks the matrix instructions of gfx90a and later"
+    if problem.weight_fp8 == "fnuz" and target.fp8_in_hardware and target.fp8 != "fnuz":
+        return f"{target.arch} reads FNUZ's greatest value as NaN, so give it weights in e4m3fn"
+    return None

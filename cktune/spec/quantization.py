@@ -1,12 +1,13 @@
 """The quantised formats of a GEMM's operands: their options, their tensors, and the widths they divide."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from cktune.core.params import Problem
 from cktune.core.plan import ceil_div
 from cktune.spec.setting import Setting
-from cktune.spec.tensor import Tensor
+from cktune.spec.tensor import PACKED, Tensor
 
 FP8_BLOCK = 128
 MX_GROUP = 32
@@ -14,9 +15,9 @@ MX_GROUP = 32
 
 @dataclass(frozen=True)
 class Activations:
-    """How a GEMM's input is quantised on the fly."""
+    """How a GEMM's input is quantised."""
 
-    code: Literal["fp8", "fp4"]
+    code: Literal["int8", "fp8", "fp4"]
     group: int
     """The columns that share a scale; 0 for the whole row."""
     least_amax: float = 0.0
@@ -41,7 +42,7 @@ class Format:
     @property
     def bits(self) -> int:
         """Returns the bits of one weight."""
-        return 16 if self.code is None else 8 if self.code.startswith("fp8") else 4
+        return 16 if self.code is None else 4 if self.code in PACKED else 8
 
     def tensors(self, name: str, matrices: int, rows: int, columns: int, dtype: str) -> dict[str, Tensor]:
         """Returns the weights `name`, and their scales and zero points."""
@@ -74,16 +75,24 @@ FORMATS = {
     "mxfp4_a4": replace(_MXFP4, activations=Activations("fp4", MX_GROUP)),
     "int4": Format("uint4x2"),
 }
+"""The MoE's formats."""
+_EVERY_FORMAT = {**FORMATS, "int8": Format("int8", "fp32", activations=Activations("int8", 0))}
 
 QUANT = Setting(
     "quant", "none", "the format of the weights, and of the activations", tuple(FORMATS), never_guessed=True
+)
+SCALE_PER = Setting(
+    "scale_per", "channel", "fp8_channel: what has a weight scale", ("channel", "tensor"), hint=True
+)
+WEIGHT_FP8 = Setting(
+    "weight_fp8", "ocp", "fp8: e4m3fn, as in checkpoints, or e4m3fnuz", ("ocp", "fnuz"), hint=True
 )
 OPTIONS = (
     QUANT,
     Setting("group_size", 128, "int4: the columns that share a scale", (128, 64, 32)),
     Setting("zero_point", False, "int4: whether each group has a zero point; otherwise it is 8"),
-    Setting("scale_per", "channel", "fp8_channel: what has a weight scale", ("channel", "tensor"), hint=True),
-    Setting("weight_fp8", "ocp", "fp8: e4m3fn, as in checkpoints, or e4m3fnuz", ("ocp", "fnuz"), hint=True),
+    SCALE_PER,
+    WEIGHT_FP8,
 )
 
 _FORMATS_WITH_OPTION = {
@@ -91,15 +100,16 @@ _FORMATS_WITH_OPTION = {
     "zero_point": ("int4",),
     "scale_per": ("fp8_channel",),
     "weight_fp8": ("fp8_block", "fp8_channel"),
+    "x_fp8": ("fp8_block", "fp8_channel"),
 }
 
 
 def format_of(problem: Problem) -> Format:
     """Returns the format that a problem's `OPTIONS` describe."""
-    found = FORMATS[problem.quant]
+    found = _EVERY_FORMAT[problem.quant]
     if problem.quant == "int4":
         return replace(found, group=problem.group_size, zero_point=problem.zero_point)
-    if found.bits == 8:
+    if found.code == "fp8_ocp":
         per_tensor = problem.quant == "fp8_channel" and problem.scale_per == "tensor"
         return replace(
             found, code=f"fp8_{problem.weight_fp8}", scale_rows=0 if per_tensor else found.scale_rows
@@ -112,9 +122,9 @@ def unquantised(problem: Problem) -> Problem:
     return problem.replace(**{option.name: option.default_for(problem) for option in OPTIONS})
 
 
-def misplaced_option(problem: Problem) -> str | None:
+def misplaced_option(problem: Problem, options: Sequence[Setting]) -> str | None:
     """Returns why an option is set that the problem's format does not have, or None."""
-    for option in OPTIONS[1:]:
+    for option in (each for each in options if each.name in _FORMATS_WITH_OPTION):
         formats = _FORMATS_WITH_OPTION[option.name]
         if problem[option.name] != option.default and problem.quant not in formats:
             return f"{option.name} is only for quant={' or '.join(formats)}"

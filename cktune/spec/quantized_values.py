@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from cktune.core.target import Target
 from cktune.spec.quantization import Activations, Format
 from cktune.spec.tensor import DTYPES, Array
 
@@ -12,6 +13,15 @@ FP4_VALUES = np.array([sign * v for sign in (1, -1) for v in (0.0, 0.5, 1, 1.5, 
 """The value of each e2m1 code."""
 
 _EXPONENT = np.uint32(0x7F800000)
+# NVIDIA's fp8 instructions drop what lies more than 13 bits below the running sum, from every product.
+_NVIDIA_FP8_ROUNDOFF = 2.0**-13
+
+
+def fp8_truncation(target: Target, terms: int) -> float:
+    """Returns the variance of the error in a sum of fp8 products, over the running sum's mean square."""
+    truncates = target.vendor == "nvidia" and target.fp8_in_hardware
+    # How far a running sum strays is itself random, so twice its usual size is allowed.
+    return truncates * terms * _NVIDIA_FP8_ROUNDOFF**2 / 3 * 4
 
 
 def pack_nibbles(codes: Array, axis: int = -1) -> Array:

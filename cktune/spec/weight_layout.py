@@ -28,7 +28,8 @@ class Weights:
     width: int
     form: Format
     dtype: str
-    has_bias: bool = False
+    bias: str | None = None
+    """The name of the tensor that holds a bias for each row, if any."""
     interleaved: bool = False
     """Whether a gate's rows and up's come by turns. The layout puts them apart."""
 
@@ -62,7 +63,6 @@ def _parts(source: Path, weights: Weights, target: Target) -> Iterator[_Part]:
     form, operands = weights.form, weights.operands(target)
     yield _shuffled(source, weights, operands)
     if form.bits == 8:
-        read_as_fnuz = operands.type == "fp8" and target.fp8 == "fnuz"
         yield _converted(
             source,
             weights,
@@ -70,9 +70,9 @@ def _parts(source: Path, weights: Weights, target: Target) -> Iterator[_Part]:
             columns=weights.width // (form.group or weights.width),
             given_rows=form.scale_rows or weights.height,
             converted_rows=operands.scale_rows,
-            factor=2.0 ** (read_as_fnuz - (form.code == "fp8_fnuz")),
+            factor=operands.scale_factor(str(form.code), target),
         )
-    if weights.has_bias:
+    if weights.bias:
         yield _converted(source, weights, "bias")
 
 
@@ -106,10 +106,11 @@ def _converted(
 ) -> _Part:
     """Returns the scales or biases in fp32 and in the shuffled order, `columns` for every so many rows."""
     buffer = f"{weights.name}_converted_{kind}"
+    given, dtype = (str(weights.bias), weights.dtype) if kind == "bias" else (f"{weights.name}_scale", "fp32")
     count = ceil_div(weights.matrices * weights.height, converted_rows) * columns
     arguments = {
         **_interleaving(weights),
-        "given": f"{weights.name}_{kind}",
+        "given": given,
         "converted": buffer,
         "count": count,
         "columns": columns,
@@ -117,9 +118,12 @@ def _converted(
         "converted_rows": converted_rows,
         "factor": factor,
     }
-    constants = {"Given": weights.dtype if kind == "bias" else "fp32"}
     grid = (ceil_div(count, _THREADS),)
-    return buffer, 4 * count, Launch(source, "convert_row_values", constants, _THREADS, grid, arguments)
+    return (
+        buffer,
+        4 * count,
+        Launch(source, "convert_row_values", {"Given": dtype}, _THREADS, grid, arguments),
+    )
 
 
 def _interleaving(weights: Weights) -> dict[str, Argument]:

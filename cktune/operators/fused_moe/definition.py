@@ -86,7 +86,7 @@ class FusedMoe(Operator):
     check_sizes = ("19x272x144x3x2", "53x16x16x6x5", "131x144x272x3x1")
 
     def unsupported(self, problem: Problem) -> str | None:
-        if reason := quantization.misplaced_option(problem):
+        if reason := quantization.misplaced_option(problem, self.options):
             return reason
         if problem != self.padded(problem):
             reason = f"hidden and intermediate must be multiples of {width_step(problem)}"

@@ -17,7 +17,7 @@ from cktune.operators.fused_moe.sort_and_shuffle import (
     weight_layout,
 )
 from cktune.operators.fused_moe.tiling import footprints, gemms_of, quantizes_y_in_gemm, staged_bytes
-from cktune.spec.gemm import WGMMA, Footprint, Gemm
+from cktune.spec.gemm import Footprint, Gemm
 from cktune.spec.quantization import format_of
 
 _FINISH_THREADS = 256
@@ -172,15 +172,6 @@ class Planner:
         scales = {"weight_scales": f"{weights}_converted_scale"} if form.bits == 8 else {}
         return {"rows": f"{rows}_codes", "row_scales": f"{rows}_scales", **scales}
 
-    def _tiling_constants(self, g: int) -> dict[str, Value]:
-        gemm = self.gemms[g]
-        return {
-            f"block_k{g}": gemm.block.k,
-            f"warp_m{g}": 64 if gemm.warp_tile == WGMMA else gemm.warp.m,
-            f"warp_k{g}": gemm.warp.k,
-            **{f"warp_per_block_{axis}{g}": waves for axis, waves in gemm.waves._asdict().items()},
-        }
-
     def _common_constants(self, g: int) -> dict[str, Value]:
         """Returns what every kernel that multiplies by the weights of GEMM `g` needs."""
         problem, operands = self.problem, self.gemms[g].operands
@@ -202,10 +193,14 @@ class Planner:
         }
 
     def _gate_up_constants(self) -> dict[str, Value]:
-        return {**self._tiling_constants(0), **self._activation_constants(), "slice": self.gemms[0].block.n}
+        return {
+            **self.gemms[0].constants("0"),
+            **self._activation_constants(),
+            "slice": self.gemms[0].block.n,
+        }
 
     def _down_constants(self) -> dict[str, Value]:
-        return {**self._tiling_constants(1), "block_n1": self.gemms[1].block.n}
+        return {**self.gemms[1].constants("1"), "block_n1": self.gemms[1].block.n}
 
     def _gemm(
         self,

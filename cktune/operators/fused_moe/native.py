@@ -9,7 +9,8 @@ from cktune.operators.fused_moe.constraints import broken_rule, waste
 from cktune.operators.fused_moe.inputs import BEYOND_FP16, NO_EXPERT
 from cktune.operators.fused_moe.launches import Planner
 from cktune.operators.fused_moe.quantized.inputs import SMALL_TOKENS
-from cktune.spec.gemm import WARP_TILES, warp_tiles_of
+from cktune.spec.gemm import BLOCK_ORDER, PIPELINE_DEPTH, STREAM_WEIGHTS, WARP_TILES, warp_tiles_of
+from cktune.spec.gemm_operands import unsupported_operands
 from cktune.spec.operator import Implementation
 from cktune.spec.setting import Setting
 from cktune.store.files import SWEEPS
@@ -42,20 +43,13 @@ class Native(Implementation):
         Setting("block_m", 32, "sorted rows in a tile, for both GEMMs"),
         *_gemm_parameters(0, "gate and up", 512, 128),
         *_gemm_parameters(1, "down", 128, 512),
-        Setting("pipeline_depth", 2, "K steps whose operands are held or in flight", tuple(range(2, 9))),
-        Setting("group_m", 1, "block order: tiles of rows that go across the columns together"),
-        Setting(
-            "chiplets", 1, "block order: caches that get blocks in turn (8 on an MI300X)", (1, 2, 4, 6, 8)
-        ),
-        Setting("stream_weights", False, "mark the weights as read once"),
+        PIPELINE_DEPTH,
+        *BLOCK_ORDER,
+        STREAM_WEIGHTS,
     )
 
     def unsupported(self, problem: Problem, target: Target) -> str | None:
-        if not target.matrix:
-            return f"{target.arch} lacks the matrix instructions of gfx90a and later"
-        if problem.weight_fp8 == "fnuz" and target.fp8_in_hardware and target.fp8 != "fnuz":
-            return f"{target.arch} reads FNUZ's greatest value as NaN, so give it weights in e4m3fn"
-        return None
+        return unsupported_operands(problem, target)
 
     def baseline(self, problem: Problem, target: Target) -> Config:
         """Returns CK's only config, with its tiles halved, the K step first, until it fits.

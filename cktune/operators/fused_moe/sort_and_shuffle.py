@@ -93,7 +93,7 @@ def weights_of(problem: Problem) -> list[Weights]:
             *shape,
             format_of(problem),
             problem.dtype,
-            has_bias=problem.bias,
+            bias=f"{name}_bias" if problem.bias else None,
             interleaved=(name, problem.gating) == ("w1", "interleaved"),
         )
         for name, shape in matrix_shapes(problem).items()

@@ -25,7 +25,13 @@ from cktune.operators.fused_moe.arithmetic import (
 from cktune.operators.fused_moe.quantized.products import Matrices
 from cktune.spec.operator import Arrays
 from cktune.spec.quantization import Activations, format_of
-from cktune.spec.quantized_values import activation_scales, grouped, quantize_and_restore, round_magnitudes
+from cktune.spec.quantized_values import (
+    activation_scales,
+    fp8_truncation,
+    grouped,
+    quantize_and_restore,
+    round_magnitudes,
+)
 from cktune.spec.tensor import DTYPES, Array, Bounds
 
 # The most by which an fp32 sum of thousands of terms errs, relative to their root sum of squares.
@@ -34,8 +40,6 @@ _FP32_ERROR = 2.0**-22
 _ACTIVATION_ERROR, _STEEPEST_SLOPE = 2.0**-18, 1.13
 # Kernels divide by an fp8 scale or multiply by its reciprocal, which decides ties differently.
 _QUOTIENT_ERROR = 2.0**-21
-# NVIDIA's fp8 instructions drop what lies more than 13 bits below the running sum, from every product.
-_NVIDIA_FP8_ROUNDOFF = 2.0**-13
 
 
 @dataclass(frozen=True)
@@ -54,10 +58,7 @@ def bounds_of(problem: Problem, inputs: Arrays, target: Target, roundings: Round
     form, limits = format_of(problem), ml_dtypes.finfo(DTYPES[problem.dtype])
     assert form.activations
     roundoff = float(limits.eps) / 2
-    # A running sum wanders from zero to its result. As for CK's sums, twice its usual size is allowed.
-    truncates = target.vendor == "nvidia" and target.fp8_in_hardware and form.bits == 8
-    truncated_terms = (form.group or problem.intermediate) * truncates
-    truncation = truncated_terms * _NVIDIA_FP8_ROUNDOFF**2 / 3 * 4
+    truncation = fp8_truncation(target, form.group or problem.intermediate) if form.bits == 8 else 0.0
     quotient_dtype = problem.dtype if roundings.quotients else "fp32"
     x = inputs["x"].reshape(-1, problem.hidden).astype(np.float32)
     if roundings.quotients:

@@ -1,0 +1,1 @@
+"""The dense GEMM: its definition, our kernels, and the other providers."""
