@@ -1,6 +1,5 @@
 """One problem's tensors, workspaces and weight layouts on the device."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -50,6 +49,7 @@ class DeviceTensor:
 
     def __post_init__(self) -> None:
         self._guarded = Guarded(self.tensor), Guarded(self.tensor, self.tensor.alignment % 256)
+        self._patterns: dict[tuple[int, int], tuple[Array, Array]] = {}
 
     def guarded(self, placement: Placement = USUAL) -> Guarded:
         return self._guarded[placement.shifted]
@@ -64,8 +64,20 @@ class DeviceTensor:
         skipped = placement.first_row and placement.first_row * _row_bytes(self.tensor)
         return self.start(placement, copy) - skipped
 
+    def pattern(self, array: Array, guard_byte: int) -> Array:
+        """Returns what the harness repeats to make it hold `array`: the same object each time."""
+        key = id(array), guard_byte
+        if key not in self._patterns:
+            # Holding the array keeps its id from being given to another.
+            self._patterns[key] = array, self.guarded().with_gaps(array, guard_byte, self.copies)
+        return self._patterns[key][1]
+
     def region(self, placement: Placement, *, writable: bool) -> Region:
         rows, cols, stride = self.tensor.matrix
+        runs, length, run_stride = self.tensor.runs
+        # A region has one stride. It covers the gaps within rows unless all runs are evenly spaced.
+        if runs > 1 and self.tensor.strides[0] == runs * run_stride:
+            rows, cols, stride = self.tensor.shape[0] * runs, length, run_stride
         element = self.tensor.numpy.itemsize
         row_bytes, stride_bytes = (cols * element, stride * element) if rows > 1 else (self.size, self.size)
         return Region(self.start(placement), self.size, row_bytes, stride_bytes, writable)
@@ -125,8 +137,9 @@ class ProblemBuffers:
         """Returns a call that repeats `array` over the first `copies` copies, and writes their guards."""
         key = ("fill", id(array), guard_byte, placement.shifted, copies)
         if key not in tensor.calls:
-            launch = tensor.guarded(placement).fill(array.size, guard_byte, copies, self.compute_units)
-            addresses = {"allocation": tensor.allocation, "pattern": self.pattern(array)}
+            pattern = tensor.pattern(array, guard_byte)
+            launch = tensor.guarded(placement).fill(pattern.size, guard_byte, copies, self.compute_units)
+            addresses = {"allocation": tensor.allocation, "pattern": self.pattern(pattern)}
             tensor.calls[key] = self.kernels.bind(launch, addresses)
         return tensor.calls[key]
 
@@ -233,4 +246,4 @@ def places_of(tensors: Mapping[str, DeviceTensor], addresses: Mapping[str, int])
 
 
 def _row_bytes(tensor: Tensor) -> int:
-    return (tensor.stride or math.prod(tensor.shape[1:])) * tensor.numpy.itemsize
+    return tensor.strides[0] * tensor.numpy.itemsize

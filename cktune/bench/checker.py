@@ -140,7 +140,7 @@ class Checker:
         try:
             self._launch(step, plan, calls)
         except StrayAccess as stray:
-            return explain_stray_access(stray, step.regions)
+            return explain_stray_access(stray, step.regions, self._buffers.used_by(plan))
         results = _SLOT.iter_unpack(self._take_results(len(step.compares)))
         for expected, (wrong, first) in zip(step.expectations, results, strict=True):
             if wrong:
@@ -258,16 +258,17 @@ class Checker:
         bounds = expected.bounds or Bounds.exact(_repeated_byte(0, tensor.tensor.numpy))
         key = ("compare", id(bounds.low), expected.guard_byte, expected.placement.shifted, slot)
         if key not in tensor.calls:
+            low, high = (tensor.pattern(end, expected.guard_byte) for end in (bounds.low, bounds.high))
             launch = tensor.guarded(expected.placement).compare(
-                bounds.low.size,
+                low.size,
                 expected.guard_byte,
                 buffers.compute_units,
                 guards_only=expected.bounds is None,
             )
             addresses = {
                 "allocation": tensor.allocation,
-                "low": buffers.pattern(bounds.low),
-                "high": buffers.pattern(bounds.high),
+                "low": buffers.pattern(low),
+                "high": buffers.pattern(high),
                 "verdict": self._results + slot * _SLOT.size,
             }
             tensor.calls[key] = buffers.kernels.bind(launch, addresses)

@@ -1,5 +1,6 @@
 """Launches of the kernels in kernels/harness."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from cktune.bench.encoding import WITHOUT_INFINITY
 from cktune.core.plan import Kernel, Launch, ceil_div
-from cktune.spec.tensor import DTYPES, PACKED, WIDEST_ACCESS, Tensor, is_float
+from cktune.spec.tensor import DTYPES, PACKED, WIDEST_ACCESS, Array, Tensor, is_float
 from cktune.store.files import KERNELS
 
 SOURCE = KERNELS / "harness" / "harness.hip"
@@ -34,16 +35,26 @@ class Guarded:
 
     @cached_property
     def guard_bytes(self) -> int:
-        # The band is longer by a gap between rows, so that a write to one row too many lands in it.
-        _, cols, stride = self.tensor.matrix
-        return (
-            _aligned(_GUARD_BYTES + min((stride - cols) * self.tensor.numpy.itemsize, 1 << 20)) + self.shift
-        )
+        # The band is longer by a gap, so that a write to one row or run too many lands in it.
+        gap = max(stride - length for _, length, stride in (self.tensor.matrix, self.tensor.runs))
+        return _aligned(_GUARD_BYTES + min(gap * self.tensor.numpy.itemsize, 1 << 20)) + self.shift
 
     @cached_property
     def bytes(self) -> int:
         """Returns the size of one copy, which is the same at any shift."""
         return _aligned(self.tensor.span_bytes + 2 * (self.guard_bytes - self.shift + WIDEST_ACCESS))
+
+    def with_gaps(self, pattern: Array, guard_byte: int, copies: int) -> Array:
+        """Returns `pattern` with guard bytes in the gaps within rows, which the kernels treat as columns."""
+        runs, length, stride = self.tensor.runs
+        if runs == 1:
+            return pattern
+        width = runs * length
+        rows = min(math.lcm(pattern.size, width) // width, copies * self.tensor.shape[0])
+        spaced = np.full((rows, runs, stride * pattern.itemsize), self._guard(guard_byte), np.uint8)
+        values = spaced.view(pattern.dtype)
+        values[..., :length] = np.resize(pattern, (rows, runs, length))
+        return np.ascontiguousarray(values.reshape(rows, -1)[:, : self.tensor.row_span])
 
     def fill(self, period: int, guard_byte: int, copies: int, compute_units: int) -> Launch:
         """Returns a launch that repeats `pattern`, of `period` elements, over each copy."""
@@ -81,11 +92,13 @@ class Guarded:
         body = self.tensor.span_bytes // unit
         span = _THREADS * min(ceil_div(body, 8 * compute_units * _THREADS), 32)
         extent = {name: length // unit for name, length in lengths.items()}
-        # With no sign, a scale is huge only if its top bit is set. Users hold e8m0 scales as uint8 too.
-        if self.tensor.dtype in ("e8m0", "uint8"):
-            guard_byte |= 0x80
+        guard_byte = self._guard(guard_byte)
         extent |= {"guard": self.guard_bytes // unit, "rows": rows, "span": span, "guard_byte": guard_byte}
         return unit, ceil_div(body, span), extent
+
+    def _guard(self, byte: int) -> int:
+        # With no sign, a scale is huge only if its top bit is set. Users hold e8m0 scales as uint8 too.
+        return byte | 0x80 if self.tensor.dtype in ("e8m0", "uint8") else byte
 
 
 def stream(function: str, size: int) -> Launch:

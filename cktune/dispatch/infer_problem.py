@@ -7,7 +7,7 @@ from cktune.core.errors import InputError, unknown
 from cktune.core.params import Params, Problem, spell
 from cktune.core.target import Target
 from cktune.devices.frameworks import View
-from cktune.dispatch.mismatches import dense_strides, has_dense_rows, wrong_kind
+from cktune.dispatch.mismatches import dense_strides, wrong_kind, wrong_strides
 from cktune.dispatch.variant_fit import Fit, Values, fit_variant
 from cktune.spec.operator import Operator
 from cktune.spec.problem import read_dtype
@@ -46,8 +46,12 @@ def read_tensors(
             raise unknown(f"{operator.name} tensor", name, known)
     variants = {switches: everything[switches] for switches in _agreeing(operator, target, given)}
     # Strides are judged last, since a contiguous copy is no cure for a tensor of the wrong shape.
-    strided = {name: view for name, view in views.items() if not has_dense_rows(view)}
-    dense = {**views, **{name: replace(view, strides=dense_strides(view)) for name, view in strided.items()}}
+    strided = {
+        name: why
+        for name, view in views.items()
+        if (why := wrong_strides(name, (each[name] for each in variants.values() if name in each), view))
+    }
+    dense = {**views, **{name: replace(views[name], strides=dense_strides(views[name])) for name in strided}}
 
     def fit(switches: Params) -> Fit:
         return fit_variant(operator, target, switches, dense, given, complete)
@@ -63,11 +67,8 @@ def read_tensors(
     fits = [each for each in fits if each.switches == meaning(each.switches)]
     if not fits:
         raise _refusal(operator, [fit(s) for s in variants if s == meaning(s)], views, tuned)
-    for name, view in strided.items():
-        raise InputError(
-            f"{name} has strides {tuple(map(int, view.strides))}, and only its first axis may be "
-            "strided. Pass a contiguous copy."
-        )
+    for why in strided.values():
+        raise InputError(why)
     chosen = fits[0] if len(fits) == 1 else max(fits, key=lambda each: _how_tuned(operator, each, tuned))
     assert chosen.problem is not None
     # The tensors also show that an option of another format has no part in this problem.

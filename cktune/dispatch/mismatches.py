@@ -1,7 +1,7 @@
 """Says how a caller's tensors differ from those that an operator declares."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from cktune.devices.frameworks import View
 from cktune.spec.arrays import TORCH_FP4X2
@@ -39,14 +39,19 @@ def misfit(name: str, tensor: Tensor, view: View) -> str | None:
     width = math.prod(tensor.shape[1:])
     # Flattened, the scales of one format could pass for those of another.
     may_be_flat = len(tensor.shape) > 2 and (tensor.part_of is None or tensor.shape[-1] == 1)
+    runs, run_length, run_stride = tensor.runs
+    may_be_flat &= runs == 1
     if view.shape != (rows, *tensor.shape[1:]) and not (may_be_flat and view.shape == (rows, width)):
         packing = " It holds two values in each byte." if tensor.dtype in PACKED else ""
         return f"{name} must have the shape {(rows, *tensor.shape[1:])}, not {view.shape}.{packing}"
     if tensor.any_length and not rows:
         return f"{name} is a table with no rows. Pass one that has every row that is looked up."
-    if rows > 1 and view.strides[0] != (stride := tensor.stride or width):
+    has_second_axis = len(view.shape) == len(tensor.shape) > 1 and view.shape[1] > 1
+    if has_second_axis and view.strides[1] != (stride := tensor.strides[1]):
+        return f"{name} must have a stride of {stride} in its second axis, not {view.strides[1]:.12g}."
+    if rows > 1 and view.strides[0] != (stride := tensor.strides[0]):
         return f"{name} must have rows {stride} elements apart, not {view.strides[0]:.12g}."
-    if tensor.role != "in" and rows > 1 and view.strides[0] < width:
+    if tensor.role != "in" and (run_stride < run_length or (rows > 1 and view.strides[0] < tensor.row_span)):
         return f"{name} is written to, and its rows overlap. Give each memory of its own."
     if tensor.role != "in" and not view.writable:
         return f"{name} is written to, and is read-only. Pass a writable array."
@@ -64,7 +69,13 @@ def dense_strides(view: View) -> tuple[int, ...]:
     return tuple(math.prod(view.shape[axis + 1 :]) for axis in range(len(view.shape)))
 
 
-def has_dense_rows(view: View) -> bool:
-    """Returns whether only the first axis of `view` is strided, if any is."""
-    axes = zip(view.shape[1:], view.strides[1:], dense_strides(view)[1:], strict=True)
-    return not all(view.shape) or all(extent == 1 or stride == dense for extent, stride, dense in axes)
+def wrong_strides(name: str, tensors: Iterable[Tensor], view: View) -> str | None:
+    """Returns an error if `view` is strided in an axis that is dense in all of these `tensors`, or None."""
+    free = 2 if any(each.inner_stride and len(each.shape) == len(view.shape) for each in tensors) else 1
+    axes = zip(view.shape[free:], view.strides[free:], dense_strides(view)[free:], strict=True)
+    if not all(view.shape) or all(extent == 1 or stride == dense for extent, stride, dense in axes):
+        return None
+    return (
+        f"{name} has strides {tuple(map(int, view.strides))}, and only its first "
+        f"{'axis' if free == 1 else 'two axes'} may be strided. Pass a contiguous copy."
+    )

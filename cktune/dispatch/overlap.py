@@ -1,7 +1,6 @@
 """Refuses a call in which a tensor that is written shares memory with another tensor."""
 
 import itertools
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -14,28 +13,46 @@ from cktune.spec.tensor import Tensor
 
 @dataclass(frozen=True)
 class Extent:
-    """The memory of a tensor, from its address on: `rows` runs of `width` bytes, `stride` bytes apart."""
+    """The memory of a tensor, from its address on: `rows` rows, `stride` bytes apart.
+
+    Each row is `runs` runs of `width` bytes, `run_stride` bytes apart.
+    """
 
     rows: int
     width: int
     stride: int
+    runs: int = 1
+    run_stride: int = 1
 
     @classmethod
-    def of(cls, view: View, element_bytes: int) -> "Extent":
-        rows, width = math.prod(view.shape[:1]), math.prod(view.shape[1:]) * element_bytes
-        stride = int(view.strides[0] * element_bytes) if rows > 1 else width
-        return cls(1, rows * width, rows * width) if stride == width else cls(rows, width, stride)
+    def of(cls, tensor: Tensor, rows: int) -> "Extent":
+        """Returns the extent of a view that fits `tensor`. A table's `rows` are the caller's choice."""
+        element = tensor.numpy.itemsize
+        runs, length, run_stride = tensor.runs
+        stride = tensor.strides[0] if rows > 1 else tensor.row_span
+        if runs == 1 and stride == length:
+            return cls(1, rows * length * element, rows * length * element)
+        return cls(rows, length * element, stride * element, runs, run_stride * element)
+
+    @property
+    def row_span(self) -> int:
+        return (self.runs - 1) * self.run_stride + self.width
 
     @property
     def span(self) -> int:
-        return (self.rows - 1) * self.stride + self.width
+        return (self.rows - 1) * self.stride + self.row_span
 
     def overlaps(self, other: "Extent", distance: int) -> bool:
         """Returns whether it shares a byte with `other`, which starts `distance` bytes after it."""
-        starts = distance + other.stride * np.arange(other.rows)
-        # For each row of `other`, the first row here that ends after its start.
-        row = np.maximum((starts - self.width) // self.stride + 1, 0)
-        return bool(((row < self.rows) & (row * self.stride < starts + other.width)).any())
+        if other.rows * other.runs > self.rows * self.runs:
+            return other.overlaps(self, -distance)
+        row_starts = distance + other.stride * np.arange(other.rows)
+        starts = row_starts[:, None] + other.run_stride * np.arange(other.runs)
+        # For each run of `other`, the first row here that ends after its start, then the first such run.
+        row = np.maximum((starts - self.row_span) // self.stride + 1, 0)
+        within = starts - row * self.stride
+        run = np.maximum((within - self.width) // self.run_stride + 1, 0)
+        return bool(((row < self.rows) & (run * self.run_stride < within + other.width)).any())
 
 
 def overlap_check(
@@ -49,7 +66,7 @@ def overlap_check(
     """
     names, fixed_addresses = [*names, *fixed], list(fixed.values())
     extents = {
-        index: Extent.of(views[name], tensors[name].numpy.itemsize)
+        index: Extent.of(tensors[name], views[name].shape[0])
         for index, name in enumerate(names)
         if name in views and all(views[name].shape)
     }

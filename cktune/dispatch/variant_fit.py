@@ -13,7 +13,7 @@ from cktune.devices.frameworks import View
 from cktune.dispatch.mismatches import misfit, missing, shape_of, wrong_kind
 from cktune.spec.operator import Operator
 from cktune.spec.problem import UnsupportedError, make_problem
-from cktune.spec.shape_probe import STRIDE, AxisSource, find_axis_sources, sample_tensors
+from cktune.spec.shape_probe import AxisSource, find_axis_sources, sample_tensors
 from cktune.spec.tensor import Tensor
 
 Values = dict[str, object]
@@ -103,11 +103,12 @@ def _read_sizes(
     flat = []
     for source in (source for source in sources if source.tensor in views):
         view, rank = views[source.tensor], len(declared[source.tensor].shape)
-        if source.axis == STRIDE:
-            # The stride of a single row means nothing, and libraries set it as they please.
-            if view.shape[0] > 1 and source.name not in operator.dimensions:
-                values.setdefault(source.name, int(view.strides[0] / source.ratio))
-        elif source.axis and len(view.shape) < rank:
+        flattened = source.axis and len(view.shape) < rank
+        if source.is_stride:
+            # The stride of an axis of one means nothing, and libraries set it as they please.
+            if not flattened and view.shape[source.axis] > 1 and source.name not in operator.dimensions:
+                values.setdefault(source.name, int(view.strides[source.axis] / source.ratio))
+        elif flattened:
             flat.append(source)
         else:
             values.setdefault(source.name, int(view.shape[source.axis] / source.ratio))

@@ -115,6 +115,10 @@ class Operator(ABC):
         """Returns why these dimensions and options do not go together and what would, or None."""
         return None
 
+    def normalized(self, problem: Problem) -> Problem:
+        """Returns the usual spelling of a problem that its options can spell in several ways."""
+        return problem
+
     def padded(self, problem: Problem) -> Problem:
         """Returns the problem with each dimension raised to the next that its options can divide."""
         return problem

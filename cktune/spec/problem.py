@@ -37,7 +37,7 @@ def make_problem(
     for option in operator.options:
         name = option.name
         values[name] = option.read(given[name]) if name in given else option.default_for(Params(values))
-    problem = operator.padded(Problem(values)) if pad else Problem(values)
+    problem = operator.normalized(operator.padded(Problem(values)) if pad else Problem(values))
     if reason := operator.unsupported(problem):
         error = UnsupportedError(
             f"{operator.name} cannot run {spell_size(problem, operator.dimensions)}: {reason}."

@@ -15,20 +15,18 @@ from cktune.spec.operator import Operator
 from cktune.spec.setting import Setting
 from cktune.spec.tensor import Tensor
 
-STRIDE = -1
-"""The axis number that stands for the stride of the first axis."""
-
 # Divisible by whatever an operator might divide a size by.
 _PROBE = 2**10 * 3**2 * 5 * 7
 
 
 @dataclass(frozen=True)
 class AxisSource:
-    """A tensor axis whose extent is always `ratio` times the dimension or option `name`."""
+    """A tensor axis whose extent, or stride, is always `ratio` times the dimension or option `name`."""
 
     name: str
     tensor: str
     axis: int
+    is_stride: bool
     ratio: Fraction
 
 
@@ -91,7 +89,7 @@ def find_axis_sources(operator: Operator, switches: Params, target: Target) -> l
         if len(changed_by) == 1 and doubled[name := changed_by[0]].get(axis_key) == 2 * extent:
             sources.append(AxisSource(name, *axis_key, Fraction(extent, problem[name])))
     # The first source of a name is believed, so scales are held against their weights, not the reverse.
-    return sorted(sources, key=lambda s: (s.axis == STRIDE, bool(tensors[s.tensor].part_of), s.ratio != 1))
+    return sorted(sources, key=lambda s: (s.is_stride, bool(tensors[s.tensor].part_of), s.ratio != 1))
 
 
 def _numeric_names(operator: Operator) -> list[str]:
@@ -108,10 +106,11 @@ def _sample_problem(operator: Operator, switches: Params) -> Problem:
     return Problem({**defaults, **numbers, "dtype": operator.dtypes[0], **switches})
 
 
-def _extents(tensors: Mapping[str, Tensor]) -> dict[tuple[str, int], int]:
-    extents: dict[tuple[str, int], int] = {}
+def _extents(tensors: Mapping[str, Tensor]) -> dict[tuple[str, int, bool], int]:
+    """Returns each extent and declared stride, by its tensor, its axis, and whether it is a stride."""
+    extents: dict[tuple[str, int, bool], int] = {}
     for name, tensor in tensors.items():
-        axes = enumerate(tensor.shape)
-        extents |= {(name, axis): extent for axis, extent in axes if axis or not tensor.any_length}
-        extents |= {(name, STRIDE): tensor.stride} if tensor.stride else {}
+        axes, strides = enumerate(tensor.shape), enumerate((tensor.stride, tensor.inner_stride))
+        extents |= {(name, axis, False): extent for axis, extent in axes if axis or not tensor.any_length}
+        extents |= {(name, axis, True): stride for axis, stride in strides if stride}
     return extents

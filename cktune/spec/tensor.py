@@ -61,13 +61,15 @@ class Tensor:
     dtype: str
     role: Literal["in", "out", "inout"] = "in"
     stride: int | None = None
-    """Elements from one index of the first axis to the next, if not dense. The other axes are dense."""
+    """Elements from one index of the first axis to the next, if not dense."""
     any_length: bool = False
     """Whether it is a lookup table, so that a caller's tensor may have any number of rows."""
     any_alignment: bool = False
     """Whether kernels access it one element at a time, so that it may start at any element."""
     part_of: str | None = None
     """The tensor whose scales or zero points it holds, if any. `prepare` takes the two together."""
+    inner_stride: int | None = None
+    """Elements from one index of the second axis to the next, if not dense. Later axes are always dense."""
 
     @property
     def numpy(self) -> np.dtype[Any]:
@@ -79,21 +81,39 @@ class Tensor:
 
     @property
     def matrix(self) -> tuple[int, int, int]:
-        """Returns its rows, columns and row stride. A dense tensor is one long row."""
-        cols = math.prod(self.shape[1:])
-        if self.stride in (None, cols):
-            return 1, self.size, self.size
-        return self.shape[0], cols, self.stride or cols
+        """Returns its rows, columns and row stride. With no gap between rows, it is one long row.
+
+        The gaps within a row count as columns.
+        """
+        rows, cols, stride = self.shape[0], self.row_span, self.strides[0]
+        return (1, rows * cols, rows * cols) if stride == cols else (rows, cols, stride)
+
+    @property
+    def runs(self) -> tuple[int, int, int]:
+        """Returns how many runs of adjacent elements a row has, their length, and their stride."""
+        length = math.prod(self.shape[2:])
+        if self.inner_stride and self.inner_stride != length and self.shape[1] > 1:
+            return self.shape[1], length, self.inner_stride
+        width = math.prod(self.shape[1:])
+        return 1, width, width
+
+    @property
+    def row_span(self) -> int:
+        """Returns the elements from the start of a row to its end, gaps included."""
+        count, length, stride = self.runs
+        return (count - 1) * stride + length
 
     @property
     def strides(self) -> tuple[int, ...]:
         """Returns the elements from one index of each axis to the next."""
-        dense = [math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
-        return (self.stride or dense[0], *dense[1:])
+        strides = [math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
+        if self.inner_stride:
+            strides[:2] = self.shape[1] * self.inner_stride, self.inner_stride
+        return (self.stride or strides[0], *strides[1:])
 
     @property
     def span_bytes(self) -> int:
-        """Returns the bytes from its first element to the end of its last, gaps between rows included."""
+        """Returns the bytes from its first element to the end of its last, gaps included."""
         rows, cols, stride = self.matrix
         return ((rows - 1) * stride + cols) * self.numpy.itemsize
 
@@ -101,12 +121,13 @@ class Tensor:
     def alignment(self) -> int:
         """Returns the least alignment in bytes that `call` accepts, and so the one that the check tries.
 
-        A valid config's vector width divides the row and the stride, so it must divide the address too.
+        A valid config's vector width divides the row and the strides, so it must divide the address too.
         """
         element = self.numpy.itemsize
         if self.any_alignment:
             return element
-        return math.gcd(WIDEST_ACCESS, self.shape[-1] * element, (self.stride or 0) * element)
+        step = math.gcd(self.shape[-1], self.stride or 0, self.inner_stride or 0)
+        return math.gcd(WIDEST_ACCESS, step * element)
 
 
 @dataclass(frozen=True)

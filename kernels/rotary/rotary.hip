@@ -10,6 +10,7 @@ using namespace tile;
 template <class C>
 struct Rotary {
     using X = typename C::X;
+    using Angle = typename C::Angle;
 
     static constexpr Cache load_hint = C::stream_loads ? Cache::stream : Cache::keep;
     static constexpr Cache store_hint = C::stream_stores ? Cache::stream : Cache::keep;
@@ -25,13 +26,14 @@ struct Rotary {
 
     struct Arguments {
         X *q, *k;
-        const X *cos, *sin;
-        const i64* positions;
-        i64 tokens, heads, kv_heads, head_dim, rotary_dim, q_stride, k_stride, table_stride;
+        const Angle *cos, *sin;
+        const typename C::Position* positions;
+        i64 tokens, heads, kv_heads, rotary_dim;
+        i64 q_head_stride, k_head_stride, q_stride, k_stride, table_stride;
         i64 head_blocks;  // blocks that share a token
     };
 
-    struct Angles { Vector<X, pairs> cos, sin; };
+    struct Angles { Vector<Angle, pairs> cos, sin; };
 
     // What a thread holds of one head.
     struct Pairs {
@@ -90,7 +92,8 @@ struct Rotary {
         TILE_DEVICE X* address(const Arguments& a, int t, int h) const {
             const int head = first_head + (h && has_head(a, h) ? h * head_threads : 0), heads = int(a.heads);
             X *of_q = a.q + token(a, t) * a.q_stride, *of_k = a.k + token(a, t) * a.k_stride;
-            return (head < heads ? of_q : of_k) + u32(head < heads ? head : head - heads) * u32(a.head_dim);
+            const u32 stride = head < heads ? u32(a.q_head_stride) : u32(a.k_head_stride);
+            return (head < heads ? of_q : of_k) + u32(head < heads ? head : head - heads) * stride;
         }
     };
 
@@ -111,7 +114,7 @@ struct Rotary {
         Angles angles[C::repeat_token];
         sweep_span<C::repeat_token>([&](int t) {
             const i64 at = position[t] * a.table_stride + pair;
-            angles[t] = {Vector<X, pairs>::load(a.cos + at), Vector<X, pairs>::load(a.sin + at)};
+            angles[t] = {Vector<Angle, pairs>::load(a.cos + at), Vector<Angle, pairs>::load(a.sin + at)};
         });
 
         sweep_span<D::rows>(

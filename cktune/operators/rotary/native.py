@@ -5,6 +5,7 @@ import math
 from cktune.core.params import Config, Params, Problem
 from cktune.core.plan import Launch, Plan, ceil_div
 from cktune.core.target import Target
+from cktune.operators.rotary.layout import stride_arguments, table_dtype
 from cktune.spec.operator import Implementation
 from cktune.spec.rules import invalid_block, register_budget
 from cktune.spec.setting import Setting
@@ -24,7 +25,9 @@ def pairs_per_thread(problem: Problem, vector: int) -> int:
 
 def widest_vector(problem: Problem) -> int:
     """Returns the most elements in one access that the heads, the tables and their strides allow."""
-    heads = math.gcd(problem.head_dim, problem.q_stride, problem.k_stride if problem.kv_heads else 0)
+    heads = math.gcd(
+        problem.head_dim, problem.q_head_stride, problem.k_head_stride, problem.q_stride, problem.k_stride
+    )
     tables = math.gcd(problem.rotary_dim // 2, problem.table_stride)
     return next(v for v in (8, 4, 2, 1) if heads % v == 0 and tables % pairs_per_thread(problem, v) == 0)
 
@@ -39,6 +42,7 @@ def block_shape(config: Config) -> Params:
 
 
 class Native(Implementation):
+    revision = 2
     sweep = SWEEPS / "rotary.toml"
     parameters = (
         Setting("thread_per_block_token", 1, "threads across tokens"),
@@ -86,8 +90,9 @@ class Native(Implementation):
             return "there are too few tokens to repeat"
         if not 64 <= shape.block_size <= 512:
             return "the block is very small or very large"
-        # A pair takes one register, and so do its cos and sin.
-        held = config.repeat_token * (config.repeat_head + 1) * pairs
+        # A pair takes one register, and so do its cos and sin together, or each of them in fp32.
+        angles = 2 if problem.table_dtype == "fp32" else 1
+        held = config.repeat_token * (config.repeat_head + angles) * pairs
         return "the tile would spill" if held + 32 > register_budget(shape.block_size, target) else None
 
     def plan(self, problem: Problem, config: Config, target: Target) -> Plan:
@@ -95,13 +100,15 @@ class Native(Implementation):
         head_blocks = ceil_div(problem.heads + problem.kv_heads, shape.heads_per_block)
         pairs_per_block = config.thread_per_block_dim * pairs_per_thread(problem, config.vector)
         dim_blocks = ceil_div(problem.rotary_dim // 2, pairs_per_block)
-        sizes = ("tokens", "heads", "kv_heads", "head_dim", "rotary_dim")
+        sizes = ("tokens", "heads", "kv_heads", "rotary_dim")
         launch = Launch(
             KERNELS / "rotary" / "rotary.hip",
             "rotary",
             constants={
                 **{name: config[name] for name in config if name != "cache_hint"},
                 "X": problem.dtype,
+                "Angle": table_dtype(problem),
+                "Position": "i32" if problem.position_dtype == "int32" else "i64",
                 "interleaved": problem.style == "interleaved",
                 "stream_loads": config.cache_hint in ("load", "both"),
                 "stream_stores": config.cache_hint in ("store", "both"),
@@ -112,7 +119,8 @@ class Native(Implementation):
                 **{name: name for name in ("q", "cos", "sin", "positions")},
                 # With kv_heads=0 the kernel never reads k, so any address will do.
                 "k": "k" if problem.kv_heads else "q",
-                **{name: problem[name] for name in (*sizes, "q_stride", "k_stride", "table_stride")},
+                **{name: problem[name] for name in sizes},
+                **stride_arguments(problem),
                 "head_blocks": head_blocks,
             },
         )
