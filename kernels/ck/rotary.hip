@@ -11,6 +11,8 @@
 template <class C>
 struct CkRotary {
     using X = typename C::DataType;
+    using Angle = std::conditional_t<C::angle_bytes == 4, float, X>;
+    using Position = std::conditional_t<C::position_bytes == 4, tile::i32, tile::i64>;
     static constexpr auto style = C::kInterleaved ? ck_tile::RotaryEmbeddingEnum::INTERLEAVED
                                                   : ck_tile::RotaryEmbeddingEnum::HALF_ROTATED;
     using Rotary = ck_tile::BlockRotaryEmbedding<style>;
@@ -27,9 +29,10 @@ struct CkRotary {
 
     struct Arguments {
         X *q, *k;
-        const X *cos, *sin;
-        const tile::i64* positions;
-        tile::i64 tokens, heads, head_dim, rotary_dim, q_stride, k_stride, table_stride;
+        const Angle *cos, *sin;
+        const Position* positions;
+        tile::i64 tokens, heads, rotary_dim;
+        tile::i64 q_head_stride, k_head_stride, q_stride, k_stride, table_stride;
         tile::i64 table_rows;  // as many as CK's offsets can reach
     };
 
@@ -53,8 +56,9 @@ struct CkRotary {
         const tile::i64 first_token = tile::i64(blockIdx.x) * C::kM0;
         const bool of_q = blockIdx.y < a.heads;
         const int stride = index(of_q ? a.q_stride : a.k_stride), rotary_dim = index(a.rotary_dim);
-        X* const head = (of_q ? a.q + blockIdx.y * a.head_dim : a.k + (blockIdx.y - a.heads) * a.head_dim) +
-                        first_token * stride;
+        X* const head =
+            (of_q ? a.q + blockIdx.y * a.q_head_stride : a.k + (blockIdx.y - a.heads) * a.k_head_stride) +
+            first_token * stride;
         const int rows = index(a.tokens - first_token < C::kM0 ? a.tokens - first_token : C::kM0);
         const int own_row = threadIdx.x / lanes, columns_end = (threadIdx.x % lanes + 1) * C::KPerThread;
         const auto part = [&](int step) {
@@ -68,7 +72,7 @@ struct CkRotary {
             // position.
             const int row = ck_tile::min(step * rows_at_once + own_row, rows - 1);
             const int origin = index(a.positions[first_token + row]) - own_row;
-            const auto table = [&](const X* first) {
+            const auto table = [&](const Angle* first) {
                 return window<table_vector>(first, index(a.table_rows), rotary_dim / 2, index(a.table_stride),
                                             origin);
             };

@@ -5,6 +5,7 @@ from cktune.core.params import Config, Params, Problem
 from cktune.core.plan import Launch, Plan, ceil_div
 from cktune.core.target import Target
 from cktune.operators import ck_base
+from cktune.operators.rotary.layout import angle_bytes, position_bytes, stride_arguments
 from cktune.spec.rules import invalid_block
 from cktune.spec.setting import Setting
 
@@ -14,6 +15,7 @@ _MAX_GRID_Y = 65535
 
 
 class CkRotary(ck_base.CkImplementation):
+    revision = 2
     sweep = ck_base.CK_SWEEPS / "rotary.toml"
     parameters = (
         Setting("block_m", 64, "tokens of one head that a block takes: CK's kM0 and kN0"),
@@ -28,7 +30,7 @@ class CkRotary(ck_base.CkImplementation):
             return "CK needs a rotary_dim that is a multiple of 16"
         if problem.heads + problem.kv_heads > _MAX_GRID_Y:
             return f"CK's grid has a row for each head, and at most {_MAX_GRID_Y}"
-        if 2 * problem.tokens * problem.table_stride > ck_base.MAX_BYTES:
+        if angle_bytes(problem) * problem.tokens * problem.table_stride > ck_base.MAX_BYTES:
             return ck_base.TOO_LARGE.format("cos and sin")
         return self.invalid(problem, self.baseline(problem, target), target)
 
@@ -64,19 +66,23 @@ class CkRotary(ck_base.CkImplementation):
             kInterleaved=problem.style == "interleaved",
             **_tile(config, _width(problem)),
         )
-        sizes = ("tokens", "heads", "head_dim", "rotary_dim", "q_stride", "k_stride", "table_stride")
         launch = Launch(
             ck_base.CK_KERNELS / "rotary.hip",
             "ck_rotary",
-            constants=template_arguments,
+            constants={
+                **template_arguments,
+                "angle_bytes": angle_bytes(problem),
+                "position_bytes": position_bytes(problem),
+            },
             threads=config.block_size,
             grid=(ceil_div(problem.tokens, config.block_m), problem.heads + problem.kv_heads),
             arguments={
                 **{name: name for name in ("q", "cos", "sin", "positions")},
                 # With kv_heads=0 the kernel never reads k, so any address will do.
                 "k": "k" if problem.kv_heads else "q",
-                **{name: problem[name] for name in sizes},
-                "table_rows": ck_base.MAX_BYTES // (2 * problem.table_stride),
+                **{name: problem[name] for name in ("tokens", "heads", "rotary_dim")},
+                **stride_arguments(problem),
+                "table_rows": ck_base.MAX_BYTES // (angle_bytes(problem) * problem.table_stride),
             },
             toolchain=ck_base.TOOLCHAIN,
         )

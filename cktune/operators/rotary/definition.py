@@ -9,12 +9,12 @@ from numpy.random import Generator
 from cktune.core.params import Problem
 from cktune.core.plan import ceil_div
 from cktune.core.target import Target
-from cktune.operators.rotary.layout import head_counts, head_stride, table_dtype
+from cktune.operators.rotary.layout import angle_bytes, angle_dtype, head_counts, head_stride, position_bytes
 from cktune.operators.rotary.native import Native
 from cktune.spec.check_inputs import TableRows, as_cases
 from cktune.spec.operator import Arrays, Changes, Operator, Work
 from cktune.spec.setting import Setting
-from cktune.spec.tensor import DTYPES, Array, Bounds, Tensor
+from cktune.spec.tensor import Array, Bounds, Tensor
 
 # q, k and the tables all repeat after this many rows: a prime, for the reason in `distinct_rows`.
 _PERIOD = 61
@@ -93,7 +93,7 @@ class Rotary(Operator):
     def tensors(self, problem: Problem, target: Target) -> Mapping[str, Tensor]:
         table = Tensor(
             (_table_rows(problem), problem.rotary_dim // 2),
-            table_dtype(problem),
+            angle_dtype(problem),
             stride=problem.table_stride,
             any_length=True,
         )
@@ -116,9 +116,7 @@ class Rotary(Operator):
 
     def work(self, problem: Problem) -> Work:
         rotated = (problem.heads + problem.kv_heads) * problem.rotary_dim
-        looked_up = (
-            problem.rotary_dim * _table_element_bytes(problem) + DTYPES[problem.position_dtype].itemsize
-        )
+        looked_up = problem.rotary_dim * angle_bytes(problem) + position_bytes(problem)
         return Work(bytes=problem.tokens * (4 * rotated + looked_up))
 
     def inputs(self, problem: Problem, rng: Generator) -> Arrays:
@@ -138,9 +136,7 @@ class Rotary(Operator):
     def more_inputs(self, problem: Problem, inputs: Arrays, rng: Generator) -> Sequence[Changes]:
         """Returns a second draw, whose positions are those of a long context."""
         drawn = self.inputs(problem, rng)
-        first = min(
-            _FAR_POSITION, _MOST_TABLE_BYTES // (_table_element_bytes(problem) * problem.table_stride)
-        )
+        first = min(_FAR_POSITION, _MOST_TABLE_BYTES // (angle_bytes(problem) * problem.table_stride))
         # Whole periods, so that the reference finds the same rows of the pattern.
         first = ceil_div(first, _PERIOD) * _PERIOD if first >= _PERIOD else 0
         tables = {name: TableRows(first, drawn[name]) for name in ("cos", "sin")}
@@ -172,10 +168,6 @@ class Rotary(Operator):
         return {
             name: _rotate(problem, inputs[name].astype(np.float64), cos, sin) for name in head_counts(problem)
         }
-
-
-def _table_element_bytes(problem: Problem) -> int:
-    return DTYPES[table_dtype(problem)].itemsize
 
 
 def _table_rows(problem: Problem) -> int:

@@ -1,6 +1,7 @@
 """Says how rotary's tensors lie in memory, for its definition and its kernels' launches."""
 
 from cktune.core.params import Params
+from cktune.spec.tensor import DTYPES
 
 
 def head_counts(problem: Params) -> dict[str, int]:
@@ -21,5 +22,14 @@ def stride_arguments(problem: Params) -> dict[str, int]:
     }
 
 
-def table_dtype(problem: Params) -> str:
+def angle_dtype(problem: Params) -> str:
+    """Returns the dtype of cos and sin."""
     return str(problem.dtype if problem.table_dtype == "same" else problem.table_dtype)
+
+
+def angle_bytes(problem: Params) -> int:
+    return DTYPES[angle_dtype(problem)].itemsize
+
+
+def position_bytes(problem: Params) -> int:
+    return DTYPES[problem.position_dtype].itemsize

@@ -5,7 +5,7 @@ import math
 from cktune.core.params import Config, Params, Problem
 from cktune.core.plan import Launch, Plan, ceil_div
 from cktune.core.target import Target
-from cktune.operators.rotary.layout import stride_arguments, table_dtype
+from cktune.operators.rotary.layout import angle_dtype, stride_arguments
 from cktune.spec.operator import Implementation
 from cktune.spec.rules import invalid_block, register_budget
 from cktune.spec.setting import Setting
@@ -107,7 +107,7 @@ class Native(Implementation):
             constants={
                 **{name: config[name] for name in config if name != "cache_hint"},
                 "X": problem.dtype,
-                "Angle": table_dtype(problem),
+                "Angle": angle_dtype(problem),
                 "Position": "i32" if problem.position_dtype == "int32" else "i64",
                 "interleaved": problem.style == "interleaved",
                 "stream_loads": config.cache_hint in ("load", "both"),

@@ -13,6 +13,7 @@ from cktune.workloads.selection import Selection
 
 GFX942 = find_target("gfx942")
 EXAMPLE = str(Path(__file__).parents[3] / "examples" / "silu_mul" / "silu_mul.py")
+MLA = {"q_head_stride": 192, "table_dtype": "fp32", "position_dtype": "int32"}
 
 
 def built_baselines(operator, sizes, target=GFX942, **options):
@@ -33,6 +34,7 @@ def built_baselines(operator, sizes, target=GFX942, **options):
         pytest.param("smoothquant", ["7x1024", "7x8192"], {}, id="smoothquant, both pipelines"),
         pytest.param("topk", ["7x8x2"], {"activation": "sigmoid"}, id="topk"),
         pytest.param("rotary", ["7x3x64"], {}, id="rotary"),
+        pytest.param("rotary", ["7x3x64"], MLA, id="rotary of MLA"),
         pytest.param("fused_moe", ["7x256x512x4x2"], {"gating": "gate_only"}, id="fused_moe"),
         pytest.param(EXAMPLE, ["7x1000"], {}, id="the example"),
     ],
