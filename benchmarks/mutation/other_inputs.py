@@ -96,15 +96,18 @@ def outputs_of(
 
 
 def _spread(pattern: Array, tensor: Tensor) -> bytes:
-    rows, cols, stride = tensor.matrix
-    return np.pad(np.resize(pattern, (rows, cols)), ((0, 0), (0, stride - cols))).tobytes()[
-        : tensor.span_bytes
-    ]
+    data = bytearray(tensor.span_bytes)
+    _view(data, tensor)[...] = np.resize(pattern, tensor.shape)
+    return bytes(data)
 
 
 def _gather(data: bytes, tensor: Tensor) -> Array:
-    rows, cols, stride = tensor.matrix
-    return np.resize(np.frombuffer(data, tensor.numpy), (rows, stride))[:, :cols].ravel()
+    return _view(data, tensor).ravel()
+
+
+def _view(data: bytes | bytearray, tensor: Tensor) -> Array:
+    strides = [stride * tensor.numpy.itemsize for stride in tensor.strides]
+    return np.ndarray(tensor.shape, tensor.numpy, data, strides=strides)
 
 
 def _summarise(written: Mapping[str, Array], bounds: Mapping[str, Bounds]) -> Output:

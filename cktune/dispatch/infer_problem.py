@@ -8,6 +8,7 @@ from cktune.core.params import Params, Problem, spell
 from cktune.core.target import Target
 from cktune.devices.frameworks import View
 from cktune.dispatch.mismatches import dense_strides, wrong_kind, wrong_strides
+from cktune.dispatch.nearest import is_stride
 from cktune.dispatch.variant_fit import Fit, Values, fit_variant
 from cktune.spec.operator import Operator
 from cktune.spec.problem import read_dtype
@@ -51,10 +52,12 @@ def read_tensors(
         for name, view in views.items()
         if (why := wrong_strides(name, (each[name] for each in variants.values() if name in each), view))
     }
-    dense = {**views, **{name: replace(views[name], strides=dense_strides(views[name])) for name in strided}}
+    if strided:
+        views = {name: replace(view, strides=dense_strides(view)) for name, view in views.items()}
+        given = {name: value for name, value in given.items() if not is_stride(name)}
 
     def fit(switches: Params) -> Fit:
-        return fit_variant(operator, target, switches, dense, given, complete)
+        return fit_variant(operator, target, switches, views, given, complete)
 
     likely = (s for s in variants if not any(wrong_kind(n, everything[s], view) for n, view in views.items()))
     fits = [each for each in map(fit, likely) if not each.faults]

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from cktune.core.params import Config, Problem
+from cktune.core.reads import Watched, cached_by_reads, names_read
 from cktune.core.target import Target
-from cktune.search.reads import Watched, cached_by_reads, names_read
 from cktune.search.space import Space, ValidConfigs
 from cktune.search.sweep_file import Product
 

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from cktune.core.errors import InputError
 from cktune.core.params import Config, Problem, Value
+from cktune.core.reads import cached_by_reads
 from cktune.core.target import Target
 from cktune.search.config_table import ConfigTable
 from cktune.search.constraints import evaluate_constraint
-from cktune.search.reads import cached_by_reads
 from cktune.search.sweep_file import Product, Sweep, read_values
 from cktune.spec.operator import Implementation
 

@@ -10,6 +10,7 @@ from fractions import Fraction
 from functools import cache
 
 from cktune.core.params import Params, Problem, Value
+from cktune.core.reads import Watched, names_read
 from cktune.core.target import Target
 from cktune.spec.operator import Operator
 from cktune.spec.setting import Setting
@@ -36,10 +37,9 @@ def values_of(option: Setting) -> tuple[Value, ...]:
     return tuple(sorted(values, key=lambda value: value != option.default))
 
 
-@cache
-def sample_tensors(operator: Operator, switches: Params, target: Target) -> Mapping[str, Tensor]:
+def sample_tensors(operator: Operator, switches: Mapping[str, Value], target: Target) -> Mapping[str, Tensor]:
     """Returns the operator's tensors at a large sample size, including the optional ones."""
-    return operator.tensors(_sample_problem(operator, switches), target)
+    return _probe(operator, _sample_problem(operator, switches), target)[0]
 
 
 @cache
@@ -49,18 +49,20 @@ def find_variants(operator: Operator, target: Target) -> Mapping[Params, Mapping
     A variant leaves out an option that changes nothing in it, as `group_size` does for unquantised weights.
     """
 
-    def expand(switches: Params) -> Iterator[Params]:
-        tensors = sample_tensors(operator, switches, target)
-        for option in (option for option in operator.options if option.name not in switches):
-            branches = [Params({**switches, option.name: value}) for value in values_of(option)]
+    choices = {option.name: values_of(option) for option in operator.options}
+
+    def expand(switches: dict[str, Value]) -> Iterator[tuple[Params, Mapping[str, Tensor]]]:
+        tensors, read = _probe(operator, _sample_problem(operator, switches), target)
+        # An option that was not read cannot matter. Trying those too would take most of the time.
+        for name in (name for name in choices if name in read and name not in switches):
+            branches = [{**switches, name: value} for value in choices[name]]
             if any(sample_tensors(operator, each, target) != tensors for each in branches[1:]):
                 for each in branches:
                     yield from expand(each)
                 return
-        yield switches
+        yield Params(switches), tensors
 
-    found = (switches for dtype in operator.dtypes for switches in expand(Params({"dtype": dtype})))
-    return {switches: sample_tensors(operator, switches, target) for switches in found}
+    return dict(variant for dtype in operator.dtypes for variant in expand({"dtype": dtype}))
 
 
 @cache
@@ -96,14 +98,28 @@ def _numeric_names(operator: Operator) -> list[str]:
     return [*operator.dimensions, *(option.name for option in operator.options if option.is_whole_number)]
 
 
-def _sample_problem(operator: Operator, switches: Params) -> Problem:
+@cache
+def _probe(
+    operator: Operator, problem: Problem, target: Target
+) -> tuple[Mapping[str, Tensor], tuple[str, ...]]:
+    """Returns the problem's tensors, and the names of the values that the operator read to make them."""
+    watched = Watched(vars(problem))
+    return operator.tensors(watched, target), names_read(watched)
+
+
+def _sample_problem(operator: Operator, switches: Mapping[str, Value]) -> Problem:
+    return _default_sample(operator).replace(**switches)
+
+
+@cache
+def _default_sample(operator: Operator) -> Problem:
     defaults = {
         option.name: option.default_for(Params())
         for option in operator.options
         if not callable(option.default)
     }
     numbers = dict.fromkeys(_numeric_names(operator), _PROBE)
-    return Problem({**defaults, **numbers, "dtype": operator.dtypes[0], **switches})
+    return Problem({**defaults, **numbers, "dtype": operator.dtypes[0]})
 
 
 def _extents(tensors: Mapping[str, Tensor]) -> dict[tuple[str, int, bool], int]:

@@ -25,9 +25,11 @@ def rotate(loaded):
 
 def test_extents_overlap_just_where_they_share_a_byte():
     def bytes_of(extent, start):
-        return {start + row * extent.stride + at for row in range(extent.rows) for at in range(extent.width)}
+        places = itertools.product(range(extent.rows), range(extent.runs), range(extent.width))
+        return {start + row * extent.stride + run * extent.run_stride + at for row, run, at in places}
 
     extents = [Extent(rows, width, width + gap) for rows in (1, 3) for width in (1, 3) for gap in (0, 1, 4)]
+    extents += [Extent(2, 2, stride, 2, 5) for stride in (7, 10, 13)] + [Extent(1, 1, 7, 3, 3)]
     for one, other, distance in itertools.product(extents, extents, range(-20, 20)):
         assert one.overlaps(other, distance) == bool(bytes_of(one, 0) & bytes_of(other, distance))
 
@@ -49,6 +51,15 @@ def test_views_of_one_tensor_may_interleave_but_not_meet(rotate):
     for k in (qkv[:4, 56:120], qkv[1:, :64]):
         with pytest.raises(InputError, match="q is written to, and overlaps k"):
             rotate(qkv[:4, :64], k)
+
+
+def test_one_tensor_may_lie_in_the_gaps_between_the_heads_of_another(rotate):
+    heads = random(4, 2, 80)
+    rotate(heads[..., 48:], heads[..., 16:48])
+    with pytest.raises(InputError, match="q is written to, and overlaps k"):
+        rotate(heads[..., 48:], heads[..., 24:56])
+    with pytest.raises(InputError, match="q is written to, and overlaps k"):
+        rotate(heads[..., :32], heads[:, 1:, 24:56])
 
 
 def test_an_output_may_not_overlap_an_input(loaded):

@@ -79,6 +79,15 @@ def test_smoothquant_to_the_other_fp8(passes):
             "sizes": ["13x7x36"],
             "options": {"kv_heads": 2, "q_stride": 397, "k_stride": 397, "table_stride": 37},
         },
+        {
+            "sizes": ["13x7x36"],
+            "options": {
+                "q_head_stride": 50,
+                "q_stride": 397,
+                "table_dtype": "fp32",
+                "position_dtype": "int32",
+            },
+        },
     ],
     ids=str,
 )

@@ -12,9 +12,9 @@ from cktune.api.build import candidates_of
 from cktune.cli.dry_run import dry_run as print_dry_run
 from cktune.core.errors import CktuneWarning, InputError
 from cktune.core.params import Problem
+from cktune.core.reads import cached_by_reads
 from cktune.devices.targets import find_target
 from cktune.operators.registry import find_operator
-from cktune.search.reads import cached_by_reads
 from cktune.search.sampling import estimate_cost, sample_configs
 from cktune.tuning.settings import RunSettings
 from cktune.workloads import limits
