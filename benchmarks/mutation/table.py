@@ -85,7 +85,7 @@ OPERATORS = {
                 "thread_per_block_token=2 thread_per_block_head=8 repeat_token=2 repeat_head=2",
                 "1x32x128",
                 "32x8x128",
-                {"kv_heads": 4},
+                {"kv_heads": 4, "q_head_stride": 264, "k_head_stride": 272},
             ),
             Subject(
                 "thread_per_block_token=16 thread_per_block_head=2 thread_per_block_dim=4 repeat_head=2",
