@@ -6,14 +6,13 @@ Further words go to `cktune run`, such as `--budget 3m`, which holds for each mo
 Usage: python benchmarks/server_race.py FORMAT FOLDER [WORDS...]
 """
 
-import statistics
-import subprocess
 import sys
 from pathlib import Path
 
+from provider_race import best_rows, print_heading, print_row, speedup, summary, tune
+
 from cktune.api.report import read_ranking
 from cktune.reporting.group import RankingGroup
-from cktune.reporting.labels import problem_label
 
 TOKENS = (1, 32, 512, 4096)
 # Each is hidden x intermediate x experts x topk, and any options.
@@ -28,49 +27,30 @@ MODELS = {
 
 def run(quant: str, model: str, folder: str, words: tuple[str, ...]) -> bool:
     size, *options = model.split()
-    command = [sys.executable, "-m", "cktune", "run", "fused_moe", "--json", "--results", folder]
-    command += ["--sizes", *(f"{tokens}x{size}" for tokens in TOKENS), "-O", f"quant={quant}", *options]
-    command += [
-        "--provider",
-        "native" if quant.startswith("mxfp4") else "native,vllm",
-        "--max-configs",
-        "160",
-    ]
-    # A model that fails must not cost the others their figures.
-    if status := subprocess.run([*command, *words], stdout=subprocess.DEVNULL).returncode:
-        print(f"{model}: cktune exited with {status}")
-    return not status
+    selection = ["--sizes", *(f"{tokens}x{size}" for tokens in TOKENS), "-O", f"quant={quant}", *options]
+    providers = "native" if quant.startswith("mxfp4") else "native,vllm"
+    return tune(model, "fused_moe", folder, [*selection, "--provider", providers, "--max-configs", "160", *words])
 
 
 def print_size(group: RankingGroup) -> float | None:
     """Prints a row of the table, and returns our speedup over tuned vLLM if both were timed."""
-    best = {row.study.provider: row for row in reversed(group.ranked) if row.time_us}
+    best = best_rows(group.ranked)
     ours, theirs = best.get("native"), best.get("vllm")
-    speedup = theirs.time_us / ours.time_us if ours and theirs else None
     cells = (
         (ours and ours.time_us, ".1f"),
         (theirs and theirs.time_us, ".1f"),
         (theirs and theirs.baseline_us, ".1f"),
-        (speedup, ".2f"),
+        (speedup(ours, theirs), ".2f"),
         (ours and ours.copy_share, ".0%"),
         (theirs and group.searched(theirs.study)[0], "d"),
     )
-    failed = [row.study.provider for row in (*group.failed, *group.edge)]
-    notes = [f"{failed.count(provider)} of {provider}'s failed" for provider in sorted(set(failed))]
-    notes += ["disturbed"] * any(row.disturbed for row in best.values())
-    figures = "".join(f"{format(value, form) if value else '-':>13}" for value, form in cells)
-    print(f"{figures}  {problem_label(group.study)}  {', '.join(notes)}")
-    return speedup
+    print_row(group, cells)
+    return speedup(ours, theirs)
 
 
 def print_table(groups: list[RankingGroup]) -> None:
-    print(", ".join(sorted({group.device.label for group in groups})))
-    titles = ("cktune µs", "vLLM µs", "untuned µs", "speedup", "of a copy", "vLLM configs")
-    print("".join(f"{title:>13}" for title in titles))
-    if speedups := [speedup for group in groups if (speedup := print_size(group))]:
-        mean = statistics.geometric_mean(speedups)
-        timed = f"{len(speedups)} of {len(groups)} sizes"
-        print(f"geometric mean {mean:.2f}x, least {min(speedups):.2f}x, at {timed}")
+    print_heading(groups, ("cktune µs", "vLLM µs", "untuned µs", "speedup", "of a copy", "vLLM configs"))
+    print(summary([print_size(group) for group in groups], len(groups)))
 
 
 def main(quant: str, folder: str, *words: str) -> None:

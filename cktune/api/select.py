@@ -63,13 +63,16 @@ def _select_audit(request: Request, path: Path, note: Callable[[str], None]) -> 
     if request.tokens or request.params or request.sweep or request.max_configs:
         raise InputError("--from takes its token counts and configs from the file. Leave out the others.")
     file = read_server_file(path)
+    request = replace(request, operator=file.operator_for(request.operator))
+    if file.name.size and not (request.model or request.sizes):
+        request = replace(request, sizes=[file.name.size])
     if not (request.model or request.sizes):
         raise InputError(
-            f"{path} is a server's file, which does not hold the hidden size or topk. Add --model, or "
-            f"`{file.operator} --sizes` with any number of tokens."
+            f"{path} is a server's file, which does not hold the layer's whole size. Add --model, or "
+            f"`{request.operator} --sizes` with any number of tokens."
         )
     tokens = list(map(str, file.entries)) if request.model else ()
-    request = replace(request, operator=request.operator or file.operator, tokens=tokens)
+    request = replace(request, tokens=tokens)
     (selection,) = _apply_model(_select_operators(request, note), request, note)
     return [select_audit(file, selection)]
 

@@ -24,7 +24,7 @@ class Choice:
 @dataclass(frozen=True)
 class ServerChoices:
     file: str
-    """The path of the file that the server looks for, within the folder that the user gives it."""
+    """The path of the file that the server looks for, within `folder` or the one that the user gives it."""
     present: Mapping[int, Choice]
     """Its choices today: at the standard token counts, at its file's, and at the problem's."""
     default: Entry
@@ -33,6 +33,8 @@ class ServerChoices:
     """The bytes that it adds to each row of a weight."""
     uses_fnuz: bool = False
     """Whether it holds fp8 as e4m3fnuz."""
+    folder: str = ""
+    """The folder inside its package, for a file that it reads from nowhere else."""
 
     def to_details(self) -> Params:
         return Params({name: v if isinstance(v, str) else json.dumps(v) for name, v in asdict(self).items()})
@@ -41,4 +43,5 @@ class ServerChoices:
     def from_details(cls, details: Params) -> "ServerChoices":
         present = {int(tokens): Choice(**choice) for tokens, choice in json.loads(details.present).items()}
         uses_fnuz = json.loads(str(details.get("uses_fnuz", "false")))
-        return cls(details.file, present, json.loads(details.default), json.loads(details.padding), uses_fnuz)
+        default, padding = json.loads(details.default), json.loads(details.padding)
+        return cls(details.file, present, default, padding, uses_fnuz, str(details.get("folder", "")))

@@ -1,25 +1,15 @@
-"""Config files that vLLM and SGLang read as they are.
+"""Config files that vLLM and SGLang read as they are, and what to do with them."""
 
-A file hides the one that the server ships, and the server takes the entry with the nearest token count. So a
-file must answer for every count, and with nothing slower than the server's present choice.
-"""
-
-import json
+import shlex
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
 
 from cktune.core.errors import InputError
-from cktune.core.params import Config, Params, Problem
-from cktune.core.records import DeviceId, Study
-from cktune.core.server_choices import Choice, ServerChoices
 from cktune.exporters.output import Output, Winners
+from cktune.exporters.server_file import ConfigFile, choices_of
 from cktune.exporters.winners import ExportableRows
-from cktune.reporting.labels import count, problem_label
 from cktune.reporting.ranking import Ranking
-from cktune.reporting.rows import Row
 
 _PER_TENSOR = (
     "The per-tensor fp8 files were tuned with a scale for each token. The server may use one for all "
@@ -31,12 +21,14 @@ _PER_TENSOR = (
 class Server:
     name: str
     variable: str
-    """The environment variable that points it at a folder."""
+    """The environment variable that points its MoE at a folder."""
     caveats: Sequence[str]
+    """What to know about the MoE's files."""
     has_down_file: bool = False
-    """Whether it looks for a second file, for the second GEMM, and warns if there is none."""
+    """Whether its MoE looks for a second file, for the second GEMM, and warns if there is none."""
     format_caveats: Mapping[str, str] = field(default_factory=dict)
     """A further caveat for the files of some formats."""
+    gemm_caveats: Sequence[str] = ()
 
     def choose_provider(self, ranking: Ranking, asked: str | None) -> str:
         tuned = any(study.provider == self.name for group in ranking.groups for study in group.studies)
@@ -50,149 +42,59 @@ class Server:
     def write(self, winners: Winners) -> Output:
         by_file: dict[str, list[ExportableRows]] = defaultdict(list)
         for exportable in winners.exportables:
-            by_file[_choices_of(exportable.winner.study).file].append(exportable)
-        files: dict[str, str] = {}
-        warnings, notes = [], []
-        for name, exportables in by_file.items():
-            file = _ConfigFile(name, exportables, winners.ranking)
-            files |= file.texts(self.has_down_file)
-            warnings += file.warnings
-            notes.append(file.summary())
-        notes.append(f"Start the server with {self.variable}={{folder}}")
+            by_file[choices_of(exportable.winner.study).file].append(exportable)
+        files = [ConfigFile(name, exportables, winners.ranking) for name, exportables in by_file.items()]
+        texts: dict[str, str] = {}
+        for file in files:
+            texts |= file.texts(self.has_down_file and not file.folder)
+        warnings = [warning for file in files for warning in file.warnings]
+        notes = [file.summary() for file in files]
+        if not all(file.folder for file in files):
+            warnings += self._moe_caveats(winners)
+            notes.append(f"Start the server with {self.variable}={{folder}}")
+        if folders := dict.fromkeys(file.folder for file in files if file.folder):
+            warnings += self.gemm_caveats
+            notes.append(
+                "The server reads the GEMM's files only from inside its package. Copy them there before it "
+                "starts, and again after reinstalling it. They replace any shipped files of those names:"
+            )
+            notes += [f"cp {{folder}}/N=*.json {shlex.quote(folder + '/')}" for folder in folders]
+        return Output(texts, warnings, notes)
+
+    def _moe_caveats(self, winners: Winners) -> list[str]:
         problems = [exportable.winner.study.problem for exportable in winners.exportables]
         formats = {problem.get("quant") for problem in problems}
-        warnings += [caveat for quant, caveat in self.format_caveats.items() if quant in formats]
+        caveats = [caveat for quant, caveat in self.format_caveats.items() if quant in formats]
         if any(problem.get("scale_per") == "tensor" for problem in problems):
-            warnings.append(_PER_TENSOR)
-        return Output(files, [*warnings, *self.caveats], notes)
+            caveats.append(_PER_TENSOR)
+        return [*caveats, *self.caveats]
 
 
 SERVERS = (
     Server(
         "vllm",
         "VLLM_TUNED_CONFIG_FOLDER",
-        ["vLLM reads these only for its Triton MoE, not where it picks another back end, such as AITER."],
+        ["vLLM reads the MoE's files only for its Triton kernel, not for a back end such as AITER."],
         format_caveats={
             "int4": "For int4, vLLM prefers kernels such as Marlin, unless it gets --moe-backend triton."
         },
+        gemm_caveats=[
+            "vLLM reads the GEMM's files only for its Triton kernel. It prefers AITER, DeepGEMM, CUTLASS and "
+            "others where they can run, unless it gets --linear-backend triton."
+        ],
     ),
     Server(
         "sglang",
         "SGLANG_MOE_CONFIG_DIR",
         [
-            "SGLang reads these only for its Triton MoE, not where it picks another back end, such as AITER.",
-            "This folder replaces all of SGLang's shipped files. Any other layer then gets its defaults.",
+            "SGLang reads the MoE's files only for its Triton kernel, not for a back end such as AITER.",
+            "This folder replaces all of SGLang's shipped files for the MoE. Any other layer then gets "
+            "its defaults.",
         ],
         has_down_file=True,
+        gemm_caveats=[
+            "SGLang reads the GEMM's files only for its Triton kernel, and not under torch.compile. It "
+            "prefers AITER, DeepGEMM and others where they can run, unless it gets --fp8-gemm-backend triton."
+        ],
     ),
 )
-
-
-class _ConfigFile:
-    """The entries of one file: the tuned ones that are safe and faster, and the present choice elsewhere."""
-
-    def __init__(self, name: str, exportables: Sequence[ExportableRows], ranking: Ranking) -> None:
-        _require_one_layer(name, exportables)
-        newest = max(exportables, key=lambda exportable: exportable.winner.study.at)
-        self._name = name
-        self._study = newest.winner.study
-        self._present = dict(_choices_of(self._study).present)
-        layer = _layer(newest.group.device, self._study)
-        rows = [
-            row
-            for group in (*ranking.groups, *ranking.superseded)
-            for row in (*group.edge, *group.failed)
-            if _layer(group.device, row.study) == layer and self._is_current(row.study)
-        ]
-        self._failed = {row.trial.config for row in rows}
-        self._wrong = {row.trial.config for row in rows if row.trial.status in ("wrong", "edge")}
-        self.warnings: list[str] = []
-        self._tuned: dict[int, Choice] = {}
-        for exportable in exportables:
-            self._add(exportable)
-        self._entries = {tokens: self._entry_at(tokens) for tokens in sorted(self._present)}
-
-    def texts(self, has_down_file: bool) -> dict[str, str]:
-        files = {self._name: {tokens: choice.entry for tokens, choice in self._entries.items()}}
-        if has_down_file:
-            down = {tokens: choice.down or choice.entry for tokens, choice in self._entries.items()}
-            files[f"{self._name.removesuffix('.json')}_down.json"] = down
-        return {name: json.dumps(body, indent=4) + "\n" for name, body in files.items()}
-
-    def summary(self) -> str:
-        changed = sum(choice != self._present[tokens] for tokens, choice in self._entries.items())
-        return (
-            f"{self._name}: {count(len(self._entries), 'token count')}, {len(self._tuned)} tuned. "
-            f"{changed} changed, and the others keep the server's present choice."
-        )
-
-    def _is_current(self, study: Study) -> bool:
-        return (study.provider, study.build.packages) == (self._study.provider, self._study.build.packages)
-
-    def _add(self, exportable: ExportableRows) -> None:
-        study = exportable.winner.study
-        tokens = study.problem.tokens
-        then = _choices_of(study).present[tokens]
-        present = self._present.setdefault(tokens, then)
-        if not self._is_current(study) or then != present:
-            self._warn(tokens, "it was tuned against an older choice or version of the server. Run it again")
-            return
-        safe = [row for row in exportable.rows if row.trial.config not in self._failed]
-        baseline = next((row for row in exportable.rows if row.trial.config == study.baseline), None)
-        if study.baseline in self._wrong:
-            if safe:
-                self._tuned[tokens] = _choice_of(safe[0])
-                self._warn(tokens, "the server's present choice gave wrong results, so it is replaced")
-        elif baseline:
-            faster = next((row for row in safe if _is_clearly_faster(row, baseline)), None)
-            self._tuned[tokens] = _choice_of(faster) if faster else present
-        else:
-            # Its failure may be this machine's, and nothing is known to be faster.
-            self._warn(tokens, "the server's present choice was not timed, so it stays. Use --retry-failed")
-
-    def _entry_at(self, tokens: int) -> Choice:
-        present = self._present[tokens]
-        if tokens in self._tuned or Config(present.config) not in self._wrong:
-            return self._tuned.get(tokens, present)
-        if not self._tuned:
-            raise InputError(f"{self._name}: every config was wrong at some token count. Tune with others.")
-        nearest = min(self._tuned, key=lambda tuned: abs(tuned - tokens))
-        self._warn(tokens, f"the server's present choice gave wrong results, so it gets that for {nearest}")
-        return self._tuned[nearest]
-
-    def _warn(self, tokens: int, reason: str) -> None:
-        self.warnings.append(f"{self._name}, {count(tokens, 'token')}: {reason}.")
-
-
-def _choices_of(study: Study) -> ServerChoices:
-    with suppress(AttributeError, TypeError, ValueError):
-        choices = ServerChoices.from_details(study.details or Params())
-        # A log may come from anyone, and must not have files written outside the folder.
-        path = PurePosixPath(choices.file)
-        if not path.is_absolute() and ".." not in path.parts and study.problem.tokens in choices.present:
-            return choices
-    raise InputError(f"The log of {problem_label(study)} is damaged. Tune that size again.")
-
-
-def _choice_of(row: Row) -> Choice:
-    return Choice(dict(row.trial.details or row.trial.config), None, dict(row.trial.config))
-
-
-def _is_clearly_faster(row: Row, baseline: Row) -> bool:
-    if not (row.shown and baseline.shown) or row.disturbed or baseline.disturbed:
-        return False
-    return row.shown.ci_us[1] < baseline.shown.ci_us[0]
-
-
-def _layer(device: DeviceId, study: Study) -> tuple[DeviceId, str, Problem]:
-    return device, study.operator, study.problem.replace(tokens=0)
-
-
-def _require_one_layer(name: str, exportables: Sequence[ExportableRows]) -> None:
-    layers = {_layer(each.group.device, each.group.study): each.group for each in exportables}
-    if len(layers) > 1:
-        first, second = (f"{problem_label(g.study)} on {g.device.label}" for g in list(layers.values())[:2])
-        raise InputError(
-            f"Two problems have the one file name {name}: {first}, and {second}. Choose one with --sizes, "
-            "--dtype or --device, or tune each into a folder of its own."
-        )

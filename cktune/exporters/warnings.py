@@ -7,6 +7,7 @@ from cktune.core.best import Entry, Unsolved
 from cktune.exporters.winners import ExportableRows
 from cktune.reporting.group import RankingGroup
 from cktune.reporting.labels import count, problem_label
+from cktune.reporting.providers import wins
 
 
 def entry_warnings(entries: Iterable[Entry]) -> list[str]:
@@ -34,18 +35,7 @@ def unexported(
 
 def faster_providers(exportables: Iterable[ExportableRows]) -> list[str]:
     """Returns a line for each operator and provider that another provider beat at some sizes."""
-    gains: dict[tuple[str, str, str], list[float]] = defaultdict(list)
-    for exportable in exportables:
-        own, best = exportable.winner, exportable.group.winner
-        if best and best.study.provider != own.study.provider and not own.tied:
-            gains[own.study.operator, best.study.provider, own.study.provider].append(
-                own.slowdown_against(best)
-            )
-    return [
-        f"{operator}: {faster} was faster than {slower} at {count(len(ratios), 'size')}, "
-        f"by up to {max(ratios):.2f}x."
-        for (operator, faster, slower), ratios in gains.items()
-    ]
+    return wins((exportable.group, exportable.winner) for exportable in exportables)
 
 
 def cover_costs(entries: Sequence[Entry]) -> list[str]:

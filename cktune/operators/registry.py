@@ -18,7 +18,7 @@ _OTHER_PROVIDERS = {
     "topk": ("ck", "torch"),
     "rotary": ("ck", "torch"),
     "fused_moe": ("ck", "torch", "vllm", "sglang"),
-    "gemm": (),
+    "gemm": ("torch", "vllm", "sglang"),
 }
 BUILT_IN = tuple(_OTHER_PROVIDERS)
 

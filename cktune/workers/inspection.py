@@ -55,7 +55,18 @@ def _inspected(
                 raise DeviceError(f"Cannot run the {name} provider: {error}.") from error
             warn(f"Left out the {name} provider for {selection.operator.name}: {error}.")
             selection = replace(selection, left_out=(*selection.left_out, name))
-    return replace(selection, inspections=inspections) if inspections else selection
+    if not inspections:
+        return selection
+    selection = replace(selection, inspections=inspections)
+    # Only now does a provider know whether its packages are too old for a problem.
+    asked = {implementation.provider: problems for implementation, problems in served.items()}
+    for provider in (space.implementation for space in selection.spaces):
+        reasons = (
+            provider.unsupported(p, runners[0].description.target) for p in asked.get(provider.provider, ())
+        )
+        for reason in dict.fromkeys(filter(None, reasons)):
+            warn(f"Left out the {provider.provider} provider for {selection.operator.name}: {reason}.")
+    return selection
 
 
 def _inspect(

@@ -74,8 +74,10 @@ def plans_hash(operator, implementation):
     # What a Python provider runs is partly our own Python, which no trial's hash covers.
     python = []
     if isinstance(implementation, PythonImplementation):
-        own, base = (Path(inspect.getfile(kind)) for kind in type(implementation).__mro__[:2])
-        python = [code_hash([base, own, *own.parent.glob(f"{own.stem}_server.py")])]
+        kinds = [k for k in type(implementation).__mro__ if k.__module__.startswith("cktune.operators.")]
+        own, *bases = (Path(inspect.getfile(kind)) for kind in kinds)
+        helpers = [*own.parent.glob(f"{own.stem}_server.py"), *sorted(own.parent.glob("peers/*.py"))]
+        python = [code_hash([*bases, own, *helpers])]
     layouts = (plan.layout for plan in plans if plan.layout)
     return digest(
         [

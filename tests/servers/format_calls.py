@@ -24,6 +24,7 @@ from cktune.reporting.ranking import rank
 from cktune.spec.arrays import to_numpy, to_torch
 from cktune.spec.problem import make_problem
 from tests.reporting import synthetic
+from tests.servers import gemm_calls
 
 SERVER, FOLDER = sys.argv[1], Path(sys.argv[2])
 MOE = find_operator("fused_moe")
@@ -162,4 +163,5 @@ found["files"] = {name: list(files) for name, files in exports.items()}
 found["read back"] = {
     name: read_back(problems[name], files, FOLDER / name) for name, files in exports.items()
 }
+found["gemm"] = gemm_calls.findings(SERVER, TARGET, FOLDER / "gemm")
 print(json.dumps(found))

@@ -72,6 +72,29 @@ def test_a_server_runs_each_format_and_reads_its_export(server, fnuz, tmp_path):
         assert tuned.get("SPLIT_K") == (1 if (server, form) == ("vllm", "int4") else None)
         assert untuned == found["defaults"][form]
 
+    assert_gemm_findings(found["gemm"], server, fnuz)
+
+
+def assert_gemm_findings(found, server, fnuz):
+    assert found["outside"] == dict.fromkeys(found["outside"], 0)
+    assert len(found["outside"]) == 5 + bool(fnuz) + 3 * (server == "sglang")
+    assert found["two blocks a step"] > 0.9
+    assert found["layout"] == ("_".join([fnuz, "padded_w_256"]).strip("_") if server == "vllm" else fnuz)
+    assert found["late imports"] == []
+
+    block = "[128,128]" if server == "vllm" else "[128, 128]"
+    assert found["files"] == [f"N=136,K=512,device_name=Stand-in_GPU,dtype=fp8_w8a8,block_shape={block}.json"]
+    folder = Path(found["folder"])
+    assert folder.is_relative_to(Path(find_spec(server).origin).resolve().parent)
+    assert any(folder.glob("N=*,K=*,block_shape=*.json"))
+    default = {"BLOCK_SIZE_M": 64, "BLOCK_SIZE_N": 128, "BLOCK_SIZE_K": 128, "GROUP_SIZE_M": 32}
+    default |= {"num_warps": 4, "num_stages": 2 if server == "vllm" else 3}
+    before, tuned, untuned = found["launched"]
+    assert before == untuned == default
+    assert (tuned["BLOCK_SIZE_M"], tuned["BLOCK_SIZE_N"], tuned["GROUP_SIZE_M"]) == (16, 32, 2)
+    assert found["next baseline"] == tuned
+    assert ("VLLM_BATCH_INVARIANT" in found["refusal"]) == (server == "vllm")
+
 
 @pytest.mark.parametrize(("server", "status"), [("vllm", "ok"), ("sglang", "wrong")])
 def test_a_k_step_of_two_blocks_of_scales_is_reported_as_the_server_runs_it(server, status, cli, tmp_path):

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 
 import torch
 
-from cktune.operators.fused_moe.serving.gpu_queries import answered_by_child
+from cktune.operators.serving.gpu_queries import answered_by_child
 
 asked = []
 

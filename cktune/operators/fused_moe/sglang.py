@@ -1,5 +1,7 @@
 """The `sglang` provider."""
 
+from collections.abc import Mapping
+
 from cktune.core.params import Problem
 from cktune.core.server_choices import Entry
 from cktune.core.target import Target
@@ -44,9 +46,12 @@ class Sglang(ServerMoe):
             return "on NVIDIA, SGLang's GELU is good to 11 bits, so it gets other fp8 codes"
         return super().unsupported(problem, target)
 
-    def named_width(self, problem: Problem) -> int:
+    def named_widths(self, problem: Problem) -> Mapping[str, int]:
         # It counts the bytes of a row of w2, and each holds two int4 weights.
-        return super().named_width(problem) // (2 if problem.quant == "int4" else 1)
+        return {
+            **super().named_widths(problem),
+            "N": problem.intermediate // (2 if problem.quant == "int4" else 1),
+        }
 
     def implied_keys(self, problem: Problem) -> Entry:
         return {**super().implied_keys(problem), "USE_TMA": False}

@@ -13,7 +13,7 @@ from cktune.core.params import Problem
 from cktune.operators.fused_moe.arithmetic import OAI_SLOPE
 from cktune.operators.fused_moe.inputs import weight_tensors
 from cktune.operators.fused_moe.serving.formats import TYPE_NAMES, block_shape
-from cktune.operators.fused_moe.serving.gpu_queries import answered_by_child
+from cktune.operators.serving.gpu_queries import answered_by_child
 
 with answered_by_child():
     from sglang.kernels.ops.moe import fused_moe_triton_kernels

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from cktune.core.params import spell
 from cktune.core.records import CPU_CAVEAT
-from cktune.reporting import labels
+from cktune.reporting import labels, providers
 from cktune.reporting.formats import columns
 from cktune.reporting.formats.columns import Column
 from cktune.reporting.group import RankingGroup
@@ -62,6 +62,7 @@ def _group(group: RankingGroup, rows: list[Row]) -> list[str]:
         f"**{CPU_CAVEAT}**" if group.device.emulated else "",
         table(parts) if rows else "",
         f"In every row: {text(str(shared))}" if shared else "",
+        text(providers.verdict(group)),
         text(columns.tally(group)),
     ]
 

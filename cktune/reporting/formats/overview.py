@@ -1,5 +1,6 @@
 """Prints two more terminal views: the winners of many sizes, and why each wins."""
 
+from collections.abc import Sequence
 from itertools import groupby
 
 from rich.console import Console
@@ -7,10 +8,16 @@ from rich.table import Table
 from rich.text import Text
 
 from cktune.core.params import spell
-from cktune.reporting import labels
+from cktune.reporting import labels, providers
 from cktune.reporting.formats import columns
 from cktune.reporting.formats.columns import Column
-from cktune.reporting.formats.terminal import print_columns, print_legend, print_line, print_title
+from cktune.reporting.formats.terminal import (
+    print_columns,
+    print_legend,
+    print_line,
+    print_title,
+    print_verdict,
+)
 from cktune.reporting.group import RankingGroup, section_of
 from cktune.reporting.ranking import Ranking
 
@@ -33,6 +40,10 @@ def print_overview(ranking: Ranking, console: Console) -> None:
             for name in study.dimensions
         ]
         key.append(Column("", [columns.marks_of(row) for row in winners]))
+        if any(map(providers.rivals, won)):
+            # Who won matters more than with what, so it goes before the figures.
+            varying.pop("provider", None)
+            key += _provider_columns(won)
         blocks = [columns.speed_columns(winners), *columns.parameter_columns(varying, heads)]
         used = print_columns(console, key, blocks, [None] * len(won))
         if shared:
@@ -40,6 +51,8 @@ def print_overview(ranking: Ranking, console: Console) -> None:
         for group in groups:
             if not group.winner:
                 print_line(console, f"{labels.size_of(group.study)}: {columns.tally(group)}", "red")
+        for line in providers.wins((group, row) for group in won for row in providers.rivals(group)):
+            print_line(console, line, "bold")
         tried = sum(len(group.rows) for group in groups)
         total = sum(group.searched(study)[1] for group in groups for study in group.studies)
         failed = sum(len(group.edge) + len(group.failed) for group in groups)
@@ -50,11 +63,27 @@ def print_overview(ranking: Ranking, console: Console) -> None:
     print_line(console, f"Only the winners of {len(ranking.groups)} sizes. For more: cktune report --top 5")
 
 
+def _provider_columns(groups: Sequence[RankingGroup]) -> list[Column]:
+    """Returns each size's fastest provider, and its speedup over the next."""
+    leads = []
+    for group in groups:
+        row = next(iter(providers.rivals(group)), None)
+        if row is None:
+            leads.append("-")
+        elif lead := providers.lead_over(group, row):
+            leads.append(f"{labels.times(lead)} over {row.study.provider}")
+        else:
+            leads.append(f"{'tied with' if row.tied else 'unclear over'} {row.study.provider}")
+    fastest = [group.ranked[0].study.provider for group in groups]
+    return [Column("fastest", fastest, wordy=True), Column("lead", leads, wordy=True)]
+
+
 def print_explanations(ranking: Ranking, console: Console) -> None:
     """Prints each group's winner, what limits it, the parameters that matter, and hints."""
     for group in ranking.groups:
         print_title(group, console)
         _print_explanation(group, console)
+        print_verdict(group, console)
         print_line(console, columns.tally(group))
         console.print()
     print_line(console, "explains: the share of the variance in log time, beyond the rows above.", "dim")

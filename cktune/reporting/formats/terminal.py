@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from cktune.core.records import CPU_CAVEAT
-from cktune.reporting import labels
+from cktune.reporting import labels, providers
 from cktune.reporting.formats import columns
 from cktune.reporting.formats.columns import Column
 from cktune.reporting.group import RankingGroup
@@ -46,6 +46,11 @@ def print_title(group: RankingGroup, console: Console, title: str = "") -> None:
     print_list(console, [labels.device_label(group.device), labels.timing_label(study.timing)], style="dim")
     if group.device.emulated:
         print_line(console, CPU_CAVEAT, style="yellow")
+
+
+def print_verdict(group: RankingGroup, console: Console) -> None:
+    if verdict := providers.verdict(group):
+        print_line(console, verdict, "bold")
 
 
 def print_line(console: Console, text: str, style: str = "") -> None:
@@ -99,6 +104,7 @@ def _print_group(group: RankingGroup, rows: list[Row], heads: dict[str, str], co
             print_line(
                 console, f"{name} {row.trial.status}: {reason}", "yellow" if row.measurement else "red"
             )
+    print_verdict(group, console)
     print_line(console, columns.tally(group))
     console.print()
     return used

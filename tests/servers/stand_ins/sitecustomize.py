@@ -1,4 +1,4 @@
-"""With this folder on PYTHONPATH and TRITON_INTERPRET=1, vLLM's and SGLang's MoE run on the CPU.
+"""With this folder on PYTHONPATH and TRITON_INTERPRET=1, vLLM's and SGLang's kernels run on the CPU.
 
 Nothing happens until Triton's interpreter or a server is imported. Then a few modules load inside the
 context managers of `cpu_servers`, which adapt them.
@@ -18,6 +18,7 @@ ADAPTERS = {
     "sglang.srt.layers.moe.moe_runner.triton_utils.moe_align_block_size": "adapt_sglang_alignment",
     "sglang.srt.layers.moe.moe_runner.triton_utils.fused_moe_triton_config": "name_sglang_device",
     "sglang.srt.layers.moe.moe_runner.triton_utils.fused_moe": "adapt_sglang_moe",
+    "sglang.kernels.ops.gemm.fp8_kernel": "name_sglang_device",
     "sglang.kernels.ops.quantization.fp8_kernel": "adapt_sglang_fp8",
     "sglang.srt.configs.all_configs": "fake_torchvision",
 }

@@ -1,1 +1,1 @@
-"""What the two servers' providers share for the quantised formats: names, held weights and roundings."""
+"""What the two servers' MoE providers share for the quantised formats: names and roundings."""

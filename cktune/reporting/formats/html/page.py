@@ -8,7 +8,7 @@ from plotly.offline import get_plotlyjs
 
 from cktune.core.records import CPU_CAVEAT
 from cktune.core.version import __version__
-from cktune.reporting import labels
+from cktune.reporting import labels, providers
 from cktune.reporting.formats import columns
 from cktune.reporting.formats.html.data import page_data
 from cktune.reporting.group import section_of
@@ -32,6 +32,7 @@ def render_page(ranking: Ranking) -> str:
         plotly=Markup(get_plotlyjs()),
         labels=labels,
         columns=columns,
+        verdict=providers.verdict,
         version=__version__,
         cpu_caveat=CPU_CAVEAT,
     )

@@ -5,12 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from cktune.core.params import Problem, Value
+from cktune.core.params import Value
 from cktune.core.plan import Layout, PythonCall
-from cktune.operators.fused_moe.inputs import weight_tensors
 from cktune.spec.arrays import torch_dtype
-from cktune.spec.quantization import format_of
-from cktune.spec.tensor import DTYPES
+from cktune.spec.tensor import DTYPES, Tensor
 
 _NEGATIVE_ZERO = 0x80
 
@@ -24,17 +22,16 @@ class Loading:
     to_fnuz: bool
 
     @classmethod
-    def of(cls, problem: Problem, padding: Mapping[str, int], uses_fnuz: bool) -> "Loading":
-        to_fnuz = uses_fnuz and format_of(problem).code == "fp8_ocp"
-        gaps = {name: padding.get(name, 0) for name in weight_tensors(problem.replace(bias=False))}
+    def of(cls, weights: Mapping[str, Tensor], padding: Mapping[str, int], uses_fnuz: bool) -> "Loading":
+        to_fnuz = uses_fnuz and any(tensor.dtype == "fp8_ocp" for tensor in weights.values())
+        gaps = {name: padding.get(name, 0) for name in weights if not name.endswith("bias")}
         return cls({name: gap for name, gap in gaps.items() if gap or to_fnuz}, to_fnuz)
 
-    def layout(self, problem: Problem) -> Layout | None:
+    def layout(self, weights: Mapping[str, Tensor]) -> Layout | None:
         if not self.gaps:
             return None
-        tensors = weight_tensors(problem)
         buffers = {
-            _buffer(name): tensors[name].span_bytes + math.prod(tensors[name].shape[:-1]) * gap
+            _buffer(name): weights[name].span_bytes + math.prod(weights[name].shape[:-1]) * gap
             for name, gap in self.gaps.items()
         }
         padded = [f"{name}_{gap}" for name, gap in self.gaps.items() if gap]
@@ -53,6 +50,13 @@ class Loading:
         return tensors[_buffer(name)][:size].view(dtype).view(*rows, -1)[..., :columns]
 
 
+def clear_negative_zeros(codes: Any) -> None:
+    """Makes the bytes of e4m3fn weights fit to be read as FNUZ, in which those bits are NaN."""
+    # One expert at a time keeps the mask small.
+    for matrix in codes if codes.ndim == 3 else [codes]:
+        matrix.masked_fill_(matrix == _NEGATIVE_ZERO, 0)
+
+
 def _buffer(name: str) -> str:
     return f"{name}_held"
 
@@ -66,7 +70,5 @@ def _load(tensors: Mapping[str, Any], loading: Loading) -> dict[str, Value]:
             # The same bits are half as much in FNUZ.
             held[name].mul_(2)
         elif loading.to_fnuz:
-            # These bits are NaN in FNUZ. One expert at a time keeps the mask small.
-            for matrix in held[name].view(byte):
-                matrix.masked_fill_(matrix == _NEGATIVE_ZERO, 0)
+            clear_negative_zeros(held[name].view(byte))
     return {}

@@ -1,0 +1,1 @@
+"""What the providers other than `native` need: their bounds, operands and launchers."""

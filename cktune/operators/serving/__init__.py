@@ -1,0 +1,1 @@
+"""What the providers `vllm` and `sglang` share, whichever operator they run."""

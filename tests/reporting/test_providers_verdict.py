@@ -1,0 +1,54 @@
+"""Where one provider beats another, every view says so in words."""
+
+import pytest
+
+from cktune.reporting.providers import verdict
+from cktune.reporting.ranking import rank
+from tests.reporting import synthetic
+
+
+def raced(m, native, torch):
+    """Tuning gains much for `native` and nothing for `torch`, so the gains alone would mislead."""
+    return synthetic.timed({1: 100, 2: native}, m=m), synthetic.timed({1: torch}, m=m, provider="torch")
+
+
+@pytest.mark.parametrize(
+    ("native", "torch", "words"),
+    [
+        (15, 10, "torch is 1.50x as fast as native."),
+        (10, 20, "native is 2.00x as fast as torch."),
+        (10, 10.05, "native is tied with torch."),
+    ],
+)
+def test_the_verdict_compares_each_providers_best(native, torch, words):
+    (group,) = rank(raced(64, native, torch)).groups
+    assert verdict(group) == words
+
+
+def test_no_lead_is_claimed_from_noise_or_without_a_rival():
+    noisy = synthetic.history(synthetic.trial(1, 12, margin=0.5), provider="torch")
+    assert (
+        verdict(rank([synthetic.timed({1: 10}), noisy]).groups[0])
+        == "native is too noisy to tell from torch."
+    )
+    assert verdict(rank([synthetic.timed({1: 10, 2: 20})]).groups[0]) == ""
+
+
+@pytest.mark.parametrize(
+    "words", [(), ("--explain",), ("--format", "md"), ("--format", "html")], ids=str
+)
+def test_each_report_has_the_verdict(cli, tmp_path, words):
+    synthetic.save(tmp_path / "results", *raced(64, 15, 10))
+    output = ("-o", "page.html") if "html" in words else ()
+    said = cli("report", *words, *output).stdout
+    assert "torch is 1.50x as fast as native." in ((tmp_path / "page.html").read_text() if output else said)
+
+
+def test_the_overview_and_the_export_count_the_sizes_that_each_provider_won(cli, tmp_path):
+    times = {**dict.fromkeys(range(1, 11), (10, 20)), 512: (12, 10), 1024: (10, 10.05), 4096: (15, 10)}
+    synthetic.save(tmp_path / "results", *(each for m, pair in times.items() for each in raced(m, *pair)))
+    lost = "torch was faster than native at 2 sizes, by up to 1.50x at m=4096 n=4096"
+    overview = " ".join(cli("report").stdout.split())
+    assert "4096 4096 b torch 1.50x over native" in overview and "native tied with torch" in overview
+    assert lost in overview and "native was faster than torch at 10 sizes, by up to 2.00x" in overview
+    assert lost in " ".join(cli("export", "--provider", "native", "-o", "best.json").stderr.split())
