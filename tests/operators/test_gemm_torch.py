@@ -7,14 +7,13 @@ import pytest
 
 from cktune.core.params import Params
 from cktune.devices.targets import find_target
-from cktune.operators.gemm.torch import gemm
 from cktune.operators.registry import find_operator, implementation_of
 from cktune.spec.problem import make_problem
 from cktune.spec.python import Inspection
 from cktune.workers.inspection import inspect_providers
 from cktune.workloads.selection import Selection
 from tests.operators.python_plans import draw, run_plan, share_outside
-from tests.operators.test_torch_provider import EAGER, both_modes, computed_by, needs_torch
+from tests.operators.test_torch_provider import both_modes, needs_torch
 
 GEMM = find_operator("gemm")
 TORCH = implementation_of(GEMM, "torch")
@@ -48,16 +47,14 @@ def test_int8_passes_with_its_rows_padded_in_the_call_or_before_it(passes, devic
     assert both_modes(passes("gemm", device, sizes=["3x24x48"], **chosen))
 
 
-def without_one_product(w, **rest):
-    w = w.clone()
-    w[:, -1] = 0
-    return gemm(w=w, **rest)
-
-
 @needs_torch
-def test_the_bounds_for_cublas_fail_one_missing_product(check):
-    results = check(computed_by("gemm", without_one_product), "cpu:sm_90", sizes=["16x256x8192"], **EAGER)
-    assert [result.status for result in results] == ["wrong"]
+def test_the_bounds_for_cublas_fail_one_missing_product():
+    problem = problem_of("16x256x8192")
+    inputs, tensors = draw(GEMM, problem, HOPPER)
+    plan, bounds = TORCH.plan(problem, TORCH.config(), HOPPER), TORCH.coarser_reference(problem, inputs, HOPPER)
+    assert share_outside(run_plan(plan, tensors)["out"], bounds["out"]) == 0
+    tensors["w"][:, -1] = 0
+    assert share_outside(run_plan(plan, tensors)["out"], bounds["out"]) > 0
 
 
 @pytest.mark.parametrize(("arch", "is_allowed"), [("sm_90", True), ("gfx942", False)])
@@ -116,8 +113,8 @@ def cublas(monkeypatch):
         ("1x144x512", {"quant": "fp8_block"}, {"x_ready": True}, "_scaled_mm"),
         ("16x256x1024", {"quant": "fp8_block", "bias": True}, {}, "_scaled_mm"),
         ("16x256x1024", {"quant": "fp8_block"}, {"x_ready": True}, "_scaled_mm"),
-        ("19x272x768", {"quant": "fp8_block"}, {}, "scaled_mm"),
-        ("3x48x128", {"quant": "fp8_block"}, {"x_ready": True}, "scaled_mm"),
+        ("19x256x768", {"quant": "fp8_block"}, {}, "scaled_mm"),
+        ("3x128x128", {"quant": "fp8_block"}, {"x_ready": True}, "scaled_mm"),
         ("1x48x256", {"quant": "fp8_channel"}, {"fast_accum": True}, "_scaled_mm"),
         ("5x48x256", {"quant": "fp8_channel", "scale_per": "tensor"}, {}, "_scaled_mm"),
     ],

@@ -45,10 +45,10 @@ def test_each_report_has_the_verdict(cli, tmp_path, words):
 
 
 def test_the_overview_and_the_export_count_the_sizes_that_each_provider_won(cli, tmp_path):
-    times = {**dict.fromkeys(range(1, 11), (10, 20)), 512: (12, 10), 1024: (10, 10.05), 4096: (15, 10)}
+    times = {**dict.fromkeys(range(1, 41), (10, 20)), 512: (12, 10), 1024: (10, 10.05), 4096: (15, 10)}
     synthetic.save(tmp_path / "results", *(each for m, pair in times.items() for each in raced(m, *pair)))
     lost = "torch was faster than native at 2 sizes, by up to 1.50x at m=4096 n=4096"
     overview = " ".join(cli("report").stdout.split())
     assert "4096 4096 b torch 1.50x over native" in overview and "native tied with torch" in overview
-    assert lost in overview and "native was faster than torch at 10 sizes, by up to 2.00x" in overview
+    assert lost in overview and "native was faster than torch at 40 sizes, by up to 2.00x" in overview
     assert lost in " ".join(cli("export", "--provider", "native", "-o", "best.json").stderr.split())

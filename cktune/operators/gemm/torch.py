@@ -132,6 +132,9 @@ class TorchGemm(TorchImplementation):
             return "fast_accum is for fp8_channel on NVIDIA"
         if config.x_ready and problem.quant != "fp8_block" and padded_rows(problem) == problem.m:
             return "the call takes x as it is"
+        is_newer_call = problem.quant == "fp8_block" and scale_columns(problem) % SCALES_A_LINE
+        if is_newer_call and problem.n % FP8_BLOCK and config.mode != "eager":
+            return f"at this k, torch.compile needs n to be a multiple of {FP8_BLOCK}"
         return None
 
     def wasteful(self, problem: Problem, config: Config, target: Target) -> str | None:
