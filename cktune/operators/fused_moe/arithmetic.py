@@ -33,7 +33,8 @@ def activate(z: Array, activation: str) -> Array:
 
 
 def clamped_gate(gate: Array, problem: Problem) -> Array:
-    return np.minimum(gate, problem.limit) if problem.limit else gate
+    clamped: Array = np.minimum(gate, problem.limit) if problem.limit else gate
+    return clamped
 
 
 def up_factor(up: Array, problem: Problem) -> Array:
