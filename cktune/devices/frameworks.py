@@ -1,5 +1,6 @@
 """Adapters for PyTorch, CuPy and NumPy tensors. PyTorch and CuPy are used only if already imported."""
 
+import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
@@ -8,6 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+ALIGNMENT = 256
+"""What GPU allocators align to, in bytes."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,8 @@ class Framework(ABC):
     """An adapter for one array library. The default methods suit tensors in host memory."""
 
     name: str
+    allocates_under_capture = False
+    """Whether memory that is allocated while a graph is captured stays reserved for that graph."""
 
     @staticmethod
     @abstractmethod
@@ -42,7 +48,20 @@ class Framework(ABC):
 
     @abstractmethod
     def allocate(self, size: int, device: str) -> Any:
-        """Allocates a tensor of `size` bytes, for use on the current stream."""
+        """Allocates an aligned tensor of `size` bytes, for use on the current stream."""
+
+    def zeros(self, shape: tuple[int, ...], like: Any) -> Any:
+        """Returns a tensor of zero bytes, with the dtype and device of `like`."""
+        tensor = self.allocate(math.prod(shape) * like.itemsize, self.view(like).device)
+        tensor[...] = 0
+        return tensor.view(like.dtype).reshape(shape)
+
+    def copy(self, source: Any, destination: Any) -> None:
+        destination[...] = source
+
+    def detach(self, tensor: Any) -> Any:
+        """Returns the same memory without any record of gradients."""
+        return tensor
 
     def unusable(self, tensor: Any) -> str | None:
         """Returns what kind of tensor this is, if it is not strided memory that a kernel can be given."""
@@ -72,11 +91,13 @@ class NumPy(Framework):
         return View(tensor.shape, _in_elements(tensor), str(tensor.dtype), "cpu", tensor.flags.writeable)
 
     def allocate(self, size: int, device: str) -> Any:
-        return np.empty(size, np.uint8)
+        memory = np.empty(size + ALIGNMENT, np.uint8)
+        return memory[-memory.ctypes.data % ALIGNMENT :][:size]
 
 
 class PyTorch(Framework):
     name = "PyTorch"
+    allocates_under_capture = True
 
     def __init__(self) -> None:
         self._torch = sys.modules["torch"]
@@ -107,6 +128,14 @@ class PyTorch(Framework):
 
     def allocate(self, size: int, device: str) -> Any:
         return self._torch.empty(size, dtype=self._torch.uint8, device=device.replace("hip", "cuda"))
+
+    def copy(self, source: Any, destination: Any) -> None:
+        # PyTorch cannot copy some of its one-byte floats.
+        dtype = self._torch.uint8 if source.itemsize == 1 else source.dtype
+        destination.detach().view(dtype).copy_(source.detach().view(dtype))
+
+    def detach(self, tensor: Any) -> Any:
+        return tensor.detach()
 
     def on(self, index: int) -> AbstractContextManager[Any]:
         context: AbstractContextManager[Any] = self._torch.cuda.device(index)

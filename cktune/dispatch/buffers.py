@@ -1,11 +1,12 @@
-"""Allocates workspaces and rearranged weights with the caller's own allocator."""
+"""Divides one allocation among a plan's workspaces."""
 
 from collections.abc import Mapping
 
 from cktune.core.plan import ceil_div
-from cktune.devices.frameworks import Framework
+from cktune.devices.frameworks import ALIGNMENT
 
-_ALIGNMENT = 256
+WORKSPACE = "cktune.workspace"
+"""The name of that allocation among a call's tensors. No operator's tensor has such a name."""
 
 
 def total_bytes(sizes: Mapping[str, int]) -> int:
@@ -13,22 +14,14 @@ def total_bytes(sizes: Mapping[str, int]) -> int:
     return sum(map(_padded, sizes.values()))
 
 
-class Buffer:
-    """Aligned device memory that is freed with this object. Work already queued may still use it."""
-
-    def __init__(self, framework: Framework, device: str, size: int) -> None:
-        self.size = size
-        self._tensor = framework.allocate(size + _ALIGNMENT, device)
-        self._start = _padded(framework.address_and_key(self._tensor)[0])
-
-    def divide(self, sizes: Mapping[str, int]) -> dict[str, int]:
-        """Splits the buffer into parts of these sizes, and returns the address of each."""
-        addresses, address = {}, self._start
-        for name, size in sizes.items():
-            addresses[name] = address
-            address += _padded(size)
-        return addresses
+def offsets(sizes: Mapping[str, int]) -> dict[str, int]:
+    """Returns where each part starts in such a buffer."""
+    starts, start = {}, 0
+    for name, size in sizes.items():
+        starts[name] = start
+        start += _padded(size)
+    return starts
 
 
 def _padded(size: int) -> int:
-    return ceil_div(size, _ALIGNMENT) * _ALIGNMENT
+    return ceil_div(size, ALIGNMENT) * ALIGNMENT

@@ -11,6 +11,7 @@ from typing import Any
 from cktune.core.errors import InputError
 from cktune.core.plan import Launch
 from cktune.devices.frameworks import framework_of
+from cktune.dispatch.buffers import WORKSPACE, offsets, total_bytes
 from cktune.dispatch.session import Session
 
 Run = Callable[[list[int]], None]
@@ -53,24 +54,36 @@ def bind_launches(
     alignments: Mapping[str, int],
     fixed: Mapping[str, int],
     check: Callable[[list[int]], None] | None = None,
+    workspaces: Mapping[str, int] | None = None,
 ) -> Run:
     """Returns a function that checks alignment, writes addresses into `launches` and queues them.
 
     `names` names the addresses that the function takes, in order. `fixed` has those that never change.
-    `check` is given the addresses before anything is launched.
+    `check` is given the addresses before anything is launched. `workspaces` are the sizes of the parts of
+    `WORKSPACE`. If that is in neither `names` nor `fixed`, each call allocates it.
     """
+    parts = offsets(workspaces or {})
+    if WORKSPACE in fixed:
+        fixed, parts = {**fixed, **{name: fixed[WORKSPACE] + start for name, start in parts.items()}}, {}
+    allocates = bool(parts) and WORKSPACE not in names
+    names = [*names, WORKSPACE] if allocates else names
     known = defaultdict(int, fixed)
     calls = [session.kernels.bind(launch, known) for launch in launches]
-    fields = [
-        (session.device.words(call.arguments), slot, names.index(value))
+    variables = [
+        (session.device.words(call.arguments), slot, value)
         for launch, call in zip(launches, calls, strict=True)
         for slot, value in enumerate(launch.arguments.values())
         if isinstance(value, str) and value not in fixed
     ]
+    fields = [(words, slot, names.index(name)) for words, slot, name in variables if name not in parts]
+    part_fields = [(words, slot, parts[name]) for words, slot, name in variables if name in parts]
+    workspace_index = names.index(WORKSPACE) if parts else 0
     alignment_checks = [(index, alignments[name]) for index, name in enumerate(names) if name in alignments]
     launch_calls = session.launch
+    workspace = 0
 
     def run(addresses: list[int]) -> None:
+        nonlocal workspace
         for index, step in alignment_checks:
             if addresses[index] % step:
                 raise misaligned(names[index], addresses[index], step)
@@ -78,9 +91,28 @@ def bind_launches(
             check(addresses)
         for words, slot, index in fields:
             words[slot] = addresses[index]
+        # A caching allocator mostly gives the same address again.
+        if part_fields and addresses[workspace_index] != workspace:
+            workspace = addresses[workspace_index]
+            for words, slot, start in part_fields:
+                words[slot] = workspace + start
         launch_calls(calls)
 
-    return run
+    size = total_bytes(workspaces or {})
+
+    def run_with_workspace(addresses: list[int]) -> None:
+        # One for each call, so that calls on different streams never share it.
+        tensor, address = session.allocate_workspace(size)
+        run([*addresses, address])
+        del tensor
+
+    return run_with_workspace if allocates else run
+
+
+def require_aligned(addresses: Mapping[str, int], alignments: Mapping[str, int]) -> None:
+    for name, address in addresses.items():
+        if address % (step := alignments.get(name, 1)):
+            raise misaligned(name, address, step)
 
 
 def misaligned(name: str, address: int, step: int) -> InputError:

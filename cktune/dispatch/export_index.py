@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from cktune.build.bundle import Bundle, export_file
-from cktune.build.sources import Sources
+from cktune.build.sources import Sources, digest
 from cktune.core.best import WRONG_ELSEWHERE, Entry
 from cktune.core.errors import InputError, unknown
 from cktune.core.params import Config, spell
@@ -14,7 +15,7 @@ from cktune.dispatch.nearest import TunedConfigs, warn
 from cktune.operators.registry import BUILT_IN, LAUNCHED, find_operator, implementation_of, providers_of
 from cktune.operators.user_file import is_operator_file
 from cktune.spec.operator import Operator
-from cktune.store.best import read_best
+from cktune.store.best import dump_best, read_best
 
 
 class ExportIndex:
@@ -23,6 +24,8 @@ class ExportIndex:
     def __init__(self, path: Path, device: str | DeviceId | None, provider: str | None) -> None:
         self.path = export_file(path)
         best = read_best(self.path)
+        self.digest = digest([dump_best(best), str(device), str(provider)])
+        """Equal for the same file and choices, wherever the file lies."""
         self.entries: Sequence[Entry] = best.entries
         self.unsolved = frozenset(best.unsolved)
         self.faults = best.faults
@@ -31,6 +34,7 @@ class ExportIndex:
         """Shared by lookups and sessions, so that the source compared with the export is the one compiled."""
         self._provider = provider
         self._operators: dict[str, Operator] = {}
+        self._files: dict[str, str] = {}
         if not self.entries:
             raise InputError(f"{self.path} has no entries. Export again from a folder that holds results.")
         providers = dict.fromkeys(entry.provider for entry in self.entries)
@@ -48,6 +52,14 @@ class ExportIndex:
             if not named:
                 raise InputError(f"{self.path} has nothing for the device {device!r}. Choose from: {labels}.")
             self.devices = named
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A user's operator travels as the text of its file. The others are imported again.
+        own = {name: operator for name, operator in self._operators.items() if operator.file_digest}
+        return vars(self) | {"_operators": own, "sources": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, sources=Sources())
 
     def only_device(self, devices: Sequence[DeviceId]) -> DeviceId:
         """Returns the one device in `devices`, or asks the caller to name one if there are several."""
@@ -71,8 +83,12 @@ class ExportIndex:
         if name not in self._operators:
             operator = self._operators[name] = find_operator(name)
             if is_operator_file(name):
-                self._operators[operator.name] = operator
+                self._operators[operator.name], self._files[operator.name] = operator, name
         return self._operators[name]
+
+    def portable_name(self, name: str) -> str:
+        """Returns a name for an operator that another process understands too: for a user's, its file."""
+        return self._files.get(name, name)
 
     def provider_of(self, operator: Operator, device: DeviceId, *, to_launch: bool) -> str:
         """Returns the provider whose entries a lookup uses; with `to_launch`, one whose kernels we launch."""

@@ -25,7 +25,9 @@ _WIDTH_WEIGHT = 4
 def warn(message: str) -> None:
     """Issues a warning attributed to the first stack frame outside this package: the caller's line."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    ours = itertools.takewhile(lambda frame: frame.f_globals.get("__package__") == __package__, frames)
+    ours = itertools.takewhile(
+        lambda f: f.f_globals.get("__name__", "").startswith(f"{__package__}."), frames
+    )
     warnings.warn(message, CktuneWarning, stacklevel=len(list(ours)) + 1)
 
 

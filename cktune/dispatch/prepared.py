@@ -1,140 +1,135 @@
 """Lays out an operator's weights and allocates its workspace once, for many calls."""
 
-import itertools
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import partial
+from sys import modules
 from typing import Any
 
 from cktune.core.errors import InputError
 from cktune.core.params import Config, Problem
-from cktune.core.plan import Launch, Plan
 from cktune.core.size_syntax import whole_number
 from cktune.dispatch.arguments import Arguments, read_arguments
-from cktune.dispatch.buffers import Buffer, total_bytes
-from cktune.dispatch.call_cache import CallCache, Run, bind_launches, misaligned
-from cktune.dispatch.infer_problem import has_no_rows, read_tensors
-from cktune.dispatch.lookup import Lookup
+from cktune.dispatch.buffers import WORKSPACE, total_bytes
+from cktune.dispatch.call_cache import CallCache, bind_launches, require_aligned
+from cktune.dispatch.infer_problem import InferredProblem, read_tensors
+from cktune.dispatch.layer import Layer, LayerSpec, buffers_of
+from cktune.dispatch.loaded import LoadedExport
 from cktune.dispatch.nearest import Match, TunedConfigs, is_stride
-from cktune.dispatch.overlap import overlap_check
-from cktune.dispatch.session import Session
+from cktune.dispatch.padding import padded_values, paddings, with_any_width
 from cktune.dispatch.variant_fit import Values
+from cktune.spec.shape_probe import shape_options
 
 
 class Prepared:
     """An operator with fixed weights. Its calls share one workspace, so they must not overlap in time."""
 
-    def __init__(
-        self,
-        lookup: Lookup,
-        session: Session,
-        lock: AbstractContextManager[Any],
-        arguments: Arguments,
-        weights: Mapping[str, Any],
-        max_rows: int,
-    ) -> None:
-        configs = lookup.configs
-        self._lookup, self._session, self._lock, self._arguments = lookup, session, lock, arguments
-        self._rows = configs.operator.dimensions[0]
+    def __init__(self, layer: Layer, weights: dict[str, Any]) -> None:
+        self._layer, self._weights = layer, weights
+        self._place = place = layer.place_of(weights)
+        workspace = place.framework.allocate(layer.spec.workspace_bytes or 0, place.device)
         self._call_cache = CallCache()
-        given = {**arguments.given, self._rows: max_rows}
-        complete, tuned = partial(complete_from_export, configs), [match.problem for match in configs.matches]
-        inferred = read_tensors(configs.operator, configs.target, arguments.views, given, complete, tuned)
-        configs.require_stated(inferred.stated)
-        self._largest = inferred.problem
-        self._fixed = {
-            name: arguments.framework.address_and_key(tensor)[0] for name, tensor in weights.items()
-        }
-        for name, address in self._fixed.items():
-            if address % (step := inferred.tensors[name].alignment):
-                raise misaligned(name, address, step)
+        self._bind = partial(layer.bind, held={**weights, WORKSPACE: workspace})
+        self._is_padded = bool(layer.call_paddings)
 
-        confined = [match for match in configs.matches if lookup.wrong.wrong_at(match)]
-        self._layout = best_layout(configs, self._largest, confined)
-        plans = []
-        for rows in boundary_row_counts(configs, self._largest, confined):
-            problem = self._largest.replace(**{self._rows: rows})
-            match = lookup.match(problem, self._has_layout)
-            plans.append(lookup.plan(problem, match))
-            session.load(plans[-1], match, lookup)
-        framework, device = arguments.framework, arguments.device
-        self._workspace = Buffer(framework, device, max(total_bytes(plan.workspaces) for plan in plans))
-        self._keep_alive: list[object] = list(weights.values())
-        if layout := plans[-1].layout:
-            for name in inferred.tensors:
-                if name not in weights and name in _argument_values(layout.launches):
-                    raise InputError(f"{name} is missing. Pass it to `prepare`, which rearranges it.")
-            laid_out = Buffer(framework, device, total_bytes(layout.buffers))
-            self._fixed |= laid_out.divide(layout.buffers)
-            bind_launches(session, layout.launches, (), {}, self._fixed)([])
-            # Keep no reference to weights that only the layout step reads, so the caller can free them.
-            replaced = _argument_values(layout.launches) - _argument_values(
-                [one for plan in plans for one in plan.launches]
-            )
-            self._keep_alive = [
-                laid_out,
-                *(tensor for name, tensor in weights.items() if name not in replaced),
-            ]
+    def __reduce__(self) -> tuple[object, ...]:
+        return _copy_of, (self._layer, self._weights)
 
     def config(self, **size: object) -> Config:
         """Returns the config that `call` uses at a size, as in `config(tokens=100)`."""
-        if list(size) != [self._rows]:
-            raise InputError(f"Give {self._rows}= alone: `prepare` has fixed the rest.")
-        rows = whole_number(self._rows, size[self._rows])
-        with self._lock:
-            return self._match(self._largest.replace(**{self._rows: rows})).config
+        rows = self._layer.operator.dimensions[0]
+        if list(size) != [rows]:
+            raise InputError(f"Give {rows}= alone: `prepare` has fixed the rest.")
+        return self._layer.config(self._place, whole_number(rows, size[rows]))
 
     def call(self, **tensors: Any) -> None:
-        """Runs on the tensors that `prepare` was not given. It neither allocates nor compiles."""
-        self._call_cache.call(None, tensors, self._bind)
+        """Runs on the tensors that `prepare` was not given. It does not compile, and allocates only to pad."""
+        if (compiler := modules.get("torch.compiler")) and compiler.is_compiling():
+            from cktune.dispatch.pytorch.ops import trace_layer
 
-    def _bind(self, _: None, keywords: Mapping[str, Any]) -> Run:
-        configs, weights = self._lookup.configs, self._arguments
-        arguments = read_arguments(configs.operator, keywords)
-        if repeated := [*arguments.given, *(name for name in arguments.views if name in weights.views)]:
-            raise InputError(f"{repeated[0]} is for `prepare` to fix. Leave it out of the call.")
-        if (arguments.device, arguments.framework.name) != (weights.device, weights.framework.name):
-            raise InputError(
-                f"{next(iter(arguments.views))} is {arguments.framework.name}'s on {arguments.device}, "
-                f"and the weights are {weights.framework.name}'s on {weights.device}. Move it there."
-            )
-        if has_no_rows(configs.operator, configs.target, arguments.views):
-            return lambda addresses: None
-        free = {self._rows, *filter(is_stride, self._largest)}
-        given = {name: value for name, value in self._largest.items() if name not in free}
-        with self._lock, self._session.current():
-            views = {**weights.views, **arguments.views}
-            inferred = read_tensors(configs.operator, configs.target, views, given)
-            match = self._match(inferred.problem)
-            plan = self._lookup.plan(inferred.problem, match)
-            self._session.load(plan, match, self._lookup)
-            alignments = {name: tensor.alignment for name, tensor in inferred.tensors.items()}
-            fixed = self._fixed | self._workspace.divide(plan.workspaces)
-            # Weights that only the layout step read may have been freed, and their memory used again.
-            in_use = {name: fixed[name] for name in weights.views if name in _argument_values(plan.launches)}
-            check = overlap_check(list(keywords), views, inferred.tensors, in_use)
-            return bind_launches(self._session, plan.launches, list(keywords), alignments, fixed, check)
-
-    def _match(self, problem: Problem) -> Match:
-        """Returns the nearest config that fits the prepared weight layout and workspace."""
-        rows = self._rows
-        if problem[rows] > self._largest[rows]:
-            raise InputError(
-                f"{rows}={problem[rows]} is over max_{rows}={self._largest[rows]}. Prepare with a larger one."
-            )
-        workspace_bytes = self._workspace.size
-        return self._lookup.match(
-            problem, lambda plan: self._has_layout(plan) and total_bytes(plan.workspaces) <= workspace_bytes
-        )
-
-    def _has_layout(self, plan: Plan) -> bool:
-        return (plan.layout.name if plan.layout else None) == self._layout
+            if trace_layer(self._layer, self._weights, tensors):
+                return
+        if self._is_padded:
+            self._layer.call_padded(tensors, partial(self._call_cache.call, None, bind=self._bind))
+        else:
+            self._call_cache.call(None, tensors, self._bind)
 
 
-def _argument_values(launches: Sequence[Launch]) -> set[object]:
-    return {value for launch in launches for value in launch.arguments.values()}
+def _copy_of(layer: Layer, weights: dict[str, Any]) -> Prepared:
+    layer.load_kernels(layer.place_of(weights))
+    return Prepared(layer, weights)
+
+
+def lay_out(
+    loaded: LoadedExport, name: str, keywords: Mapping[str, Any], max_rows: int, *, open_ended: bool = False
+) -> tuple[Layer, dict[str, Any]]:
+    """Returns the layer for the weights and options in `keywords`, and the tensors that its calls read.
+
+    An `open_ended` layer takes any number of rows, and any value of a dimension that the weights do not
+    show. It is only best up to `max_rows`, and each of its calls allocates a workspace.
+    """
+    operator = loaded.export.operator(name)
+    arguments = read_arguments(operator, keywords)
+    session, lookup = loaded.open(operator, arguments)
+    if session.capturing():
+        raise InputError("prepare allocates, and a graph is being captured. Prepare before that.")
+    configs, framework, rows = lookup.configs, arguments.framework, operator.dimensions[0]
+    given = _read_weights(configs, arguments, max_rows)
+    configs.require_stated(given.stated)
+    problem = operator.padded(given.problem)
+    padding = paddings(operator, given.problem, configs.target)
+    tensors = operator.tensors(problem, configs.target)
+    weights = {name: keywords[name] for name in arguments.views}
+    weights |= {name: padding[name].padded(weights[name]) for name in weights if name in padding}
+    addresses = {name: framework.address_and_key(tensor)[0] for name, tensor in weights.items()}
+    require_aligned(addresses, {name: tensor.alignment for name, tensor in tensors.items()})
+
+    hints = (option.name for option in shape_options(operator, configs.target) if option.hint)
+    unseen = (name for name in operator.dimensions if open_ended and name in arguments.given)
+    confined = [match for match in configs.matches if lookup.wrong.wrong_at(match)]
+    spec = LayerSpec(
+        operator=loaded.export.portable_name(name),
+        arch=configs.target.arch,
+        problem=given.problem,
+        free=(rows, *filter(is_stride, problem), *hints, *unseen),
+        weights=tuple(weights),
+        layout=best_layout(configs, problem, confined),
+    )
+    plans = Layer(loaded, spec).load_kernels(arguments)
+    buffers: dict[str, Any] = {}
+    if layout := plans[-1].layout:
+        read = buffers_of(layout.launches)
+        for name in tensors:
+            if name not in weights and name in read:
+                raise InputError(f"{name} is missing. Pass it to `prepare`, which rearranges it.")
+        buffers = {name: framework.allocate(size, arguments.device) for name, size in layout.buffers.items()}
+        addresses |= {name: framework.address_and_key(buffer)[0] for name, buffer in buffers.items()}
+        with session.current():
+            bind_launches(session, layout.launches, (), {}, addresses)([])
+        # Keep no reference to weights that only the layout step reads, so the caller can free them.
+        replaced = read - buffers_of([launch for plan in plans for launch in plan.launches])
+        weights = {name: tensor for name, tensor in weights.items() if name not in replaced}
+    workspace_bytes = None if open_ended else max(total_bytes(plan.workspaces) for plan in plans)
+    spec = replace(spec, held=(*weights, *buffers), workspace_bytes=workspace_bytes)
+    return Layer(loaded, spec), {name: framework.detach(each) for name, each in weights.items()} | buffers
+
+
+def _read_weights(configs: TunedConfigs, arguments: Arguments, max_rows: int) -> InferredProblem:
+    """Returns the problem that the weights show. Its widths may need padding."""
+    read = partial(
+        read_tensors,
+        target=configs.target,
+        views=arguments.views,
+        given={**arguments.given, configs.operator.dimensions[0]: max_rows},
+        complete=partial(complete_from_export, configs),
+        tuned=[match.problem for match in configs.matches],
+    )
+    try:
+        return read(configs.operator)
+    except InputError:
+        return read(with_any_width(configs.operator))
 
 
 def complete_from_export(configs: TunedConfigs, known: Values) -> Values:
@@ -144,7 +139,8 @@ def complete_from_export(configs: TunedConfigs, known: Values) -> Values:
     """
     widths = configs.operator.dimensions[1:]
     shown = [name for name in widths if name in known]
-    same = [m.problem for m in configs.matches if all(m.problem[name] == known[name] for name in shown)]
+    padded = padded_values(configs.operator, known)
+    same = [m.problem for m in configs.matches if all(m.problem[name] == padded[name] for name in shown)]
     tuned = {name: {problem[name] for problem in same} for name in widths}
     return {name: values.pop() for name, values in tuned.items() if len(values) == 1} | known
 
@@ -175,25 +171,3 @@ def best_layout(configs: TunedConfigs, largest: Problem, confined: Sequence[Matc
         ):
             log_times[match.entry.layout].append(math.log(match.entry.time_us))
     return min(log_times, key=lambda layout: (-len(log_times[layout]), sum(log_times[layout])))
-
-
-def boundary_row_counts(configs: TunedConfigs, largest: Problem, confined: Sequence[Match]) -> list[int]:
-    """Returns the row counts, up to that of `largest`, whose kernels `prepare` must load.
-
-    They include both ends of the range that each tuned config serves. A `confined` one serves one size.
-    """
-    rows = configs.operator.dimensions[0]
-    tuned = sorted({match.problem[rows] for match in configs.compatible(largest) if match not in confined})
-    islands = [match.problem[rows] + step for match in confined for step in (-1, 0, 1)]
-    middles = [
-        math.isqrt(low * high) + step for low, high in itertools.pairwise(tuned) for step in (-1, 0, 1)
-    ]
-    # A plan can change its kernels with the size, even under one config.
-    doublings = [1 << shift for shift in range(largest[rows].bit_length())]
-    return sorted(
-        {
-            count
-            for count in (*tuned, *middles, *islands, *doublings, largest[rows])
-            if 0 < count <= largest[rows]
-        }
-    )

@@ -3,10 +3,11 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from cktune.build.builder import Builder
 from cktune.build.sources import Sources
-from cktune.core.errors import DeviceError
+from cktune.core.errors import DeviceError, InputError
 from cktune.core.plan import CodeObject, Kernel, Plan
 from cktune.devices.device import Call
 from cktune.devices.discovery import open_device
@@ -29,6 +30,7 @@ class Session:
         """Opens the device `name`: `cpu:ARCH`, or the GPU that holds the tensors."""
         self._framework = framework
         self._index = None if name.startswith("cpu") else int(name.partition(":")[2])
+        self._tensor_device = "cpu" if self._index is None else name
         if self._index is None:
             self.device = open_device(name)
         else:
@@ -57,6 +59,20 @@ class Session:
             return False
         with self._framework.on(self._index):
             return self._framework.capturing()
+
+    def require_allocation(self) -> None:
+        """Raises if a graph is being captured, and the library would reuse what a call allocates for it."""
+        if not self._framework.allocates_under_capture and self.capturing():
+            raise InputError(
+                f"This call allocates, which {self._framework.name} cannot do under graph capture. "
+                "Use `prepare`, with widths that need no padding."
+            )
+
+    def allocate_workspace(self, size: int) -> tuple[Any, int]:
+        """Returns a tensor of `size` bytes and its address. Work that is queued may outlive the tensor."""
+        self.require_allocation()
+        tensor = self._framework.allocate(size, self._tensor_device)
+        return tensor, self._framework.address_and_key(tensor)[0]
 
     def load(self, plan: Plan, match: Match, lookup: Lookup) -> None:
         """Loads the kernels of `plan`, from the bundle or by building them."""

@@ -1,0 +1,1 @@
+"""The PyTorch operator and the transformers experts. Imported only where PyTorch is already in use."""
