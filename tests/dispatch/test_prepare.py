@@ -105,7 +105,7 @@ def test_without_prepare_a_call_is_right_and_says_what_it_costs(tuned):
     [
         (batch(5), "tokens=5 is over max_tokens=4"),
         (batch(3, topk=3), r"topk_ids must have the shape \(3, 2\)"),
-        (batch(3) | {"topk_ids": np.zeros((3, 2), np.int64)}, "topk_ids must be int32"),
+        (batch(3) | {"topk_ids": np.zeros((3, 2), np.int16)}, "topk_ids must be int32"),
         (batch(3) | weights(), "w1 is for `prepare` to fix"),
     ],
 )

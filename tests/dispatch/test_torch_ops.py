@@ -4,6 +4,7 @@ import copy
 import pickle
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import pytest
@@ -58,7 +59,6 @@ CALLS = {
     },
 }
 each_operator = pytest.mark.parametrize("name", [*BUILT_IN, RMSNORM], ids=lambda name: Path(name).stem)
-unprepared = pytest.mark.filterwarnings("ignore:.*lays out its weights on every call")
 
 
 @pytest.fixture(scope="module")
@@ -86,6 +86,11 @@ def layer(tuned):
 @pytest.fixture(autouse=True)
 def _fresh_compiler():
     torch.compiler.reset()
+
+
+@pytest.fixture(autouse=True)
+def _unprepared_calls_may_warn(_no_unexpected_warning):
+    warnings.filterwarnings("ignore", ".*lays out its weights on every call")
 
 
 class Calls(torch.nn.Module):
@@ -126,15 +131,12 @@ def opcheck(module, tensors):
 
     Spy(torch.export.export(module, (tensors,)).module(check_guards=False)).run(tensors)
     ((read, written, description),) = seen
-    # What a kernel leaves in a workspace is compared too, and a NaN differs from itself.
-    results = torch.library.opcheck(
-        torch.ops.cktune.call,
-        (list(read), [t.zero_() if t.dtype == torch.uint8 else t.nan_to_num() for t in written], description),
-    )
+    # Outputs are compared before and after, and a NaN differs from itself.
+    arguments = list(read), [tensor.nan_to_num() for tensor in written], description
+    results = torch.library.opcheck(torch.ops.cktune.call, arguments)
     assert len(results) == 4 and set(results.values()) == {"SUCCESS"}
 
 
-@unprepared
 @each_operator
 def test_opcheck_passes(tuned, name):
     opcheck(module_of(tuned, name), split(CALLS[name](3))[0])
@@ -144,7 +146,6 @@ def test_opcheck_passes_for_a_prepared_layer(layer):
     opcheck(Calls(layer.call), on_torch(batch(3)))
 
 
-@unprepared
 @each_operator
 def test_one_whole_graph_serves_any_number_of_rows(tuned, name):
     module = module_of(tuned, name)

@@ -32,9 +32,8 @@ class TunedExperts(torch.nn.Module):  # type: ignore[misc]
         self.dtype = parameters["w1"].dtype
         self.shapes = {name: parameter.shape for name, parameter in parameters.items()}
         self.trainable = {name: parameter.requires_grad for name, parameter in parameters.items()}
-        self.typed = tuple(name for name in held if name in parameters)
         for name, tensor in held.items():
-            self.register_buffer(name, tensor.view(torch.uint8), persistent=False)
+            self.register_buffer(name, tensor, persistent=False)
 
     def extra_repr(self) -> str:
         return str(self.form.options)
@@ -73,8 +72,6 @@ class TunedExperts(torch.nn.Module):  # type: ignore[misc]
         tensors = {"x": rows, "topk_ids": ids.contiguous(), "topk_weights": weights.float().contiguous()}
         tensors["out"] = out
         tensors.update(self._buffers)
-        for name in self.typed:
-            tensors[name] = tensors[name].view(self.dtype)
         layer = self.layer
         if torch.compiler.is_compiling():
             trace_call(layer.loaded.key, layer.spec.operator, layer.text, tensors)
@@ -98,12 +95,17 @@ class TunedExperts(torch.nn.Module):  # type: ignore[misc]
         """Copies one expert's part of the tensor `name` out of the layout, with a first axis of 1."""
         padding = self.layer.paddings.get(name)
         shape = (1, *(padding.padded_shape if padding else destination.shape)[1:])
-        if name in self._buffers:
-            values = self._buffers[name].view(self.dtype)[expert]
+        # This undoes `weight_layout`. `apply` checks that it does, before it lets go of a parameter.
+        is_bias = name.endswith("_bias")
+        buffer = self._buffers[name.replace("_bias", "_converted_bias") if is_bias else f"{name}_shuffled"]
+        values = buffer.view(self.shapes[name][0], -1)[expert].view(torch.float32 if is_bias else self.dtype)
+        if is_bias:
+            values = values.to(self.dtype)
         else:
-            strips = self._buffers[f"{name}_shuffled"].view(self.shapes[name][0], -1)[expert].view(self.dtype)
             chunk = CHUNK_BYTES // self.dtype.itemsize
-            values = strips.view(-1, shape[2] // chunk, STRIP_ROWS, chunk).transpose(1, 2)
+            values = values.view(-1, shape[2] // chunk, STRIP_ROWS, chunk).transpose(1, 2)
+        if name.startswith("w1") and self.form.options.gating == "interleaved":
+            values = values.reshape(2, shape[1] // 2, -1).transpose(0, 1)
         if padding:
             padding.copy_back(values.reshape(shape), destination)
         else:
@@ -116,7 +118,7 @@ class TunedExperts(torch.nn.Module):  # type: ignore[misc]
         keywords = {**weights_of(self.form, plain), **self.form.options, "topk": spec.problem.topk}
         _, held = lay_out(self.layer.loaded, spec.operator, keywords, spec.problem.tokens, open_ended=True)
         for name, tensor in held.items():
-            self._buffers[name].copy_(tensor.view(torch.uint8))
+            self._buffers[name].copy_(tensor)
 
 
 def weights_of(form: ExpertsForm, parameters: Mapping[str, Any]) -> dict[str, Any]:
