@@ -13,6 +13,9 @@ import numpy as np
 ALIGNMENT = 256
 """What GPU allocators align to, in bytes."""
 
+# No kernel asks for more alignment than this.
+_WIDEST = 16
+
 
 @dataclass(frozen=True)
 class View:
@@ -38,7 +41,7 @@ class Framework(ABC):
     @staticmethod
     @abstractmethod
     def address_and_key(tensor: Any) -> tuple[int, Hashable]:
-        """Returns the tensor's address and a cache key. Equal keys mean equal views.
+        """Returns the tensor's address and a cache key. Equal keys mean equal views, equally aligned.
 
         This runs on every call of a tuned kernel.
         """
@@ -85,7 +88,14 @@ class NumPy(Framework):
 
     @staticmethod
     def address_and_key(tensor: Any) -> tuple[int, Hashable]:
-        return tensor.ctypes.data, (tensor.shape, tensor.strides, tensor.dtype, tensor.flags.writeable)
+        address = tensor.ctypes.data
+        return address, (
+            tensor.shape,
+            tensor.strides,
+            tensor.dtype,
+            tensor.flags.writeable,
+            address % _WIDEST,
+        )
 
     def view(self, tensor: Any) -> View:
         return View(tensor.shape, _in_elements(tensor), str(tensor.dtype), "cpu", tensor.flags.writeable)
@@ -106,7 +116,8 @@ class PyTorch(Framework):
     def address_and_key(tensor: Any) -> tuple[int, Hashable]:
         try:
             address = tensor.data_ptr()
-            return address, (tensor.shape, tensor.stride(), tensor.dtype, tensor.device, not address)
+            low_bits = address % _WIDEST if address else None
+            return address, (tensor.shape, tensor.stride(), tensor.dtype, tensor.device, low_bits)
         except (RuntimeError, ValueError):
             # No call has been bound with this key, so the tensor goes on to `unusable`.
             return 0, None
@@ -158,7 +169,7 @@ class CuPy(Framework):
     @staticmethod
     def address_and_key(tensor: Any) -> tuple[int, Hashable]:
         data = tensor.data
-        return data.ptr, (tensor.shape, tensor.strides, tensor.dtype, data.device_id)
+        return data.ptr, (tensor.shape, tensor.strides, tensor.dtype, data.device_id, data.ptr % _WIDEST)
 
     def view(self, tensor: Any) -> View:
         device = f"{'hip' if self._cupy.cuda.runtime.is_hip else 'cuda'}:{tensor.data.device_id}"

@@ -1,4 +1,4 @@
-"""Caches bound launches by the signature of a call: its keywords, tensor shapes and options.
+"""Caches bound launches by the signature of a call: its keywords, tensor shapes and alignments, and options.
 
 The first call with a signature finds and binds a plan. Later ones only set addresses and launch.
 """
@@ -23,11 +23,18 @@ _MAX_SIGNATURES = 1 << 16
 _KEY_FUNCTIONS: dict[type, Callable[[Any], tuple[int, Hashable]]] = {}
 
 
-class CallCache(threading.local):
+class _Runs(threading.local):
     """The `Run` of each call signature. It is per thread, since a run writes into its launch arguments."""
 
     def __init__(self) -> None:
-        self.runs: dict[Hashable, Run] = {}
+        self.by_signature: dict[Hashable, Run] = {}
+
+
+class CallCache:
+    """Finds the run for a call. Every line of `call` counts towards the host time of a launch."""
+
+    def __init__(self) -> None:
+        self._runs = _Runs()
 
     def call(
         self, name: Any, keywords: Mapping[str, Any], bind: Callable[[Any, Mapping[str, Any]], Run]
@@ -35,15 +42,19 @@ class CallCache(threading.local):
         """Launches the cached run for these keywords. For a new signature, `bind` makes the run first."""
         addresses, signature = [], [name, *keywords]
         for value in keywords.values():
-            address, value_key = (_KEY_FUNCTIONS.get(type(value)) or _add_key_function(value))(value)
+            try:
+                address_and_key = _KEY_FUNCTIONS[type(value)]
+            except KeyError:
+                address_and_key = _add_key_function(value)
+            address, value_key = address_and_key(value)
             addresses.append(address)
             signature.append(value_key)
-        key = tuple(signature)
-        run = self.runs.get(key)
+        runs, key = self._runs.by_signature, tuple(signature)
+        run = runs.get(key)
         if run is None:
-            if len(self.runs) >= _MAX_SIGNATURES:
-                self.runs.clear()
-            run = self.runs[key] = bind(name, keywords)
+            if len(runs) >= _MAX_SIGNATURES:
+                runs.clear()
+            run = runs[key] = bind(name, keywords)
         run(addresses)
 
 
@@ -51,12 +62,11 @@ def bind_launches(
     session: Session,
     launches: Sequence[Launch],
     names: Sequence[str],
-    alignments: Mapping[str, int],
     fixed: Mapping[str, int],
     check: Callable[[list[int]], None] | None = None,
     workspaces: Mapping[str, int] | None = None,
 ) -> Run:
-    """Returns a function that checks alignment, writes addresses into `launches` and queues them.
+    """Returns a function that writes addresses into `launches` and queues them.
 
     `names` names the addresses that the function takes, in order. `fixed` has those that never change.
     `check` is given the addresses before anything is launched. `workspaces` are the sizes of the parts of
@@ -65,8 +75,6 @@ def bind_launches(
     parts = offsets(workspaces or {})
     if WORKSPACE in fixed:
         fixed, parts = {**fixed, **{name: fixed[WORKSPACE] + start for name, start in parts.items()}}, {}
-    allocates = bool(parts) and WORKSPACE not in names
-    names = [*names, WORKSPACE] if allocates else names
     known = defaultdict(int, fixed)
     calls = [session.kernels.bind(launch, known) for launch in launches]
     variables = [
@@ -76,51 +84,55 @@ def bind_launches(
         if isinstance(value, str) and value not in fixed
     ]
     fields = [(words, slot, names.index(name)) for words, slot, name in variables if name not in parts]
-    part_fields = [(words, slot, parts[name]) for words, slot, name in variables if name in parts]
-    workspace_index = names.index(WORKSPACE) if parts else 0
-    alignment_checks = [(index, alignments[name]) for index, name in enumerate(names) if name in alignments]
     launch_calls = session.launch
-    workspace = 0
 
     def run(addresses: list[int]) -> None:
-        nonlocal workspace
-        for index, step in alignment_checks:
-            if addresses[index] % step:
-                raise misaligned(names[index], addresses[index], step)
         if check:
             check(addresses)
         for words, slot, index in fields:
             words[slot] = addresses[index]
-        # A caching allocator mostly gives the same address again.
-        if part_fields and addresses[workspace_index] != workspace:
-            workspace = addresses[workspace_index]
-            for words, slot, start in part_fields:
-                words[slot] = workspace + start
         launch_calls(calls)
 
-    size = total_bytes(workspaces or {})
+    if not parts:
+        return run
+    part_fields = [(words, slot, parts[name]) for words, slot, name in variables if name in parts]
+    index = names.index(WORKSPACE) if WORKSPACE in names else None
+    return _with_workspace(run, session, part_fields, index, total_bytes(workspaces or {}))
+
+
+def _with_workspace(
+    run: Run, session: Session, fields: Sequence[tuple[Any, int, int]], index: int | None, size: int
+) -> Run:
+    """Returns a run that first points `fields` into a workspace: the address at `index`, or else a new one."""
+    current = 0
 
     def run_with_workspace(addresses: list[int]) -> None:
+        nonlocal current
         # One for each call, so that calls on different streams never share it.
-        tensor, address = session.allocate_workspace(size)
-        run([*addresses, address])
-        del tensor
+        _keep_alive, address = session.allocate_workspace(size) if index is None else (None, addresses[index])
+        # A caching allocator mostly gives the same address again.
+        if address != current:
+            current = address
+            for words, slot, start in fields:
+                words[slot] = address + start
+        run(addresses)
 
-    return run_with_workspace if allocates else run
+    return run_with_workspace
 
 
-def require_aligned(addresses: Mapping[str, int], alignments: Mapping[str, int]) -> None:
-    for name, address in addresses.items():
+def require_aligned(tensors: Mapping[str, Any], alignments: Mapping[str, int]) -> None:
+    """Raises if a tensor is misaligned. Once for a signature is enough, since that has the low address bits."""
+    for name, address in addresses_of(tensors).items():
         if address % (step := alignments.get(name, 1)):
-            raise misaligned(name, address, step)
+            raise InputError(
+                f"{name} must be aligned to {step} bytes, and starts {address % step} past that. "
+                "Slice it at another element, or pass a copy."
+            )
 
 
-def misaligned(name: str, address: int, step: int) -> InputError:
-    """Returns the error for a tensor whose address is not a multiple of `step`."""
-    return InputError(
-        f"{name} must be aligned to {step} bytes, and starts {address % step} past that. "
-        "Slice it at another element, or pass a copy."
-    )
+def addresses_of(keywords: Mapping[str, Any]) -> dict[str, int]:
+    """Returns the address of each tensor, and 0 for each option."""
+    return {name: _add_key_function(value)(value)[0] for name, value in keywords.items()}
 
 
 def _add_key_function(value: object) -> Callable[[Any], tuple[int, Hashable]]:

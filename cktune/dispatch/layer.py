@@ -15,7 +15,7 @@ from cktune.devices.frameworks import View, framework_of
 from cktune.devices.targets import find_target
 from cktune.dispatch.arguments import Arguments, read_arguments
 from cktune.dispatch.buffers import WORKSPACE, total_bytes
-from cktune.dispatch.call_cache import Run, bind_launches, require_aligned
+from cktune.dispatch.call_cache import Run, addresses_of, bind_launches, require_aligned
 from cktune.dispatch.infer_problem import has_no_rows, read_tensors
 from cktune.dispatch.loaded import LoadedExport
 from cktune.dispatch.lookup import Lookup
@@ -107,15 +107,13 @@ class Layer:
             _require_buffers(place.views, sizes)
             alignments = dict.fromkeys(sizes, WIDEST_ACCESS)
             alignments |= {name: tensor.alignment for name, tensor in inferred.tensors.items()}
-            fixed = {name: place.framework.address_and_key(each)[0] for name, each in (held or {}).items()}
-            require_aligned(fixed, alignments)
+            require_aligned({**own, **keywords}, alignments)
+            fixed = addresses_of(held or {})
             in_use = {name: address for name, address in fixed.items() if name in views}
             check = overlap_check(list(keywords), views, inferred.tensors, in_use)
             with session.current():
                 session.load(plan, match, lookup)
-                return bind_launches(
-                    session, plan.launches, list(keywords), alignments, fixed, check, plan.workspaces
-                )
+                return bind_launches(session, plan.launches, list(keywords), fixed, check, plan.workspaces)
 
     def call_padded(self, tensors: Mapping[str, Any], call: Callable[[Mapping[str, Any]], None]) -> None:
         """Runs `call` with padded copies of the tensors that are too narrow, and copies the outputs back."""

@@ -11,7 +11,7 @@ from cktune.build.sources import digest
 from cktune.core.errors import InputError
 from cktune.core.records import DeviceId
 from cktune.dispatch.arguments import Arguments, read_arguments
-from cktune.dispatch.call_cache import Run, bind_launches
+from cktune.dispatch.call_cache import Run, bind_launches, require_aligned
 from cktune.dispatch.export_index import ExportIndex
 from cktune.dispatch.infer_problem import has_no_rows, read_tensors
 from cktune.dispatch.lookup import Lookup
@@ -71,11 +71,11 @@ class LoadedExport:
             if plan.layout:
                 warn(f"{operator.name} lays out its weights on every call. Call what `prepare` returns.")
                 launches, scratch = (*plan.layout.launches, *launches), {**scratch, **plan.layout.buffers}
-            alignments = {name: tensor.alignment for name, tensor in inferred.tensors.items()}
+            require_aligned(keywords, {name: tensor.alignment for name, tensor in inferred.tensors.items()})
             check = overlap_check(list(keywords), arguments.views, inferred.tensors, {})
             with session.current():
                 session.load(plan, match, lookup)
-                return bind_launches(session, launches, list(keywords), alignments, {}, check, scratch)
+                return bind_launches(session, launches, list(keywords), {}, check, scratch)
 
     def open(self, operator: Operator, arguments: Arguments) -> tuple[Session, Lookup]:
         """Returns the session for the tensors' device, and the lookup of the configs to use on it."""

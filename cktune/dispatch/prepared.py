@@ -13,7 +13,7 @@ from cktune.core.params import Config, Problem
 from cktune.core.size_syntax import whole_number
 from cktune.dispatch.arguments import Arguments, read_arguments
 from cktune.dispatch.buffers import WORKSPACE, total_bytes
-from cktune.dispatch.call_cache import CallCache, bind_launches, require_aligned
+from cktune.dispatch.call_cache import CallCache, addresses_of, bind_launches, require_aligned
 from cktune.dispatch.infer_problem import InferredProblem, read_tensors
 from cktune.dispatch.layer import Layer, LayerSpec, buffers_of
 from cktune.dispatch.loaded import LoadedExport
@@ -83,8 +83,7 @@ def lay_out(
     tensors = operator.tensors(problem, configs.target)
     weights = {name: keywords[name] for name in arguments.views}
     weights |= {name: padding[name].padded(weights[name]) for name in weights if name in padding}
-    addresses = {name: framework.address_and_key(tensor)[0] for name, tensor in weights.items()}
-    require_aligned(addresses, {name: tensor.alignment for name, tensor in tensors.items()})
+    require_aligned(weights, {name: tensor.alignment for name, tensor in tensors.items()})
 
     hints = (option.name for option in shape_options(operator, configs.target) if option.hint)
     unseen = (name for name in operator.dimensions if open_ended and name in arguments.given)
@@ -105,9 +104,8 @@ def lay_out(
             if name not in weights and name in read:
                 raise InputError(f"{name} is missing. Pass it to `prepare`, which rearranges it.")
         buffers = {name: framework.allocate(size, arguments.device) for name, size in layout.buffers.items()}
-        addresses |= {name: framework.address_and_key(buffer)[0] for name, buffer in buffers.items()}
         with session.current():
-            bind_launches(session, layout.launches, (), {}, addresses)([])
+            bind_launches(session, layout.launches, (), addresses_of(weights | buffers))([])
         # Keep no reference to weights that only the layout step reads, so the caller can free them.
         replaced = read - buffers_of([launch for plan in plans for launch in plan.launches])
         weights = {name: tensor for name, tensor in weights.items() if name not in replaced}
