@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from cktune.bench.rotation import plan_rotation
 from cktune.build.builder import JOBS, Builder
 from cktune.core.errors import DeviceError
+from cktune.core.params import Value
 from cktune.core.plan import Kernel, ceil_div
 from cktune.core.records import Timing
 from cktune.core.target import Target
@@ -46,6 +47,9 @@ class ProblemEstimate:
     seconds: float
     sampled: bool
     """Whether `configs` is estimated from a sample of the sweep."""
+    operator: str
+    problem: dict[str, Value]
+    """Every dimension and option, and the dtype."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +92,7 @@ def estimate_run(
                 _SET_UP_SECONDS + python_seconds + count * trial + min(_SAMPLES_A_RACE, 10 * count) * sample
             )
             label = f"{operator.name} {describe(operator, problem)}"
-            problems.append(ProblemEstimate(label, count, seconds, sampled))
+            problems.append(ProblemEstimate(label, count, seconds, sampled, operator.name, dict(problem)))
     total, rng = sum(problem.configs for problem in problems), random.Random(0)
     uses: Counter[Kernel] = Counter()
     planned = 0

@@ -27,6 +27,7 @@ def tune(
     model: str | Path | None = None,
     tokens: str | int | Iterable[int] | None = None,
     tp: int | None = None,
+    ep: int | None = None,
     from_export: str | Path | None = None,
     dtype: str | None = None,
     params: Mapping[str, object] | None = None,
@@ -53,7 +54,7 @@ def tune(
     keyword is an option of the operator. A size may also be a tuple or a mapping.
     """
     name = None if operator is None else str(operator)
-    flags: dict[str, Any] = {"model": model, "tokens": tokens, "tp": tp, "from_export": from_export}
+    flags: dict[str, Any] = {"model": model, "tokens": tokens, "tp": tp, "ep": ep, "from_export": from_export}
     flags = {flag: value for flag, value in flags.items() if value is not None}
     # These keywords are newer than users' operators, which may have options of the same names.
     for option in find_operator(name).options if name else ():
@@ -72,6 +73,7 @@ def tune(
         model=Path(flags["model"]) if "model" in flags else None,
         tokens=list(map(str, _values(flags.get("tokens", ())))),
         ranks=whole_number("tp", flags["tp"]) if "tp" in flags else None,
+        expert_ranks=whole_number("ep", flags["ep"]) if "ep" in flags else None,
         export=Path(flags["from_export"]) if "from_export" in flags else None,
     )
     settings = RunSettings(

@@ -32,6 +32,7 @@ class Request:
     tokens: Sequence[str] = ()
     ranks: int | None = None
     export: Path | None = None
+    expert_ranks: int | None = None
 
     @property
     def narrows(self) -> bool:
@@ -71,7 +72,7 @@ def _select_audit(request: Request, path: Path, note: Callable[[str], None]) -> 
     tokens = list(map(str, file.entries)) if request.model else ()
     request = replace(request, operator=request.operator or file.operator, tokens=tokens)
     (selection,) = _apply_model(_select_operators(request, note), request, note)
-    return [select_audit(file, selection)]
+    return [replace(select_audit(file, selection), assumed=selection.assumed)]
 
 
 def select(request: Request, note: Callable[[str], None]) -> list[Selection]:
@@ -117,13 +118,19 @@ def _apply_model(
     selections: list[Selection], request: Request, note: Callable[[str], None]
 ) -> list[Selection]:
     if request.model is None:
-        if request.tokens or request.ranks:
-            raise InputError("--tokens and --tp describe a model. Name its config with --model.")
+        if request.tokens or request.ranks or request.expert_ranks:
+            raise InputError("--tokens, --tp and --ep describe a model. Name its config with --model.")
         return selections
     if request.sizes:
         raise InputError("--model and --sizes each give the sizes. With --model, use --tokens.")
-    named = request.operator is not None
-    derived = select_for_model(selections, request.model, request.tokens, request.ranks or 1, named=named)
+    derived = select_for_model(
+        selections,
+        request.model,
+        request.tokens,
+        request.ranks or 1,
+        named=request.operator is not None,
+        expert_ranks=request.expert_ranks or 1,
+    )
     for line in derived.lines:
         note(line)
     return derived.selections

@@ -24,6 +24,7 @@ def build(
     model: options.ModelConfig = None,
     tokens: options.Tokens = None,
     ranks: options.Ranks = None,
+    expert_ranks: options.ExpertRanks = None,
     target: Annotated[
         list[str] | None,
         typer.Option(metavar="ARCH", help="Such as gfx950; may be repeated.  [default: gfx942]"),
@@ -43,7 +44,7 @@ def build(
     request = options.read_request(
         operator, sizes, dtype, option, param, sweep, max_configs, provider, ck_include
     )
-    request = replace(request, model=model, tokens=tokens or (), ranks=ranks)
+    request = replace(request, model=model, tokens=tokens or (), ranks=ranks, expert_ranks=expert_ranks)
     selections = select(request, note)
     targets = [find_target(arch) for arch in target or (PRECOMPILED if into else [DEFAULT_ARCH])]
     if into and request.narrows:

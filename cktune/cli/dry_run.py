@@ -14,7 +14,7 @@ from cktune.tuning.settings import CPU_BUDGET, RunSettings
 from cktune.workers.pool import parse_devices
 from cktune.workers.runner import DeviceRunner
 from cktune.workloads.limits import rounded
-from cktune.workloads.selection import Selection
+from cktune.workloads.selection import Selection, assumptions
 from cktune.workloads.support import drop_unsupported
 
 
@@ -32,7 +32,8 @@ def dry_run(selections: Sequence[Selection], settings: RunSettings, arch: str | 
     if as_json:
         sizes = [asdict(estimate) for estimate in found.problems]
         counts = {"measured": 0, "reused": 0, "failed": 0, "total": total}
-        typer.echo(json.dumps({**counts, "target": target.arch, "seconds": found.seconds, "sizes": sizes}))
+        run = {"target": target.arch, "seconds": found.seconds, "assumed": assumptions(selections)}
+        typer.echo(json.dumps({**counts, **run, "sizes": sizes}))
         return
     place = f"the cpu device, emulating {target.arch}" if emulated else target.arch
     lines = [f"{each.label}: {_count(each.configs, 'config', each.sampled)}" for each in found.problems]

@@ -61,6 +61,10 @@ Tokens = Annotated[
 Ranks = Annotated[
     int | None, typer.Option("--tp", min=1, metavar="N", help="With --model, the GPUs that share each layer.")
 ]
+ExpertRanks = Annotated[
+    int | None,
+    typer.Option("--ep", min=1, metavar="N", help="With --model, the GPUs that divide the experts."),
+]
 
 
 def read_request(

@@ -28,6 +28,7 @@ def run(
     model: options.ModelConfig = None,
     tokens: options.Tokens = None,
     ranks: options.Ranks = None,
+    expert_ranks: options.ExpertRanks = None,
     export: Annotated[
         Path | None,
         typer.Option(
@@ -82,11 +83,14 @@ def run(
     from cktune.store.files import expand_user
     from cktune.tuning.run import run as run_tuning
     from cktune.tuning.settings import RunSettings
+    from cktune.workloads.selection import assumptions
 
     request = options.read_request(
         operator, sizes, dtype, option, param, sweep, max_configs, provider, ck_include
     )
-    request = replace(request, model=model, tokens=tokens or (), ranks=ranks, export=export)
+    request = replace(
+        request, model=model, tokens=tokens or (), ranks=ranks, expert_ranks=expert_ranks, export=export
+    )
     selections = select_for_run(request, note)
     if target and not dry:
         raise InputError("--target is for --dry-run. A run takes --device, such as hip or cpu:gfx950.")
@@ -112,7 +116,10 @@ def run(
     except KeyboardInterrupt:
         say("Interrupted. Every finished trial is logged, and the same command goes on from there.")
         raise typer.Exit(130) from None
-    (_print_json if as_json else _print_tables)(summary)
+    if as_json:
+        _print_json(summary, assumptions(selections))
+    else:
+        _print_tables(summary)
     _print_counts(summary, results, limited=summary.capped)
     # An entry may have been exported with its provider's known fault, which is then no failure.
     faults = (row.trial for group in summary.ranking.groups for row in (*group.edge, *group.failed))
@@ -120,9 +127,10 @@ def run(
         raise typer.Exit(1)
 
 
-def _print_json(summary: "RunSummary") -> None:
+def _print_json(summary: "RunSummary", assumed: list[str]) -> None:
     counts = {name: getattr(summary, name) for name in ("measured", "reused", "failed", "total", "unsolved")}
-    typer.echo(json.dumps({**counts, "log": str(summary.log), "tables": list(map(str, summary.tables))}))
+    files = {"log": str(summary.log), "tables": list(map(str, summary.tables))}
+    typer.echo(json.dumps({**counts, **files, "assumed": assumed}))
 
 
 def _print_tables(summary: "RunSummary") -> None:

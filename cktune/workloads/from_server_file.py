@@ -142,7 +142,7 @@ def select_audit(file: ServerFile, selection: Selection) -> Selection:
         layer = in_format[0]
         raise InputError(
             f"{file.path} is for another layer than E={layer.experts}, N={servers[0].named_width(layer)}, "
-            f"which is {describe(selection.operator, layer)}. Check --model and --tp."
+            f"which is {describe(selection.operator, layer)}. Check --model, --tp and --ep."
         )
     problems = [layer.replace(tokens=tokens) for layer in fitting for tokens in sorted(file.entries)]
     return AuditSelection(selection.operator, given=problems, provider=selection.provider, file=file)

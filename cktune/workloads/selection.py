@@ -38,6 +38,8 @@ class Selection:
     """Complete problems, from a model or an export, which are used instead of `sizes`."""
     fallback: Sequence[Problem] = field(default=(), kw_only=True)
     """Problems with plainer options, for providers that can run none of `given`."""
+    assumed: Sequence[str] = field(default=(), kw_only=True)
+    """A sentence for each thing about a model that was guessed rather than read."""
     provider: str | None = field(default=None, kw_only=True)
     """What `--provider` says. None is the operator's first."""
     left_out: Sequence[str] = field(default=(), kw_only=True)
@@ -161,6 +163,11 @@ class Selection:
 
     def _is_quantised(self, problem: Problem) -> bool:
         return QUANT in self.operator.options and problem != unquantised(problem)
+
+
+def assumptions(selections: Sequence[Selection]) -> list[str]:
+    """Returns what the selections have assumed, with each sentence once."""
+    return list(dict.fromkeys(sentence for selection in selections for sentence in selection.assumed))
 
 
 def _cost(served: Mapping[Space, Sequence[Problem]], target: Target) -> Cost:

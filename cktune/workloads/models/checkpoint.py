@@ -4,9 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from cktune.workloads.models.keys import Keys, word
+from cktune.workloads.models.experts import shared_width
+from cktune.workloads.models.families.config import Config
+from cktune.workloads.models.keys import Keys
+from cktune.workloads.models.layers import Layers
 from cktune.workloads.models.modules import find_modules, full_names
-from cktune.workloads.models.quant_config import read_rules
+from cktune.workloads.models.quant_config import read_rules, unknown_keys
 from cktune.workloads.models.scheme import UNQUANTISED, Scheme
 
 
@@ -15,6 +18,7 @@ class Checkpoint:
     """The scheme of each part: the commonest among the layers that quantise it."""
 
     attention: Scheme = UNQUANTISED
+    mixer: Scheme = UNQUANTISED
     mlp: Scheme = UNQUANTISED
     shared_experts: Scheme = UNQUANTISED
     experts: Scheme = UNQUANTISED
@@ -24,23 +28,26 @@ class Checkpoint:
     notes: Sequence[str] = ()
     """A sentence for each doubt about how the config was read."""
 
-    def difference(self, other: "Checkpoint") -> str | None:
-        """Returns a clause on the first part that has another scheme in `other`, or None."""
-        parts = {
-            "experts": (self.experts, other.experts),
-            "attention": (self.attention, other.attention),
-            "MLP": (self.mlp, other.mlp),
-            "shared experts": (self.shared_experts, other.shared_experts),
+    @property
+    def parts(self) -> dict[str, Scheme]:
+        return {
+            "attention": self.attention,
+            "mixer": self.mixer,
+            "MLP": self.mlp,
+            "shared experts": self.shared_experts,
+            "experts": self.experts,
         }
-        return next(
-            (f"it gives the {part} {theirs}" for part, (ours, theirs) in parts.items() if ours != theirs),
-            None,
-        )
+
+    def difference(self, other: "Checkpoint") -> str | None:
+        """Returns a clause on the last part that has another scheme in `other`, or None."""
+        parts = reversed(other.parts.items())
+        return next((f"it gives the {part} {its}" for part, its in parts if its != self.parts[part]), None)
 
 
-def read_checkpoint(config: Keys, model: Keys, dense: Sequence[int], sparse: Sequence[int]) -> Checkpoint:
-    """Applies a quantisation `config` to the `dense` layers, and the `sparse` ones, which have experts."""
-    rules, modules = read_rules(config, model), find_modules(word(model, "model_type"), config)
+def read_checkpoint(config: Keys, model: Config, layers: Layers) -> Checkpoint:
+    """Applies a quantisation `config` to the layers of a model."""
+    rules = read_rules(config, {**model.keys, "model_type": model.family.name})
+    modules, dense, sparse = find_modules(model.family.modules, config), layers.dense, layers.sparse
 
     def linear(names: Sequence[str], layers: Sequence[int]) -> Scheme:
         return _commonest(_by_scheme(layers, lambda layer: rules.scheme(full_names(layer, names))))
@@ -54,27 +61,33 @@ def read_checkpoint(config: Keys, model: Keys, dense: Sequence[int], sparse: Seq
     parts = (
         (modules.experts_up, sparse),
         (modules.experts_down, sparse),
-        (modules.attention, [*dense, *sparse]),
+        (modules.attention, layers.attention),
         (modules.mlp, dense),
     )
-    for names in (full_names(layer, part) for part, layers in parts for layer in layers):
+    for names in (full_names(layer, part) for part, indices in parts for layer in indices):
         for pattern, name in (*rules.excluded.doubts(names), *rules.overrides.doubts(names)):
             guesses.setdefault(pattern, name)
 
+    notes = [
+        f"What {pattern} covers depends on the modules' names, which are taken to be like {name}. "
+        "Check the options above."
+        for pattern, name in guesses.items()
+    ]
+    if model.doubt:
+        notes += [
+            f"The quantisation key {key} is not understood, and is ignored." for key in unknown_keys(config)
+        ]
     experts = _by_scheme(sparse, both_gemms)
     commonest = _commonest(experts)
     return Checkpoint(
-        attention=linear(modules.attention, [*dense, *sparse]),
+        attention=linear(modules.attention, layers.attention),
+        mixer=linear(modules.mixer, layers.mixer if modules.mixer else ()),
         mlp=linear(modules.mlp, dense),
-        shared_experts=linear(modules.shared_experts, sparse),
+        shared_experts=linear(modules.shared_experts, sparse if sparse and shared_width(model) else ()),
         experts=commonest,
         other_experts={scheme: layers for scheme, layers in experts.items() if scheme != commonest},
         quantised=True,
-        notes=tuple(
-            f"What {pattern} covers depends on the modules' names, which are taken to be like {name}. "
-            "Check the options above."
-            for pattern, name in guesses.items()
-        ),
+        notes=notes,
     )
 
 

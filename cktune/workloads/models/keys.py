@@ -1,7 +1,7 @@
 """Reads a model's JSON files, and checks the type of each value taken from them."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,19 @@ from cktune.store.files import read_text
 MAX_FILE_MIB = 16
 
 Keys = Mapping[str, Any]
+
+
+class MissingKeyError(InputError):
+    """The error for a config that has none of the spellings of a key."""
+
+    reason: str
+
+
+def missing(names: Sequence[str]) -> MissingKeyError:
+    reason = f"there is no {' or '.join(names)}"
+    error = MissingKeyError(f"{reason}. Add it, or give --sizes instead.")
+    error.reason = reason
+    return error
 
 
 def read_keys(file: Path, what: str, advice: str) -> Keys:
@@ -44,7 +57,7 @@ def number(keys: Keys, *names: str, default: int | None = None, minimum: int = 1
         if name in keys:
             return whole_number(name, keys[name], minimum)
     if default is None:
-        raise InputError(f"there is no {' or '.join(names)}. Add it, or give --sizes instead.")
+        raise missing(names)
     return default
 
 

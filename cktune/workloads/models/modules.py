@@ -3,7 +3,7 @@
 import fnmatch
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -14,14 +14,6 @@ T = TypeVar("T")
 
 # What comes before `layers`. A config lists names under one of these, most often the first.
 _ROOTS = ("model.", "model.language_model.", "language_model.model.", "backbone.", "")
-# By the start of `model_type`, the module that holds the experts, where it is not `mlp`.
-_BLOCKS = {
-    "block_sparse_moe": ("mixtral", "minimax", "phimoe", "granitemoe", "kimi_linear"),
-    "feed_forward": ("llama4", "jamba", "lfm2"),
-    "ffn": ("deepseek_v4",),
-    "mixer": ("nemotron_h",),
-    "moe": ("gemma4", "step3"),
-}
 _NEGATION = re.compile(r"\(\?<?!")
 _LISTED_EXPERTS = re.compile(r"layers\.[\d*]+\.((?:\w+\.)?experts)\b")
 
@@ -31,15 +23,20 @@ class Modules:
     """The names, within a layer, that each of its GEMMs may have. The likeliest is first."""
 
     attention: Sequence[str]
+    mixer: Sequence[str]
     mlp: Sequence[str]
     shared_experts: Sequence[str]
     experts_up: Sequence[str]
     experts_down: Sequence[str]
 
 
-def find_modules(model_type: str, quantization: Keys) -> Modules:
-    """Returns the modules' names. The experts are where the config lists them, if it does."""
-    block = next((name for name, types in _BLOCKS.items() if model_type.startswith(types)), "mlp")
+def find_modules(own: Mapping[str, str], quantization: Keys) -> Modules:
+    """Returns the modules' names, given the family's `own`. The experts are where the config lists them."""
+
+    def names(part: str, *usual: str) -> list[str]:
+        return [own[part], *usual] if part in own else list(usual)
+
+    block = own.get("block", "mlp")
     listed = _LISTED_EXPERTS.search(json.dumps(quantization))
     experts = listed[1] if listed else f"{block}.experts"
     # An expert's matrices are modules of their own, or stacked with those of the other experts.
@@ -47,9 +44,12 @@ def find_modules(model_type: str, quantization: Keys) -> Modules:
         ([], []) if "sparse" in block else (["0.up_proj", "gate_up_proj"], ["0.down_proj", "down_proj"])
     )
     return Modules(
-        attention=["self_attn.o_proj"],
+        attention=names("attention", "self_attn.o_proj"),
+        mixer=names("mixer"),
         mlp=["mlp.down_proj", f"{block}.down_proj"],
-        shared_experts=[f"{block}.shared_expert{ending}.down_proj" for ending in ("", "s")],
+        shared_experts=names(
+            "shared_experts", f"{block}.shared_expert.down_proj", f"{block}.shared_experts.down_proj"
+        ),
         experts_up=[f"{experts}.{name}" for name in (*up, "0.w1")],
         experts_down=[f"{experts}.{name}" for name in (*down, "0.w2")],
     )

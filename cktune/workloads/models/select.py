@@ -8,17 +8,12 @@ from cktune.core.errors import InputError, known_name
 from cktune.core.params import Problem
 from cktune.spec.problem import UnsupportedError, make_problem
 from cktune.spec.sizes import parse_sizes
-from cktune.workloads.models.experts import choose_format
+from cktune.workloads.models.calls import OperatorCall, Split
+from cktune.workloads.models.choose_format import choose_format
 from cktune.workloads.models.hf_config import Model, read_model
-from cktune.workloads.models.problems import (
-    OperatorCall,
-    calls_of,
-    difference_notes,
-    dtype_of,
-    operators_of,
-    plain_quantiser_calls,
-    unused_operator_notes,
-)
+from cktune.workloads.models.keys import MissingKeyError
+from cktune.workloads.models.linears import plain_quantiser_calls
+from cktune.workloads.models.problems import calls_of, difference_notes, dtype_of, unused_operator_notes, uses
 from cktune.workloads.selection import Selection
 
 DEFAULT_TOKENS = "1..4096"
@@ -36,56 +31,86 @@ class ModelSizes:
 
 
 def select_for_model(
-    selections: Sequence[Selection], path: Path, tokens: Sequence[str], ranks: int, *, named: bool
+    selections: Sequence[Selection],
+    path: Path,
+    tokens: Sequence[str],
+    ranks: int,
+    *,
+    named: bool,
+    expert_ranks: int = 1,
 ) -> ModelSizes:
     """Gives each selection the model's sizes.
 
-    Operators that the model does not use are dropped, unless the user `named` the operator.
+    Operators that the model does not use, or that cannot run it, are dropped unless the user `named` one.
     """
-    model = read_model(path)
+    model, split = read_model(path), Split(ranks, expert_ranks)
     own = {str(n) for s in selections for space in s.spaces for n in space.implementation.token_counts}
     words = tokens or sorted(own, key=int) or [DEFAULT_TOKENS]
     counts = [size["tokens"] for size in parse_sizes(words, ["tokens"])]
-    chosen, left_out, notes = [], [], []
-    lines = [
-        f"{path}: {model.architecture.name or 'a model'}, tp={ranks}, tokens={','.join(map(str, counts))}"
-    ]
-    for selection in selections:
-        name = selection.operator.name
-        if not named and name not in operators_of(model):
-            continue
-        selection = replace(selection, dtype=selection.dtype or dtype_of(model))
-        try:
-            calls, remarks = _runnable_calls(selection, model, ranks)
-            selection, unread = _without_servers(selection, calls[0])
-            problems = [_problem(selection, call, count) for call in calls for count in counts]
-        except UnsupportedError as error:
-            if named:
-                raise
-            left_out.append(f"{name} is left out: {error.reason}.")
-            continue
-        fallback = _fallback(selection, model, ranks, counts)
-        chosen.append(replace(selection, given=tuple(dict.fromkeys(problems)), fallback=fallback))
-        lines += [f"{name}: {_describe_call(selection, call)}" for call in calls]
-        notes += [f"{name}: {remark}." for remark in (*remarks, *unread)]
-    if not named:
-        left_out += unused_operator_notes(model, ranks)
-    if not chosen:
-        raise InputError(f"{path} uses no operator that can be tuned. {' '.join(left_out)}")
+    try:
+        chosen, lines = _derive(selections, model, split, counts, named)
+    except InputError as error:
+        # A guess may be the cause.
+        raise InputError(" ".join([f"{path}: {error}", *_assumed(model)])) from None
+    assumed = _assumed(model)
+    title = f"{path}: {model.config.model_type or 'a model'}, {split}, tokens={','.join(map(str, counts))}"
     return ModelSizes(
-        chosen, [*lines, *left_out, *notes, *difference_notes(model, [s.operator.name for s in chosen])]
+        [replace(selection, assumed=assumed) for selection in chosen],
+        [title, *lines, *model.config.default_notes(), *assumed],
     )
 
 
-def _runnable_calls(selection: Selection, model: Model, ranks: int) -> tuple[list[OperatorCall], list[str]]:
+def _assumed(model: Model) -> tuple[str, ...]:
+    return (*model.config.assumptions(), *model.checkpoint.notes)
+
+
+def _derive(
+    selections: Sequence[Selection], model: Model, split: Split, counts: Sequence[int], named: bool
+) -> tuple[list[Selection], list[str]]:
+    """Returns the selections that can be tuned, and the lines that describe them."""
+    if split.ep > 1 and not uses(model, "fused_moe"):
+        raise InputError("--ep divides a model's experts, and this one has none.")
+    chosen, lines, left_out, notes = [], [], [], []
+    for selection in selections:
+        name = selection.operator.name
+        if not named and not uses(model, name):
+            continue
+        # --dtype is the model's type. It is a router's too only if that operator is named.
+        forced = bool(named and selection.dtype)
+        selection = replace(selection, dtype=selection.dtype or dtype_of(model))
+        try:
+            calls, remarks = _runnable_calls(selection, model, split)
+            calls = [replace(call, dtype=None) for call in calls] if forced else calls
+            selection, unread = _without_servers(selection, calls[0])
+            problems = [_problem(selection, call, count) for call in calls for count in counts]
+        except (UnsupportedError, MissingKeyError) as error:
+            # An unknown family may have the key under a name of its own.
+            if named or (isinstance(error, MissingKeyError) and not model.config.doubt):
+                raise
+            left_out.append(f"{name} is left out: {error.reason}.")
+            continue
+        fallback = _fallback(selection, model, split, counts)
+        chosen.append(replace(selection, given=tuple(dict.fromkeys(problems)), fallback=fallback))
+        lines += [f"{name}: {_describe_call(selection, call)}" for call in calls]
+        notes += [f"{name}: {remark}." for remark in dict.fromkeys((*remarks, *unread))]
+    if not named:
+        left_out += unused_operator_notes(model, split)
+    if not chosen:
+        raise InputError(f"the model uses no operator that can be tuned. {' '.join(left_out)}")
+    return chosen, [*lines, *left_out, *notes, *difference_notes(model, [s.operator.name for s in chosen])]
+
+
+def _runnable_calls(selection: Selection, model: Model, split: Split) -> tuple[list[OperatorCall], list[str]]:
     """Returns the model's calls that the operator can run, and a clause for each change made to them."""
     operator = selection.operator
-    calls, notes = calls_of(model, operator.name, ranks), list[str]()
+    known = [option.name for option in operator.options]
+    given = {known_name(f"{operator.name} option", name, known): v for name, v in selection.options.items()}
+    calls, notes = calls_of(model, operator.name, split, given), list[str]()
     if operator.name == "fused_moe":
-        known = [option.name for option in operator.options]
-        given = {known_name("fused_moe option", name, known): v for name, v in selection.options.items()}
-        options, notes = choose_format(model.checkpoint, given, calls[0].widths[:2])
-        calls = [replace(call, options={**call.options, **options}) for call in calls]
+        for index, call in enumerate(calls):
+            options, remarks = choose_format(model.checkpoint, given, call.widths[:2])
+            calls[index] = replace(call, options={**call.options, **options})
+            notes += remarks
     runnable, errors = [], []
     for call in calls:
         try:
@@ -94,8 +119,8 @@ def _runnable_calls(selection: Selection, model: Model, ranks: int) -> tuple[lis
         except UnsupportedError as error:
             errors.append(error)
             notes.append(f"the width {call.widths[0]} is left out, since {error.reason}")
-    if not runnable and _fallback(selection, model, ranks, [1]):
-        return plain_quantiser_calls(model, ranks), [
+    if not runnable and _fallback(selection, model, split, [1]):
+        return plain_quantiser_calls(model, split), [
             f"the model's options are not tuned, since {errors[0].reason}"
         ]
     if not runnable:
@@ -103,12 +128,12 @@ def _runnable_calls(selection: Selection, model: Model, ranks: int) -> tuple[lis
     return runnable, notes
 
 
-def _fallback(selection: Selection, model: Model, ranks: int, counts: Sequence[int]) -> tuple[Problem, ...]:
+def _fallback(selection: Selection, model: Model, split: Split, counts: Sequence[int]) -> tuple[Problem, ...]:
     """Returns what to tune where the model's own quantisers cannot be."""
-    calls = plain_quantiser_calls(model, ranks) if selection.operator.name == "smoothquant" else []
     try:
+        calls = plain_quantiser_calls(model, split) if selection.operator.name == "smoothquant" else []
         return tuple(dict.fromkeys(_problem(selection, call, count) for call in calls for count in counts))
-    except UnsupportedError:
+    except (UnsupportedError, MissingKeyError):
         return ()
 
 
@@ -148,7 +173,8 @@ def _without_servers(selection: Selection, call: OperatorCall) -> tuple[Selectio
 def _problem(selection: Selection, call: OperatorCall, tokens: int) -> Problem:
     operator = selection.operator
     size = dict(zip(operator.dimensions, (tokens * call.rows_per_token, *call.widths), strict=True))
-    return make_problem(operator, size, selection.dtype, {**call.options, **selection.options}, pad=True)
+    dtype = call.dtype or selection.dtype
+    return make_problem(operator, size, dtype, {**call.options, **selection.options}, pad=True)
 
 
 def _describe_call(selection: Selection, call: OperatorCall) -> str:

@@ -1,0 +1,124 @@
+"""Derives the shape of a model's attention, and its calls of rotary."""
+
+from collections.abc import Iterator
+
+from cktune.core.errors import InputError
+from cktune.core.params import Value
+from cktune.workloads.models.calls import OperatorCall, Split
+from cktune.workloads.models.families.config import Config
+from cktune.workloads.models.keys import section
+from cktune.workloads.models.layers import AttentionLayer, attention_layers
+
+
+def has_rotary(config: Config) -> bool:
+    if config.word("rotary.embedding", "") != "rope":
+        hinted = any(
+            "rope" in f"{key} {value}" or "rotary" in key for key, value in config.keys.items() if value
+        )
+        if not config.flag("rotary.used", fallback=bool(config.family.name) or hinted):
+            return False
+    return any(attention_layers(config))
+
+
+def rotary_calls(config: Config, split: Split) -> Iterator[OperatorCall]:
+    """Yields the call in each layer."""
+    for layer in attention_layers(config):
+        heads, kind = split.share("heads", _size(layer, "heads")), _kind(config)
+        head_dim, options = _leading(layer, split) if kind == "plain" else _trailing(layer, heads, kind)
+        interleaved = config.flag("rotary.interleaved", fallback=kind != "plain")
+        tables = {"table_dtype": "fp32"} if config.flag("rotary.fp32", fallback=False) else {}
+        yield OperatorCall(
+            (heads, head_dim), {"style": "interleaved" if interleaved else "half", **options, **tables}
+        )
+
+
+def rotary_notes(config: Config) -> Iterator[str]:
+    """Yields a clause for each way in which the tables are unusual."""
+    ropes = [section(layer.config.keys, "rope_parameters") for layer in attention_layers(config)]
+    if any("mrope_section" in rope for rope in ropes):
+        yield "it takes one position for each token, as text has; an image's tokens have three"
+    if any(rope.get("rope_type") == "proportional" for rope in ropes):
+        yield "proportional rope pairs columns over the whole head, and the tables leave the last pairs unturned"
+
+
+def attention_inputs(config: Config, split: Split) -> Iterator[int]:
+    """Yields the input widths of the attention's linear layers. Only output projections' are split."""
+    kind = _kind(config)
+    for layer in attention_layers(config):
+        yield config.number("model.hidden")
+        ranks = {"plain": (), "shared": ("q_rank",), "latent": ("q_rank", "kv_rank")}[kind]
+        yield from filter(None, (config.number(f"attention.{rank}", 0, minimum=0) for rank in ranks))
+        stated = config.has("attention.v_head_dim") or config.has("sliding.v_head_dim")
+        value_dim = _size(layer, "v_head_dim") if stated else _head_dim(layer)
+        yield split.share("heads", _size(layer, "heads")) * value_dim
+        if kind == "shared":
+            width = config.number("attention.out_groups") * config.number("attention.out_rank")
+            yield split.share("output groups' width", width)
+
+
+def _kind(config: Config) -> str:
+    latent = not config.family.name and config.number("attention.rope_dim", 0, minimum=0)
+    return config.word("attention.kind", "latent" if latent else "plain")
+
+
+def _leading(layer: AttentionLayer, split: Split) -> tuple[int, dict[str, Value]]:
+    """Returns head_dim and the options where the first columns of each head are rotated."""
+    head_dim, config = _head_dim(layer), layer.config
+    if section(config.keys, "rope_parameters").get("rope_type") == "proportional":
+        rotary_dim = head_dim
+    elif config.has("rotary.dim"):
+        rotary_dim = config.number("rotary.dim")
+    else:
+        # The tables have a column for each pair that begins within the fraction.
+        rotary_dim = -(-int(head_dim * _fraction(config)) // 2) * 2
+    total = _size(layer, "kv_heads", _size(layer, "heads"))
+    # With more GPUs than KV heads, each GPU keeps a copy of one.
+    kv_heads = 1 if split.tp % total == 0 else split.share("KV heads", total)
+    return head_dim, {"rotary_dim": rotary_dim, "kv_heads": kv_heads if layer.has_k else 0}
+
+
+def _trailing(layer: AttentionLayer, heads: int, kind: str) -> tuple[int, dict[str, Value]]:
+    """Returns head_dim and the options where the end of each head of Q, and of the one K, is rotated."""
+    config = layer.config
+    if kind == "latent":
+        width = config.number("attention.rope_dim")
+        q_head, k_row = (
+            width + config.number(f"attention.{n}", 0, minimum=0) for n in ("nope_dim", "kv_rank")
+        )
+    else:
+        q_head = k_row = _head_dim(layer)
+        stated = config.has("attention.rope_dim")
+        width = config.number("attention.rope_dim") if stated else int(q_head * _fraction(config))
+    strides = {"q_stride": heads * q_head, "q_head_stride": q_head * (q_head > width), "k_stride": k_row}
+    return width, {"kv_heads": 1, **strides}
+
+
+def _fraction(config: Config) -> float:
+    key, fraction = config.get("rotary.fraction", 1.0)
+    if isinstance(fraction, bool) or not isinstance(fraction, int | float) or not 0 < fraction <= 1:
+        raise InputError(f"{key} must be a number above 0 and up to 1, not {fraction!r:.60}.")
+    return fraction
+
+
+def _head_dim(layer: AttentionLayer) -> int:
+    config = layer.config
+    stated = config.has("attention.head_dim")
+    return _size(
+        layer, "head_dim", None if stated else config.number("model.hidden") // _size(layer, "heads")
+    )
+
+
+def _size(layer: AttentionLayer, name: str, fallback: int | None = None) -> int:
+    """Returns a size of the attention, which layers of this type may have a key of their own for."""
+    config = layer.config
+    if layer.layer_type == "sliding_attention":
+        if config.has(f"sliding.{name}"):
+            return config.number(f"sliding.{name}")
+        if name == "kv_heads":
+            return config.number("attention.kv_heads", fallback) * config.number("sliding.kv_factor", 1)
+    # transformers saves the keys of full layers as per_layer_config.
+    elif layer.layer_type == "full_attention" and not config.has("layers.overrides"):
+        own = name == "head_dim" or (name == "kv_heads" and config.flag("full.own_kv_heads", fallback=True))
+        if own and config.has(f"full.{name}"):
+            return config.number(f"full.{name}")
+    return config.number(f"attention.{name}", fallback)

@@ -1,0 +1,1 @@
+"""What each family of models fixes in its code, and how its config spells the rest."""
