@@ -12,9 +12,8 @@ from cktune.workloads.models.layers import AttentionLayer, attention_layers
 
 def has_rotary(config: Config) -> bool:
     if config.word("rotary.embedding", "") != "rope":
-        hinted = any(
-            "rope" in f"{key} {value}" or "rotary" in key for key, value in config.keys.items() if value
-        )
+        words = " ".join([*config.keys, str(config.keys.get("position_embedding_type"))])
+        hinted = "rope" in words or "rotary" in words
         if not config.flag("rotary.used", fallback=bool(config.family.name) or hinted):
             return False
     return any(attention_layers(config))
@@ -38,7 +37,7 @@ def rotary_notes(config: Config) -> Iterator[str]:
     if any("mrope_section" in rope for rope in ropes):
         yield "it takes one position for each token, as text has; an image's tokens have three"
     if any(rope.get("rope_type") == "proportional" for rope in ropes):
-        yield "proportional rope pairs columns over the whole head, and the tables leave the last pairs unturned"
+        yield "proportional rope pairs columns over the whole head, and its tables turn only the first pairs"
 
 
 def attention_inputs(config: Config, split: Split) -> Iterator[int]:

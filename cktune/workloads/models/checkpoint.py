@@ -25,8 +25,9 @@ class Checkpoint:
     other_experts: Mapping[Scheme, Sequence[int]] = field(default_factory=dict)
     """The layers whose experts have another scheme than `experts`."""
     quantised: bool = False
+    assumed: Sequence[str] = ()
+    """A sentence for each guess about how the config is to be read."""
     notes: Sequence[str] = ()
-    """A sentence for each doubt about how the config was read."""
 
     @property
     def parts(self) -> dict[str, Scheme]:
@@ -68,13 +69,13 @@ def read_checkpoint(config: Keys, model: Config, layers: Layers) -> Checkpoint:
         for pattern, name in (*rules.excluded.doubts(names), *rules.overrides.doubts(names)):
             guesses.setdefault(pattern, name)
 
-    notes = [
+    assumed = [
         f"What {pattern} covers depends on the modules' names, which are taken to be like {name}. "
         "Check the options above."
         for pattern, name in guesses.items()
     ]
     if model.doubt:
-        notes += [
+        assumed += [
             f"The quantisation key {key} is not understood, and is ignored." for key in unknown_keys(config)
         ]
     experts = _by_scheme(sparse, both_gemms)
@@ -87,7 +88,7 @@ def read_checkpoint(config: Keys, model: Config, layers: Layers) -> Checkpoint:
         experts=commonest,
         other_experts={scheme: layers for scheme, layers in experts.items() if scheme != commonest},
         quantised=True,
-        notes=notes,
+        assumed=assumed,
     )
 
 

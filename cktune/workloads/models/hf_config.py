@@ -56,7 +56,7 @@ def read_model(path: Path) -> Model:
             difference = str(error).rstrip(".")
         if difference:
             note = f"{side_files[0].name} disagrees with {file.name}, which is followed: {difference}."
-            checkpoint = replace(own, notes=(*own.notes, note))
+            checkpoint = replace(own, notes=[note])
     return Model(config, checkpoint)
 
 

@@ -10,6 +10,7 @@ from cktune.core.size_syntax import whole_number
 from cktune.store.files import read_text
 
 MAX_FILE_MIB = 16
+_MOST_SPELLINGS = 3
 
 Keys = Mapping[str, Any]
 
@@ -21,7 +22,7 @@ class MissingKeyError(InputError):
 
 
 def missing(names: Sequence[str]) -> MissingKeyError:
-    reason = f"there is no {' or '.join(names)}"
+    reason = f"there is no {' or '.join(names[:_MOST_SPELLINGS])}"
     error = MissingKeyError(f"{reason}. Add it, or give --sizes instead.")
     error.reason = reason
     return error

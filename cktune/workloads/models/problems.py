@@ -67,6 +67,7 @@ def calls_of(model: Model, operator: str, split: Split, given: Mapping[str, obje
 
 def difference_notes(model: Model, operators: Sequence[str]) -> Iterator[str]:
     """Yields a note for each way in which what is tuned differs from what the model runs."""
+    yield from model.checkpoint.notes
     if not dtype_of(model):
         dtype = _stated_dtype(model)
         yield f"The model's dtype is {dtype}, which no operator takes. --dtype chooses bf16 or fp16."

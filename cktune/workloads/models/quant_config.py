@@ -35,16 +35,12 @@ _MODELOPT = {
     "w4a16_nvfp4": Scheme(_NVFP4),
 }
 _QUARK_CODES = {"fp8_e4m3": "fp8", "fp6_e3m2": "fp6", "fp6_e2m3": "fp6", "uint4": "int4", "uint8": "int8"}
-# The keys that are read, and then those that change no operator's problem.
-_UNDERSTOOD = frozenset(
-    (
-        "quant_method activation_scheme weight_block_size fmt scale_fmt store_dtype expert_dtype moe_quant_algo "
-        "quantization quant_algo quantized_layers config_groups global_quant_config layer_quant_config bits "
-        "w_bit group_size q_group_size zero_point sym desc_act dynamic modules_to_not_convert ignored_layers "
-        "ignore exclude exclude_modules "
-        "producer version format quantization_status kv_cache_scheme kv_cache_quant_algo"
-    ).split()
-)
+# The keys that are read, and in the last line those that change no operator's problem.
+_UNDERSTOOD = """quant_method activation_scheme weight_block_size fmt scale_fmt store_dtype expert_dtype
+moe_quant_algo quantization quant_algo quantized_layers config_groups global_quant_config layer_quant_config
+bits w_bit group_size q_group_size zero_point sym desc_act dynamic modules_to_not_convert ignored_layers
+ignore exclude exclude_modules
+producer version format quantization_status kv_cache_scheme kv_cache_quant_algo"""
 
 
 @dataclass(frozen=True)
@@ -89,7 +85,7 @@ def read_rules(config: Keys, model: Keys) -> Rules:
 
 def unknown_keys(config: Keys) -> list[str]:
     """Returns the keys of a `quantization_config` that no format reads."""
-    return [key for key, value in config.items() if key not in _UNDERSTOOD and value not in ({}, [])]
+    return [key for key, value in config.items() if key not in _UNDERSTOOD.split() and value not in ({}, [])]
 
 
 def _fp8(config: Keys, model: Keys) -> Rules:

@@ -61,7 +61,7 @@ def select_for_model(
 
 
 def _assumed(model: Model) -> tuple[str, ...]:
-    return (*model.config.assumptions(), *model.checkpoint.notes)
+    return (*model.config.assumptions(), *model.checkpoint.assumed)
 
 
 def _derive(

@@ -9,10 +9,12 @@ from typing import Any
 from cktune.core.errors import InputError
 from cktune.core.size_syntax import whole_number
 from cktune.workloads.models.families.family import Family, families, family_of_classes
-from cktune.workloads.models.families.properties import PROPERTIES, TOPICS, UNDERSTOOD
+from cktune.workloads.models.families.properties import PROPERTIES, ROPE_KEYS, TOPICS, UNDERSTOOD
 from cktune.workloads.models.keys import Keys, flag, missing
 
 OMITTED = object()
+
+_ROPES = ("rope_parameters", "rope_scaling")
 
 
 @dataclass(frozen=True)
@@ -138,11 +140,10 @@ def identify(keys: Keys, outer: Keys | None) -> Config:
 def _unknown_keys(keys: Keys, path: str = "") -> Iterator[tuple[str, object]]:
     """Yields each key about experts, rotary embedding or quantisation that nothing reads."""
     for key, value in keys.items():
-        if value is None or key in ("quantization_config", "compression_config", "vision_config"):
+        name = f"{path}{key}"
+        if isinstance(value, dict) and (name not in UNDERSTOOD or name in _ROPES):
+            yield from _unknown_keys(value, f"{name}.")
+        elif name in UNDERSTOOD or (path.startswith(_ROPES) and key in ROPE_KEYS):
             continue
-        if isinstance(value, dict):
-            yield from _unknown_keys(value, f"{path}{key}.")
-        elif TOPICS.search(f"{path}{key}".lower()) and not (
-            key in UNDERSTOOD and (not path or path.startswith(("rope_parameters.", "rope_scaling.")))
-        ):
-            yield f"{path}{key}", value
+        elif value is not None and TOPICS.search(name.lower()):
+            yield name, value

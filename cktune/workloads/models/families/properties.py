@@ -155,20 +155,17 @@ PROPERTIES = {
     ),
 }
 
-TOPICS = re.compile(r"expert|moe|rout|top_?k|glu|scor|gat(e|ing)|rope|rotary|quant|fp[48]|int[48]")
+TOPICS = re.compile(r"expert|moe|rout|top_?k|glu|scor|gat(?:e|ing)|rope|rotary|quant|fp[48]|int[48]")
 """Matches a key that may be about experts, rotary embedding or quantisation."""
 
-UNDERSTOOD = frozenset(
-    (
-        # These only change the values in the tables of cos and sin.
-        "rope_theta rope_type type factor rope_local_base_freq rotary_emb_base swa_rope_theta "
-        "compress_rope_theta beta_fast beta_slow mscale mscale_all_dim original_max_position_embeddings "
-        "low_freq_factor high_freq_factor long_factor short_factor attention_factor truncate "
-        "mrope_section mrope_interleaved "
-        # These are for training, generating or the attention's indexer.
-        "output_router_logits router_aux_loss_coef router_jitter_noise top_k output_scores index_topk "
-        # These are read with the checkpoint's format.
-        "quantization_config expert_dtype"
-    ).split()
-).union(*(each.keys.split() for each in PROPERTIES.values()))
+_TABLE_VALUES = """rope_theta rope_type type factor beta_fast beta_slow mscale mscale_all_dim attention_factor
+original_max_position_embeddings low_freq_factor high_freq_factor long_factor short_factor truncate
+mrope_section mrope_interleaved rope_local_base_freq rotary_emb_base swa_rope_theta compress_rope_theta"""
+_ELSEWHERE = """output_router_logits router_aux_loss_coef router_jitter_noise top_k output_scores index_topk
+expert_dtype quantization_config compression_config vision_config audio_config"""
+
+ROPE_KEYS = frozenset(("partial_rotary_factor", *_TABLE_VALUES.split()))
+"""The keys of `rope_parameters` that are read, or that only change the values of cos and sin."""
+
+UNDERSTOOD = ROPE_KEYS.union(_ELSEWHERE.split(), *(each.keys.split() for each in PROPERTIES.values()))
 """The keys that are read, or that are known to change no operator's problem."""
