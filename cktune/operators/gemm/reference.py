@@ -47,7 +47,7 @@ def _scaled_product(problem: Problem, inputs: Arrays, x: Array, w: Array, power:
         len(w), blocks, -1
     ).transpose(1, 2, 0)
     if problem.quant == "none":
-        return by_block[0].take(columns % len(w), axis=1)
+        return np.asarray(by_block[0].take(columns % len(w), axis=1))
     x_scale, w_scale = (
         inputs[name].reshape(-1, blocks).astype(np.float64) ** power for name in ("x_scale", "w_scale")
     )

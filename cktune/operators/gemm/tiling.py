@@ -69,7 +69,7 @@ def waste(problem: Problem, config: Config, target: Target) -> str | None:
         return "half of a tile's rows would be padding"
     if config.block_m > 4 * max(problem.m, 8):
         return "three quarters of a tile's rows would be padding"
-    if config.block_m < 128 and tiles > 4 and tiles * slices > 2 * target.compute_units:
+    if config.block_m < 64 and tiles > 4 and tiles * slices > target.compute_units:
         return "the weights would be read more than four times"
     if config.split_k > 1 and tiles * slices * config.split_k > 4 * target.compute_units:
         return "there are enough blocks with fewer parts of K"
