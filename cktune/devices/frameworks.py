@@ -1,5 +1,6 @@
 """Adapters for PyTorch, CuPy and NumPy tensors. PyTorch and CuPy are used only if already imported."""
 
+import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
@@ -8,6 +9,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+ALIGNMENT = 256
+"""What GPU allocators align to, in bytes."""
+
+# No kernel asks for more alignment than this.
+_WIDEST = 16
 
 
 @dataclass(frozen=True)
@@ -28,11 +35,13 @@ class Framework(ABC):
     """An adapter for one array library. The default methods suit tensors in host memory."""
 
     name: str
+    allocates_under_capture = False
+    """Whether memory that is allocated while a graph is captured stays reserved for that graph."""
 
     @staticmethod
     @abstractmethod
     def address_and_key(tensor: Any) -> tuple[int, Hashable]:
-        """Returns the tensor's address and a cache key. Equal keys mean equal views.
+        """Returns the tensor's address and a cache key. Equal keys mean equal views, equally aligned.
 
         This runs on every call of a tuned kernel.
         """
@@ -42,7 +51,20 @@ class Framework(ABC):
 
     @abstractmethod
     def allocate(self, size: int, device: str) -> Any:
-        """Allocates a tensor of `size` bytes, for use on the current stream."""
+        """Allocates an aligned tensor of `size` bytes, for use on the current stream."""
+
+    def zeros(self, shape: tuple[int, ...], like: Any) -> Any:
+        """Returns a tensor of zero bytes, with the dtype and device of `like`."""
+        tensor = self.allocate(math.prod(shape) * like.itemsize, self.view(like).device)
+        tensor[...] = 0
+        return tensor.view(like.dtype).reshape(shape)
+
+    def copy(self, source: Any, destination: Any) -> None:
+        destination[...] = source
+
+    def detach(self, tensor: Any) -> Any:
+        """Returns the same memory without any record of gradients."""
+        return tensor
 
     def unusable(self, tensor: Any) -> str | None:
         """Returns what kind of tensor this is, if it is not strided memory that a kernel can be given."""
@@ -66,17 +88,26 @@ class NumPy(Framework):
 
     @staticmethod
     def address_and_key(tensor: Any) -> tuple[int, Hashable]:
-        return tensor.ctypes.data, (tensor.shape, tensor.strides, tensor.dtype, tensor.flags.writeable)
+        address = tensor.ctypes.data
+        return address, (
+            tensor.shape,
+            tensor.strides,
+            tensor.dtype,
+            tensor.flags.writeable,
+            address % _WIDEST,
+        )
 
     def view(self, tensor: Any) -> View:
         return View(tensor.shape, _in_elements(tensor), str(tensor.dtype), "cpu", tensor.flags.writeable)
 
     def allocate(self, size: int, device: str) -> Any:
-        return np.empty(size, np.uint8)
+        memory = np.empty(size + ALIGNMENT, np.uint8)
+        return memory[-memory.ctypes.data % ALIGNMENT :][:size]
 
 
 class PyTorch(Framework):
     name = "PyTorch"
+    allocates_under_capture = True
 
     def __init__(self) -> None:
         self._torch = sys.modules["torch"]
@@ -85,7 +116,8 @@ class PyTorch(Framework):
     def address_and_key(tensor: Any) -> tuple[int, Hashable]:
         try:
             address = tensor.data_ptr()
-            return address, (tensor.shape, tensor.stride(), tensor.dtype, tensor.device, not address)
+            low_bits = address % _WIDEST if address else None
+            return address, (tensor.shape, tensor.stride(), tensor.dtype, tensor.device, low_bits)
         except (RuntimeError, ValueError):
             # No call has been bound with this key, so the tensor goes on to `unusable`.
             return 0, None
@@ -108,6 +140,14 @@ class PyTorch(Framework):
     def allocate(self, size: int, device: str) -> Any:
         return self._torch.empty(size, dtype=self._torch.uint8, device=device.replace("hip", "cuda"))
 
+    def copy(self, source: Any, destination: Any) -> None:
+        # PyTorch cannot copy some of its one-byte floats.
+        dtype = self._torch.uint8 if source.itemsize == 1 else source.dtype
+        destination.detach().view(dtype).copy_(source.detach().view(dtype))
+
+    def detach(self, tensor: Any) -> Any:
+        return tensor.detach()
+
     def on(self, index: int) -> AbstractContextManager[Any]:
         context: AbstractContextManager[Any] = self._torch.cuda.device(index)
         return context
@@ -129,7 +169,7 @@ class CuPy(Framework):
     @staticmethod
     def address_and_key(tensor: Any) -> tuple[int, Hashable]:
         data = tensor.data
-        return data.ptr, (tensor.shape, tensor.strides, tensor.dtype, data.device_id)
+        return data.ptr, (tensor.shape, tensor.strides, tensor.dtype, data.device_id, data.ptr % _WIDEST)
 
     def view(self, tensor: Any) -> View:
         device = f"{'hip' if self._cupy.cuda.runtime.is_hip else 'cuda'}:{tensor.data.device_id}"

@@ -142,7 +142,7 @@ def select_audit(file: ServerFile, selection: Selection) -> Selection:
         widths = ", ".join(f"{name}={width}" for name, width in servers[0].named_widths(layer).items())
         raise InputError(
             f"{file.path} is for another layer than {widths}, "
-            f"which is {describe(selection.operator, layer)}. Check --model and --tp."
+            f"which is {describe(selection.operator, layer)}. Check --model, --tp and --ep."
         )
     problems = [layer.replace(**{rows: tokens}) for layer in fitting for tokens in sorted(file.entries)]
     return AuditSelection(selection.operator, given=problems, provider=selection.provider, file=file)
