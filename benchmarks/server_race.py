@@ -29,7 +29,9 @@ def run(quant: str, model: str, folder: str, words: tuple[str, ...]) -> bool:
     size, *options = model.split()
     selection = ["--sizes", *(f"{tokens}x{size}" for tokens in TOKENS), "-O", f"quant={quant}", *options]
     providers = "native" if quant.startswith("mxfp4") else "native,vllm"
-    return tune(model, "fused_moe", folder, [*selection, "--provider", providers, "--max-configs", "160", *words])
+    return tune(
+        model, "fused_moe", folder, [*selection, "--provider", providers, "--max-configs", "160", *words]
+    )
 
 
 def print_size(group: RankingGroup) -> float | None:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _TOP = 5
 _MOST_TABLES = 12
+_LONGEST_FAULT = 600
 
 
 def run(
@@ -121,6 +122,8 @@ def run(
     else:
         _print_tables(summary)
     _print_counts(summary, results, limited=summary.capped)
+    if export:
+        _print_faults(summary)
     # An entry may have been exported with its provider's known fault, which is then no failure.
     faults = (row.trial for group in summary.ranking.groups for row in (*group.edge, *group.failed))
     if summary.unsolved or (export and not all(trial.known_fault for trial in faults)):
@@ -141,6 +144,16 @@ def _print_tables(summary: "RunSummary") -> None:
         print_overview(summary.ranking, output())
     else:
         print_ranking(summary.ranking, output(), _TOP)
+
+
+def _print_faults(summary: "RunSummary") -> None:
+    """Names each config that failed under `--from`, since the tables show only the best."""
+    from cktune.reporting.labels import one_line, problem_label
+
+    for group in summary.ranking.groups:
+        for trial in (row.trial for row in (*group.edge, *group.failed) if not row.trial.known_fault):
+            line = f"{problem_label(group.study)}: {trial.config} failed ({trial.status}): {trial.reason}"
+            say(one_line(line, _LONGEST_FAULT), style="red")
 
 
 def _print_counts(summary: "RunSummary", results: Path, *, limited: bool) -> None:

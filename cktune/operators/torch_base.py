@@ -19,7 +19,7 @@ Tensors = Mapping[str, Any]
 Compute = Callable[..., Tensors]
 
 _MODES = ("eager", "compiled")
-_SWEEP = {"space": [{"mode": list(_MODES)}]}
+_SWEEP: Mapping[str, object] = {"space": [{"mode": list(_MODES)}]}
 
 
 class TorchImplementation(PythonImplementation):
@@ -27,7 +27,9 @@ class TorchImplementation(PythonImplementation):
 
     provider = "torch"
     requirements: Sequence[str] = ("torch>=2.6",)
-    parameters = (Setting("mode", "eager", "compiled: torch.compile for this size", _MODES),)
+    parameters: Sequence[Setting] = (
+        Setting("mode", "eager", "compiled: torch.compile for this size", _MODES),
+    )
     sweep = _SWEEP
 
     compute: Compute

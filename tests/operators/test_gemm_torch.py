@@ -51,7 +51,10 @@ def test_int8_passes_with_its_rows_padded_in_the_call_or_before_it(passes, devic
 def test_the_bounds_for_cublas_fail_one_missing_product():
     problem = problem_of("16x256x8192")
     inputs, tensors = draw(GEMM, problem, HOPPER)
-    plan, bounds = TORCH.plan(problem, TORCH.config(), HOPPER), TORCH.coarser_reference(problem, inputs, HOPPER)
+    plan, bounds = (
+        TORCH.plan(problem, TORCH.config(), HOPPER),
+        TORCH.coarser_reference(problem, inputs, HOPPER),
+    )
     assert share_outside(run_plan(plan, tensors)["out"], bounds["out"]) == 0
     tensors["w"][:, -1] = 0
     assert share_outside(run_plan(plan, tensors)["out"], bounds["out"]) > 0

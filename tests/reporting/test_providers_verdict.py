@@ -34,9 +34,7 @@ def test_no_lead_is_claimed_from_noise_or_without_a_rival():
     assert verdict(rank([synthetic.timed({1: 10, 2: 20})]).groups[0]) == ""
 
 
-@pytest.mark.parametrize(
-    "words", [(), ("--explain",), ("--format", "md"), ("--format", "html")], ids=str
-)
+@pytest.mark.parametrize("words", [(), ("--explain",), ("--format", "md"), ("--format", "html")], ids=str)
 def test_each_report_has_the_verdict(cli, tmp_path, words):
     synthetic.save(tmp_path / "results", *raced(64, 15, 10))
     output = ("-o", "page.html") if "html" in words else ()

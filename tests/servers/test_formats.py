@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -104,7 +105,9 @@ def test_a_k_step_of_two_blocks_of_scales_is_reported_as_the_server_runs_it(serv
     (tmp_path / name).write_text(json.dumps({"2": {**TILES, "BLOCK_SIZE_K": 256}}))
     words = ("fused_moe", "--sizes", "1x256x256x3x1", "--device", "cpu:gfx942", "--provider", server)
     limits = ("--budget", "1h", "--timeout", "10m")
-    cli("run", *words, "--from", name, *limits, status=int(status != "ok"), env={**ENV, "STAND_IN_FNUZ": "1"})
+    env = {**ENV, "STAND_IN_FNUZ": "1"}
+    said = cli("run", *words, "--from", name, *limits, status=int(status != "ok"), env=env).stderr
+    assert bool(re.search(r"BLOCK_SIZE_K=256 .* failed \(wrong\)", said)) == (status == "wrong")
     (group,) = read_ranking(tmp_path / "results").groups
     assert group.study.problem.quant == "fp8_block"
     found = {row.trial.config.BLOCK_SIZE_K: (row.trial.status, row.trial.layout) for row in group.rows}

@@ -25,6 +25,7 @@ from cktune.spec.setting import Setting
 from cktune.spec.tensor import DTYPES
 
 _FP8_N_STEP = 16
+_SWEEP = {"space": [{"mode": ["eager", "compiled"], "fast_accum": [False, True]}]}
 
 
 def gemm(
@@ -73,7 +74,7 @@ class TorchGemm(TorchImplementation):
         Setting("fast_accum", False, "fp8_channel on NVIDIA: whether the sums stay on the tensor cores"),
         Setting("x_ready", False, "whether padding x and transposing its scales are left out of the time"),
     )
-    sweep = {"space": [{"mode": ["eager", "compiled"], "fast_accum": [False, True]}]}  # noqa: RUF012
+    sweep = _SWEEP
     # fp8 takes none of the operator's own.
     check_sizes = ("3x48x128", "19x144x512")
     compute = staticmethod(gemm)
