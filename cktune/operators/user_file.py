@@ -125,7 +125,7 @@ def _adopt(load: Callable[[str, bytes], Parts], module: ModuleType, source: byte
     files = (Path(getattr(each, "__file__", None) or "") for each in modules_used(vars(module)))
     beside = [file.read_bytes() for file in files if file.parent == Path(path).parent and file != Path(path)]
     for index, part in enumerate(parts):
-        for method in _RETURNS.keys() & dir(part):
+        for method in _RETURNS.keys() & dir(Operator if isinstance(part, Operator) else Implementation):
             setattr(part, method, _guarded(path, part, method))
         # The class may come from a module of the user's that the file imports.
         defined_in = Path(inspect.getfile(type(part)))

@@ -1,5 +1,6 @@
 """gemm's torch provider. What PyTorch's CPU build lacks is held to its checks of CUDA's arguments."""
 
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -166,3 +167,11 @@ def test_a_release_without_block_scales_is_left_out_with_the_reason(k, torch, cu
     assert [f"needs PyTorch {needed} or later, built for CUDA 12.9" in line for line in said] == [
         True
     ] * bool(needed)
+
+
+def test_a_users_file_may_build_on_the_provider():
+    """Its `inputs` is not an operator's method of that name, and must not be held to that one's result."""
+    deepgemm = implementation_of(GEMM, str(Path(__file__).parents[2] / "benchmarks/gemm_peers/deepgemm.py"))
+    problem = problem_of("1x256x512", quant="fp8_block")
+    plan = deepgemm.plan(problem, deepgemm.baseline(problem, HOPPER), HOPPER)
+    assert plan.layout.buffers == {"x_held": 4 * 512, "x_scale_held": 4 * 4 * 4}
