@@ -13,7 +13,8 @@ from cktune.bench.cases import make_cases
 from cktune.core.errors import InputError
 from cktune.devices.targets import PRECOMPILED, find_target
 from cktune.operators.topk import native as topk_native
-from cktune.operators.topk.definition import OPERATOR, stable_top
+from cktune.operators.topk.definition import OPERATOR
+from cktune.operators.topk.reference import stable_top
 from cktune.spec.problem import make_problem
 from cktune.workloads.selection import Selection
 

@@ -1,1 +1,1 @@
-"""topk: the k greatest of each row and their columns, with an optional softmax or sigmoid."""
+"""topk: the k greatest of each row and their columns, as a sampler or an MoE router takes them."""
