@@ -100,7 +100,7 @@ template <class C>
 struct Activation {
     // Renormalising cancels the denominator.
     static constexpr bool needs_softmax_state = C::softmax && !C::renormalize;
-    static constexpr bool needs_row_max = (C::softmax || C::sigmoid) && C::renormalize;
+    static constexpr bool needs_row_max = (C::softmax || C::sigmoid || C::sqrt_softplus) && C::renormalize;
 
     // sigmoid(x) / exp(shift). Renormalising cancels the factor, which keeps the row's greatest value
     // at a half or more. Without it, a row of logits under -88 would sum to zero.
@@ -108,12 +108,36 @@ struct Activation {
         return fast_rcp(exp(shift) + exp(shift - x));
     }
 
+    // sqrt(softplus(x)) / exp(shift / 2), for the same reason. With t = exp(-|x|), softplus(x) is
+    // max(x, 0) + t * ratio, where ratio = log(1 + t) / t. Below 0 the root of t is taken in the exponent, so
+    // that t may underflow.
+    template <bool Shifted>
+    static TILE_DEVICE float scaled_sqrt_softplus(float x, float shift) {
+        const float root_of_t = exp(-0.5f * fabs(x)), t = root_of_t * root_of_t;
+        // The series of log(1 + t) = 2 atanh(z) loses nothing to the rounding of 1 + t. z is at most a third,
+        // so seven terms are enough.
+        const float reciprocal = fast_rcp(2.0f + t), z = t * reciprocal;
+        float series = 2.0f / 13;
+        sweep_span<6>([&](int i) { series = fma(series, z * z, 2.0f / (11 - 2 * i)); });
+        const float ratio = series * reciprocal;
+        const float root = fast_rcp(fast_rsqrt(x < 0.0f ? ratio : fma(t, ratio, x)));
+        return x < 0.0f ? root * (Shifted ? exp(0.5f * (x - shift)) : root_of_t) : root;
+    }
+
+    // Any activation but softmax, which needs the row.
+    static TILE_DEVICE float of_element(float x) {
+        if constexpr (C::sigmoid) return fast_rcp(1.0f + exp(-x));
+        else if constexpr (C::sqrt_softplus) return scaled_sqrt_softplus<false>(x, 0.0f);
+        else return x;
+    }
+
+    // A winner's value, before renormalising. `row_max` is the greatest of the winners.
     static TILE_DEVICE float of(float x, float row_max, SoftmaxState row) {
         if constexpr (needs_softmax_state) return exp(x - row.maximum) * fast_rcp(row.sum);
         else if constexpr (C::softmax) return exp(x - row_max);
         else if constexpr (C::sigmoid && C::renormalize) return scaled_sigmoid(x, fmin(row_max, 0.0f));
-        else if constexpr (C::sigmoid) return fast_rcp(1.0f + exp(-x));
-        else return x;
+        else if constexpr (needs_row_max) return scaled_sqrt_softplus<true>(x, fmin(row_max, 0.0f));
+        else return of_element(x);
     }
 };
 

@@ -5,7 +5,7 @@
 // elements of the best vectors.
 #pragma once
 
-#include "row.hpp"
+#include "router.hpp"
 #include "sorted_keys.hpp"
 
 namespace topk {
@@ -14,7 +14,7 @@ template <class C>
 struct NetworkPipeline {
     using Base = Common<C>;
     using K = typename Base::K;
-    using Part = typename Base::Part;
+    using Part = typename Base::RankedPart;
     using Best = SortedKeys<typename Base::Key, C::list_size>;
     using BestVectors = SortedKeys<typename Base::VectorKey, C::list_size>;
     static constexpr int lanes = C::lanes_per_row, issues = C::issues_per_row;
@@ -30,13 +30,27 @@ struct NetworkPipeline {
         return best;
     }
 
-    static TILE_DEVICE Best select(const typename Base::Row& row, int lane, SoftmaxState& softmax) {
-        Part parts[issues];
-        u32 vectors[issues];
+    static TILE_DEVICE void load(const typename Base::Row& row, int lane, typename Base::Part (&x)[issues],
+                                 u32 (&vectors)[issues]) {
         sweep_span<issues>([&](int q) {
             vectors[q] = q * lanes + lane;
-            parts[q] = row.load(vectors[q]);
+            x[q] = row.load(vectors[q]);
         });
+    }
+
+    static TILE_DEVICE Best select(const Arguments<C>& a, const typename Base::Row& row, int lane,
+                                   SoftmaxState& softmax) {
+        Part parts[issues];
+        u32 vectors[issues];
+        if constexpr (C::routed) {
+            typename Base::Part x[issues];
+            const auto bias = Router<C>::load_bias(a, lane);
+            load({row.first, Router<C>::vectors(a)}, lane, x, vectors);
+            pin_loads();
+            softmax = Router<C>::score(a, x, bias, lane, parts);
+        } else {
+            load(row, lane, parts, vectors);
+        }
         // Without the prefilter these keys are not used, but softmax still needs the pass.
         auto best_vectors = BestVectors::template of<issues>(
             [&](int q) { return Base::vector_key(parts[q], vectors[q], softmax); });
@@ -48,7 +62,7 @@ struct NetworkPipeline {
     // behind the loads of all other rows.
     static TILE_DEVICE Best best_in_vectors(const Part (&parts)[issues], BestVectors own_vectors, int lane) {
         static_assert(lanes <= C::list_size && issues * lanes >= C::list_size);
-        struct alignas(16) Lds { typename C::X of[issues][C::threads][C::vector]; };
+        struct alignas(16) Lds { typename Base::Ranked of[issues][C::threads][C::vector]; };
         auto& lds = shared<Lds>().of;
         sweep_span<issues>([&](int q) { parts[q].store(lds[q][thread_id()]); });
         wave_sync();
@@ -64,29 +78,23 @@ struct NetworkPipeline {
 
     static TILE_DEVICE void write(const Arguments<C>& a, i64 row, int lane, const Best& best,
                                   SoftmaxState softmax) {
-        const int k = int(a.k);
-        if constexpr (Base::needs_softmax_state) softmax = softmax.over_lanes<lanes>();
         typename Base::Key own[share];
-        float value[share], total = 0.0f;
-        sweep_span<share>([&](int q) {
-            own[q] = best.template for_lane<lanes>(q * lanes, lane);
-            value[q] = Activation<C>::of(K::value(own[q]), K::value(best.key[0]), softmax);
-            total += q * lanes + lane < k ? value[q] : 0.0f;
-        });
-        if constexpr (C::renormalize) total = reduce_lanes<lanes>(total, Sum{});
-        sweep_span<share>([&](int q) {
-            const int slot = q * lanes + lane;
-            if (slot >= k || row >= a.rows) return;
-            a.values[row * a.out_stride + slot] = C::renormalize ? value[q] / total : value[q];
-            a.indices[row * a.out_stride + slot] = K::col(own[q]);
-        });
+        sweep_span<share>([&](int q) { own[q] = best.template for_lane<lanes>(q * lanes, lane); });
+        if constexpr (C::routed) {
+            Router<C>::write(a, row, lane, own, softmax);
+        } else {
+            if constexpr (Base::needs_softmax_state) softmax = softmax.over_lanes<lanes>();
+            Base::template write_from_lanes<lanes>(a, row, lane, own, [&](int q) {
+                return Activation<C>::of(K::value(own[q]), K::value(best.key[0]), softmax);
+            });
+        }
     }
 
     static TILE_DEVICE void run(const Arguments<C>& a) {
         const int lane = u32(thread_id()) % lanes;
         const i64 row = block_id() * (C::threads / lanes) + u32(thread_id()) / lanes;
         SoftmaxState softmax = SoftmaxState::empty();
-        const Best best = select(Base::Row::of(a, min(row, a.rows - 1)), lane, softmax);
+        const Best best = select(a, Base::Row::of(a, min(row, a.rows - 1)), lane, softmax);
         write(a, row, lane, best, softmax);
     }
 };

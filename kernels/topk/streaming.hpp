@@ -1,7 +1,7 @@
 // Streaming arg-max: k rounds, each of which finds the greatest key under the last one.
 #pragma once
 
-#include "row.hpp"
+#include "router.hpp"
 
 namespace topk {
 
@@ -30,6 +30,12 @@ struct WavePipeline {
         return softmax;
     }
 
+    static TILE_DEVICE Key greatest_below(Key limit, const Key (&keys)[D::cols]) {
+        MaxBelow<Key> next{limit};
+        sweep_span<D::cols>([&](int c) { next.add(keys[c]); });
+        return limit + max_over_lanes<lanes>(next.wrapped);
+    }
+
     static TILE_DEVICE void select(const Arguments<C>& a, i64 first_row, const Loaded& x) {
         Key keys[D::rows][D::cols];
         sweep(x, [&](Index i) { keys[i.row][i.col] = K::of(to_float(x[i]), D::tile_col(i.col)); });
@@ -41,9 +47,7 @@ struct WavePipeline {
         for (int done = 0; done < k; done += lanes) {
             for (int round = 0; round < min(lanes, k - done); ++round)
                 sweep_span<D::rows>([&](int r) {
-                    MaxBelow<Key> next{last[r]};
-                    sweep_span<D::cols>([&](int c) { next.add(keys[r][c]); });
-                    last[r] += max_over_lanes<lanes>(next.wrapped);
+                    last[r] = greatest_below(last[r], keys[r]);
                     if (round == lane) kept[r] = last[r];
                     if (Activation<C>::needs_row_max && done + round == 0) row_max[r] = K::value(last[r]);
                 });
@@ -57,20 +61,45 @@ struct WavePipeline {
                     value /= sum;
                     // This lane wrote these values in earlier batches, so it needs no barrier.
                     for (int earlier = lane; earlier < done && row < a.rows; earlier += lanes)
-                        a.values[at + earlier] /= sum;
+                        a.values[at + earlier] = Base::scaled(a, a.values[at + earlier] / sum);
                 }
                 if (row < a.rows && slot < k) {
-                    a.values[at + slot] = value;
+                    a.values[at + slot] = C::renormalize && done + lanes < k ? value : Base::scaled(a, value);
                     a.indices[at + slot] = K::col(kept[r]);
                 }
             });
         }
     }
 
+    // A router's first winner need not have the greatest x, so it finds all k before it computes any value.
+    static TILE_DEVICE void route(const Arguments<C>& a, i64 first_row, const Loaded& x,
+                                  const typename Router<C>::Bias& bias) {
+        const int k = int(a.k), lane = D::thread_n();
+        Key keys[D::rows][D::cols], kept[D::rows][C::winners_per_lane]{};
+        PerRow<SoftmaxState, D::rows> softmax;
+        sweep_span<D::rows>([&](int r) {
+            typename Base::RankedPart scores[D::repeat_n];
+            softmax[r] = Router<C>::score(a, x.vector[r], bias, lane, scores);
+            sweep_span<D::cols>(
+                [&](int c) { keys[r][c] = K::of(scores[c / C::vector][c % C::vector], D::tile_col(c)); });
+        });
+        PerRow<Key, D::rows> last{};
+        for (int round = 0; round < k; ++round)
+            sweep_span<D::rows>([&](int r) {
+                last[r] = greatest_below(last[r], keys[r]);
+                sweep_span<C::winners_per_lane>([&](int q) {
+                    if (round == q * lanes + lane) kept[r][q] = last[r];
+                });
+            });
+        sweep_span<D::rows>(
+            [&](int r) { Router<C>::write(a, first_row + D::tile_row(r), lane, kept[r], softmax[r]); });
+    }
+
     static TILE_DEVICE void run(const Arguments<C>& a) {
         const auto padding = minus_infinity<typename C::X>();
         i64 row = block_id() * D::block_m;
         auto in = window<D>(a.x, a.rows, a.cols, a.x_stride, row);
+        const auto bias = Router<C>::load_bias(a, D::thread_n());
         Loaded next = in.load(padding);
         do {
             const Loaded x = next;
@@ -78,7 +107,8 @@ struct WavePipeline {
                 in.move(a.grid_rows, 0);
                 next = in.load(padding);
             }
-            select(a, row, x);
+            if constexpr (C::routed) route(a, row, x, bias);
+            else select(a, row, x);
             row += a.grid_rows;
         } while (C::persistent && row < a.rows);
     }

@@ -1,5 +1,6 @@
 // The k greatest of each row, in the order of a stable descending sort. Every pipeline selects on the keys
-// of the input, and applies the activation to the winners alone.
+// of the input, and applies the activation to the winners alone, unless a bias or groups change the order
+// (router.hpp).
 #include "filter.hpp"
 #include "network.hpp"
 #include "streaming.hpp"

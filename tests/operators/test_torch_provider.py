@@ -11,8 +11,9 @@ import pytest
 from cktune.devices.targets import find_target
 from cktune.operators.fused_moe.torch import fused_moe
 from cktune.operators.registry import BUILT_IN, find_operator, implementation_of
-from cktune.operators.topk.torch import activate
+from cktune.operators.topk.torch import topk
 from cktune.spec.problem import make_problem
+from tests.operators.routers import DEEPSEEK_V3, ROUTERS
 
 EAGER = {"params": {"mode": ["eager"]}}
 MOE_SIZE = "19x272x144x3x2"
@@ -101,11 +102,14 @@ def test_topk_has_only_its_known_faults(check, device, selection):
     assert failures(check("topk", device, provider="torch", **selection, **EAGER)) == []
 
 
-def topk_with_stable_ties(x, k, activation, renormalize):
+def stable_top(x, k):
     # These keys are equal for NaNs of either sign, and for the two zeros.
     keys = x.double().nan_to_num(3e300, 2e300, -2e300) + 0.0
     indices = keys.argsort(dim=1, descending=True, stable=True)[:, :k]
-    return {"values": activate(x, x.gather(1, indices), indices, activation, renormalize), "indices": indices}
+    return x.gather(1, indices), indices
+
+
+topk_with_stable_ties = partial(topk, top_of=stable_top)
 
 
 @needs_torch
@@ -117,6 +121,15 @@ def test_topk_s_known_faults_hide_nothing_but_the_order_of_ties(
 ):
     options = {"activation": activation, "renormalize": renormalize}
     passes(computed_by("topk", topk_with_stable_ties), device, dtype=dtype, options=options, **EAGER)
+
+
+@needs_torch
+@pytest.mark.parametrize("name", ROUTERS)
+def test_topk_s_routers(check, passes, device, name):
+    size, dtype, options = ROUTERS[name]
+    selection = {"sizes": [size], "dtype": dtype, "options": options, **EAGER}
+    assert failures(check("topk", device, provider="torch", **selection)) == []
+    passes(computed_by("topk", topk_with_stable_ties), device, **selection)
 
 
 @needs_torch
@@ -172,6 +185,7 @@ def test_the_moe_s_wider_bounds_fail_a_small_fault(check, moe_device, compute):
         ("rotary", "13x7x36", {"kv_heads": 2, "rotary_dim": 32, "style": "interleaved", "q_stride": 397}),
         ("topk", "21x120x8", {"activation": "softmax"}),
         ("topk", "21x120x8", {"activation": "sigmoid", "renormalize": True}),
+        ("topk", "21x256x8", DEEPSEEK_V3),
     ],
     ids=str,
 )

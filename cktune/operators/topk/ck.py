@@ -5,6 +5,7 @@ from cktune.core.params import Config, Params, Problem
 from cktune.core.plan import Launch, Plan, ceil_div
 from cktune.core.target import Target
 from cktune.operators import ck_base
+from cktune.operators.topk.reference import is_grouped
 from cktune.spec.rules import invalid_block
 from cktune.spec.setting import Setting
 
@@ -29,6 +30,14 @@ class CkTopk(ck_base.CkImplementation):
     known_faults = ("ties", "-inf", "NaN and +inf", "huge and tiny values")
 
     def limit(self, problem: Problem, target: Target) -> str | None:
+        if problem.bias or is_grouped(problem):
+            return "CK's topk takes no bias and no groups"
+        if problem.scale != 1:
+            return "CK's topk does not scale its values"
+        if problem.index_dtype != "int32":
+            return "CK's topk writes int32 indices"
+        if problem.activation == "sqrt_softplus":
+            return "CK's topk applies softmax or sigmoid, and has no sqrt_softplus"
         if problem.activation == "none":
             return "CK's topk always applies an activation; give -O activation=softmax or sigmoid"
         if problem.dtype not in ("bf16", "fp16"):

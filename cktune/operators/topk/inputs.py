@@ -88,6 +88,8 @@ def edge_inputs(problem: Problem, inputs: Arrays, rng: Generator) -> Mapping[str
 
 def _add_router_edges(problem: Problem, edges: _Edges, inputs: Arrays, rng: Generator) -> None:
     """Adds groups that tie, and biases that keep ties or rule columns out."""
+    # Sorting brings other columns to the top, and this case is not about their ties.
+    edges["sorted rows"] = [_case(problem, case["x"], inputs.get("bias")) for case in edges["sorted rows"]]
     width = problem.cols // problem.groups
     edges["ties"].append({"x": np.tile(inputs["x"][:, :width], problem.groups)})
     if problem.bias:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from cktune.core.params import Config, Params, Problem, Value
 from cktune.core.plan import Argument, Launch, Plan, ceil_div
 from cktune.core.target import Target
+from cktune.operators.topk.reference import is_grouped, ranks_scores
 from cktune.spec.operator import Implementation
 from cktune.spec.rules import invalid_block, is_power_of_two, register_budget
 from cktune.spec.setting import Setting
@@ -36,7 +37,17 @@ _PIPELINES_OF = {
 
 def widest_issue(problem: Problem) -> int:
     size = DTYPES[problem.dtype].itemsize
-    return math.gcd(16, problem.cols * size, problem.x_stride * size)
+    return math.gcd(16, _group_cols(problem) * size, problem.x_stride * size)
+
+
+def _group_cols(problem: Problem) -> int:
+    """Returns the columns of a group, or of the row if no group is left out."""
+    return int(problem.cols // problem.groups if is_grouped(problem) else problem.cols)
+
+
+def _ranked_dtype(problem: Problem) -> str:
+    """Returns the type of what the keys are made of."""
+    return "fp32" if ranks_scores(problem) else str(problem.dtype)
 
 
 def _vector(problem: Problem, config: Config) -> int:
@@ -66,7 +77,7 @@ def _long_keys(problem: Problem, config: Config, *, of_vectors: bool = False) ->
     # Padding has keys too, and where a wave holds the row they always fit.
     step = 1 if config.pipeline in _IN_A_WAVE else _step_cols(problem, config)
     keys = ceil_div(problem.cols, step) * step // (_vector(problem, config) if of_vectors else 1)
-    return keys > _SHORT_KEY_COLS[problem.dtype]
+    return keys > _SHORT_KEY_COLS[_ranked_dtype(problem)]
 
 
 def _not_in_a_wave(problem: Problem, config: Config, target: Target) -> str | None:
@@ -80,13 +91,14 @@ def _not_in_a_wave(problem: Problem, config: Config, target: Target) -> str | No
         return f"the network pipeline takes a k of at most {_MAX_NETWORK_K}"
     if config.prefilter and not lanes <= _list_size(problem) < lanes * issues:
         return f"at this k, prefilter needs at most {_list_size(problem)} lanes a row, and more vectors"
-    if config.prefilter and config.block_size * issues * config.bytes_per_issue > _MAX_PREFILTER_BYTES:
+    vector_bytes = _vector(problem, config) * DTYPES[_ranked_dtype(problem)].itemsize
+    if config.prefilter and config.block_size * issues * vector_bytes > _MAX_PREFILTER_BYTES:
         return f"with prefilter, a block's rows must fit {_MAX_PREFILTER_BYTES >> 10} KiB of LDS"
     return None
 
 
 class Native(Implementation):
-    revision = 3
+    revision = 4
     # The filter pipeline has a number of buckets for k from 17 to 32, which none of the operator's has.
     check_sizes = ("3x4088x24",)
     sweep = SWEEPS / "topk.toml"
@@ -116,6 +128,8 @@ class Native(Implementation):
 
     def baseline(self, problem: Problem, target: Target) -> Config:
         """Returns CK's choice, extended past its 192 columns for as long as a wave can hold the row."""
+        if problem.cols > _WIDEST_BASELINE_WAVE and ranks_scores(problem):
+            return self.config(bytes_per_issue=widest_issue(problem), lanes_per_row=target.wave_size)
         if problem.cols > _WIDEST_BASELINE_WAVE:
             return self.config(pipeline="block", bytes_per_issue=widest_issue(problem), issues_per_step=4)
         width = next((width for width in _CK_WIDTHS if problem.cols <= width), problem.cols)
@@ -131,7 +145,10 @@ class Native(Implementation):
             if config.pipeline not in pipelines and config[parameter.name] != parameter.default:
                 return f"{parameter.name} is for the {' and '.join(pipelines)} pipeline"
         if not _vector(problem, config) or config.bytes_per_issue > widest_issue(problem):
-            return "bytes_per_issue must be whole elements that divide cols and x_stride"
+            divided = "a group's columns" if is_grouped(problem) else "cols"
+            return f"bytes_per_issue must be whole elements that divide {divided} and x_stride"
+        if config.pipeline not in _IN_A_WAVE and ranks_scores(problem):
+            return "a bias or groups need the wave or network pipeline"
         if config.pipeline in _IN_A_WAVE and (reason := _not_in_a_wave(problem, config, target)):
             return reason
         if config.pipeline == "filter":
@@ -215,12 +232,27 @@ def _wave_plan(problem: Problem, config: Config, target: Target) -> Plan:
     shape: dict[str, Value] = {"lanes_per_row": lanes, "issues_per_row": issues}
     if config.pipeline == "wave":
         shape |= {"issues_per_col": config.issues_per_col, "persistent": bool(config.launch_type)}
+        if ranks_scores(problem):
+            shape["winners_per_lane"] = ceil_div(problem.k, lanes)
     else:
         shape |= {"list_size": _list_size(problem), "prefilter": config.prefilter}
+    shape |= _router_constants(problem, config)
     launch = _launch(
         f"topk_{config.pipeline}", problem, config, blocks, shape, grid_rows=blocks * rows_per_block
     )
     return Plan((launch,), details=Params(issues_per_row=issues, rows_per_block=rows_per_block))
+
+
+def _router_constants(problem: Problem, config: Config) -> dict[str, Value]:
+    if not is_grouped(problem):
+        return {"biased": problem.bias, "column_groups": 1}
+    return {
+        "biased": problem.bias,
+        "column_groups": problem.groups,
+        "top_groups": problem.top_groups,
+        "vectors_per_group": _group_cols(problem) // _vector(problem, config),
+        "top2": problem.group_score == "top2",
+    }
 
 
 def _launch(
@@ -235,15 +267,19 @@ def _launch(
             "vector": _vector(problem, config),
             "long_keys": _long_keys(problem, config),
             "long_vector_keys": _long_keys(problem, config, of_vectors=True),
-            "softmax": problem.activation == "softmax",
-            "sigmoid": problem.activation == "sigmoid",
+            "Column": "i64" if problem.index_dtype == "int64" else "i32",
+            **{name: problem.activation == name for name in ("softmax", "sigmoid", "sqrt_softplus")},
             "renormalize": problem.renormalize,
+            "scaled": problem.scale != 1,
+            "routed": ranks_scores(problem),
         },
         threads=config.block_size,
         grid=(blocks,),
         arguments={
             **{name: name for name in ("x", "values", "indices")},
             **{name: problem[name] for name in ("rows", "cols", "k", "x_stride", "out_stride")},
+            **({"bias": "bias"} if problem.bias else {}),
+            **({"scale": float(problem.scale)} if problem.scale != 1 else {}),
             **more,
         },
     )
