@@ -10,13 +10,11 @@ from fractions import Fraction
 from functools import cache
 
 from cktune.core.params import Params, Problem, Value
+from cktune.core.reads import Watched, names_read
 from cktune.core.target import Target
 from cktune.spec.operator import Operator
 from cktune.spec.setting import Setting
 from cktune.spec.tensor import Tensor
-
-STRIDE = -1
-"""The axis number that stands for the stride of the first axis."""
 
 # Divisible by whatever an operator might divide a size by.
 _PROBE = 2**10 * 3**2 * 5 * 7
@@ -24,11 +22,12 @@ _PROBE = 2**10 * 3**2 * 5 * 7
 
 @dataclass(frozen=True)
 class AxisSource:
-    """A tensor axis whose extent is always `ratio` times the dimension or option `name`."""
+    """A tensor axis whose extent, or stride, is always `ratio` times the dimension or option `name`."""
 
     name: str
     tensor: str
     axis: int
+    is_stride: bool
     ratio: Fraction
 
 
@@ -38,10 +37,9 @@ def values_of(option: Setting) -> tuple[Value, ...]:
     return tuple(sorted(values, key=lambda value: value != option.default))
 
 
-@cache
-def sample_tensors(operator: Operator, switches: Params, target: Target) -> Mapping[str, Tensor]:
+def sample_tensors(operator: Operator, switches: Mapping[str, Value], target: Target) -> Mapping[str, Tensor]:
     """Returns the operator's tensors at a large sample size, including the optional ones."""
-    return operator.tensors(_sample_problem(operator, switches), target)
+    return _probe(operator, _sample_problem(operator, switches), target)[0]
 
 
 @cache
@@ -51,18 +49,20 @@ def find_variants(operator: Operator, target: Target) -> Mapping[Params, Mapping
     A variant leaves out an option that changes nothing in it, as `group_size` does for unquantised weights.
     """
 
-    def expand(switches: Params) -> Iterator[Params]:
-        tensors = sample_tensors(operator, switches, target)
-        for option in (option for option in operator.options if option.name not in switches):
-            branches = [Params({**switches, option.name: value}) for value in values_of(option)]
+    choices = {option.name: values_of(option) for option in operator.options}
+
+    def expand(switches: dict[str, Value]) -> Iterator[tuple[Params, Mapping[str, Tensor]]]:
+        tensors, read = _probe(operator, _sample_problem(operator, switches), target)
+        # An option that was not read cannot matter. Trying those too would take most of the time.
+        for name in (name for name in choices if name in read and name not in switches):
+            branches = [{**switches, name: value} for value in choices[name]]
             if any(sample_tensors(operator, each, target) != tensors for each in branches[1:]):
                 for each in branches:
                     yield from expand(each)
                 return
-        yield switches
+        yield Params(switches), tensors
 
-    found = (switches for dtype in operator.dtypes for switches in expand(Params({"dtype": dtype})))
-    return {switches: sample_tensors(operator, switches, target) for switches in found}
+    return dict(variant for dtype in operator.dtypes for variant in expand({"dtype": dtype}))
 
 
 @cache
@@ -91,27 +91,42 @@ def find_axis_sources(operator: Operator, switches: Params, target: Target) -> l
         if len(changed_by) == 1 and doubled[name := changed_by[0]].get(axis_key) == 2 * extent:
             sources.append(AxisSource(name, *axis_key, Fraction(extent, problem[name])))
     # The first source of a name is believed, so scales are held against their weights, not the reverse.
-    return sorted(sources, key=lambda s: (s.axis == STRIDE, bool(tensors[s.tensor].part_of), s.ratio != 1))
+    return sorted(sources, key=lambda s: (s.is_stride, bool(tensors[s.tensor].part_of), s.ratio != 1))
 
 
 def _numeric_names(operator: Operator) -> list[str]:
     return [*operator.dimensions, *(option.name for option in operator.options if option.is_whole_number)]
 
 
-def _sample_problem(operator: Operator, switches: Params) -> Problem:
+@cache
+def _probe(
+    operator: Operator, problem: Problem, target: Target
+) -> tuple[Mapping[str, Tensor], tuple[str, ...]]:
+    """Returns the problem's tensors, and the names of the values that the operator read to make them."""
+    watched = Watched(vars(problem))
+    return operator.tensors(watched, target), names_read(watched)
+
+
+def _sample_problem(operator: Operator, switches: Mapping[str, Value]) -> Problem:
+    return _default_sample(operator).replace(**switches)
+
+
+@cache
+def _default_sample(operator: Operator) -> Problem:
     defaults = {
         option.name: option.default_for(Params())
         for option in operator.options
         if not callable(option.default)
     }
     numbers = dict.fromkeys(_numeric_names(operator), _PROBE)
-    return Problem({**defaults, **numbers, "dtype": operator.dtypes[0], **switches})
+    return Problem({**defaults, **numbers, "dtype": operator.dtypes[0]})
 
 
-def _extents(tensors: Mapping[str, Tensor]) -> dict[tuple[str, int], int]:
-    extents: dict[tuple[str, int], int] = {}
+def _extents(tensors: Mapping[str, Tensor]) -> dict[tuple[str, int, bool], int]:
+    """Returns each extent and declared stride, by its tensor, its axis, and whether it is a stride."""
+    extents: dict[tuple[str, int, bool], int] = {}
     for name, tensor in tensors.items():
-        axes = enumerate(tensor.shape)
-        extents |= {(name, axis): extent for axis, extent in axes if axis or not tensor.any_length}
-        extents |= {(name, STRIDE): tensor.stride} if tensor.stride else {}
+        axes, strides = enumerate(tensor.shape), enumerate((tensor.stride, tensor.inner_stride))
+        extents |= {(name, axis, False): extent for axis, extent in axes if axis or not tensor.any_length}
+        extents |= {(name, axis, True): stride for axis, stride in strides if stride}
     return extents
