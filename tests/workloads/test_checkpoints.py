@@ -253,7 +253,7 @@ def test_the_user_may_choose_another_format(moe, quantization, given, options):
     [
         (quantised(BLOCK), 4, 256, "quant=fp8_block", "intermediate is padded from 192 to 256"),
         (quantised({"quant_method": "mxfp4"}, GPT_OSS), 8, 384, "quant=mxfp4", "padded from 360 to 384"),
-        (GPT_OSS, 8, 368, "bf16", "padded from 360 to 368"),
+        (GPT_OSS, 8, 368, "bias=true", "padded from 360 to 368"),
         (quantised(GPTQ), 4, 192, "group_size=64", "repeated over groups of 64"),
         (quantised(GPTQ), 8, 96, "group_size=32", "repeated over groups of 32"),
         (quantised(GPTQ), 16, 64, "group_size=32", "padded from 48 to 64"),
@@ -261,7 +261,7 @@ def test_the_user_may_choose_another_format(moe, quantization, given, options):
 )
 def test_a_width_that_the_format_does_not_divide(derive, model, tp, width, options, note):
     (label,), said = derive(model, "fused_moe", tp)
-    assert f"intermediate={width} " in label and label.endswith(options) and note in said
+    assert f"intermediate={width} " in label and f" {options} " in f"{label} " and note in said
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from cktune import InputError
+from cktune.operators.registry import find_operator
 
 
 def config(model_type, hidden, intermediate, heads, kv_heads, **more):
@@ -45,8 +46,10 @@ W8A8 = {"config_groups": {"group_0": {"input_activations": {"num_bits": 8, "type
         (
             DEEPSEEK,
             [
-                "topk rows=3 cols=256 k=8 bf16 activation=sigmoid renormalize=true",
-                "rotary tokens=3 heads=128 head_dim=64 bf16 style=interleaved kv_heads=1",
+                "topk rows=3 cols=256 k=8 fp32 activation=sigmoid renormalize=true bias=true groups=8 "
+                "top_groups=4 scale=2.5",
+                "rotary tokens=3 heads=128 head_dim=64 bf16 style=interleaved kv_heads=1 "
+                "q_head_stride=192 k_stride=576",
                 "fused_moe tokens=3 hidden=7168 intermediate=2048 experts=256 topk=8 bf16",
             ],
         ),
@@ -55,7 +58,8 @@ W8A8 = {"config_groups": {"group_0": {"input_activations": {"num_bits": 8, "type
             [
                 "topk rows=3 cols=32 k=4 bf16 activation=softmax renormalize=true",
                 "rotary tokens=3 heads=64 head_dim=64 bf16 kv_heads=8",
-                "fused_moe tokens=3 hidden=2880 intermediate=2880 experts=32 topk=4 bf16",
+                "fused_moe tokens=3 hidden=2880 intermediate=2880 experts=32 topk=4 bf16 gating=interleaved "
+                "activation=swiglu_oai limit=7.0 bias=true",
             ],
         ),
         (
@@ -104,8 +108,7 @@ def test_tensor_parallelism_divides_and_kv_heads_stop_at_one(derive, tp, heads, 
 
 
 def test_differences_are_said(derive):
-    assert "groups of experts" in derive(DEEPSEEK)[1] and "shared experts" in derive(DEEPSEEK)[1]
-    assert "clamped SwiGLU" in derive(GPT_OSS)[1] and "SwiGLU" not in derive(GPT_OSS, "topk")[1]
+    assert "shared experts" in derive(DEEPSEEK)[1] and "shared experts" not in derive(DEEPSEEK, "topk")[1]
     assert "'novel' is unknown" in derive(LLAMA | {"model_type": "novel", "rope_theta": 1e4})[1]
     labels, said = derive(QWEN | {"num_experts_per_tok": 129})
     assert len(labels) == 1 and "fused_moe is left out: topk must be at most" in said
@@ -150,6 +153,34 @@ def test_a_dry_run_shows_the_work_and_does_none_of_it(cli, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["config.json"]
 
 
+def test_a_dry_run_gives_each_problem_and_assumption_as_json(cli, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(QWEN | {"model_type": "novel", "moe_tiers": 2}))
+    words = (
+        "fused_moe",
+        "--model",
+        ".",
+        "--tokens",
+        5,
+        "--ep",
+        4,
+        "--dry-run",
+        "--target",
+        "gfx942",
+        "--json",
+    )
+    summary = json.loads(cli("run", *words).stdout)
+    (size,) = summary["sizes"]
+    operator = find_operator(size["operator"])
+    assert set(size["problem"]) == {
+        *operator.dimensions,
+        "dtype",
+        *(option.name for option in operator.options),
+    }
+    expected = {"tokens": 5, "intermediate": 768, "experts": 32, "global_experts": 128, "bias": False}
+    assert size["problem"].items() >= expected.items()
+    assert "The key moe_tiers = 2 is not understood, and is ignored." in summary["assumed"]
+
+
 @pytest.mark.slow
 def test_a_model_is_built_and_tuned(cli, tmp_path):
     (tmp_path / "tiny.json").write_text(json.dumps(config("llama", 64, 96, 2, 1, quantization_config=W8A8)))
@@ -164,6 +195,7 @@ def test_a_model_is_built_and_tuned(cli, tmp_path):
     [
         ((), "Say what to tune"),
         (("topk", "--tp", 2), "Name its config with --model"),
+        (("topk", "--ep", 2), "Name its config with --model"),
         (("topk", "--model", "x.json", "--sizes", "1x8x2"), "use --tokens"),
         (("topk", "--target", "gfx950"), "--target is for --dry-run"),
         (("--model", "."), "Cannot read the model config config.json"),

@@ -23,7 +23,7 @@ def rotary_calls(config: Config, split: Split) -> Iterator[OperatorCall]:
     """Yields the call in each layer."""
     for layer in attention_layers(config):
         heads, kind = split.share("heads", _size(layer, "heads")), _kind(config)
-        head_dim, options = _leading(layer, split) if kind == "plain" else _trailing(layer, heads, kind)
+        head_dim, options = _leading(layer, split) if kind == "plain" else _trailing(layer, kind)
         interleaved = config.flag("rotary.interleaved", fallback=kind != "plain")
         tables = {"table_dtype": "fp32"} if config.flag("rotary.fp32", fallback=False) else {}
         yield OperatorCall(
@@ -76,7 +76,7 @@ def _leading(layer: AttentionLayer, split: Split) -> tuple[int, dict[str, Value]
     return head_dim, {"rotary_dim": rotary_dim, "kv_heads": kv_heads if layer.has_k else 0}
 
 
-def _trailing(layer: AttentionLayer, heads: int, kind: str) -> tuple[int, dict[str, Value]]:
+def _trailing(layer: AttentionLayer, kind: str) -> tuple[int, dict[str, Value]]:
     """Returns head_dim and the options where the end of each head of Q, and of the one K, is rotated."""
     config = layer.config
     if kind == "latent":
@@ -84,12 +84,13 @@ def _trailing(layer: AttentionLayer, heads: int, kind: str) -> tuple[int, dict[s
         q_head, k_row = (
             width + config.number(f"attention.{n}", 0, minimum=0) for n in ("nope_dim", "kv_rank")
         )
+        if config.flag("attention.gated_q", fallback=False):
+            q_head += config.number("attention.v_head_dim")
     else:
         q_head = k_row = _head_dim(layer)
         stated = config.has("attention.rope_dim")
         width = config.number("attention.rope_dim") if stated else int(q_head * _fraction(config))
-    strides = {"q_stride": heads * q_head, "q_head_stride": q_head * (q_head > width), "k_stride": k_row}
-    return width, {"kv_heads": 1, **strides}
+    return width, {"kv_heads": 1, "q_head_stride": q_head if q_head > width else 0, "k_stride": k_row}
 
 
 def _fraction(config: Config) -> float:

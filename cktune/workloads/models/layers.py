@@ -110,7 +110,8 @@ def attention_layers(config: Config) -> Iterator[AttentionLayer]:
 def dense_widths(config: Config) -> list[int]:
     """Returns the width of each dense MLP."""
     if not (searched := config.items("layers.searched")):
-        usual = 4 * config.number("model.hidden") if "n_embd" in config.keys else None
+        factor = config.number("model.mlp_factor", 4 * ("n_embd" in config.keys), minimum=0)
+        usual = factor * config.number("model.hidden") if factor else None
         return config.numbers("model.intermediate", usual)
     widths = []
     for mlp in (section(present("block_configs", each), "ffn") for each in searched):

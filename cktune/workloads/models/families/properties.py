@@ -23,6 +23,7 @@ PROPERTIES = {
     "model.intermediate": Property(
         "the dense MLP's width", "intermediate_size n_inner ffn_hidden_size", listed=True, size=True
     ),
+    "model.mlp_factor": Property("how many times the hidden size that is otherwise"),
     # "latent" is DeepSeek's MLA. With "shared", one head is K and V, and the end of each head is rotated.
     "attention.kind": Property("the kind of attention"),
     "attention.heads": Property("the number of heads", "num_attention_heads n_head n_heads", size=True),
@@ -35,6 +36,7 @@ PROPERTIES = {
     "attention.kv_rank": Property("the width of the latent KV", "kv_lora_rank", listed=True),
     "attention.nope_dim": Property("the columns before the rotated ones", "qk_nope_head_dim", listed=True),
     "attention.rope_dim": Property("the rotated columns at the end of a head", "qk_rope_head_dim"),
+    "attention.gated_q": Property("whether each head of Q is followed by the gate of its output"),
     "attention.out_groups": Property("the groups of the output projection", "o_groups"),
     "attention.out_rank": Property("the width of each of those groups", "o_lora_rank"),
     "sliding.heads": Property(
