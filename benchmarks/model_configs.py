@@ -53,11 +53,11 @@ def write_default_configs(folder: Path) -> list[Path]:
 
     transformers.logging.set_verbosity_error()
     for name, config in transformers.CONFIG_MAPPING.items():
-        # Some of the others cannot be made without arguments, further packages or a download.
+        # Some configs cannot be made without arguments, further packages or a download.
         if re.search("expert|text_config|ffn_config|thinker", " ".join(config.__dataclass_fields__)):
             try:
                 text = config().to_json_string(use_diff=False)
-            except ImportError:
+            except Exception:
                 continue
             if re.search(r'"\w*experts?\w*": [1-9\[]', text):
                 (folder / f"{name}.json").write_text(text)

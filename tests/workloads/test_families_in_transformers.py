@@ -1,5 +1,6 @@
 """Holds the problems that `--model` derives to the modules of transformers, by each operator's reference."""
 
+import importlib
 import json
 
 import numpy as np
@@ -27,6 +28,7 @@ CHANGES = {
     "glm4v_moe_text": WIDE,
     "glm4v_text": WIDE | HALF,
     "ernie4_5_vl_moe_text": WIDE | {"moe_intermediate_size": [48, 48]},
+    "bailing_hybrid": {"layer_group_size": 2},
     "dbrx": {
         "attn_config": {"kv_n_heads": 2, "rope_theta": 1e4, "clip_qkv": 8.0},
         "ffn_config": {"ffn_hidden_size": 48, "moe_num_experts": EXPERTS, "moe_top_k": 3},
@@ -62,11 +64,13 @@ VARIANTS = [
     ("qwen3_moe", {"norm_topk_prob": True, "head_dim": 32}),
 ]
 NO_DEFAULTS = ("deepseek_v2", "deepseek_ocr2_text", "dots1")
-LEFT_OUT = {"inkling_text": "topk", "phimoe": "topk", "zaya": "topk", "longcat_flash": "fused_moe"}
+LEFT_OUT = dict.fromkeys(("inkling_text", "kolibri1", "phimoe", "zaya"), "topk") | {
+    "longcat_flash": "fused_moe"
+}
 # These routers' logits are fp32 in vLLM, and in transformers have the type of the router's weights.
 FP32_WHEN_SERVED = {"deepseek_v4", "minimax_m2", "minimax_m3_vl_text", "step3p5", "hunyuan_v1_moe"}
 # These apply the router's scale to the experts' sum, which is the same.
-SCALED_LATER = {"laguna", "minimax_m3_vl_text", "step3p5"}
+SCALED_LATER = {"beam", "laguna", "minimax_m3_vl_text", "step3p5"}
 
 
 def values(tensor):
@@ -174,7 +178,7 @@ def compare(problems, monkeypatch):
         assert assumed == []
         model = build(config)
         rotations, routings = record(model, monkeypatch)
-        routings, frequencies = [each for each in routings if each.out is not None], frequencies_of(model)
+        routings, frequencies = [each for each in routings if each.ids is not None], frequencies_of(model)
         checks = {
             "topk": (routings, lambda problem, layer: routes_alike(problem, layer, model_type)),
             "fused_moe": (routings, computes_alike),
@@ -207,7 +211,12 @@ def check_types(model, found, rotations, routings):
 
 @pytest.mark.parametrize(("model_type", "changes"), [*((name, {}) for name in FAMILIES), *VARIANTS], ids=str)
 def test_the_derived_problems_compute_what_the_model_does(compare, model_type, changes):
-    assert compare(model_type, changes) == []
+    known = []
+    if model_type == "hy_v4":
+        # Older releases pair its columns by halves, unlike newer ones and vLLM.
+        code = importlib.import_module("transformers.models.hy_v4.modeling_hy_v4")
+        known = [] if hasattr(code, "apply_rotary_pos_emb_interleave") else ["rotary"]
+    assert compare(model_type, changes) == known
 
 
 @pytest.mark.parametrize(

@@ -130,6 +130,10 @@ def _hooks(routing):
             ):
                 routing.scores.append(each.reshape(TOKENS, -1))
 
+    def route(module, arguments, result):
+        # Its block takes the experts that return their input out of the routing.
+        _, routing.weights, routing.ids = result
+
     def rounded(module, arguments):
         routing.x = arguments[0].bfloat16().to(arguments[0].dtype)
         return (routing.x, *arguments[1:])
@@ -146,6 +150,8 @@ def _hooks(routing):
     router = block.gate if "gate" in block._modules else block.router
     routers = [each for each in router.modules() if each is router or isinstance(each, torch.nn.Linear)]
     hooks = [each.register_forward_hook(scores) for each in routers]
+    if type(block).__name__.startswith("Longcat"):
+        return [*hooks, router.register_forward_hook(route)]
     whole = type(block).__name__.startswith("Llama4")
     module, after = (block, llama4) if whole else (block.experts, experts)
     return [*hooks, module.register_forward_pre_hook(rounded), module.register_forward_hook(after)]
