@@ -33,6 +33,7 @@ _DIRECT = (
     "block_n1=128 block_k1=256 warp_per_block_n1=1 warp_per_block_k1=2"
 )
 _SPLIT = "pipeline=split block_m=64 block_k0=128 warp_per_block_n0=2 block_k1=128 warp_per_block_n1=2"
+_BIASED = {"bias": True, "renormalize": True, "scale": 2.5}
 _WMMA = "warp_tile0=16x16x16 warp_tile1=16x16x16"
 
 OPERATORS = {
@@ -104,7 +105,7 @@ OPERATORS = {
     ),
     "topk": Entry(
         85,
-        ("x",),
+        ("x", "bias"),
         (
             Subject(
                 "block_size=64 lanes_per_row=4 issues_per_col=2",
@@ -175,6 +176,34 @@ OPERATORS = {
             Subject("block_size=64 lanes_per_row=1", "1x8x2", "128x8x2", {"activation": "sigmoid"}, "fp16"),
             Subject("pipeline=network block_size=64 lanes_per_row=1 prefilter=true", "1x64x2", "128x64x2"),
             Subject("pipeline=network block_size=64 lanes_per_row=16", "1x128x4", "16x128x4"),
+            Subject(
+                "pipeline=network block_size=64 lanes_per_row=8 prefilter=true",
+                "1x256x8",
+                "16x256x8",
+                {**_BIASED, "activation": "sigmoid", "groups": 8, "top_groups": 4},
+                "fp32",
+            ),
+            Subject(
+                "block_size=64 lanes_per_row=4 issues_per_col=2 bytes_per_issue=4",
+                "1x120x6",
+                "32x120x6",
+                {"activation": "softmax", "groups": 5, "top_groups": 3, "group_score": "max", "scale": 16},
+                "fp32",
+                "sm_90",
+            ),
+            Subject(
+                "block_size=64 lanes_per_row=16",
+                "1x120x6",
+                "16x120x6",
+                {**_BIASED, "activation": "sqrt_softplus", "index_dtype": "int64"},
+            ),
+            Subject(
+                "pipeline=network block_size=64 lanes_per_row=16",
+                "1x120x6",
+                "16x120x6",
+                {**_BIASED, "activation": "softmax", "groups": 3, "top_groups": 2, "out_stride": 24},
+                "fp16",
+            ),
         ),
     ),
     "fused_moe": Entry(

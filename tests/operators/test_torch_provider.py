@@ -95,6 +95,7 @@ def test_rotary(passes, device, selection):
         {"dtype": "fp32", "options": {"activation": "softmax"}},
         {"dtype": "fp16", "options": {"activation": "sigmoid", "renormalize": True}},
         {"sizes": ["21x120x8"], "options": {"x_stride": 123, "out_stride": 11}},
+        {"sizes": ["21x256x8"], "dtype": "fp32", "options": DEEPSEEK_V3},
     ],
     ids=str,
 )
@@ -124,12 +125,11 @@ def test_topk_s_known_faults_hide_nothing_but_the_order_of_ties(
 
 
 @needs_torch
-@pytest.mark.parametrize("name", ROUTERS)
-def test_topk_s_routers(check, passes, device, name):
+@pytest.mark.parametrize("name", ["DeepSeek-V2", "DeepSeek-V4"])
+def test_topk_s_known_faults_hide_nothing_in_a_router(passes, device, name):
     size, dtype, options = ROUTERS[name]
-    selection = {"sizes": [size], "dtype": dtype, "options": options, **EAGER}
-    assert failures(check("topk", device, provider="torch", **selection)) == []
-    passes(computed_by("topk", topk_with_stable_ties), device, **selection)
+    operator = computed_by("topk", topk_with_stable_ties)
+    passes(operator, device, sizes=[size], dtype=dtype, options=options, **EAGER)
 
 
 @needs_torch
@@ -185,7 +185,6 @@ def test_the_moe_s_wider_bounds_fail_a_small_fault(check, moe_device, compute):
         ("rotary", "13x7x36", {"kv_heads": 2, "rotary_dim": 32, "style": "interleaved", "q_stride": 397}),
         ("topk", "21x120x8", {"activation": "softmax"}),
         ("topk", "21x120x8", {"activation": "sigmoid", "renormalize": True}),
-        ("topk", "21x256x8", DEEPSEEK_V3),
     ],
     ids=str,
 )

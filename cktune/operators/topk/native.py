@@ -100,7 +100,8 @@ def _not_in_a_wave(problem: Problem, config: Config, target: Target) -> str | No
 class Native(Implementation):
     revision = 4
     # The filter pipeline has a number of buckets for k from 17 to 32, which none of the operator's has.
-    check_sizes = ("3x4088x24",)
+    # Nor does any of those divide into a router's groups of whole vectors.
+    check_sizes = ("3x4088x24", "7x192x6")
     sweep = SWEEPS / "topk.toml"
     parameters = (
         Setting(
