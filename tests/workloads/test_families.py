@@ -95,6 +95,7 @@ def test_latent_attention_rotates_the_end_of_each_head(problems):
         (model("glm4_moe", n_routed_experts=40), [(1024, 1408, 40, 8)], ("fp32", "sigmoid", True)),
         (model("qwen3_5_moe_text", num_experts=32), [(1024, 512, 32, 8)], ("bf16", "softmax", False)),
         (model("deepseek_v4", n_routed_experts=48), [(1024, 2048, 48, 6)], ("fp32", "sqrt_softplus", True)),
+        (model("glm4_moe", scoring_func=None), [(1024, 1408, 128, 8)], ("fp32", "sigmoid", True)),
         (GEMMA4, [(1024, 96, 16, 2)], ("fp32", "softmax", False)),
         (model("kimi_k2", n_group=1, topk_group=1), [(1024, 2048, 256, 8)], ("fp32", "sigmoid", True)),
         (

@@ -48,6 +48,7 @@ CHANGES = {
     "phimoe": {"num_experts_per_tok": 2},
     "qwen4_exp_text": INDEXER,
     "step3p5": SLIDING | {"num_sliding_attention_heads": 6, "partial_rotary_factors": [1.0, 0.5] * 2},
+    "unlimited_ocr_text": {"num_key_value_heads": 4},
     "zaya": {"num_experts_per_tok": 1},
 }
 VARIANTS = [

@@ -21,7 +21,7 @@ _ROPES = ("rope_parameters", "rope_scaling")
 class Config:
     """The keys of a language model's config. A property is read only when something asks for it.
 
-    As in transformers, an omitted key has the family's default, and a null one has none. The `fallback` of
+    As in transformers, an omitted key has the family's default, and a null number has none. The `fallback` of
     each method is for a property that then has no value.
     """
 
@@ -116,7 +116,9 @@ class Config:
         keys = () if name in self.family.fixed else self.spellings(name)
         given = {key: value for key in keys if (value := self.key(key)) is not OMITTED}
         stated = ((key, value) for key, value in given.items() if value is not None)
-        return next(stated, (None, None if given else self.family.defaults.get(name)))
+        default = self.family.defaults.get(name)
+        # A null turns a number or a flag off, but chooses nothing among names.
+        return next(stated, (None, None if given and not isinstance(default, str) else default))
 
 
 def identify(keys: Keys, outer: Keys | None) -> Config:
