@@ -76,7 +76,7 @@ def compare_routers(results: str) -> None:
     winners = {}
     for name, (dtype, options) in ROUTERS.items():
         table = cktune.tune(
-            "topk", sizes=[ROUTER_SIZE], dtype=dtype, options=options, device="cuda", results=results
+            "topk", sizes=[ROUTER_SIZE], dtype=dtype, device="cuda", results=results, **options
         )
         winners[name] = next(table[table["rank"] == 1].itertuples())
     rows, cols, k = map(int, ROUTER_SIZE.split("x"))

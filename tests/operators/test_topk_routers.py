@@ -176,15 +176,16 @@ def test_every_pipeline_scales_sqrt_softplus_and_writes_int64(passes, device, tm
     st.sampled_from(OPERATOR.dtypes),
     st.sampled_from([*PRECOMPILED, "sm_90"]),
 )
-def test_every_router_has_a_valid_baseline_and_rivals(groups, width, k, dtype, arch):
+def test_every_router_has_a_valid_baseline_and_a_sweep(groups, width, k, dtype, arch):
     kept, target = (groups + 1) // 2, find_target(arch)
     assume(groups * width >= 8)
     size = problem(
         f"64x{groups * width}x{min(k, kept * width)}", dtype, bias=True, groups=groups, top_groups=kept
     )
-    configs = SPACE.choose(size, target).configs
+    choice = SPACE.choose(size, target)
+    configs = choice.configs
     assert SPACE.implementation.invalid(size, configs[0], target) is None
-    assert len(configs) > 1
+    assert not choice.baseline_only
     assert {config.pipeline for config in configs} <= {"wave", "network"}
 
 
