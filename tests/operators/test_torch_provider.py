@@ -11,8 +11,9 @@ import pytest
 from cktune.devices.targets import find_target
 from cktune.operators.fused_moe.torch import fused_moe
 from cktune.operators.registry import BUILT_IN, find_operator, implementation_of
-from cktune.operators.topk.torch import activate
+from cktune.operators.topk.torch import topk
 from cktune.spec.problem import make_problem
+from tests.operators.routers import DEEPSEEK_V3, ROUTERS
 from tests.operators.test_fused_moe_options import EVERYTHING, GPT_OSS, LLAMA_4, NEMOTRON, SHARDED
 
 EAGER = {"params": {"mode": ["eager"]}}
@@ -104,6 +105,7 @@ def test_rotary(passes, device, selection):
         {"dtype": "fp32", "options": {"activation": "softmax"}},
         {"dtype": "fp16", "options": {"activation": "sigmoid", "renormalize": True}},
         {"sizes": ["21x120x8"], "options": {"x_stride": 123, "out_stride": 11}},
+        {"sizes": ["21x256x8"], "dtype": "fp32", "options": DEEPSEEK_V3},
     ],
     ids=str,
 )
@@ -111,11 +113,14 @@ def test_topk_has_only_its_known_faults(check, device, selection):
     assert failures(check("topk", device, provider="torch", **selection, **EAGER)) == []
 
 
-def topk_with_stable_ties(x, k, activation, renormalize):
+def stable_top(x, k):
     # These keys are equal for NaNs of either sign, and for the two zeros.
     keys = x.double().nan_to_num(3e300, 2e300, -2e300) + 0.0
     indices = keys.argsort(dim=1, descending=True, stable=True)[:, :k]
-    return {"values": activate(x, x.gather(1, indices), indices, activation, renormalize), "indices": indices}
+    return x.gather(1, indices), indices
+
+
+topk_with_stable_ties = partial(topk, top_of=stable_top)
 
 
 @needs_torch
@@ -127,6 +132,14 @@ def test_topk_s_known_faults_hide_nothing_but_the_order_of_ties(
 ):
     options = {"activation": activation, "renormalize": renormalize}
     passes(computed_by("topk", topk_with_stable_ties), device, dtype=dtype, options=options, **EAGER)
+
+
+@needs_torch
+@pytest.mark.parametrize("name", ["DeepSeek-V2", "DeepSeek-V4"])
+def test_topk_s_known_faults_hide_nothing_in_a_router(passes, device, name):
+    size, dtype, options = ROUTERS[name]
+    operator = computed_by("topk", topk_with_stable_ties)
+    passes(operator, device, sizes=[size], dtype=dtype, options=options, **EAGER)
 
 
 @needs_torch
