@@ -109,6 +109,18 @@ def fp8_figures(target: Target) -> Iterator[tuple[str, str]]:
         yield f"`{quant}`: their spilled bytes", span(k.usage.spill_bytes for k in gemms)
 
 
+def gemm_figures(target: Target) -> Iterator[tuple[str, str]]:
+    for quant in ("none", "int8", "fp8_channel", "fp8_block"):
+        launches = {
+            launches[0].kernel: (config, launches[0])
+            for config, launches in default_configs("gemm", "4096x7168x2048", target, quant=quant)
+            if (config.block_m, config.block_n) == (128, 256)
+        }
+        gemms, label = disassembled(launches, target), f"`gemm` in `{quant}`, 128 x 256"
+        yield f"{label}: MFMA busy", span((listing.mfma_busy(k.loop, target.arch) for k in gemms), ".2f")
+        yield f"{label}: spilled bytes", span(k.usage.spill_bytes for k in gemms)
+
+
 def smoothquant_figures(target: Target) -> Iterator[tuple[str, str]]:
     baseline, _ = next(default_configs("smoothquant", "64x4096", target))
     (kernel,) = shipped("smoothquant", "64x4096", target, lambda config: config == baseline)
@@ -132,12 +144,8 @@ def topk_figures(target: Target) -> Iterator[tuple[str, str]]:
 def main() -> None:
     if not all(map(shutil.which, ("llvm-objdump", "llvm-mca"))):
         sys.exit("Put llvm-objdump and llvm-mca, of LLVM 20 or later, on PATH.")
-    columns = [
-        dict(
-            [*moe_figures(target), *fp8_figures(target), *smoothquant_figures(target), *topk_figures(target)]
-        )
-        for target in map(find_target, ARCHES)
-    ]
+    sections = (moe_figures, fp8_figures, gemm_figures, smoothquant_figures, topk_figures)
+    columns = [dict(row for figures in sections for row in figures(find_target(arch))) for arch in ARCHES]
     print("| |", " | ".join(ARCHES), "|")
     print("|---" * (1 + len(ARCHES)) + "|")
     for figure in columns[0]:

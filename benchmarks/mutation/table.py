@@ -37,6 +37,7 @@ _DIRECT = (
 _SPLIT = "pipeline=split block_m=64 block_k0=128 warp_per_block_n0=2 block_k1=128 warp_per_block_n1=2"
 _BIASED = {"bias": True, "renormalize": True, "scale": 2.5}
 _WMMA = "warp_tile0=16x16x16 warp_tile1=16x16x16"
+_SMALL_GEMM = "block_m=16 block_n=32 warp_per_block_n=2 group_m=2 chiplets=2"
 
 OPERATORS = {
     "smoothquant": Entry(
@@ -279,6 +280,23 @@ OPERATORS = {
                 "1x144x80x2x3",
                 "8x64x96x2x2",
                 _SHARD | {"quant": "fp8_channel", "activation": "relu2", "weight_on": "input", "bias": True},
+            ),
+        ),
+    ),
+    "gemm": Entry(
+        40,
+        ("x",),
+        (
+            Subject("block_m=16 block_n=32 warp_per_block_n=2", "1x72x136", "40x72x256", {"bias": True}),
+            Subject(f"{_SMALL_GEMM} split_k=7", "1x24x896", "20x520x448", {"quant": "int8", "bias": True}),
+            Subject(_SMALL_GEMM, "1x72x144", "40x72x256", {"quant": "fp8_channel", "x_fp8": "ocp"}),
+            Subject(
+                f"{_SMALL_GEMM} split_k=2 warp_tile=16x16x16",
+                "1x136x512",
+                "20x136x256",
+                {"quant": "fp8_block"},
+                "fp16",
+                "sm_80",
             ),
         ),
     ),

@@ -177,7 +177,8 @@ class Gemm:
             row_slots = 1 if self.depth == 2 else self.depth
             from_lds = self.repeat.m if rows_in_lds else min(self.repeat.m, 4)
             operands = row_slots * rows + self.depth * weights + operand * from_lds
-        if ratio > 1:
+        # Widened weights take registers of their own. So do the 64-bit operands of gfx942's int8 instruction.
+        if ratio > 1 or (self.operands.type == "i8" and target.cdna == 3):
             operands += operand * columns
         if self.operands.is_block_scaled:
             # A group's products are added up apart. If one warp tile spans it, only two are held at a time.
