@@ -103,7 +103,7 @@ def bind_launches(
 def _with_workspace(
     run: Run, session: Session, fields: Sequence[tuple[Any, int, int]], index: int | None, size: int
 ) -> Run:
-    """Returns a run that first points `fields` into a workspace: the address at `index`, or else a new one."""
+    """Returns a run that first points `fields` into a workspace: the address at `index`, or a new one."""
     current = 0
 
     def run_with_workspace(addresses: list[int]) -> None:
@@ -121,7 +121,7 @@ def _with_workspace(
 
 
 def require_aligned(tensors: Mapping[str, Any], alignments: Mapping[str, int]) -> None:
-    """Raises if a tensor is misaligned. Once for a signature is enough, since that has the low address bits."""
+    """Raises if a tensor is misaligned. Once is enough, since a signature has the low address bits."""
     for name, address in addresses_of(tensors).items():
         if address % (step := alignments.get(name, 1)):
             raise InputError(

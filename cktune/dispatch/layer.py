@@ -86,7 +86,7 @@ class Layer:
             return self._match(lookup, self._largest.replace(**{self.operator.dimensions[0]: rows})).config
 
     def bind(self, _: None, keywords: Mapping[str, Any], held: Mapping[str, Any] | None = None) -> Run:
-        """Returns the run for a call. The layer's own tensors are fixed in `held`, or are among `keywords`."""
+        """Returns the run for a call. The layer's own tensors are fixed in `held`, or among `keywords`."""
         own = held or {name: keywords[name] for name in (*self.spec.held, WORKSPACE) if name in keywords}
         place = self.place_of(own)
         arguments = self._read_call({n: v for n, v in keywords.items() if held or n not in own}, place)

@@ -93,11 +93,8 @@ def _unpadded_tensors(operator: Operator, problem: Problem, target: Target) -> d
     tensors = dict(operator.tensors(problem, target))
     for name, tensor in tensors.items():
         if (sections := _sections(problem, name, tensor)) > 1:
-            first, rows, *rest = tensor.shape
-            one = operator.tensors(problem.replace(gating="gate_only"), target)[name].shape[1]
-            tensors[name] = (
-                tensor if rows == sections * one else replace(tensor, shape=(first, sections * one, *rest))
-            )
+            rows = sections * operator.tensors(problem.replace(gating="gate_only"), target)[name].shape[1]
+            tensors[name] = replace(tensor, shape=(tensor.shape[0], rows, *tensor.shape[2:]))
     return tensors
 
 

@@ -45,7 +45,7 @@ class Prepared:
         return self._layer.config(self._place, whole_number(rows, size[rows]))
 
     def call(self, **tensors: Any) -> None:
-        """Runs on the tensors that `prepare` was not given. It does not compile, and allocates only to pad."""
+        """Runs on the tensors that `prepare` was not given. It never compiles, and allocates only to pad."""
         if (compiler := modules.get("torch.compiler")) and compiler.is_compiling():
             from cktune.dispatch.pytorch.ops import trace_layer
 

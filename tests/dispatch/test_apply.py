@@ -16,19 +16,19 @@ torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
 COMMON = {
-    **{"vocab_size": 50, "hidden_size": 64, "intermediate_size": 32, "num_hidden_layers": 2},
-    **{"num_attention_heads": 2, "num_key_value_heads": 2, "num_experts_per_tok": 2},
-}
+    "vocab_size": 50, "hidden_size": 64, "intermediate_size": 32, "num_hidden_layers": 2,
+    "num_attention_heads": 2, "num_key_value_heads": 2, "num_experts_per_tok": 2,
+}  # fmt: skip
 FAMILIES = {
     "qwen3_moe": {"num_experts": 4, "moe_intermediate_size": 32},
     "deepseek_v3": {
-        **{"n_routed_experts": 4, "moe_intermediate_size": 32, "n_group": 2, "topk_group": 1},
-        **{"first_k_dense_replace": 0, "q_lora_rank": 16, "kv_lora_rank": 16},
+        "n_routed_experts": 4, "moe_intermediate_size": 32, "n_group": 2, "topk_group": 1,
+        "first_k_dense_replace": 0, "q_lora_rank": 16, "kv_lora_rank": 16,
     },
     # Neither width is a multiple of 16.
     "gpt_oss": {"num_local_experts": 4, "hidden_size": 56, "intermediate_size": 24, "swiglu_limit": 1.5},
     "nemotron_h": {"n_routed_experts": 4, "moe_intermediate_size": 32, "layers_block_type": ["moe", "moe"]},
-}
+}  # fmt: skip
 OPTIONS = [
     {},
     {"gating": "interleaved", "activation": "swiglu_oai", "limit": 1.5, "bias": True},

@@ -11,6 +11,7 @@ import pytest
 
 import cktune
 from cktune import InputError
+from cktune.dispatch.session import Session
 from cktune.operators.registry import BUILT_IN
 from cktune.spec.arrays import to_numpy, to_torch
 from tests.dispatch.exports import entry, write
@@ -176,6 +177,16 @@ def test_inductor_runs_a_router_a_layer_and_rotary_on_views(tuned, layer):
         compiled(random(9, 64), 16)
 
 
+def test_under_capture_only_pytorch_may_allocate_a_workspace(tuned, monkeypatch):
+    tensors = batch(3) | weights()
+    tuned.call("fused_moe", **tensors)
+    monkeypatch.setattr(Session, "capturing", lambda _: True)
+    with pytest.raises(InputError, match="NumPy cannot do under graph capture"):
+        tuned.call("fused_moe", **tensors)
+    tuned.call("fused_moe", **on_torch(tensors := batch(3) | weights()))
+    assert_mixed(**tensors)
+
+
 def exported(layer, strict=False):
     tokens = torch.export.Dim("tokens", max=8)
     shapes = ({name: {0: tokens} for name in batch(3)},)
@@ -203,7 +214,8 @@ def check(run):
     assert_mixed(**{name: to_numpy(each) for name, each in (run(tensors) or tensors).items()}, **weights())
 
 # An export that was loaded before PyTorch was imported compiles too.
-x, values, indices = torch.arange(16).bfloat16()[None], torch.zeros(1, 2), torch.zeros(1, 2, dtype=torch.int32)
+x = torch.arange(16).bfloat16()[None]
+values, indices = torch.zeros(1, 2), torch.zeros(1, 2, dtype=torch.int32)
 route = lambda: early.call("topk", x=x, values=values, indices=indices)
 torch.compile(route, fullgraph=True, backend="aot_eager")()
 assert indices.tolist() == [[15, 14]]

@@ -1,4 +1,4 @@
-"""The implementation that `apply` registers with transformers' experts interface, and the weights it holds."""
+"""The implementation that `apply` registers with transformers' experts interface, and its weights."""
 
 import copy
 from collections.abc import Mapping
@@ -128,11 +128,8 @@ def weights_of(form: ExpertsForm, parameters: Mapping[str, Any]) -> dict[str, An
     return {name: each.clone() if each.data_ptr() % CHUNK_BYTES else each for name, each in dense.items()}
 
 
-def _forward(module: Any, *inputs: Any, **named: Any) -> Any:
-    # The models' names for the tokens, the ids and the weights differ, but for those that the interface has.
-    if named:
-        inputs += tuple(named[n] for n in ("hidden_states", "top_k_index", "top_k_weights")[len(inputs) :])
-    return module._modules[NAME].run(*inputs)
+def _forward(module: Any, hidden_states: Any, top_k_index: Any, top_k_weights: Any) -> Any:
+    return module._modules[NAME].run(hidden_states, top_k_index, top_k_weights)
 
 
 def _save_weights(module: Any, state: dict[str, Any], prefix: str, _metadata: object) -> None:

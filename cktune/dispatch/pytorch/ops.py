@@ -11,7 +11,6 @@ from functools import cache, partial
 from typing import Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from cktune.core.errors import InputError
 from cktune.devices.targets import find_target
@@ -53,7 +52,7 @@ def trace_layer(layer: Layer, held: Mapping[str, Any], tensors: Mapping[str, Any
 
 
 def layer_caller(layer: Layer) -> Caller:
-    """Returns a function that runs `layer` on a call's tensors and the held ones. Alike layers get the same."""
+    """Returns a function that runs `layer` on a call's tensors and the held ones. Alike layers share it."""
     traced = layer.loaded.traced
     if layer.text not in traced:
         call = partial(CallCache().call, None, bind=layer.bind)
@@ -64,6 +63,8 @@ def layer_caller(layer: Layer) -> Caller:
 
 def _constant(name: str, value: Any) -> Any:
     if isinstance(value, int | float | torch.SymInt | torch.SymFloat):
+        from torch.fx.experimental.symbolic_shapes import guard_scalar
+
         # An option decides the kernel, so it cannot stay symbolic.
         return guard_scalar(value)
     if isinstance(value, str | torch.dtype):
@@ -101,8 +102,8 @@ def _run(read: list[Any], written: list[Any], description: str) -> None:
     call = _parse(description)
     if (loaded := LOADED.get(call["export"])) is None:
         raise InputError(
-            f"This program calls {call['operator']} of an export that is not loaded. First call `cktune.load` "
-            "with the file and the keywords that the program was traced with."
+            f"This program calls {call['operator']} of an export that is not loaded. First call "
+            "`cktune.load` with the file and the keywords that the program was traced with."
         )
     caller = loaded.traced.get(description) or loaded.traced.setdefault(description, _caller(loaded, call))
     caller(dict(zip(call["tensors"], read + written, strict=True), **call["options"]))
@@ -117,10 +118,9 @@ def _caller(loaded: LoadedExport, call: Mapping[str, Any]) -> Caller:
 # `torch.library.custom_op` would wrap each call in several more layers of Python.
 LIBRARY = torch.library.Library("cktune", "FRAGMENT")
 LIBRARY.define(
-    "call(Tensor[] read, Tensor(a!)[] written, str description) -> ()",
-    tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides),
+    "call(Tensor[] read, Tensor(a!)[] written, str description) -> ()", tags=torch.Tag.pt2_compliant_tag
 )
 LIBRARY.impl("call", _run, "CompositeExplicitAutograd")
 # As in an eager call, autograd does not see the kernel.
 LIBRARY.impl("call", torch.library.fallthrough_kernel, "Autograd")
-torch.library.register_fake("cktune::call", lambda read, written, description: None, lib=LIBRARY)
+LIBRARY.impl("call", lambda read, written, description: None, "Meta")
