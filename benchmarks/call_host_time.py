@@ -8,6 +8,7 @@ Each side has a process of its own, and the two take turns.
 
 import argparse
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -89,12 +90,15 @@ def main() -> None:
             print(name, file=side.stdin, flush=True)
             return float(side.stdout.readline())
 
-        print(f"CPU host time of a call in us, without its launches (the least of {arguments.rounds} rounds)")
-        print(f"{'':20}{arguments.base[:10]:>12}{'now':>8}")
+        print(
+            f"CPU host time of a call in us, without its launches (the median of {arguments.rounds} rounds)"
+        )
+        print(f"{'':20}{arguments.base[:10]:>12}{'now':>8}{'ratio':>8}")
         for name in CASES:
             rounds = [[ask(side, name) for side in sides] for _ in range(arguments.rounds)]
-            before, now = map(min, zip(*rounds, strict=True))
-            print(f"{name:20}{before:12.2f}{now:8.2f}")
+            before, now = map(statistics.median, zip(*rounds, strict=True))
+            ratio = statistics.median(new / old for old, new in rounds)
+            print(f"{name:20}{before:12.2f}{now:8.2f}{ratio:8.3f}")
         for side in sides:
             side.communicate()
     return None

@@ -14,7 +14,7 @@ ALIGNMENT = 256
 """What GPU allocators align to, in bytes."""
 
 # No kernel asks for more than 16 bytes of alignment.
-_LOW_BITS = 15
+LOW_BITS = 15
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class NumPy(Framework):
             tensor.strides,
             tensor.dtype,
             tensor.flags.writeable,
-            address & _LOW_BITS,
+            address & LOW_BITS,
         )
 
     def view(self, tensor: Any) -> View:
@@ -116,7 +116,7 @@ class PyTorch(Framework):
     def address_and_key(tensor: Any) -> tuple[int, Hashable]:
         try:
             address = tensor.data_ptr()
-            low_bits = address & _LOW_BITS if address else None
+            low_bits = address & LOW_BITS if address else None
             return address, (tensor.shape, tensor.stride(), tensor.dtype, tensor.device, low_bits)
         except (RuntimeError, ValueError):
             # No call has been bound with this key, so the tensor goes on to `unusable`.
@@ -169,7 +169,7 @@ class CuPy(Framework):
     @staticmethod
     def address_and_key(tensor: Any) -> tuple[int, Hashable]:
         data = tensor.data
-        return data.ptr, (tensor.shape, tensor.strides, tensor.dtype, data.device_id, data.ptr & _LOW_BITS)
+        return data.ptr, (tensor.shape, tensor.strides, tensor.dtype, data.device_id, data.ptr & LOW_BITS)
 
     def view(self, tensor: Any) -> View:
         device = f"{'hip' if self._cupy.cuda.runtime.is_hip else 'cuda'}:{tensor.data.device_id}"

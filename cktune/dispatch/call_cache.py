@@ -10,7 +10,7 @@ from typing import Any
 
 from cktune.core.errors import InputError
 from cktune.core.plan import Launch
-from cktune.devices.frameworks import framework_of
+from cktune.devices.frameworks import LOW_BITS, PyTorch, framework_of
 from cktune.dispatch.buffers import WORKSPACE, offsets, total_bytes
 from cktune.dispatch.session import Session
 
@@ -21,6 +21,7 @@ Run = Callable[[list[int]], None]
 _MAX_SIGNATURES = 1 << 16
 
 _KEY_FUNCTIONS: dict[type, Callable[[Any], tuple[int, Hashable]]] = {}
+_TORCH_TYPES: set[type] = set()
 
 
 class _Runs(threading.local):
@@ -43,10 +44,16 @@ class CallCache:
         addresses, signature = [], [name, *keywords]
         for value in keywords.values():
             try:
-                address_and_key = _KEY_FUNCTIONS[type(value)]
-            except KeyError:
-                address_and_key = _add_key_function(value)
-            address, value_key = address_and_key(value)
+                if type(value) in _TORCH_TYPES:
+                    # `PyTorch.address_and_key`, inlined: the call shows in the host time.
+                    address = value.data_ptr()
+                    low_bits = address & LOW_BITS if address else None
+                    value_key: Hashable = value.shape, value.stride(), value.dtype, value.device, low_bits
+                else:
+                    address, value_key = _KEY_FUNCTIONS[type(value)](value)
+            except (KeyError, RuntimeError, ValueError):
+                # A new type, or a tensor with no address.
+                address, value_key = _add_key_function(value)(value)
             addresses.append(address)
             signature.append(value_key)
         runs, key = self._runs.by_signature, tuple(signature)
@@ -138,6 +145,8 @@ def addresses_of(keywords: Mapping[str, Any]) -> dict[str, int]:
 def _add_key_function(value: object) -> Callable[[Any], tuple[int, Hashable]]:
     """Finds and caches the function that gives the address and cache key of values of this type."""
     kind, framework = type(value), framework_of(value)
+    if isinstance(framework, PyTorch):
+        _TORCH_TYPES.add(kind)
     _KEY_FUNCTIONS[kind] = framework.address_and_key if framework else _option_key
     return _KEY_FUNCTIONS[kind]
 

@@ -13,7 +13,7 @@ from cktune.dispatch.prepared import lay_out
 from cktune.dispatch.pytorch.no_backward import refuse_backward
 from cktune.dispatch.pytorch.ops import layer_caller, trace_call
 from cktune.dispatch.pytorch.read_experts import ExpertsForm
-from cktune.operators.fused_moe.sort_and_shuffle import CHUNK_BYTES, STRIP_ROWS
+from cktune.spec.weight_layout import CHUNK_BYTES, STRIP_ROWS
 
 NAME = "cktune"
 """The implementation's name, and that of the child in which a replaced module keeps its weights."""
@@ -95,7 +95,7 @@ class TunedExperts(torch.nn.Module):  # type: ignore[misc]
         """Copies one expert's part of the tensor `name` out of the layout, with a first axis of 1."""
         padding = self.layer.paddings.get(name)
         shape = (1, *(padding.padded_shape if padding else destination.shape)[1:])
-        # This undoes `weight_layout`. `apply` checks that it does, before it lets go of a parameter.
+        # This undoes `shuffled_layout`. `apply` checks that it does, before it lets go of a parameter.
         is_bias = name.endswith("_bias")
         buffer = self._buffers[name.replace("_bias", "_converted_bias") if is_bias else f"{name}_shuffled"]
         values = buffer.view(self.shapes[name][0], -1)[expert].view(torch.float32 if is_bias else self.dtype)
