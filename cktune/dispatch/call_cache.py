@@ -1,4 +1,4 @@
-"""Caches bound launches by the signature of a call: its keywords, tensor shapes and options.
+"""Caches bound launches by the signature of a call: its keywords, tensor shapes and alignments, and options.
 
 The first call with a signature finds and binds a plan. Later ones only set addresses and launch.
 """
@@ -10,7 +10,8 @@ from typing import Any
 
 from cktune.core.errors import InputError
 from cktune.core.plan import Launch
-from cktune.devices.frameworks import framework_of
+from cktune.devices.frameworks import LOW_BITS, PyTorch, framework_of
+from cktune.dispatch.buffers import WORKSPACE, offsets, total_bytes
 from cktune.dispatch.session import Session
 
 Run = Callable[[list[int]], None]
@@ -20,13 +21,21 @@ Run = Callable[[list[int]], None]
 _MAX_SIGNATURES = 1 << 16
 
 _KEY_FUNCTIONS: dict[type, Callable[[Any], tuple[int, Hashable]]] = {}
+_TORCH_TYPES: set[type] = set()
 
 
-class CallCache(threading.local):
+class _Runs(threading.local):
     """The `Run` of each call signature. It is per thread, since a run writes into its launch arguments."""
 
     def __init__(self) -> None:
-        self.runs: dict[Hashable, Run] = {}
+        self.by_signature: dict[Hashable, Run] = {}
+
+
+class CallCache:
+    """Finds the run for a call. Every line of `call` counts towards the host time of a launch."""
+
+    def __init__(self) -> None:
+        self._runs = _Runs()
 
     def call(
         self, name: Any, keywords: Mapping[str, Any], bind: Callable[[Any, Mapping[str, Any]], Run]
@@ -34,15 +43,25 @@ class CallCache(threading.local):
         """Launches the cached run for these keywords. For a new signature, `bind` makes the run first."""
         addresses, signature = [], [name, *keywords]
         for value in keywords.values():
-            address, value_key = (_KEY_FUNCTIONS.get(type(value)) or _add_key_function(value))(value)
+            try:
+                if type(value) in _TORCH_TYPES:
+                    # `PyTorch.address_and_key`, inlined: the call shows in the host time.
+                    address = value.data_ptr()
+                    low_bits = address & LOW_BITS if address else None
+                    value_key: Hashable = value.shape, value.stride(), value.dtype, value.device, low_bits
+                else:
+                    address, value_key = _KEY_FUNCTIONS[type(value)](value)
+            except (KeyError, RuntimeError, ValueError):
+                # A new type, or a tensor with no address.
+                address, value_key = _add_key_function(value)(value)
             addresses.append(address)
             signature.append(value_key)
-        key = tuple(signature)
-        run = self.runs.get(key)
+        runs, key = self._runs.by_signature, tuple(signature)
+        run = runs.get(key)
         if run is None:
-            if len(self.runs) >= _MAX_SIGNATURES:
-                self.runs.clear()
-            run = self.runs[key] = bind(name, keywords)
+            if len(runs) >= _MAX_SIGNATURES:
+                runs.clear()
+            run = runs[key] = bind(name, keywords)
         run(addresses)
 
 
@@ -50,50 +69,84 @@ def bind_launches(
     session: Session,
     launches: Sequence[Launch],
     names: Sequence[str],
-    alignments: Mapping[str, int],
     fixed: Mapping[str, int],
     check: Callable[[list[int]], None] | None = None,
+    workspaces: Mapping[str, int] | None = None,
 ) -> Run:
-    """Returns a function that checks alignment, writes addresses into `launches` and queues them.
+    """Returns a function that writes addresses into `launches` and queues them.
 
     `names` names the addresses that the function takes, in order. `fixed` has those that never change.
-    `check` is given the addresses before anything is launched.
+    `check` is given the addresses before anything is launched. `workspaces` are the sizes of the parts of
+    `WORKSPACE`. If that is in neither `names` nor `fixed`, each call allocates it.
     """
+    parts = offsets(workspaces or {})
+    if WORKSPACE in fixed:
+        fixed, parts = {**fixed, **{name: fixed[WORKSPACE] + start for name, start in parts.items()}}, {}
     known = defaultdict(int, fixed)
     calls = [session.kernels.bind(launch, known) for launch in launches]
-    fields = [
-        (session.device.words(call.arguments), slot, names.index(value))
+    variables = [
+        (session.device.words(call.arguments), slot, value)
         for launch, call in zip(launches, calls, strict=True)
         for slot, value in enumerate(launch.arguments.values())
         if isinstance(value, str) and value not in fixed
     ]
-    alignment_checks = [(index, alignments[name]) for index, name in enumerate(names) if name in alignments]
+    fields = [(words, slot, names.index(name)) for words, slot, name in variables if name not in parts]
     launch_calls = session.launch
 
     def run(addresses: list[int]) -> None:
-        for index, step in alignment_checks:
-            if addresses[index] % step:
-                raise misaligned(names[index], addresses[index], step)
         if check:
             check(addresses)
         for words, slot, index in fields:
             words[slot] = addresses[index]
         launch_calls(calls)
 
-    return run
+    if not parts:
+        return run
+    part_fields = [(words, slot, parts[name]) for words, slot, name in variables if name in parts]
+    index = names.index(WORKSPACE) if WORKSPACE in names else None
+    return _with_workspace(run, session, part_fields, index, total_bytes(workspaces or {}))
 
 
-def misaligned(name: str, address: int, step: int) -> InputError:
-    """Returns the error for a tensor whose address is not a multiple of `step`."""
-    return InputError(
-        f"{name} must be aligned to {step} bytes, and starts {address % step} past that. "
-        "Slice it at another element, or pass a copy."
-    )
+def _with_workspace(
+    run: Run, session: Session, fields: Sequence[tuple[Any, int, int]], index: int | None, size: int
+) -> Run:
+    """Returns a run that first points `fields` into a workspace: the address at `index`, or a new one."""
+    current = 0
+
+    def run_with_workspace(addresses: list[int]) -> None:
+        nonlocal current
+        # One for each call, so that calls on different streams never share it.
+        _keep_alive, address = session.allocate_workspace(size) if index is None else (None, addresses[index])
+        # A caching allocator mostly gives the same address again.
+        if address != current:
+            current = address
+            for words, slot, start in fields:
+                words[slot] = address + start
+        run(addresses)
+
+    return run_with_workspace
+
+
+def require_aligned(tensors: Mapping[str, Any], alignments: Mapping[str, int]) -> None:
+    """Raises if a tensor is misaligned. Once is enough, since a signature has the low address bits."""
+    for name, address in addresses_of(tensors).items():
+        if address % (step := alignments.get(name, 1)):
+            raise InputError(
+                f"{name} must be aligned to {step} bytes, and starts {address % step} past that. "
+                "Slice it at another element, or pass a copy."
+            )
+
+
+def addresses_of(keywords: Mapping[str, Any]) -> dict[str, int]:
+    """Returns the address of each tensor, and 0 for each option."""
+    return {name: _add_key_function(value)(value)[0] for name, value in keywords.items()}
 
 
 def _add_key_function(value: object) -> Callable[[Any], tuple[int, Hashable]]:
     """Finds and caches the function that gives the address and cache key of values of this type."""
     kind, framework = type(value), framework_of(value)
+    if isinstance(framework, PyTorch):
+        _TORCH_TYPES.add(kind)
     _KEY_FUNCTIONS[kind] = framework.address_and_key if framework else _option_key
     return _KEY_FUNCTIONS[kind]
 
