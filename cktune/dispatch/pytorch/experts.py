@@ -1,4 +1,4 @@
-"""The implementation that `apply` registers with transformers' experts interface, and the weights it holds."""
+"""The implementation that `apply` registers with transformers' experts interface, and its weights."""
 
 import copy
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from cktune.dispatch.prepared import lay_out
 from cktune.dispatch.pytorch.no_backward import refuse_backward
 from cktune.dispatch.pytorch.ops import layer_caller, trace_call
 from cktune.dispatch.pytorch.read_experts import ExpertsForm
-from cktune.operators.fused_moe.sort_and_shuffle import CHUNK_BYTES, STRIP_ROWS
+from cktune.spec.weight_layout import CHUNK_BYTES, STRIP_ROWS
 
 NAME = "cktune"
 """The implementation's name, and that of the child in which a replaced module keeps its weights."""
@@ -95,7 +95,7 @@ class TunedExperts(torch.nn.Module):  # type: ignore[misc]
         """Copies one expert's part of the tensor `name` out of the layout, with a first axis of 1."""
         padding = self.layer.paddings.get(name)
         shape = (1, *(padding.padded_shape if padding else destination.shape)[1:])
-        # This undoes `weight_layout`. `apply` checks that it does, before it lets go of a parameter.
+        # This undoes `shuffled_layout`. `apply` checks that it does, before it lets go of a parameter.
         is_bias = name.endswith("_bias")
         buffer = self._buffers[name.replace("_bias", "_converted_bias") if is_bias else f"{name}_shuffled"]
         values = buffer.view(self.shapes[name][0], -1)[expert].view(torch.float32 if is_bias else self.dtype)
@@ -128,11 +128,8 @@ def weights_of(form: ExpertsForm, parameters: Mapping[str, Any]) -> dict[str, An
     return {name: each.clone() if each.data_ptr() % CHUNK_BYTES else each for name, each in dense.items()}
 
 
-def _forward(module: Any, *inputs: Any, **named: Any) -> Any:
-    # The models' names for the tokens, the ids and the weights differ, but for those that the interface has.
-    if named:
-        inputs += tuple(named[n] for n in ("hidden_states", "top_k_index", "top_k_weights")[len(inputs) :])
-    return module._modules[NAME].run(*inputs)
+def _forward(module: Any, hidden_states: Any, top_k_index: Any, top_k_weights: Any) -> Any:
+    return module._modules[NAME].run(hidden_states, top_k_index, top_k_weights)
 
 
 def _save_weights(module: Any, state: dict[str, Any], prefix: str, _metadata: object) -> None:
