@@ -54,9 +54,9 @@ def export_best(
 
 def for_bundle(best: Best) -> Best:
     """Returns `best` without the built-in operators' entries that `call` would not use."""
-    from cktune.operators.registry import BUILT_IN, LAUNCHED
+    from cktune.operators.registry import LAUNCHED, is_of_built_in
 
-    entries = tuple(e for e in best.entries if e.operator not in BUILT_IN or e.provider in LAUNCHED)
+    entries = tuple(e for e in best.entries if not is_of_built_in(e) or e.provider in LAUNCHED)
     if not entries:
         raise InputError(
             f"A bundle holds the {' and '.join(LAUNCHED)} providers' configs, and there are none."

@@ -12,7 +12,14 @@ from cktune.core.params import Config, spell
 from cktune.core.records import DeviceId
 from cktune.devices.targets import find_target, fit_to_device
 from cktune.dispatch.nearest import TunedConfigs, warn
-from cktune.operators.registry import BUILT_IN, LAUNCHED, find_operator, implementation_of, providers_of
+from cktune.operators.registry import (
+    BUILT_IN,
+    LAUNCHED,
+    find_operator,
+    implementation_of,
+    is_of_built_in,
+    providers_of,
+)
 from cktune.operators.user_file import is_operator_file
 from cktune.spec.operator import Operator
 from cktune.store.best import dump_best, read_best
@@ -26,7 +33,16 @@ class ExportIndex:
         best = read_best(self.path)
         self.digest = digest([dump_best(best), str(device), str(provider)])
         """Equal for the same file and choices, wherever the file lies."""
-        self.entries: Sequence[Entry] = best.entries
+        own = {entry.operator for entry in best.entries if not is_of_built_in(entry)}
+        self._built_in = [name for name in BUILT_IN if name not in own]
+        self.entries: Sequence[Entry] = [
+            e for e in best.entries if e.operator not in own or not is_of_built_in(e)
+        ]
+        if len(self.entries) < len(best.entries):
+            warn(
+                f"{self.path} has a built-in operator and one of your own under one name, which means yours. "
+                "To use both, rename yours or tune them into separate --results."
+            )
         self.unsolved = frozenset(best.unsolved)
         self.faults = best.faults
         self.bundle = Bundle.beside(self.path)
@@ -70,7 +86,7 @@ class ExportIndex:
 
     def lacks_file_of(self, name: str) -> bool:
         """Returns whether `name` is a user's operator whose file has not been named yet."""
-        known = name in BUILT_IN or name in self._operators
+        known = name in self._built_in or name in self._operators
         return not known and any(entry.operator == name for entry in self.entries)
 
     def operator(self, name: str) -> Operator:
@@ -97,7 +113,7 @@ class ExportIndex:
 
     def configs(self, operator: Operator, device: DeviceId, provider: str) -> TunedConfigs:
         """Returns the tuned configs of `operator` on `device`."""
-        if operator.name in BUILT_IN and provider not in providers_of(operator):
+        if operator.name in self._built_in and provider not in providers_of(operator):
             raise InputError(
                 f"{provider} is a provider of your own, so only the sizes that were tuned can be looked up, "
                 "and cktune does not call it."
@@ -111,7 +127,7 @@ class ExportIndex:
 
     def lacks_rules_of(self, name: str, device: DeviceId) -> bool:
         """Returns whether a lookup's entries come from a user's file that has not been loaded."""
-        if name not in BUILT_IN:
+        if name not in self._built_in:
             return self.lacks_file_of(name)
         return self._choose_provider(name, device, to_launch=False) not in (
             None,
@@ -150,7 +166,7 @@ class ExportIndex:
             dict.fromkeys(e.provider for e in self.entries if (e.operator, e.device) == (name, device))
         )
         launched = [provider for provider in providers if provider in LAUNCHED]
-        if name in BUILT_IN and (launched or to_launch):
+        if name in self._built_in and (launched or to_launch):
             providers = launched
         if len(providers) > 1:
             raise InputError(

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from cktune.core.errors import InputError
-from cktune.core.params import Config, Problem
+from cktune.core.params import Config, Params, Problem
 from cktune.core.plan import Launch, Plan
 from cktune.devices.frameworks import View, framework_of
 from cktune.devices.targets import find_target
@@ -155,7 +155,17 @@ class Layer:
             has_layout = (plan.layout.name if plan.layout else None) == self.spec.layout
             return has_layout and (limit is None or total_bytes(plan.workspaces) <= limit)
 
-        return lookup.match(problem, fits)
+        try:
+            return lookup.match(problem, fits)
+        except InputError:
+            hints = (option.name for option in self.operator.options if option.hint)
+            if other := Params(
+                {name: problem[name] for name in hints if problem[name] != self._largest[name]}
+            ):
+                raise InputError(
+                    f"These tensors mean {other}, which the layer was not prepared for. Tell `prepare`."
+                ) from None
+            raise
 
 
 def buffers_of(launches: Sequence[Launch]) -> set[object]:

@@ -19,7 +19,12 @@ def wrong_kind(name: str, declared: Mapping[str, Tensor], view: View) -> str | N
     tensor, rank = declared[name], len(declared[name].shape)
     if view.dtype not in _ACCEPTED[tensor.dtype]:
         return f"{name} must be {' or '.join(_ACCEPTED[tensor.dtype])}, not {view.dtype}."
-    if len(view.shape) != rank and not len(view.shape) == 2 < rank:
+    as_scales = (
+        tensor.part_of
+        and len(_trimmed(tensor.shape)) <= len(view.shape)
+        and len(_trimmed(view.shape)) <= len(_trimmed(tensor.shape))
+    )
+    if len(view.shape) != rank and not len(view.shape) == 2 < rank and not as_scales:
         return f"{name} must have {rank} {'axis' if rank == 1 else 'axes'}, and its shape is {view.shape}."
     return None
 
@@ -37,11 +42,14 @@ def misfit(name: str, tensor: Tensor, view: View) -> str | None:
     """Returns how the shape or memory of `view` differs from that of `tensor`, or None."""
     rows = view.shape[0] if tensor.any_length and view.shape else tensor.shape[0]
     width = math.prod(tensor.shape[1:])
-    # Flattened, the scales of one format could pass for those of another.
-    may_be_flat = len(tensor.shape) > 2 and (tensor.part_of is None or tensor.shape[-1] == 1)
     runs, run_length, run_stride = tensor.runs
-    may_be_flat &= runs == 1
-    if view.shape != (rows, *tensor.shape[1:]) and not (may_be_flat and view.shape == (rows, width)):
+    if tensor.part_of:
+        # Flattened, the scales of one format could pass for those of another.
+        fits = _trimmed(view.shape) == _trimmed(tensor.shape)
+    else:
+        is_flat = len(tensor.shape) > 2 and runs == 1 and view.shape == (rows, width)
+        fits = is_flat or view.shape == (rows, *tensor.shape[1:])
+    if not fits:
         packing = " It holds two values in each byte." if tensor.dtype in PACKED else ""
         return f"{name} must have the shape {(rows, *tensor.shape[1:])}, not {view.shape}.{packing}"
     if tensor.any_length and not rows:
@@ -56,6 +64,11 @@ def misfit(name: str, tensor: Tensor, view: View) -> str | None:
     if tensor.role != "in" and not view.writable:
         return f"{name} is written to, and is read-only. Pass a writable array."
     return None
+
+
+def _trimmed(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Returns a shape without its last axes of 1, which libraries give to scales or not as they please."""
+    return _trimmed(shape[:-1]) if shape[-1:] == (1,) else shape
 
 
 def shape_of(tensor: Tensor) -> str:

@@ -72,6 +72,8 @@ class Tuned:
         """Fixes the weights and options for many calls, of at most `max_tokens` tokens each."""
         with self._loaded.lock:
             limit = f"max_{self._loaded.export.operator(str(operator)).dimensions[0]}"
+            # A dense GEMM's rows are tokens too.
+            limit = "max_tokens" if limit not in weights and "max_tokens" in weights else limit
             if limit not in weights:
                 raise InputError(f"prepare needs {limit}=, the most that any call will have.")
             max_rows = whole_number(limit, weights.pop(limit))

@@ -3,6 +3,7 @@
 import importlib
 from pathlib import Path
 
+from cktune.core.best import Entry
 from cktune.core.errors import InputError, known_name, unknown
 from cktune.operators.user_file import is_operator_file, load_implementation_file, load_operator_file
 from cktune.spec.operator import Implementation, Operator
@@ -21,12 +22,14 @@ _OTHER_PROVIDERS = {
     "gemm": (),
 }
 BUILT_IN = tuple(_OTHER_PROVIDERS)
+# A user's operator may have the name of a later built-in one, since it may be the older of the two.
+_RESERVED = ("smoothquant", "topk", "rotary", "fused_moe")
 
 
 def find_operator(name: str) -> Operator:
     """Returns a built-in operator, or the one that the Python file `name` defines."""
     if is_operator_file(name):
-        return load_operator_file(Path(name), reserved=BUILT_IN)
+        return load_operator_file(Path(name), reserved=_RESERVED)
     folder = name.strip().lower().replace("-", "_")
     if folder not in BUILT_IN:
         raise unknown("operator", name, BUILT_IN)
@@ -34,9 +37,17 @@ def find_operator(name: str) -> Operator:
     return operator
 
 
+def is_of_built_in(entry: Entry) -> bool:
+    """Returns whether a stored entry is of a built-in operator, and not of a user's with the same name."""
+    if entry.operator not in BUILT_IN or entry.operator in _RESERVED:
+        return entry.operator in BUILT_IN
+    return all(option.name in entry.problem for option in find_operator(entry.operator).options)
+
+
 def providers_of(operator: Operator) -> list[str]:
     """Returns the names of the operator's own providers, then those of the others that have it."""
-    return [*(each.provider for each in operator.implementations), *_OTHER_PROVIDERS.get(operator.name, ())]
+    others = () if operator.file_digest else _OTHER_PROVIDERS.get(operator.name, ())
+    return [*(each.provider for each in operator.implementations), *others]
 
 
 def implementation_of(operator: Operator, provider: str) -> Implementation:

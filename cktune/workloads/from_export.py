@@ -17,6 +17,7 @@ from cktune.operators.registry import (
     BUILT_IN,
     INSTALLED,
     find_operator,
+    is_of_built_in,
     provider_names,
     providers_of,
     select_implementations,
@@ -70,11 +71,14 @@ def select_from_export(
     path: Path, operator: Operator | None = None, provider: str | None = None
 ) -> list[Selection]:
     """Returns the selection for `operator`, or one for each built-in operator that the export has."""
+    stored = read_best(export_file(path)).entries
+    wants_built_in = operator is None or not operator.file_digest
     by_name: dict[str, list[Entry]] = defaultdict(list)
-    for entry in read_best(export_file(path)).entries:
-        by_name[entry.operator].append(entry)
+    for entry in stored:
+        if entry.operator not in BUILT_IN or is_of_built_in(entry) == wants_built_in:
+            by_name[entry.operator].append(entry)
     operators = [operator] if operator else [find_operator(name) for name in by_name if name in BUILT_IN]
-    for name in () if operator else (name for name in by_name if name not in BUILT_IN):
+    for name in dict.fromkeys(entry.operator for entry in stored if not (operator or is_of_built_in(entry))):
         _warn(f"{name} is left out, since it is not built in. Use `cktune run FILE.py --from {path}`.")
     chosen = {one: _providers(one, by_name.get(one.name, []), provider) for one in operators}
     entries = {one: [e for e in by_name.get(one.name, []) if e.provider in chosen[one]] for one in operators}

@@ -53,6 +53,11 @@ CALLS = {
         "positions": torch.arange(rows),
     },
     "fused_moe": lambda rows: on_torch(batch(rows) | weights()),
+    "gemm": lambda rows: {
+        "x": random(rows, 64),
+        "w": random(32, 64),
+        "out": torch.zeros(rows, 32, dtype=BF16),
+    },
     RMSNORM: lambda rows: {
         "x": random(rows, 256),
         "weight": random(256),
@@ -70,6 +75,7 @@ def export(tmp_path_factory):
         entry("topk", "4x16x2", activation="softmax"),
         entry("rotary", "4x2x16", kv_heads=1),
         moe(4, pipeline="split"),
+        entry("gemm", "4x32x64"),
         entry(RMSNORM, "4x256"),
     )
 

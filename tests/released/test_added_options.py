@@ -29,6 +29,6 @@ def test_every_released_problem_equals_today_s():
     studies = [history.study for history in read_results(SAMPLES / "results").histories.values()]
     for stored in (entries, studies):
         built_in = [each for each in stored if each.operator in BUILT_IN]
-        assert {each.operator for each in built_in} == set(BUILT_IN)
+        assert {each.operator for each in built_in} == set(BUILT_IN) - {"gemm"}
         assert [each.problem for each in built_in] == list(map(as_made_today, built_in))
     assert '"group"' not in (SAMPLES / "best.json").read_text()

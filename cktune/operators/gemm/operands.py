@@ -31,7 +31,7 @@ def x_tensors(problem: Problem, target: Target) -> dict[str, Tensor]:
     if problem.quant == "none":
         return x
     shape = (problem.m, scale_columns(problem)) if format_of(problem).group else (problem.m,)
-    return {**x, "x_scale": Tensor(shape, "fp32", any_alignment=True)}
+    return {**x, "x_scale": Tensor(shape, "fp32", any_alignment=True, part_of="x")}
 
 
 def weight_tensors(problem: Problem) -> dict[str, Tensor]:
