@@ -95,7 +95,8 @@ def test_scales_may_have_or_lack_a_last_axis_of_one(loaded):
     w, (x, inputs) = quantized_weights("fp8_channel")[0]["w"], quantize(tuned, 4, options, dtype)
     for shape in ((), (1,), (N,), (N, 1)):
         out, w_scale = np.zeros((4, N), BF16), np.full(shape, 0.01, np.float32)
-        tuned.call("gemm", x=inputs["x"], x_scale=inputs["x_scale"][:, None], w=w, w_scale=w_scale, out=out)
+        layer = tuned.prepare("gemm", w=w, w_scale=w_scale, max_m=4)
+        layer.call(x=inputs["x"], x_scale=inputs["x_scale"][:, None], out=out)
         assert_near(out, x @ w.astype(float).T * 0.01)
 
 
