@@ -113,7 +113,7 @@ def _draw_bias(problem: Problem, x: Array, rng: Generator) -> Array | None:
     """Returns a bias that changes the winners but does not decide them alone, if the problem has one."""
     if not problem.bias:
         return None
-    return rng.normal(0, _scores(problem, x).std() / 2, problem.cols).astype(np.float32)
+    return np.asarray(rng.normal(0, _scores(problem, x).std() / 2, problem.cols), np.float32)
 
 
 def _negative_scores(problem: Problem, rng: Generator) -> Arrays:
@@ -126,7 +126,7 @@ def _negative_scores(problem: Problem, rng: Generator) -> Arrays:
     return _case(problem, x, bias)
 
 
-def _case(problem: Problem, logits: Array, bias: Array | None) -> Arrays:
+def _case(problem: Problem, logits: Array, bias: Array | None) -> dict[str, Array]:
     x = _beyond_doubt(problem, logits, bias) if ranks_scores(problem) else _without_ties(problem, logits)
     return {"x": x} if bias is None else {"x": x, "bias": bias}
 

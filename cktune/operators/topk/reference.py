@@ -25,7 +25,7 @@ def reference(problem: Problem, inputs: Arrays) -> Mapping[str, Bounds]:
     x = inputs["x"].astype(np.float64)
     if ranks_scores(problem):
         indices, doubtful = choose(problem, x, inputs.get("bias"))
-        either_way = doubtful.any(axis=1, keepdims=True)
+        either_way = np.asarray(doubtful.any(axis=1, keepdims=True))
     else:
         indices, either_way = stable_top(x, problem.k), np.zeros((len(x), 1), bool)
     return {
