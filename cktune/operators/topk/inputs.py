@@ -36,7 +36,8 @@ def first_inputs(problem: Problem, rng: Generator) -> Arrays:
 
 def more_inputs(problem: Problem, inputs: Arrays, rng: Generator) -> Sequence[Arrays]:
     """Returns cases that between them have a winner in every part of the row."""
-    rows, cases = len(inputs["x"]), []
+    rows = len(inputs["x"])
+    cases: list[Arrays] = []
     for columns in spread_columns(problem.cols, rows * min(problem.k, _PLANTED_WINNERS), rng):
         x, columns = _draw(problem, rng), columns.reshape(rows, -1)
         np.put_along_axis(x, columns, x.max(axis=1, keepdims=True) + rng.uniform(0.1, 1, columns.shape), 1)
