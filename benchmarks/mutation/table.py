@@ -204,6 +204,13 @@ OPERATORS = {
                 {**_BIASED, "activation": "softmax", "groups": 3, "top_groups": 2, "out_stride": 24},
                 "fp16",
             ),
+            Subject(
+                "pipeline=network block_size=64 lanes_per_row=8",
+                "1x64x6",
+                "16x64x6",
+                {"activation": "softmax", "bias": True},
+                "fp32",
+            ),
         ),
     ),
     "fused_moe": Entry(
