@@ -168,6 +168,7 @@ SIZES = {
     "topk": (st.integers(16, 5000), st.integers(1, 16)),
     "rotary": (st.integers(1, 130), st.integers(1, 150).map(lambda n: 2 * n)),
     "fused_moe": (*[st.integers(1, 500).map(lambda n: 16 * n)] * 2, st.integers(8, 300), st.integers(1, 8)),
+    "gemm": (st.integers(1, 2000).map(lambda n: 8 * n),) * 2,
 }
 
 

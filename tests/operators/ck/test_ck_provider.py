@@ -7,7 +7,7 @@ import pytest
 from cktune.bench.cases import make_cases
 from cktune.core.errors import InputError
 from cktune.devices.targets import PRECOMPILED, find_target
-from cktune.operators.registry import BUILT_IN, find_operator
+from cktune.operators.registry import BUILT_IN, find_operator, providers_of
 from cktune.workloads.selection import Selection
 from cktune.workloads.support import drop_unsupported
 
@@ -44,7 +44,7 @@ def test_a_refusal_names_cks_limit(operator, size, options, arch, limit):
 
 
 @pytest.mark.parametrize("arch", PRECOMPILED)
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", [name for name in BUILT_IN if "ck" in providers_of(find_operator(name))])
 def test_the_default_sizes_have_a_valid_baseline_and_rivals_to_it(name, arch):
     target, options = find_target(arch), SOFTMAX if name == "topk" else {}
     selection = Selection(find_operator(name), options=options, provider="ck")
