@@ -44,7 +44,9 @@ class Output(NamedTuple):
 def other_cases(trial: Trial, distorted: Sequence[str]) -> dict[str, Case]:
     """Returns the check's cases from another seed, and distortions that know nothing of the operator."""
     present = trial.operator.tensors(trial.problem, trial.target)
-    labels = [(name, how) for name in distorted if name in present for how in _DISTORTIONS]
+    # Quantised codes have too little range to be distorted.
+    wide = [name for name in distorted if name in present and present[name].numpy.itemsize > 1]
+    labels = [(name, how) for name in wide for how in _DISTORTIONS]
 
     def distort(problem: Problem, inputs: Arrays, rng: Generator) -> list[Arrays]:
         return [

@@ -292,7 +292,7 @@ OPERATORS = {
     ),
     "gemm": Entry(
         40,
-        ("x",),
+        ("x", "x_scale"),
         (
             Subject("block_m=16 block_n=32 warp_per_block_n=2", "1x72x136", "40x72x256", {"bias": True}),
             Subject(f"{_SMALL_GEMM} split_k=7", "1x24x896", "20x520x448", {"quant": "int8", "bias": True}),
