@@ -35,7 +35,9 @@ _DIRECT = (
     "block_n1=128 block_k1=256 warp_per_block_n1=1 warp_per_block_k1=2"
 )
 _SPLIT = "pipeline=split block_m=64 block_k0=128 warp_per_block_n0=2 block_k1=128 warp_per_block_n1=2"
+_BIASED = {"bias": True, "renormalize": True, "scale": 2.5}
 _WMMA = "warp_tile0=16x16x16 warp_tile1=16x16x16"
+_SMALL_GEMM = "block_m=16 block_n=32 warp_per_block_n=2 group_m=2 chiplets=2"
 
 OPERATORS = {
     "smoothquant": Entry(
@@ -106,7 +108,7 @@ OPERATORS = {
     ),
     "topk": Entry(
         85,
-        ("x",),
+        ("x", "bias"),
         (
             Subject(
                 "block_size=64 lanes_per_row=4 issues_per_col=2",
@@ -177,6 +179,41 @@ OPERATORS = {
             Subject("block_size=64 lanes_per_row=1", "1x8x2", "128x8x2", {"activation": "sigmoid"}, "fp16"),
             Subject("pipeline=network block_size=64 lanes_per_row=1 prefilter=true", "1x64x2", "128x64x2"),
             Subject("pipeline=network block_size=64 lanes_per_row=16", "1x128x4", "16x128x4"),
+            Subject(
+                "pipeline=network block_size=64 lanes_per_row=8 prefilter=true",
+                "1x256x8",
+                "16x256x8",
+                {**_BIASED, "activation": "sigmoid", "groups": 8, "top_groups": 4},
+                "fp32",
+            ),
+            Subject(
+                "block_size=64 lanes_per_row=4 issues_per_col=2 bytes_per_issue=4",
+                "1x120x6",
+                "32x120x6",
+                {"activation": "softmax", "groups": 5, "top_groups": 3, "group_score": "max", "scale": 16},
+                "fp32",
+                "sm_90",
+            ),
+            Subject(
+                "block_size=64 lanes_per_row=16",
+                "1x120x6",
+                "16x120x6",
+                {**_BIASED, "activation": "sqrt_softplus", "index_dtype": "int64"},
+            ),
+            Subject(
+                "pipeline=network block_size=64 lanes_per_row=16",
+                "1x120x6",
+                "16x120x6",
+                {**_BIASED, "activation": "softmax", "groups": 3, "top_groups": 2, "out_stride": 24},
+                "fp16",
+            ),
+            Subject(
+                "pipeline=network block_size=64 lanes_per_row=8",
+                "1x64x6",
+                "16x64x6",
+                {"activation": "softmax", "bias": True},
+                "fp32",
+            ),
         ),
     ),
     "fused_moe": Entry(
@@ -250,6 +287,23 @@ OPERATORS = {
                 "1x144x80x2x3",
                 "8x64x96x2x2",
                 _SHARD | {"quant": "fp8_channel", "activation": "relu2", "weight_on": "input", "bias": True},
+            ),
+        ),
+    ),
+    "gemm": Entry(
+        40,
+        ("x", "x_scale"),
+        (
+            Subject("block_m=16 block_n=32 warp_per_block_n=2", "1x72x136", "40x72x256", {"bias": True}),
+            Subject(f"{_SMALL_GEMM} split_k=7", "1x24x896", "20x520x448", {"quant": "int8", "bias": True}),
+            Subject(_SMALL_GEMM, "1x72x144", "40x72x256", {"quant": "fp8_channel", "x_fp8": "ocp"}),
+            Subject(
+                f"{_SMALL_GEMM} split_k=2 warp_tile=16x16x16",
+                "1x136x512",
+                "20x136x256",
+                {"quant": "fp8_block"},
+                "fp16",
+                "sm_80",
             ),
         ),
     ),
