@@ -18,18 +18,15 @@ Gaussian's.
 
 OAI_SLOPE = 1.702
 """What multiplies the gate inside the sigmoid of swiglu_oai."""
+_SLOPES = {"silu": 1, "swiglu_oai": OAI_SLOPE}
 
 
 def activate(z: Array, activation: str) -> Array:
     """Applies an activation to the gate. GELU is the tanh form, as in CK's kernel."""
-    activated: Array
     if activation == "relu2":
-        activated = np.maximum(z, 0) ** 2
-    elif activation == "gelu":
-        activated = z / (1 + np.exp(-z * 2 * (0.797885 + 0.035677 * z * z)))
-    else:
-        activated = z / (1 + np.exp(-z * (OAI_SLOPE if activation == "swiglu_oai" else 1)))
-    return activated
+        return np.asarray(np.maximum(z, 0) ** 2)
+    slope = 2 * (0.797885 + 0.035677 * z * z) if activation == "gelu" else _SLOPES[activation]
+    return np.asarray(z / (1 + np.exp(-z * slope)))
 
 
 def clamped_gate(gate: Array, problem: Problem) -> Array:
