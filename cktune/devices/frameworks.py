@@ -62,8 +62,8 @@ class Framework(ABC):
     def copy(self, source: Any, destination: Any) -> None:
         destination[...] = source
 
-    def detach(self, tensor: Any) -> Any:
-        """Returns the same memory without any record of gradients."""
+    def hold(self, tensor: Any) -> Any:
+        """Returns the same memory as a constant: with no gradient, and at an address that never changes."""
         return tensor
 
     def unusable(self, tensor: Any) -> str | None:
@@ -145,8 +145,12 @@ class PyTorch(Framework):
         dtype = self._torch.uint8 if source.itemsize == 1 else source.dtype
         destination.detach().view(dtype).copy_(source.detach().view(dtype))
 
-    def detach(self, tensor: Any) -> Any:
-        return tensor.detach()
+    def hold(self, tensor: Any) -> Any:
+        held = tensor.detach()
+        # What `torch._dynamo.mark_static_address` does, without its import of the whole compiler. A compiled
+        # function's CUDA graph would otherwise keep a second copy, and refill it before every replay.
+        held._dynamo_static_input_type = "unguarded"
+        return held
 
     def on(self, index: int) -> AbstractContextManager[Any]:
         context: AbstractContextManager[Any] = self._torch.cuda.device(index)

@@ -22,6 +22,8 @@ from cktune.dispatch.lookup import Lookup
 from cktune.dispatch.nearest import Match, TunedConfigs
 from cktune.dispatch.overlap import overlap_check
 from cktune.dispatch.padding import paddings
+from cktune.spec.problem import describe
+from cktune.spec.shape_probe import find_variants
 from cktune.spec.tensor import WIDEST_ACCESS
 
 
@@ -54,9 +56,9 @@ class Layer:
         self.loaded, self.spec = loaded, spec
         self.text = SPEC_JSON.dump_json(spec).decode()
         self.operator = loaded.export.operator(spec.operator)
-        self._largest, target = self.operator.padded(spec.problem), find_target(spec.arch)
-        self._tensors = self.operator.tensors(self._largest, target)
-        self.paddings = paddings(self.operator, spec.problem, target)
+        self._largest, self._target = self.operator.padded(spec.problem), find_target(spec.arch)
+        self._tensors = self.operator.tensors(self._largest, self._target)
+        self.paddings = paddings(self.operator, spec.problem, self._target)
         self.call_paddings = {name: each for name, each in self.paddings.items() if name not in spec.weights}
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -131,6 +133,12 @@ class Layer:
         arguments = read_arguments(self.operator, keywords)
         if repeated := [*arguments.given, *(name for name in arguments.views if name in self.spec.weights)]:
             raise InputError(f"{repeated[0]} is for `prepare` to fix. Leave it out of the call.")
+        for name in (name for name in arguments.views if name not in self._tensors):
+            if any(name in each for each in find_variants(self.operator, self._target).values()):
+                raise InputError(
+                    f"The layer was prepared for {describe(self.operator, self.spec.problem)}, which has no "
+                    f"{name}. Give `prepare` that tensor, or the option that calls for it."
+                )
         if (arguments.device, arguments.framework.name) != (place.device, place.framework.name):
             raise InputError(
                 f"{next(iter(arguments.views))} is {arguments.framework.name}'s on {arguments.device}, "

@@ -21,8 +21,8 @@ def wrong_kind(name: str, declared: Mapping[str, Tensor], view: View) -> str | N
         return f"{name} must be {' or '.join(_ACCEPTED[tensor.dtype])}, not {view.dtype}."
     as_scales = (
         tensor.part_of
-        and len(_trimmed(tensor.shape)) <= len(view.shape)
-        and len(_trimmed(view.shape)) <= len(_trimmed(tensor.shape))
+        and len(trimmed(tensor.shape)) <= len(view.shape)
+        and len(trimmed(view.shape)) <= len(trimmed(tensor.shape))
     )
     if len(view.shape) != rank and not len(view.shape) == 2 < rank and not as_scales:
         return f"{name} must have {rank} {'axis' if rank == 1 else 'axes'}, and its shape is {view.shape}."
@@ -45,7 +45,7 @@ def misfit(name: str, tensor: Tensor, view: View) -> str | None:
     runs, run_length, run_stride = tensor.runs
     if tensor.part_of:
         # Flattened, the scales of one format could pass for those of another.
-        fits = _trimmed(view.shape) == _trimmed(tensor.shape)
+        fits = trimmed(view.shape) == trimmed(tensor.shape)
     else:
         is_flat = len(tensor.shape) > 2 and runs == 1 and view.shape == (rows, width)
         fits = is_flat or view.shape == (rows, *tensor.shape[1:])
@@ -66,9 +66,9 @@ def misfit(name: str, tensor: Tensor, view: View) -> str | None:
     return None
 
 
-def _trimmed(shape: tuple[int, ...]) -> tuple[int, ...]:
+def trimmed(shape: tuple[int, ...]) -> tuple[int, ...]:
     """Returns a shape without its last axes of 1, which libraries give to scales or not as they please."""
-    return _trimmed(shape[:-1]) if shape[-1:] == (1,) else shape
+    return trimmed(shape[:-1]) if shape[-1:] == (1,) else shape
 
 
 def shape_of(tensor: Tensor) -> str:

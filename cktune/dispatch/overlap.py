@@ -1,6 +1,7 @@
 """Refuses a call in which a tensor that is written shares memory with another tensor."""
 
 import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -66,7 +67,7 @@ def overlap_check(
     """
     names, fixed_addresses = [*names, *fixed], list(fixed.values())
     extents = {
-        index: Extent.of(tensors[name], views[name].shape[0])
+        index: Extent.of(tensors[name], math.prod(views[name].shape[:1]))
         for index, name in enumerate(names)
         if name in views and all(views[name].shape)
     }

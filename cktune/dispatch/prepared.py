@@ -82,7 +82,8 @@ def lay_out(
     padding = paddings(operator, given.problem, configs.target)
     tensors = operator.tensors(problem, configs.target)
     weights = {name: keywords[name] for name in arguments.views}
-    weights |= {name: padding[name].padded(weights[name]) for name in weights if name in padding}
+    with session.current():
+        weights |= {name: padding[name].padded(weights[name]) for name in weights if name in padding}
     require_aligned(weights, {name: tensor.alignment for name, tensor in tensors.items()})
 
     hints = (option.name for option in shape_options(operator, configs.target) if option.hint)
@@ -111,7 +112,7 @@ def lay_out(
         weights = {name: tensor for name, tensor in weights.items() if name not in replaced}
     workspace_bytes = None if open_ended else max(total_bytes(plan.workspaces) for plan in plans)
     spec = replace(spec, held=(*weights, *buffers), workspace_bytes=workspace_bytes)
-    return Layer(loaded, spec), {name: framework.detach(each) for name, each in weights.items()} | buffers
+    return Layer(loaded, spec), {name: framework.hold(each) for name, each in (weights | buffers).items()}
 
 
 def _read_weights(configs: TunedConfigs, arguments: Arguments, max_rows: int) -> InferredProblem:

@@ -1,7 +1,7 @@
 """Declares an operator's tensors, and the bounds that a reference puts on their values."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import ml_dtypes
@@ -70,6 +70,11 @@ class Tensor:
     """The tensor whose scales or zero points it holds, if any. `prepare` takes the two together."""
     inner_stride: int | None = None
     """Elements from one index of the second axis to the next, if not dense. Later axes are always dense."""
+    sections: int = field(default=1, compare=False)
+    """The equal parts that are stacked along the second axis. `prepare` pads each at its own end.
+
+    A caller's tensor does not show this, so it does not tell two variants of an operator apart.
+    """
 
     @property
     def numpy(self) -> np.dtype[Any]:

@@ -100,6 +100,28 @@ def test_scales_may_have_or_lack_a_last_axis_of_one(loaded):
         assert_near(out, x @ w.astype(float).T * 0.01)
 
 
+def test_a_call_takes_one_scale_with_no_axes(loaded):
+    tuned, out = loaded(entry("gemm", "4x8x32", SMALL, quant="fp8_channel")), np.zeros((2, 8), BF16)
+    x = {"x": np.ones((2, 32), DTYPES["fp8_fnuz"]), "x_scale": np.ones(2, np.float32)}
+    w = {"w": np.ones((8, 32), DTYPES["fp8_ocp"]), "w_scale": np.array(0.5, np.float32)}
+    with pytest.warns(cktune.CktuneWarning, match="lays out its weights"):
+        tuned.call("gemm", **x, **w, out=out)
+    assert np.all(out == 16)
+
+
+@pytest.mark.parametrize(("n", "k", "scales"), [(37, 64, ()), (40, 50, ()), (37, 50, (1,)), (1, 50, ())])
+def test_prepare_pads_n_and_k(loaded, n, k, scales):
+    tuned = loaded(entry("gemm", "4x40x64", SMALL, quant="int8", bias=True), strict=True)
+    rng, out = np.random.default_rng(0), np.zeros((3, n), BF16)
+    x, w = (rng.integers(-2, 3, (rows, k), np.int8) for rows in (3, n))
+    w_scale, bias = np.exp2(np.arange(n) % 2, dtype=np.float32), (np.arange(n) % 5).astype(BF16)
+    layer = tuned.prepare("gemm", w=w, w_scale=w_scale.reshape(n, *scales), bias=bias, max_m=4)
+    layer.call(x=x, x_scale=np.ones(3, np.float32), out=out)
+    assert np.array_equal(out, x.astype(int) @ w.T * w_scale + bias.astype(float))
+    with pytest.raises(InputError, match=rf"out must have the shape \(3, {n}\)"):
+        layer.call(x=x, x_scale=np.ones(3, np.float32), out=np.zeros((3, 48), BF16))
+
+
 def test_scales_of_the_wrong_shape_are_refused_by_name(loaded):
     tuned, (weights, _) = (
         loaded(entry("gemm", f"4x{N}x{K}", quant="fp8_block")),

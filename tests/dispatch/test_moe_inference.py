@@ -11,6 +11,7 @@ from cktune.operators.fused_moe.definition import OPERATOR, FusedMoe
 from cktune.spec.shape_probe import find_variants
 from tests.dispatch.exports import entry
 from tests.dispatch.test_call import random
+from tests.dispatch.test_prepare import moe
 
 GFX942 = find_target("gfx942")
 SIZE = "4x64x32x4x2"
@@ -66,6 +67,14 @@ def test_an_option_that_the_tensors_do_not_show_is_never_taken_from_the_export(
         tuned.call("fused_moe", **TENSORS)
     with pytest.raises(InputError, match=f"{option}={value}.*Say which you mean with {option}="):
         tuned.prepare("fused_moe", w1=TENSORS["w1"], w2=TENSORS["w2"], max_tokens=4)
+
+
+@pytest.mark.parametrize("more", [{"expert_map": np.arange(8, dtype=np.int32)}, {"w2_bias": random(4, 64)}])
+def test_a_tensor_that_prepare_was_not_told_of_is_sent_to_prepare(loaded, more):
+    weights = {name: TENSORS[name] for name in ("w1", "w2")}
+    layer = loaded(moe(4)).prepare("fused_moe", **weights, max_tokens=4)
+    with pytest.raises(InputError, match=f"has no {next(iter(more))}. Give `prepare` that tensor"):
+        layer.call(**{name: each for name, each in TENSORS.items() if name not in weights}, **more)
 
 
 def test_finding_the_variants_makes_the_tensors_of_each_only_once():

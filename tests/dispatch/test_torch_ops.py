@@ -183,6 +183,24 @@ def test_inductor_runs_a_router_a_layer_and_rotary_on_views(tuned, layer):
         compiled(random(9, 64), 16)
 
 
+@pytest.mark.parametrize(
+    "duplicate", [copy.copy, copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))]
+)
+def test_a_cuda_graph_would_read_a_layer_s_weights_where_they_are(layer, duplicate):
+    from torch._dynamo.backends.common import aot_autograd
+
+    static = []
+
+    def compiler(graph, inputs):
+        indices = torch._guards.TracingContext.get().fw_metadata.static_input_indices
+        static.extend(inputs[index].numel() for index in indices)
+        return graph
+
+    backend = aot_autograd(fw_compiler=compiler)
+    torch.compile(duplicate(layer).call, fullgraph=True, backend=backend)(**on_torch(batch(3)))
+    assert sorted(static) == sorted(each.nbytes for each in weights().values())
+
+
 def test_under_capture_only_pytorch_may_allocate_a_workspace(tuned, monkeypatch):
     tensors = batch(3) | weights()
     tuned.call("fused_moe", **tensors)

@@ -8,6 +8,7 @@ equals the same tile of another. Nothing repeats along the summed axis.
 
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 from numpy.random import Generator
@@ -46,12 +47,24 @@ def weight_tensors(problem: Problem) -> dict[str, Tensor]:
     """Returns w1 and w2, with any scales, zero points and biases."""
     tensors: dict[str, Tensor] = {}
     for name, (rows, columns) in matrix_shapes(problem).items():
-        tensors |= format_of(problem).tensors(name, problem.experts, rows, columns, problem.dtype)
+        # As in a checkpoint, the gate and the up half each have their own blocks of scales.
+        sections = 2 if (name, problem.gating) == ("w1", "gate_up") else 1
+        rows //= sections
+        section = format_of(problem).tensors(name, problem.experts, rows, columns, problem.dtype)
         if problem.bias:
-            tensors[f"{name}_bias"] = Tensor(
+            section[f"{name}_bias"] = Tensor(
                 (problem.experts, rows), problem.dtype, any_alignment=True, part_of=name
             )
+        tensors |= {key: _stacked(tensor, sections) for key, tensor in section.items()}
     return tensors
+
+
+def _stacked(tensor: Tensor, sections: int) -> Tensor:
+    """Returns so many of `tensor` along its rows. One scale for a whole expert stays as it is."""
+    if len(tensor.shape) == 1:
+        return tensor
+    experts, rows, *rest = tensor.shape
+    return replace(tensor, shape=(experts, sections * rows, *rest), sections=sections)
 
 
 def width_step(problem: Problem) -> int:
