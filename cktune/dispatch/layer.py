@@ -166,14 +166,13 @@ class Layer:
         try:
             return lookup.match(problem, fits)
         except InputError:
-            hints = (option.name for option in self.operator.options if option.hint)
-            if other := Params(
-                {name: problem[name] for name in hints if problem[name] != self._largest[name]}
-            ):
-                raise InputError(
-                    f"These tensors mean {other}, which the layer was not prepared for. Tell `prepare`."
-                ) from None
-            raise
+            hints = [option.name for option in self.operator.options if option.hint]
+            other = Params({name: problem[name] for name in hints if problem[name] != self._largest[name]})
+            if not other:
+                raise
+        # If no config serves the prepared values either, this raises the real cause.
+        lookup.match(problem.replace(**{name: self._largest[name] for name in other}), fits)
+        raise InputError(f"These tensors mean {other}, which the layer was not prepared for. Tell `prepare`.")
 
 
 def buffers_of(launches: Sequence[Launch]) -> set[object]:

@@ -10,7 +10,7 @@ import pytest
 import cktune
 from cktune import CktuneWarning, InputError
 from tests.dispatch.exports import MI300X, entry, write
-from tests.dispatch.test_prepare import SMALL
+from tests.dispatch.test_prepare import SMALL, moe
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -103,6 +103,12 @@ def test_the_weights_are_held_once(tuned):
     )
     tuned.apply(model)
     assert watched() is None and bytes_of(model) == before
+
+
+def test_int64_ids_are_not_blamed_for_a_number_of_tokens_that_no_config_serves(loaded):
+    loaded(moe(1, pipeline="direct"), strict=True).apply(model := tiny())
+    with pytest.raises(InputError, match="has no config for fused_moe tokens=7"):
+        logits(model)
 
 
 def test_generate_takes_more_tokens_than_were_tuned(model):
