@@ -108,6 +108,17 @@ def test_the_baseline_is_valid_everywhere_and_every_row_count_has_rivals(quant):
             assert len(selection.spaces[0].choose(problem, target).configs) > 2, (target.arch, problem.m)
 
 
+def test_a_large_batch_cannot_take_the_split_of_a_small_one():
+    target, config = find_target("gfx942"), NATIVE.config(split_k=8)
+    assert NATIVE.invalid(problem_of("16x7168x2048"), config, target) is None
+    assert "at most 16 MiB" in NATIVE.invalid(problem_of("1024x7168x2048"), config, target)
+
+
+def test_a_ragged_last_block_of_k_has_a_scale_too():
+    ragged = problem_of("4x16x256", quant="fp8_block").replace(k=160)
+    assert OPERATOR.tensors(ragged, find_target("gfx942"))["x_scale"].shape == (4, 2)
+
+
 @pytest.mark.slow
 def test_every_config_agrees_with_numpy(passes, device):
     # By its path, the shipped sweep also gives the configs that this size would make wasteful.

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from cktune.core.params import Problem
+from cktune.core.plan import ceil_div
 from cktune.core.target import Target
 from cktune.spec.quantization import format_of
 from cktune.spec.tensor import Tensor
@@ -16,7 +17,7 @@ def x_dtype(problem: Problem, target: Target) -> str:
 
 def scale_columns(problem: Problem) -> int:
     """Returns how many scales a row of either operand has."""
-    return int(problem.k // (format_of(problem).group or problem.k))
+    return ceil_div(problem.k, format_of(problem).group or problem.k)
 
 
 def k_step(problem: Problem) -> int:

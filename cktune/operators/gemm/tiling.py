@@ -12,8 +12,8 @@ from cktune.spec.quantization import format_of
 from cktune.spec.weight_layout import Weights
 
 _MAX_GRID_THREADS = 2**32 - 1
-# Beyond this, the parts' sums are more traffic than the weights of any layer.
-_MOST_SPLIT_ROWS = 2048
+# A prepared layer keeps room for the parts' sums. A product that needs more has enough tiles for any chip.
+_MOST_SUMS_MIB = 16
 # A part of 16-bit weights is an even number of chunks.
 _LEAST_PART_STEP = 16
 
@@ -55,8 +55,8 @@ def broken_rule(problem: Problem, config: Config, target: Target) -> str | None:
         if problem.k % (config.split_k * step):
             return f"split_k must divide k into multiples of {step}"
         # Lookup ignores `waste`, and must not serve a large batch with the winner of a few rows.
-        if problem.m > _MOST_SPLIT_ROWS:
-            return f"split_k is for at most {_MOST_SPLIT_ROWS} rows"
+        if 4 * config.split_k * problem.m * problem.n > _MOST_SUMS_MIB << 20:
+            return f"the sums of the parts of K must take at most {_MOST_SUMS_MIB} MiB"
     tiles, slices = tile_counts(problem, config)
     if (tiles * slices + config.chiplets) * footprint.threads > _MAX_GRID_THREADS:
         return "the grid has 2^32 threads or more"
