@@ -40,8 +40,8 @@ class Gemm(Operator):
         ),
     )
     implementations = (Native(),)
-    # No tile divides the first two. Between them, the others' blocks divide into the sweeps' parts of K.
-    check_sizes = ("3x24x40", "150x280x400", "19x72x896", "5x40x2048")
+    # No tile divides the first two, and some divide 48 rows. The last two divide into the sweeps' parts of K.
+    check_sizes = ("3x24x40", "150x280x400", "48x72x896", "5x40x2048")
 
     def unsupported(self, problem: Problem) -> str | None:
         if reason := quantization.misplaced_option(problem, self.options):
