@@ -29,8 +29,8 @@ def outcome(file: Path, selections: list[Selection]) -> tuple[str, list[str], li
         return "stopped", [str(error).removeprefix(f"{file}: ")], []
     if assumed := assumptions(found.selections):
         return "read with assumptions", assumed, found.lines
-    if left_out := [line for line in found.lines if " is left out: " in line]:
-        if all("lacks the experts' format" in line for line in left_out):
+    if left_out := [line for line in found.lines if re.search(" is left out: |layers are left out", line)]:
+        if all(re.search("lacks the (experts' )?format", line) for line in left_out):
             return LACKED_FORMAT, [], found.lines
         return "read with nothing assumed, and an operator left out", left_out, found.lines
     return READ, [], found.lines

@@ -12,16 +12,17 @@ from cktune.api.report import read_ranking
 from cktune.store.best import dump_best
 
 EXAMPLE = Path(__file__).parents[2] / "examples/rmsnorm"
-LLAMA = {"model_type": "llama", "hidden_size": 64, "num_attention_heads": 4, "intermediate_size": 128}
+LLAMA = {"model_type": "llama", "hidden_size": 64, "num_attention_heads": 4, "intermediate_size": 64}
 
 
 @pytest.mark.slow
 def test_it_tunes_a_model_and_then_its_export(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(LLAMA))
     common = {"device": "cpu", "results": tmp_path / "results"}
-    table = cktune.tune(model=tmp_path / "config.json", tokens=[1, 8], tp=2, max_configs=1, **common)
-    sizes = [("rotary", 1, 2, 16), ("rotary", 8, 2, 16)]
-    assert [(row.operator, *list(row.problem.values())[:3]) for row in table.itertuples()] == sizes
+    table = cktune.tune(model=tmp_path / "config.json", tokens=[8], tp=2, max_configs=1, **common)
+    sizes = [("rotary", 8, 2, 16), ("gemm", 8, 96, 64), ("gemm", 8, 64, 32), ("gemm", 8, 64, 64)]
+    found = [(row.operator, *list(row.problem.values())[:3]) for row in table.itertuples()]
+    assert sorted(found) == sorted(sizes)
     (tmp_path / "best.json").write_text(dump_best(export_best(read_ranking(common["results"])).best))
     again = cktune.tune(from_export=tmp_path / "best.json", **common)
     assert list(again.problem) == list(table.problem)

@@ -275,7 +275,7 @@ def test_a_width_that_the_format_does_not_divide(derive, model, tp, width, optio
 )
 def test_smoothquant_is_the_models_quantiser(derive, quantization, options):
     expected = [f"smoothquant m=3 n={n} bf16 {options}" for n in (4096, 14336)]
-    assert derive(quantised(quantization, LLAMA))[0][:-1] == expected
+    assert [each for each in derive(quantised(quantization, LLAMA))[0] if "smoothquant" in each] == expected
 
 
 @pytest.mark.parametrize(

@@ -135,13 +135,13 @@ def test_only_the_keys_of_the_chosen_operators_are_needed(derive):
 
 
 def test_a_size_that_the_family_supplies_is_mentioned(derive):
-    assert "gemma2's default: head_dim=256, num_key_value_heads=4." in derive(model("gemma2"))[1]
+    assert "gemma2's default: head_dim=256, num_key_value_heads=4." in derive(model("gemma2"), "rotary")[1]
     assert "default" not in derive(QWEN)[1]
 
 
 def test_dtype_changes_an_fp32_router_only_if_that_is_named(problems):
     found, _ = problems(DEEPSEEK, dtype="fp16")
-    assert [each[0].dtype for each in found.values()] == ["fp32", "fp16", "fp16"]
+    assert [each[0].dtype for each in found.values()] == ["fp32", "fp16", "fp16", "fp16"]
     assert problems(DEEPSEEK, "topk", dtype="fp16")[0]["topk"][0].dtype == "fp16"
 
 
@@ -160,7 +160,7 @@ def test_dtype_changes_an_fp32_router_only_if_that_is_named(problems):
 )
 def test_an_operator_that_cannot_express_the_model_is_named_and_left_out(derive, document, operator, reason):
     labels, said = derive(document)
-    assert {label.split()[0] for label in labels} == {"topk", "rotary", "fused_moe"} - {operator}
+    assert {label.split()[0] for label in labels} == {"topk", "rotary", "fused_moe", "gemm"} - {operator}
     assert any(line.startswith(f"{operator} is left out") and reason in line for line in said.splitlines())
     with pytest.raises(InputError, match=reason):
         derive(document, operator)
@@ -211,7 +211,7 @@ def test_a_bad_split_or_key_is_refused_with_the_cause(derive, document, how, mes
 
 def test_an_unknown_family_runs_and_lists_each_assumption(problems):
     found, assumed = problems(NOVEL)
-    assert list(found) == ["topk", "rotary", "fused_moe"] and "'novel' is unknown" in assumed[0]
+    assert list(found) == ["topk", "rotary", "fused_moe", "gemm"] and "'novel' is unknown" in assumed[0]
     guessed = (
         "scoring_func): softmax",
         "norm_topk_prob): no",
@@ -246,7 +246,8 @@ def test_an_unknown_family_lists_each_key_that_it_does_not_understand(problems, 
 def test_an_unknown_family_goes_on_without_a_key_that_one_operator_needs(derive):
     document = NOVEL | {"num_experts_per_tok": None, "experts_chosen": 2}
     labels, said = derive(document)
-    assert len(labels) == 1 and "topk is left out: there is no num_experts_per_tok" in said
+    assert {label.split()[0] for label in labels} == {"rotary", "gemm"}
+    assert "topk is left out: there is no num_experts_per_tok" in said
     with pytest.raises(InputError, match=r"no num_experts_per_tok.*experts_chosen = 2 is not understood"):
         derive(document, "topk")
 
@@ -280,8 +281,8 @@ ONE_PART = NEMOTRON | {
             quantised(modelopt("FP8", ignore=[*layers("linear_attn*", (0, 2)), "*.mlp.*"]), HYBRID),
             [1024, 2048],
         ),
-        (quantised(modelopt("FP8", ignore=layers("mixer.out_proj", [0])), ONE_PART), [1024, 640]),
-        (quantised(FP8, ONE_PART), [1024, 384, 640]),
+        (quantised(modelopt("FP8", ignore=layers("mixer.out_proj", [0])), ONE_PART), [1024, 640, 256]),
+        (quantised(FP8, ONE_PART), [1024, 384, 640, 256]),
         (quantised(FP8, model("nemotron-nas", block_configs=SEARCHED)), [1024, 1792, 768]),
         (quantised(FP8, MIMO, moe_layer_freq=[1] * 4), [1024, 512]),
         (quantised(FP8, MIMO, moe_layer_freq=[0, 1, 1, 1]), [1024, 512, 16384]),

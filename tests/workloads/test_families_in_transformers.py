@@ -177,6 +177,7 @@ def compare(problems, monkeypatch):
         config = tiny_config(model_type, **CHANGES.get(model_type, {}) | changes)
         found, assumed = problems(config.to_json_string(), tokens=TOKENS)
         assert assumed == []
+        found.pop("gemm", None)
         model = build(config)
         rotations, routings = record(model, monkeypatch)
         routings, frequencies = [each for each in routings if each.ids is not None], frequencies_of(model)

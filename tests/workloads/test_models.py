@@ -75,8 +75,8 @@ W8A8 = {"config_groups": {"group_0": {"input_activations": {"num_bits": 8, "type
 )
 def test_each_family_gives_its_sizes_and_options(derive, document, expected):
     labels, said = derive(document)
-    assert labels == expected
-    assert "dense GEMMs and attention are not tuned" in said and "unknown" not in said
+    assert [label for label in labels if not label.startswith("gemm ")] == expected
+    assert "attention kernel is not tuned" in said and "unknown" not in said
 
 
 @pytest.mark.parametrize(
@@ -102,7 +102,7 @@ def test_smoothquant_runs_on_the_input_of_each_linear_layer(derive, document, tp
     ("tp", "heads", "kv_heads", "width"), [(2, 16, 2, 384), (4, 8, 1, 192), (16, 2, 1, 48)]
 )
 def test_tensor_parallelism_divides_and_kv_heads_stop_at_one(derive, tp, heads, kv_heads, width):
-    _, rotary, moe = derive(QWEN, tp=tp)[0]
+    _, rotary, moe, *_ = derive(QWEN, tp=tp)[0]
     assert f"heads={heads} head_dim=128 bf16 kv_heads={kv_heads}" in rotary
     assert f"hidden=2048 intermediate={width} experts=128" in moe
 
@@ -111,7 +111,8 @@ def test_differences_are_said(derive):
     assert "shared experts" in derive(DEEPSEEK)[1] and "shared experts" not in derive(DEEPSEEK, "topk")[1]
     assert "'novel' is unknown" in derive(LLAMA | {"model_type": "novel", "rope_theta": 1e4})[1]
     labels, said = derive(QWEN | {"num_experts_per_tok": 129})
-    assert len(labels) == 1 and "fused_moe is left out: topk must be at most" in said
+    assert not any("fused_moe" in label for label in labels)
+    assert "fused_moe is left out: topk must be at most" in said
 
 
 def test_flags_count_before_the_config(derive):
@@ -132,8 +133,8 @@ def test_flags_count_before_the_config(derive):
         (PHI | {"partial_rotary_factor": 4}, {}, "partial_rotary_factor must be"),
         (
             {"model_type": "gpt2", "n_embd": 768, "n_head": 12},
-            {},
-            "uses no operator.*Name it to tune n=768,3072",
+            {"tp": 5},
+            "uses no operator.*gemm is left out: --tp 5 does not divide",
         ),
         ('{"hidden_size": 1,}', {}, "not valid JSON.*line 1"),
         ("[]", {}, "no JSON object"),
@@ -149,7 +150,7 @@ def test_a_dry_run_shows_the_work_and_does_none_of_it(cli, tmp_path):
     words = ("--model", ".", "--tokens", "1..2", "--dry-run", "--target", "gfx1201")
     done = cli("run", *words, env={"CKTUNE_CACHE": str(tmp_path / "cache")})
     assert "topk: rows=tokens cols=128 k=8 dtype=bf16 activation=softmax renormalize=true" in done.stderr
-    assert "at 6 sizes on gfx1201" in done.stdout and "Expected time: about" in done.stdout
+    assert "at 10 sizes on gfx1201" in done.stdout and "Expected time: about" in done.stdout
     assert [path.name for path in tmp_path.iterdir()] == ["config.json"]
 
 

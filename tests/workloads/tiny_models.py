@@ -65,8 +65,7 @@ def tiny_config(model_type, **changes):
     return kind(**sizes | changes)
 
 
-def build(config):
-    """Returns the model in fp32, with random weights that bf16 holds exactly."""
+def model_class(config):
     module = importlib.import_module(type(config).__module__.replace("configuration_", "modeling_"))
     kinds = [
         kind
@@ -74,7 +73,16 @@ def build(config):
         if name.endswith("Model") and "PreTrained" not in name
         if getattr(kind, "config_class", None) is type(config) and kind.__module__ == module.__name__
     ]
-    model = kinds[0]._from_config(config, attn_implementation="eager", experts_implementation="eager").eval()
+    return kinds[0]
+
+
+def build(config):
+    """Returns the model in fp32, with random weights that bf16 holds exactly."""
+    model = (
+        model_class(config)
+        ._from_config(config, attn_implementation="eager", experts_implementation="eager")
+        .eval()
+    )
     generator = torch.Generator().manual_seed(0)
     for name, tensor in (*model.named_parameters(), *model.named_buffers()):
         if name.endswith("bias") or (

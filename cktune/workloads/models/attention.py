@@ -22,12 +22,12 @@ def has_rotary(config: Config) -> bool:
 def rotary_calls(config: Config, split: Split) -> Iterator[OperatorCall]:
     """Yields the call in each layer."""
     for layer in attention_layers(config):
-        heads, kind = split.share("heads", _size(layer, "heads")), _kind(config)
-        head_dim, options = _leading(layer, split) if kind == "plain" else _trailing(layer, kind)
+        heads, kind = query_heads(layer, split), attention_kind(config)
+        width, options = _leading(layer, split) if kind == "plain" else _trailing(layer, kind)
         interleaved = config.flag("rotary.interleaved", fallback=kind != "plain")
         tables = {"table_dtype": "fp32"} if config.flag("rotary.fp32", fallback=False) else {}
         yield OperatorCall(
-            (heads, head_dim), {"style": "interleaved" if interleaved else "half", **options, **tables}
+            (heads, width), {"style": "interleaved" if interleaved else "half", **options, **tables}
         )
 
 
@@ -40,40 +40,35 @@ def rotary_notes(config: Config) -> Iterator[str]:
         yield "proportional rope pairs columns over the whole head, and its tables turn only the first pairs"
 
 
-def attention_inputs(config: Config, split: Split) -> Iterator[int]:
-    """Yields the input widths of the attention's linear layers. Only output projections' are split."""
-    kind = _kind(config)
-    for layer in attention_layers(config):
-        yield config.number("model.hidden")
-        ranks = {"plain": (), "shared": ("q_rank",), "latent": ("q_rank", "kv_rank")}[kind]
-        yield from filter(None, (config.number(f"attention.{rank}", 0, minimum=0) for rank in ranks))
-        stated = config.has("attention.v_head_dim") or config.has("sliding.v_head_dim")
-        value_dim = _size(layer, "v_head_dim") if stated else _head_dim(layer)
-        yield split.share("heads", _size(layer, "heads")) * value_dim
-        if kind == "shared":
-            width = config.number("attention.out_groups") * config.number("attention.out_rank")
-            yield split.share("output groups' width", width)
+def query_heads(layer: AttentionLayer, split: Split) -> int:
+    return split.share("heads", _size(layer, "heads"))
 
 
-def _kind(config: Config) -> str:
+def kv_heads(layer: AttentionLayer, split: Split) -> int:
+    return split.share_or_copy("KV heads", _size(layer, "kv_heads", _size(layer, "heads")))
+
+
+def value_dim(layer: AttentionLayer) -> int:
+    stated = layer.config.has("attention.v_head_dim")
+    return _size(layer, "v_head_dim", None if stated else head_dim(layer))
+
+
+def attention_kind(config: Config) -> str:
     latent = not config.family.name and config.number("attention.rope_dim", 0, minimum=0)
     return config.word("attention.kind", "latent" if latent else "plain")
 
 
 def _leading(layer: AttentionLayer, split: Split) -> tuple[int, dict[str, Value]]:
     """Returns head_dim and the options where the first columns of each head are rotated."""
-    head_dim, config = _head_dim(layer), layer.config
+    width, config = head_dim(layer), layer.config
     if section(config.keys, "rope_parameters").get("rope_type") == "proportional":
-        rotary_dim = head_dim
+        rotary_dim = width
     elif config.has("rotary.dim"):
         rotary_dim = config.number("rotary.dim")
     else:
         # The tables have a column for each pair that begins within the fraction.
-        rotary_dim = -(-int(head_dim * _fraction(config)) // 2) * 2
-    total = _size(layer, "kv_heads", _size(layer, "heads"))
-    # With more GPUs than KV heads, each GPU keeps a copy of one.
-    kv_heads = 1 if split.tp % total == 0 else split.share("KV heads", total)
-    return head_dim, {"rotary_dim": rotary_dim, "kv_heads": kv_heads if layer.has_k else 0}
+        rotary_dim = -(-int(width * _fraction(config)) // 2) * 2
+    return width, {"rotary_dim": rotary_dim, "kv_heads": kv_heads(layer, split) if layer.has_k else 0}
 
 
 def _trailing(layer: AttentionLayer, kind: str) -> tuple[int, dict[str, Value]]:
@@ -87,7 +82,7 @@ def _trailing(layer: AttentionLayer, kind: str) -> tuple[int, dict[str, Value]]:
         if config.flag("attention.gated_q", fallback=False):
             q_head += config.number("attention.v_head_dim")
     else:
-        q_head = k_row = _head_dim(layer)
+        q_head = k_row = head_dim(layer)
         stated = config.has("attention.rope_dim")
         width = config.number("attention.rope_dim") if stated else int(q_head * _fraction(config))
     return width, {"kv_heads": 1, "q_head_stride": q_head if q_head > width else 0, "k_stride": k_row}
@@ -100,7 +95,7 @@ def _fraction(config: Config) -> float:
     return fraction
 
 
-def _head_dim(layer: AttentionLayer) -> int:
+def head_dim(layer: AttentionLayer) -> int:
     config = layer.config
     stated = config.has("attention.head_dim")
     return _size(

@@ -18,6 +18,8 @@ class OperatorCall:
     rows_per_token: int = 1
     dtype: str | None = None
     """Its type, where that is not the model's."""
+    uses: tuple[tuple[str, int], ...] = ()
+    """The name of each linear layer that makes this call, and how many of them the model has."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,10 @@ class Split:
     def share(self, what: str, total: int) -> int:
         """Returns one GPU's part of a dense layer's heads or width."""
         return _divided(f"--tp {self.tp}", what, total, self.tp)
+
+    def share_or_copy(self, what: str, total: int) -> int:
+        """Returns one GPU's part of KV heads or the like. With more GPUs than those, each holds one."""
+        return 1 if self.tp % total == 0 else self.share(what, total)
 
     def experts(self, total: int) -> int:
         return _divided(f"--ep {self.ep}", "experts", total, self.ep)

@@ -1,15 +1,29 @@
 """Chooses fused_moe's format for a model: the checkpoint's, unless the user names another."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from cktune.core.params import Value
 from cktune.spec.problem import UnsupportedError
 from cktune.spec.quantization import OPTIONS
+from cktune.workloads.models.calls import OperatorCall
 from cktune.workloads.models.checkpoint import Checkpoint
 from cktune.workloads.models.formats import GROUP_SIZES, moe_notes, moe_options
 
 
-def choose_format(
+def in_format(
+    checkpoint: Checkpoint, given: Mapping[str, object], calls: Iterable[OperatorCall]
+) -> tuple[list[OperatorCall], list[str]]:
+    """Returns fused_moe's calls with the options of their format, and the clauses that explain those."""
+    formatted, notes = [], []
+    for call in calls:
+        options, remarks = _choose_format(checkpoint, given, call.widths[:2])
+        formatted.append(replace(call, options={**call.options, **options}))
+        notes += remarks
+    return formatted, notes
+
+
+def _choose_format(
     checkpoint: Checkpoint, given: Mapping[str, object], widths: Sequence[int]
 ) -> tuple[dict[str, Value], list[str]]:
     """Returns the options of the format, and a clause for each way in which it is not the checkpoint's.

@@ -66,7 +66,7 @@ def expert_calls(config: Config, split: Split, given: Mapping[str, object]) -> I
 def expert_notes(config: Config) -> Iterator[str]:
     """Yields a clause for each part of the model's experts that fused_moe does not cover."""
     if shared_width(config):
-        yield "the shared experts are dense GEMMs, and no part of it"
+        yield "the shared experts are no part of it; gemm tunes them"
     if config.word("experts.activation", "silu") == "gelu":
         yield "the model's GELU is the erf form; ours is the tanh form"
     if clamped := [str(n) for n, limit in enumerate(config.items("experts.late_limits")) if limit]:

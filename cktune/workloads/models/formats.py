@@ -11,8 +11,9 @@ GROUP_SIZES = (128, 64, 32)
 
 _MAX_LAYERS_LISTED = 8
 _MXFP4 = ("fp4", (1, MX_GROUP))
-# By the code and block of the weights, and then of the activations.
-_MOE_OPTIONS: dict[tuple[object, object], dict[str, Value]] = {
+# Options by the code and block of the weights, and then of the activations.
+_Table = dict[tuple[object, object], dict[str, Value]]
+_COMMON_OPTIONS: _Table = {
     (None, None): {},
     (("fp8", (FP8_BLOCK, FP8_BLOCK)), ("fp8", (1, FP8_BLOCK))): {"quant": "fp8_block"},
     **{
@@ -20,6 +21,18 @@ _MOE_OPTIONS: dict[tuple[object, object], dict[str, Value]] = {
         for weights, scale_per in ((PER_ROW, "channel"), (PER_TENSOR, "tensor"))
         for activations in (PER_ROW, PER_TENSOR)
     },
+}
+_GEMM_OPTIONS: _Table = {
+    **_COMMON_OPTIONS,
+    # One scale for a tensor is repeated for each channel.
+    **{
+        (("int8", weights), ("int8", activations)): {"quant": "int8"}
+        for weights in (PER_ROW, PER_TENSOR)
+        for activations in (PER_ROW, PER_TENSOR)
+    },
+}
+_MOE_OPTIONS: _Table = {
+    **_COMMON_OPTIONS,
     (_MXFP4, None): {"quant": "mxfp4"},
     (_MXFP4, _MXFP4): {"quant": "mxfp4_a4"},
     **{(("int4", (1, size)), None): {"quant": "int4", "group_size": size} for size in GROUP_SIZES},
@@ -28,11 +41,15 @@ _MOE_OPTIONS: dict[tuple[object, object], dict[str, Value]] = {
 
 def moe_options(scheme: Scheme) -> dict[str, Value] | None:
     """Returns fused_moe's options for a scheme, or None if it has no such format."""
-    weights, activations = (each and (each.code, each.block) for each in (scheme.weights, scheme.activations))
-    options = None if scheme.other else _MOE_OPTIONS.get((weights, activations))
+    options = _look_up(_MOE_OPTIONS, scheme)
     if options and scheme.weights and options["quant"] == "int4":
         return {**options, "zero_point": scheme.weights.zero_point}
     return options
+
+
+def gemm_options(scheme: Scheme) -> dict[str, Value] | None:
+    """Returns gemm's options for a scheme, or None if it has no such format."""
+    return None if scheme.weights and scheme.weights.zero_point else _look_up(_GEMM_OPTIONS, scheme)
 
 
 def quantiser_options(scheme: Scheme) -> dict[str, Value] | None:
@@ -52,7 +69,7 @@ def moe_notes(checkpoint: Checkpoint) -> Iterator[str]:
     if scheme.caveat:
         yield scheme.caveat
     if scheme.activations and scheme.activations.code == "fp8":
-        yield from _scale_notes(scheme.activations)
+        yield from scale_notes(scheme.activations)
     for other, layers in checkpoint.other_experts.items():
         if other == UNQUANTISED:
             yield f"the checkpoint quantises no experts in {_list_layers(layers)}; -O quant=none tunes those"
@@ -63,14 +80,15 @@ def moe_notes(checkpoint: Checkpoint) -> Iterator[str]:
 def quantiser_notes(schemes: Sequence[Scheme]) -> Iterator[str]:
     """Yields a clause for each way in which these layers' quantisers differ from `quantiser_options`."""
     for inputs in (scheme.activations for scheme in schemes if scheme.activations):
-        yield from _scale_notes(inputs)
+        yield from scale_notes(inputs)
         if inputs.zero_point:
             yield "the model's activations have a zero point; ours have none"
         if inputs.code == "fp8":
             yield "on FNUZ chips the servers scale to 224, not 240; -O out_max=224 does the same"
 
 
-def _scale_notes(inputs: Operand) -> Iterator[str]:
+def scale_notes(inputs: Operand) -> Iterator[str]:
+    """Yields a clause for each way in which the activations' scales differ from ours."""
     ours = f"ours finds one for each {'group' if inputs.block[1] else 'token'}"
     if inputs.static:
         yield f"the checkpoint's static activation scale is not used; {ours}"
@@ -78,6 +96,11 @@ def _scale_notes(inputs: Operand) -> Iterator[str]:
         yield f"the model finds one activation scale for the whole batch; {ours}"
     if inputs.power_of_two:
         yield "the model rounds activation scales up to a power of two (ue8m0); ours does not"
+
+
+def _look_up(table: _Table, scheme: Scheme) -> dict[str, Value] | None:
+    weights, activations = (each and (each.code, each.block) for each in (scheme.weights, scheme.activations))
+    return None if scheme.other else table.get((weights, activations))
 
 
 def _list_layers(layers: Sequence[int]) -> str:

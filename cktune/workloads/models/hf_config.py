@@ -17,12 +17,14 @@ _CONFIG, _QUANT_FILE = "config.json", "hf_quant_config.json"
 _SIDE_FILES = (_QUANT_FILE, "quantize_config.json", "quant_config.json")
 _OUTER_KEYS = ("dtype", "torch_dtype", "quantization_config", "compression_config", "expert_dtype")
 _LANGUAGE_MODELS = ("text_config", "llm_config", "language_config", "thinker_config")
+_TOWERS = ("vision_config", "audio_config", "thinker_config")
 
 
 @dataclass(frozen=True)
 class Model:
     config: Config
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
+    multimodal: bool = False
 
 
 def read_model(path: Path) -> Model:
@@ -36,9 +38,9 @@ def read_model(path: Path) -> Model:
         quantization = section(config.keys, "quantization_config") or section(
             config.keys, "compression_config"
         )
-    side_files = _side_files(file)
+    side_files, multimodal = _side_files(file), any(map(document.get, _TOWERS))
     if not quantization and not side_files:
-        return Model(config)
+        return Model(config, multimodal=multimodal)
     with _errors_in(file):
         layers = find_layers(config)
         own = read_checkpoint(quantization, config, layers) if quantization else None
@@ -51,13 +53,13 @@ def read_model(path: Path) -> Model:
     checkpoint = own or read_side_file(side_files[0])
     if own and side_files and side_files[0].name.endswith(_QUANT_FILE):
         try:
-            difference = own.difference(read_side_file(side_files[0]))
+            difference = own.difference(read_side_file(side_files[0]), layers)
         except InputError as error:
             difference = str(error).rstrip(".")
         if difference:
             note = f"{side_files[0].name} disagrees with {file.name}, which is followed: {difference}."
             checkpoint = replace(own, notes=[note])
-    return Model(config, checkpoint)
+    return Model(config, checkpoint, multimodal)
 
 
 def _language_model(keys: Keys, outer: Keys | None = None) -> Config:

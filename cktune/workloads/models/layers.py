@@ -26,6 +26,7 @@ _SEARCHED_WIDTH_STEP = 256
 class Layers:
     """The indices of the layers that have each part."""
 
+    count: int
     attention: Sequence[int]
     mixer: Sequence[int]
     """Those with linear attention or Mamba."""
@@ -37,6 +38,7 @@ class Layers:
 @dataclass(frozen=True)
 class AttentionLayer:
     config: Config
+    index: int
     layer_type: str
     has_k: bool
 
@@ -54,27 +56,30 @@ def has_experts(config: Config) -> bool:
 def find_layers(config: Config) -> Layers:
     if config.has("layers.blocks"):
         parts = ("attention", "mixer", "dense", "sparse")
-        return Layers(*([n for n, block in enumerate(_blocks(config)) if block == part] for part in parts))
+        blocks = _blocks(config)[:_MAX_LAYERS]
+        return Layers(len(blocks), *([n for n, each in enumerate(blocks) if each == part] for part in parts))
     first = min(config.numbers("layers.first_sparse", 0, minimum=0))
     step = config.number("layers.sparse_step", 1, minimum=0) or 1
     kinds, types = config.get("layers.mlp_types", 1)[1], _layer_types(config)
-    listed = max(len(kinds) if isinstance(kinds, list) else 0, len(types), first + step)
+    lists = (kinds, types, config.items("layers.searched"), config.items("layers.heads"))
+    listed = max(first + step, *(len(each) for each in lists if isinstance(each, list)))
     layers = range(min(config.number("layers.count", listed), _MAX_LAYERS))
     sparse = []
     if has_experts(config):
         # A config cut down to a few layers may have none left with experts, and still gives their format.
         sparse = _sparse_layers(config, layers, first, step) or [len(layers)]
-    mixers = [n for n, name in enumerate(types) if name in _MIXERS]
+    mixers = [n for n in layers if _type_of(types, n) in _MIXERS]
     return Layers(
+        len(layers),
         [n for n in layers if n not in mixers],
-        mixers or layers,
+        mixers,
         [n for n in layers if n not in sparse],
         sparse,
     )
 
 
-def attention_layers(config: Config) -> Iterator[AttentionLayer]:
-    """Yields each layer with softmax attention, or one of each type if the config does not list them."""
+def attention_layers(config: Config, count: int = 0) -> Iterator[AttentionLayer]:
+    """Yields each of `count` layers that has softmax attention, or else at least one of each type."""
     rope = present(*config.get("rotary.parameters", {}))
     types = _layer_types(config) or [name for name in rope if isinstance(rope[name], dict)]
     heads, fractions = config.items("layers.heads"), config.items("layers.fractions")
@@ -85,10 +90,12 @@ def attention_layers(config: Config) -> Iterator[AttentionLayer]:
         whole_number("A layer of per_layer_config", layer, 0): present("per_layer_config", keys)
         for layer, keys in present(*config.get("layers.overrides", {})).items()
     }
-    count = len(types) or max(len(heads), len(fractions), len(searched), max(overrides, default=-1) + 2)
+    count = (
+        count or len(types) or max(len(heads), len(fractions), len(searched), max(overrides, default=-1) + 2)
+    )
     with_k = count - config.number("layers.shared_kv", 0, minimum=0)
     for n in range(min(count, _MAX_LAYERS)):
-        layer_type, block = _item(types, n, "full_attention"), _item(searched, n, {})
+        layer_type, block = _type_of(types, n), _item(searched, n, {})
         if layer_type in _MIXERS or block.get("no_op") or block.get("replace_with_linear"):
             continue
         own_rope = rope[layer_type] if isinstance(rope.get(layer_type), dict) else rope
@@ -102,27 +109,26 @@ def attention_layers(config: Config) -> Iterator[AttentionLayer]:
                 block, "n_heads_in_group"
             )
         layer = config.with_keys({**present("", keys), **overrides.get(n, {})})
-        yield AttentionLayer(layer, layer_type, n < with_k or with_k <= 0)
+        yield AttentionLayer(layer, n, layer_type, n < with_k or with_k <= 0)
         if with_k <= 0:
-            yield AttentionLayer(layer, layer_type, has_k=False)
+            yield AttentionLayer(layer, n, layer_type, has_k=False)
 
 
-def dense_widths(config: Config) -> list[int]:
-    """Returns the width of each dense MLP."""
+def dense_width(config: Config, index: int, count: int) -> int:
+    """Returns the width of the dense MLP in one of `count` layers, or 0 if it has none."""
     if not (searched := config.items("layers.searched")):
         factor = config.number("model.mlp_factor", 4 * ("n_embd" in config.keys), minimum=0)
-        usual = factor * config.number("model.hidden") if factor else None
-        return config.numbers("model.intermediate", usual)
-    widths = []
-    for mlp in (section(present("block_configs", each), "ffn") for each in searched):
-        if mlp.get("no_op") or mlp.get("replace_with_linear"):
-            continue
-        if isinstance(multiple := mlp.get("ffn_mult"), int | float) and 0 < multiple < 1024:
-            width = int(2 * multiple * config.number("model.hidden") / 3)
-            widths.append(ceil_div(width, _SEARCHED_WIDTH_STEP) * _SEARCHED_WIDTH_STEP)
-        else:
-            widths.append(number(mlp, "intermediate_size"))
-    return widths
+        widths = config.numbers("model.intermediate", factor * config.number("model.hidden") or None)
+        shares_kv = index >= count - config.number("layers.shared_kv", 0, minimum=0)
+        doubled = shares_kv and config.flag("model.double_mlp", fallback=False)
+        return widths[index % len(widths)] * (1 + doubled)
+    mlp = section(present("block_configs", searched[index % len(searched)]), "ffn")
+    if mlp.get("no_op") or mlp.get("replace_with_linear"):
+        return 0
+    if isinstance(multiple := mlp.get("ffn_mult"), int | float) and 0 < multiple < 1024:
+        width = int(2 * multiple * config.number("model.hidden") / 3)
+        return ceil_div(width, _SEARCHED_WIDTH_STEP) * _SEARCHED_WIDTH_STEP
+    return number(mlp, "intermediate_size")
 
 
 def _sparse_layers(config: Config, layers: range, first: int, step: int) -> list[int]:
@@ -138,7 +144,19 @@ def _sparse_layers(config: Config, layers: range, first: int, step: int) -> list
 
 
 def _layer_types(config: Config) -> list[str]:
-    return [_PATTERN_TYPES.get(str(name), str(name)) for name in config.items("layers.types")]
+    """Returns each layer's kind of attention, or a pattern of them that repeats."""
+    if listed := config.items("layers.types"):
+        return [_PATTERN_TYPES.get(str(name), str(name)) for name in listed]
+    if linear := config.items("layers.linear_from_1"):
+        count = len(linear) + len(config.items("layers.full_from_1"))
+        return ["linear_attention" if n + 1 in linear else "full_attention" for n in range(count)]
+    step = min(config.number("layers.full_step", 0, minimum=0), _MAX_LAYERS)
+    full = step and config.number("layers.first_full", step - 1, minimum=0) % step
+    return ["full_attention" if n == full else "linear_attention" for n in range(step)]
+
+
+def _type_of(types: Sequence[str], index: int) -> str:
+    return types[index % len(types)] if types else "full_attention"
 
 
 def _blocks(config: Config) -> list[str]:

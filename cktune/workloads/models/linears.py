@@ -1,70 +1,103 @@
-"""Lists the inputs of a model's linear layers, and derives smoothquant's calls from them."""
+"""Lists a model's linear layers with the format of each, and derives smoothquant's calls from them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from cktune.core.params import Params
-from cktune.workloads.models.attention import attention_inputs
 from cktune.workloads.models.calls import OperatorCall, Split
 from cktune.workloads.models.experts import expert_hidden, expert_shapes, shared_width
+from cktune.workloads.models.families.config import Config
 from cktune.workloads.models.formats import moe_options, quantiser_options
 from cktune.workloads.models.hf_config import Model
-from cktune.workloads.models.layers import dense_widths, find_layers
+from cktune.workloads.models.layers import attention_layers, dense_width, find_layers, has_experts
+from cktune.workloads.models.projections import Linear, attention_linears, mixer_linears
 from cktune.workloads.models.scheme import Scheme
 
-
-@dataclass(frozen=True)
-class LinearInput:
-    """The input of a linear layer, on one GPU."""
-
-    width: int
-    rows_per_token: int = 1
+_ONE_MODULE = "gate_up_proj|input_linear"
+_UP = "up_proj|w3|fc1|fc_in|dense_h_to_4h"
+_DOWN = "down_proj|w2|fc2|fc_out|dense_4h_to_h|output_linear"
 
 
-def linear_inputs(model: Model, part: str, split: Split) -> Iterator[LinearInput]:
-    """Yields the input of each linear layer in one of the `Checkpoint.parts`."""
-    config = model.config
-    layers, hidden = find_layers(config), LinearInput(config.number("model.hidden"))
-    if part == "attention" and layers.attention:
-        yield from map(LinearInput, attention_inputs(config, split))
-    elif part == "mixer" and layers.mixer and "mixer" in config.family.modules:
-        heads = split.share("linear attention's heads", config.number("mixer.heads"))
-        yield from (hidden, LinearInput(heads * config.number("mixer.head_dim")))
-    elif part == "MLP" and layers.dense:
-        for width in dense_widths(config):
-            yield from (hidden, LinearInput(split.share("intermediate size", width)))
-    elif part == "shared experts" and layers.sparse and (width := shared_width(config)):
-        yield from (hidden, LinearInput(split.share("intermediate size", width)))
-    elif part == "experts" and layers.sparse:
-        for _, topk, width in expert_shapes(config):
-            yield from (LinearInput(expert_hidden(config)), LinearInput(split.expert_width(width), topk))
+def model_linears(model: Model, split: Split) -> Iterator[tuple[Linear, Scheme]]:
+    """Yields each linear layer of each layer of the model, with its scheme, but no routed expert."""
+    for part, index, linears in _parts(model.config, split):
+        for linear in linears:
+            yield linear, model.checkpoint.scheme(part, index, linear.modules)
 
 
-def quantised_parts(model: Model) -> dict[str, Scheme]:
-    """Returns the parts whose inputs the model quantises to 8 bits, but for what fused_moe quantises."""
-    return {
-        part: scheme
-        for part, scheme in model.checkpoint.parts.items()
-        if quantiser_options(scheme) and not (part == "experts" and moe_options(scheme) is not None)
-    }
+def quantised_schemes(model: Model) -> list[Scheme]:
+    """Returns the schemes whose inputs are quantised to 8 bits, but for what fused_moe quantises."""
+    if not model.checkpoint.may_quantise_inputs:
+        return []
+    schemes = [scheme for _, scheme in model_linears(model, Split())]
+    if moe_options(experts := model.checkpoint.experts) is None:
+        schemes.append(experts)
+    return list(filter(quantiser_options, dict.fromkeys(schemes)))
 
 
-def quantiser_calls(model: Model, split: Split) -> Iterator[OperatorCall]:
-    """Yields the model's quantisers or, if it has none, a call with the default options for every input."""
-    quantised = quantised_parts(model)
-    for part, scheme in (quantised or model.checkpoint.parts).items():
-        options = Params(quantiser_options(scheme) if quantised else None)
-        for each in linear_inputs(model, part, split):
-            yield OperatorCall((each.width,), options, each.rows_per_token)
+def quantiser_calls(model: Model, split: Split) -> list[OperatorCall]:
+    """Returns the model's quantisers or, if it has none, a call with the default options for every input."""
+    if not quantised_schemes(model):
+        return _on_every_input(model, split, Params())
+    calls = [
+        OperatorCall((linear.k,), options)
+        for linear, scheme in model_linears(model, split)
+        if (options := quantiser_options(scheme))
+    ]
+    experts = model.checkpoint.experts
+    if moe_options(experts) is None and (options := quantiser_options(experts)):
+        calls += _on_experts(model.config, split, Params(options))
+    return calls
 
 
 def plain_quantiser_calls(model: Model, split: Split) -> list[OperatorCall]:
     """Returns smoothquant's calls on every input of a W8A8 model, with smoothing and without groups."""
-    codes = {scheme.activations.code for scheme in quantised_parts(model).values() if scheme.activations}
+    codes = {scheme.activations.code for scheme in quantised_schemes(model) if scheme.activations}
     options = Params(out="fp8" if "fp8" in codes else "int8", rounding="nearest")
-    calls = (
-        OperatorCall((each.width,), options, each.rows_per_token)
-        for part in model.checkpoint.parts
-        for each in linear_inputs(model, part, split)
-    )
-    return list(dict.fromkeys(calls)) if codes else []
+    return _on_every_input(model, split, options) if codes else []
+
+
+def _on_every_input(model: Model, split: Split, options: Params) -> list[OperatorCall]:
+    dense = (OperatorCall((linear.k,), options) for linear, _ in model_linears(model, split))
+    return list(dict.fromkeys((*dense, *_on_experts(model.config, split, options))))
+
+
+def _on_experts(config: Config, split: Split, options: Params) -> Iterator[OperatorCall]:
+    for _, topk, width in expert_shapes(config) if has_experts(config) else ():
+        yield OperatorCall((expert_hidden(config),), options)
+        yield OperatorCall((split.expert_width(width),), options, topk)
+
+
+def _parts(config: Config, split: Split) -> Iterator[tuple[str, int, Iterator[Linear]]]:
+    """Yields each part of each layer: its name in `Modules`, the layer's index and its linear layers."""
+    layers = find_layers(config)
+    for layer in attention_layers(config, layers.count):
+        if layer.index in layers.attention:
+            yield "attention", layer.index, attention_linears(layer, split)
+    for index in layers.mixer if "mixer" in config.family.modules else ():
+        yield "mixer", index, mixer_linears(config, split)
+    for index in layers.dense:
+        yield "mlp", index, _mlp("MLP", config, split, dense_width(config, index, layers.count))
+    for index in layers.sparse:
+        yield "shared_experts", index, _mlp("shared expert", config, split, shared_width(config))
+        yield "block", index, _around_experts(config)
+
+
+def _mlp(name: str, config: Config, split: Split, total: int) -> Iterator[Linear]:
+    if not total:
+        return
+    hidden, width = config.number("model.hidden"), split.share("intermediate size", total)
+    if config.flag("model.gated", fallback="n_embd" not in config.keys):
+        modules = f"gate_proj|w1|{_ONE_MODULE} {_UP}|{_ONE_MODULE}"
+        yield Linear(f"{name} gate and up", modules, hidden, lambda: [width] * 2, "model.bias", split_n=True)
+    else:
+        yield Linear(f"{name} up", _UP, hidden, lambda: [width], "model.bias", split_n=True)
+    yield Linear(f"{name} down", _DOWN, width, lambda: [hidden], "model.bias")
+
+
+def _around_experts(config: Config) -> Iterator[Linear]:
+    """Yields the projections to and from the experts' latent width. Every GPU has the whole of them."""
+    if config.has("experts.hidden"):
+        hidden, latent = config.number("model.hidden"), expert_hidden(config)
+        down, up = "fc1_latent_proj|routed_expert_down_proj", "fc2_latent_proj|routed_expert_up_proj"
+        yield Linear("latent experts' input", down, hidden, lambda: [latent], "model.bias")
+        yield Linear("latent experts' output", up, latent, lambda: [hidden], "model.bias")

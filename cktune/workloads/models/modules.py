@@ -20,12 +20,10 @@ _LISTED_EXPERTS = re.compile(r"layers\.[\d*]+\.((?:\w+\.)?experts)\b")
 
 @dataclass(frozen=True)
 class Modules:
-    """The names, within a layer, that each of its GEMMs may have. The likeliest is first."""
+    """The names, within a layer, that each of its parts may have. The likeliest is first."""
 
-    attention: Sequence[str]
-    mixer: Sequence[str]
-    mlp: Sequence[str]
-    shared_experts: Sequence[str]
+    parts: Mapping[str, Sequence[str]]
+    """The modules that hold the linear layers of each part."""
     experts_up: Sequence[str]
     experts_down: Sequence[str]
 
@@ -44,12 +42,13 @@ def find_modules(own: Mapping[str, str], quantization: Keys) -> Modules:
         ([], []) if "sparse" in block else (["0.up_proj", "gate_up_proj"], ["0.down_proj", "down_proj"])
     )
     return Modules(
-        attention=names("attention", "self_attn.o_proj"),
-        mixer=names("mixer"),
-        mlp=["mlp.down_proj", f"{block}.down_proj"],
-        shared_experts=names(
-            "shared_experts", f"{block}.shared_expert.down_proj", f"{block}.shared_experts.down_proj"
-        ),
+        parts={
+            "attention": names("attention", "self_attn"),
+            "mixer": names("mixer"),
+            "mlp": list(dict.fromkeys(("mlp", block))),
+            "shared_experts": names("shared_experts", f"{block}.shared_experts", f"{block}.shared_expert"),
+            "block": [block],
+        },
         experts_up=[f"{experts}.{name}" for name in (*up, "0.w1")],
         experts_down=[f"{experts}.{name}" for name in (*down, "0.w2")],
     )
@@ -78,6 +77,9 @@ class Patterns(Generic[T]):
                     self._written[regex] = pattern
             else:
                 self._plain[pattern.removesuffix(".weight").rstrip(".")] = value
+
+    def values(self) -> list[T]:
+        return [*self._plain.values(), *(value for _, value in self._expressions)]
 
     def find(self, names: Sequence[str]) -> T | None:
         """Returns the value for the module that has one of these names, or None."""

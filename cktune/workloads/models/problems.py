@@ -8,32 +8,41 @@ from cktune.core.errors import InputError
 from cktune.core.params import Params
 from cktune.workloads.models.attention import has_rotary, rotary_calls, rotary_notes
 from cktune.workloads.models.calls import OperatorCall, Split, cannot_run
+from cktune.workloads.models.choose_format import in_format
 from cktune.workloads.models.experts import expert_calls, expert_notes, router_calls
 from cktune.workloads.models.families.config import OMITTED
 from cktune.workloads.models.formats import quantiser_notes
+from cktune.workloads.models.gemms import gemm_calls, gemm_notes
 from cktune.workloads.models.hf_config import Model
 from cktune.workloads.models.layers import has_experts
-from cktune.workloads.models.linears import quantised_parts, quantiser_calls
+from cktune.workloads.models.linears import quantised_schemes, quantiser_calls
 
 _DTYPES = {"bfloat16": "bf16", "float16": "fp16", "bf16": "bf16", "fp16": "fp16"}
 
 _USES: dict[str, Callable[[Model], bool]] = {
-    "smoothquant": lambda model: bool(quantised_parts(model)),
+    "smoothquant": lambda model: bool(quantised_schemes(model)),
     "topk": lambda model: has_experts(model.config),
     "rotary": lambda model: has_rotary(model.config),
     "fused_moe": lambda model: has_experts(model.config),
+    "gemm": lambda model: True,
 }
-_CALLS: dict[str, Callable[[Model, Split, Mapping[str, object]], Iterable[OperatorCall]]] = {
-    "smoothquant": lambda model, split, given: quantiser_calls(model, split),
-    "topk": lambda model, split, given: router_calls(model.config, given),
-    "rotary": lambda model, split, given: rotary_calls(model.config, split),
-    "fused_moe": lambda model, split, given: expert_calls(model.config, split, given),
+# Each returns the calls, and a clause for each way in which they are not the model's.
+_Derived = tuple[Iterable[OperatorCall], Sequence[str]]
+_CALLS: dict[str, Callable[[Model, Split, Mapping[str, object]], _Derived]] = {
+    "smoothquant": lambda model, split, given: (quantiser_calls(model, split), ()),
+    "topk": lambda model, split, given: (router_calls(model.config, given), ()),
+    "rotary": lambda model, split, given: (rotary_calls(model.config, split), ()),
+    "fused_moe": lambda model, split, given: in_format(
+        model.checkpoint, given, expert_calls(model.config, split, given)
+    ),
+    "gemm": gemm_calls,
 }
 _NOTES: dict[str, Callable[[Model], Iterable[str]]] = {
-    "smoothquant": lambda model: quantiser_notes(list(quantised_parts(model).values())),
+    "smoothquant": lambda model: quantiser_notes(quantised_schemes(model)),
     "topk": lambda model: (),
     "rotary": lambda model: rotary_notes(model.config),
     "fused_moe": lambda model: expert_notes(model.config),
+    "gemm": gemm_notes,
 }
 
 
@@ -46,8 +55,13 @@ def dtype_of(model: Model) -> str | None:
     return _DTYPES.get(_stated_dtype(model))
 
 
-def calls_of(model: Model, operator: str, split: Split, given: Mapping[str, object]) -> list[OperatorCall]:
-    """Returns the distinct calls of `operator` on one GPU. `given` are the user's options."""
+def calls_of(
+    model: Model, operator: str, split: Split, given: Mapping[str, object]
+) -> tuple[list[OperatorCall], list[str]]:
+    """Returns the distinct calls of `operator` on one GPU, and clauses on them.
+
+    `given` are the user's options.
+    """
     if operator not in _CALLS:
         raise InputError(f"A model's config gives no sizes for {operator}. Use --sizes.")
     if operator != "smoothquant" and not uses(model, operator):
@@ -61,8 +75,8 @@ def calls_of(model: Model, operator: str, split: Split, given: Mapping[str, obje
             raise cannot_run(
                 operator, f"it needs {key} to be {json.dumps(required)}, not {json.dumps(value)}"
             )
-    calls = _CALLS[operator](model, split, given)
-    return list(dict.fromkeys(replace(call, options=Params(call.options)) for call in calls))
+    calls, notes = _CALLS[operator](model, split, given)
+    return list(dict.fromkeys(replace(call, options=Params(call.options)) for call in calls)), list(notes)
 
 
 def difference_notes(model: Model, operators: Sequence[str]) -> Iterator[str]:
@@ -74,7 +88,7 @@ def difference_notes(model: Model, operators: Sequence[str]) -> Iterator[str]:
     for name in operators:
         notes = (model.config.family.notes.get(name), *_NOTES[name](model))
         yield from (f"{name}: {note}." for note in dict.fromkeys(notes) if note)
-    yield "The model's dense GEMMs and attention are not tuned."
+    yield "The model's attention kernel is not tuned."
 
 
 def unused_operator_notes(model: Model, split: Split) -> list[str]:

@@ -9,7 +9,6 @@ from cktune.core.params import Problem
 from cktune.spec.problem import UnsupportedError, make_problem
 from cktune.spec.sizes import parse_sizes
 from cktune.workloads.models.calls import OperatorCall, Split
-from cktune.workloads.models.choose_format import choose_format
 from cktune.workloads.models.hf_config import Model, read_model
 from cktune.workloads.models.keys import MissingKeyError
 from cktune.workloads.models.linears import plain_quantiser_calls
@@ -61,7 +60,7 @@ def select_for_model(
 
 
 def _assumed(model: Model) -> tuple[str, ...]:
-    return (*model.config.assumptions(), *model.checkpoint.assumed)
+    return (*model.config.assumptions(), *model.checkpoint.assumptions())
 
 
 def _derive(
@@ -91,7 +90,7 @@ def _derive(
             continue
         fallback = _fallback(selection, model, split, counts)
         chosen.append(replace(selection, given=tuple(dict.fromkeys(problems)), fallback=fallback))
-        lines += [f"{name}: {_describe_call(selection, call)}" for call in calls]
+        lines += [f"{name}: {_describe_call(selection, call)}{_describe_uses(model, call)}" for call in calls]
         notes += [f"{name}: {remark}." for remark in dict.fromkeys((*remarks, *unread))]
     if not named:
         left_out += unused_operator_notes(model, split)
@@ -105,12 +104,7 @@ def _runnable_calls(selection: Selection, model: Model, split: Split) -> tuple[l
     operator = selection.operator
     known = [option.name for option in operator.options]
     given = {known_name(f"{operator.name} option", name, known): v for name, v in selection.options.items()}
-    calls, notes = calls_of(model, operator.name, split, given), list[str]()
-    if operator.name == "fused_moe":
-        for index, call in enumerate(calls):
-            options, remarks = choose_format(model.checkpoint, given, call.widths[:2])
-            calls[index] = replace(call, options={**call.options, **options})
-            notes += remarks
+    calls, notes = calls_of(model, operator.name, split, given)
     runnable, errors = [], []
     for call in calls:
         try:
@@ -118,7 +112,7 @@ def _runnable_calls(selection: Selection, model: Model, split: Split) -> tuple[l
             runnable.append(call)
         except UnsupportedError as error:
             errors.append(error)
-            notes.append(f"the width {call.widths[0]} is left out, since {error.reason}")
+            notes.append(f"{_names(call) or f'the width {call.widths[0]}'} is left out, since {error.reason}")
     if not runnable and _fallback(selection, model, split, [1]):
         return plain_quantiser_calls(model, split), [
             f"the model's options are not tuned, since {errors[0].reason}"
@@ -138,9 +132,9 @@ def _fallback(selection: Selection, model: Model, split: Split, counts: Sequence
 
 
 def _padding_notes(selection: Selection, call: OperatorCall) -> list[str]:
-    problem = _problem(selection, call, 1)
+    problem, of = _problem(selection, call, 1), f" of {_names(call)}" if call.uses else ""
     return [
-        f"{name} is padded from {width} to {problem[name]}, the next width that the format divides"
+        f"{name}{of} is padded from {width} to {problem[name]}, the next width that the format divides"
         for name, width in zip(selection.operator.dimensions[1:], call.widths, strict=True)
         if problem[name] != width
     ]
@@ -183,3 +177,13 @@ def _describe_call(selection: Selection, call: OperatorCall) -> str:
     shown = Problem({name: problem[name] for name in (*widths, "dtype", *call.options, *given)})
     factor = f"{call.rows_per_token}*" if call.rows_per_token > 1 else ""
     return str(shown) if rows == "tokens" else f"{rows}={factor}tokens {shown}"
+
+
+def _describe_uses(model: Model, call: OperatorCall) -> str:
+    counted = model.config.has("layers.count") or model.config.has("layers.blocks")
+    uses = ", ".join(f"{count} x {name}" if counted else name for name, count in call.uses)
+    return uses and f" ({uses})"
+
+
+def _names(call: OperatorCall) -> str:
+    return ", ".join(name for name, _ in call.uses)

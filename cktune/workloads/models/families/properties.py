@@ -24,6 +24,10 @@ PROPERTIES = {
         "the dense MLP's width", "intermediate_size n_inner ffn_hidden_size", listed=True, size=True
     ),
     "model.mlp_factor": Property("how many times the hidden size that is otherwise"),
+    "model.gated": Property("the use of a gate in the dense MLP", listed=True),
+    "model.bias": Property("the use of biases in the dense MLP", "mlp_bias", listed=True),
+    "model.double_mlp": Property("whether layers without K have twice the width", "use_double_wide_mlp"),
+    "model.other_linears": Property("the linear layers that are not derived, as a phrase"),
     # "latent" is DeepSeek's MLA. With "shared", one head is K and V, and the end of each head is rotated.
     "attention.kind": Property("the kind of attention"),
     "attention.heads": Property("the number of heads", "num_attention_heads n_head n_heads", size=True),
@@ -37,6 +41,14 @@ PROPERTIES = {
     "attention.nope_dim": Property("the columns before the rotated ones", "qk_nope_head_dim", listed=True),
     "attention.rope_dim": Property("the rotated columns at the end of a head", "qk_rope_head_dim"),
     "attention.gated_q": Property("whether each head of Q is followed by the gate of its output"),
+    # "per-head" and "per-element" are linear layers of their own. "in-q" doubles the heads of Q, and
+    # "with-down" is fused with MLA's down projections.
+    "attention.gate": Property("the kind of gate on the attention's output"),
+    "attention.gated": Property("whether the family's gate is used"),
+    "attention.bias": Property("the use of a bias in QKV", "attention_bias qkv_bias", listed=True),
+    "attention.out_bias": Property(
+        "the use of a bias in the attention's output", "attention_bias", listed=True
+    ),
     "attention.out_groups": Property("the groups of the output projection", "o_groups"),
     "attention.out_rank": Property("the width of each of those groups", "o_lora_rank"),
     "sliding.heads": Property(
@@ -59,6 +71,10 @@ PROPERTIES = {
     "mixer.head_dim": Property(
         "their width", "linear_value_head_dim mamba_head_dim linear_attn_config.head_dim linear_head_dim"
     ),
+    "mixer.kind": Property("which of gated_delta and mamba it is, if either"),
+    "mixer.key_heads": Property("its heads of K, or Mamba's groups", "linear_num_key_heads n_groups"),
+    "mixer.key_dim": Property("their width", "linear_key_head_dim ssm_state_size"),
+    "mixer.bias": Property("the use of biases in its projections"),
     "rotary.used": Property("the use of rotary embedding", listed=True),
     "rotary.embedding": Property("the kind of position embedding, where a family has several"),
     "rotary.interleaved": Property("the pairing of neighbouring columns", "rope_interleave", listed=True),
@@ -130,7 +146,8 @@ PROPERTIES = {
     "experts.bias": Property("the use of biases in the experts", listed=True),
     "experts.weight_on": Property("what the routing weight multiplies", listed=True),
     "shared.count": Property(
-        "the number of shared experts", "n_shared_experts num_shared_experts moe_num_shared_experts"
+        "the number of shared experts",
+        "n_shared_experts num_shared_experts moe_num_shared_experts num_shared_expert",
     ),
     "shared.width": Property(
         "their total width",
@@ -139,6 +156,14 @@ PROPERTIES = {
     ),
     "layers.count": Property("the number of layers", "num_hidden_layers n_layer n_layers num_layers"),
     "layers.types": Property("each layer's kind of attention", "layer_types hybrid_layer_pattern"),
+    "layers.linear_from_1": Property("the layers with linear attention", "linear_attn_config.kda_layers"),
+    "layers.full_from_1": Property("the other layers", "linear_attn_config.full_attn_layers"),
+    "layers.full_step": Property(
+        "the step between layers of softmax attention, in a hybrid model",
+        "full_attention_interval attn_layer_period layer_group_size",
+    ),
+    "layers.first_full": Property("the first of those layers", "attn_layer_offset"),
+    "layers.repeats": Property("how many attentions and MLPs a layer has"),
     "layers.blocks": Property("each layer's only part, in a model with one part a layer"),
     "layers.overrides": Property("the keys that single layers change", "per_layer_config"),
     "layers.searched": Property("each layer's shape, after an architecture search", "block_configs"),
