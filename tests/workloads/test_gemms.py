@@ -124,3 +124,16 @@ def test_what_only_gemm_needs_stops_no_other_operator(derive):
 def test_an_unknown_family_lists_what_it_assumes_of_its_layers(problems):
     assumed = " ".join(problems(LLAMA | {"model_type": "novel"}, "gemm")[1])
     assert "a gate in the dense MLP: yes" in assumed and "a bias in QKV (attention_bias): no" in assumed
+
+
+def test_a_width_without_a_shared_expert_gives_no_layer(gemms):
+    assert 5376 in [each.k for each in gemms(NEMOTRON)]
+    assert 5376 not in [each.k for each in gemms(NEMOTRON | {"n_shared_experts": 0})]
+
+
+def test_a_quantised_unknown_family_goes_on_without_its_attention(derive):
+    labels, said = derive(quantised(BLOCK, QWEN, model_type="novel", num_attention_heads=None))
+    assert [label.split()[0] for label in labels] == ["topk", "fused_moe"]
+    assert all(
+        f"{name} is left out: there is no num_attention_heads" in said for name in ("smoothquant", "gemm")
+    )

@@ -23,7 +23,7 @@ NOT_DERIVED = re.compile(
 )
 # The modules that the servers fuse, by the last part of their names.
 FUSED = (
-    r"(self_attn|attn|mixer)(\.qkv_proj)?\.(?P<name>[qkv]_proj\w*)",
+    r"(self_attn|attn|mixer)(\.qkv_proj)?\.(?P<name>[qkv]_proj\w*|q_gate_proj)",
     r"(?P<name>q_a_proj|kv_a_proj_with_mqa|kv_proj)",
     r"(?<!self_attn)\.(?P<name>gate_proj|up_proj|w1|w3)",
     r"(?P<name>in_proj_qkv|in_proj_z)",

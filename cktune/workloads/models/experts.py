@@ -85,9 +85,10 @@ def expert_hidden(config: Config) -> int:
 
 def shared_width(config: Config) -> int:
     """Returns the width of the MLP that every token goes through beside its experts, or 0."""
-    if config.has("shared.width"):
+    stated = config.has("shared.width")
+    count = config.numbers("shared.count", int(stated), minimum=0)[0]
+    if count and stated:
         return config.number("shared.width", minimum=0)
-    count = config.numbers("shared.count", 0, minimum=0)[0]
     return count and count * _widths(config)[0]
 
 

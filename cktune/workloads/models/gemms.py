@@ -45,6 +45,7 @@ def gemm_notes(model: Model) -> Iterator[str]:
     if layers.mixer and "mixer" not in config.family.modules:
         others.append("linear attention, Mamba or convolution layers")
     others += filter(None, [config.get("model.other_linears", "")[1]])
+    others += ["any that are peculiar to this family"] * bool(config.doubt)
     others += ["the router"] * bool(layers.sparse) + ["the LM head"]
     others += ["the vision or audio towers"] * model.multimodal
     yield f"these linear layers are not tuned: {'; '.join(dict.fromkeys(others))}"
@@ -56,7 +57,7 @@ def _derive(
     model: Model, split: Split, given: Mapping[str, object]
 ) -> tuple[list[OperatorCall], Mapping[str, Mapping[str, None]], list[str]]:
     """Returns the calls, the names of the layers that are left out by reason, and further clauses."""
-    config, notes = model.config, []
+    config, notes = model.config, list[str]()
     uses: dict[tuple[int, int, Params], Counter[str]] = defaultdict(Counter)
     left_out: dict[str, dict[str, None]] = defaultdict(dict)
     for linear, scheme in model_linears(model, split):

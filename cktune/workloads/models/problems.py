@@ -14,13 +14,23 @@ from cktune.workloads.models.families.config import OMITTED
 from cktune.workloads.models.formats import quantiser_notes
 from cktune.workloads.models.gemms import gemm_calls, gemm_notes
 from cktune.workloads.models.hf_config import Model
+from cktune.workloads.models.keys import MissingKeyError
 from cktune.workloads.models.layers import has_experts
 from cktune.workloads.models.linears import quantised_schemes, quantiser_calls
 
 _DTYPES = {"bfloat16": "bf16", "float16": "fp16", "bf16": "bf16", "fp16": "fp16"}
 
+
+def _quantises_inputs(model: Model) -> bool:
+    try:
+        return bool(quantised_schemes(model))
+    except MissingKeyError:
+        # Deriving the calls then names the key.
+        return True
+
+
 _USES: dict[str, Callable[[Model], bool]] = {
-    "smoothquant": lambda model: bool(quantised_schemes(model)),
+    "smoothquant": _quantises_inputs,
     "topk": lambda model: has_experts(model.config),
     "rotary": lambda model: has_rotary(model.config),
     "fused_moe": lambda model: has_experts(model.config),
