@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from cktune.core.errors import InputError
-from cktune.core.params import Config, Problem
+from cktune.core.params import Config, Params, Problem
 from cktune.core.plan import Launch, Plan
 from cktune.devices.frameworks import View, framework_of
 from cktune.devices.targets import find_target
@@ -86,7 +86,7 @@ class Layer:
             return self._match(lookup, self._largest.replace(**{self.operator.dimensions[0]: rows})).config
 
     def bind(self, _: None, keywords: Mapping[str, Any], held: Mapping[str, Any] | None = None) -> Run:
-        """Returns the run for a call. The layer's own tensors are fixed in `held`, or are among `keywords`."""
+        """Returns the run for a call. The layer's own tensors are fixed in `held`, or among `keywords`."""
         own = held or {name: keywords[name] for name in (*self.spec.held, WORKSPACE) if name in keywords}
         place = self.place_of(own)
         arguments = self._read_call({n: v for n, v in keywords.items() if held or n not in own}, place)
@@ -155,7 +155,17 @@ class Layer:
             has_layout = (plan.layout.name if plan.layout else None) == self.spec.layout
             return has_layout and (limit is None or total_bytes(plan.workspaces) <= limit)
 
-        return lookup.match(problem, fits)
+        try:
+            return lookup.match(problem, fits)
+        except InputError:
+            hints = (option.name for option in self.operator.options if option.hint)
+            if other := Params(
+                {name: problem[name] for name in hints if problem[name] != self._largest[name]}
+            ):
+                raise InputError(
+                    f"These tensors mean {other}, which the layer was not prepared for. Tell `prepare`."
+                ) from None
+            raise
 
 
 def buffers_of(launches: Sequence[Launch]) -> set[object]:

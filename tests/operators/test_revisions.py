@@ -74,8 +74,10 @@ def plans_hash(operator, implementation):
     # What a Python provider runs is partly our own Python, which no trial's hash covers.
     python = []
     if isinstance(implementation, PythonImplementation):
-        own, base = (Path(inspect.getfile(kind)) for kind in type(implementation).__mro__[:2])
-        python = [code_hash([base, own, *own.parent.glob(f"{own.stem}_server.py")])]
+        kinds = [k for k in type(implementation).__mro__ if k.__module__.startswith("cktune.operators.")]
+        own, *bases = (Path(inspect.getfile(kind)) for kind in kinds)
+        helpers = [*own.parent.glob(f"{own.stem}_server.py"), *sorted(own.parent.glob("peers/*.py"))]
+        python = [code_hash([*bases, own, *helpers])]
     layouts = (plan.layout for plan in plans if plan.layout)
     return digest(
         [
@@ -89,7 +91,7 @@ def plans_hash(operator, implementation):
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_an_operator_s_definition_is_that_of_its_revision(name):
     folder = Path(importlib.import_module(f"cktune.operators.{name}").__file__).parent
-    stems = ("definition", "inputs", "reference", "arithmetic", "products")
+    stems = ("definition", "inputs", "reference", "arithmetic", "products", "routing", "operands")
     files = [path for stem in stems for path in sorted(folder.rglob(f"{stem}.py"))]
     assert (find_operator(name).revision, code_hash(files)) == OPERATORS.get(name), (
         "If the tensors, inputs or bounds have changed, raise the operator's `revision`. Then update the pin."
