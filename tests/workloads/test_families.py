@@ -137,6 +137,7 @@ def test_only_the_keys_of_the_chosen_operators_are_needed(derive):
 def test_a_size_that_the_family_supplies_is_mentioned(derive):
     assert "gemma2's default: head_dim=256, num_key_value_heads=4." in derive(model("gemma2"), "rotary")[1]
     assert "default" not in derive(QWEN)[1]
+    assert "kv_lora_rank=512" in derive(DEEPSEEK, "gemm")[1]
 
 
 def test_dtype_changes_an_fp32_router_only_if_that_is_named(problems):

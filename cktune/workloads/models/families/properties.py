@@ -35,11 +35,13 @@ PROPERTIES = {
         "the number of KV heads", "num_key_value_heads num_attention_groups", listed=True, size=True
     ),
     "attention.head_dim": Property("a head's width", "head_dim attention_head_dim", listed=True, size=True),
-    "attention.v_head_dim": Property("the width of a head of V", "v_head_dim"),
-    "attention.q_rank": Property("the width of the latent Q", "q_lora_rank"),
-    "attention.kv_rank": Property("the width of the latent KV", "kv_lora_rank", listed=True),
-    "attention.nope_dim": Property("the columns before the rotated ones", "qk_nope_head_dim", listed=True),
-    "attention.rope_dim": Property("the rotated columns at the end of a head", "qk_rope_head_dim"),
+    "attention.v_head_dim": Property("the width of a head of V", "v_head_dim", size=True),
+    "attention.q_rank": Property("the width of the latent Q", "q_lora_rank", size=True),
+    "attention.kv_rank": Property("the width of the latent KV", "kv_lora_rank", listed=True, size=True),
+    "attention.nope_dim": Property(
+        "the columns before the rotated ones", "qk_nope_head_dim", listed=True, size=True
+    ),
+    "attention.rope_dim": Property("the rotated columns at the end of a head", "qk_rope_head_dim", size=True),
     "attention.gated_q": Property("whether each head of Q is followed by the gate of its output"),
     # "per-head" and "per-element" are linear layers of their own. "in-q" doubles the heads of Q, and
     # "with-down" is fused with MLA's down projections.
