@@ -66,7 +66,7 @@ def expert_calls(config: Config, split: Split, given: Mapping[str, object]) -> I
 def expert_notes(config: Config) -> Iterator[str]:
     """Yields a clause for each part of the model's experts that fused_moe does not cover."""
     if shared_width(config):
-        yield "the shared experts are dense GEMMs, and no part of it"
+        yield "the shared experts are no part of it; gemm tunes them"
     if config.word("experts.activation", "silu") == "gelu":
         yield "the model's GELU is the erf form; ours is the tanh form"
     if clamped := [str(n) for n, limit in enumerate(config.items("experts.late_limits")) if limit]:
@@ -85,9 +85,10 @@ def expert_hidden(config: Config) -> int:
 
 def shared_width(config: Config) -> int:
     """Returns the width of the MLP that every token goes through beside its experts, or 0."""
-    if config.has("shared.width"):
+    stated = config.has("shared.width")
+    count = config.numbers("shared.count", int(stated), minimum=0)[0]
+    if count and stated:
         return config.number("shared.width", minimum=0)
-    count = config.numbers("shared.count", 0, minimum=0)[0]
     return count and count * _widths(config)[0]
 
 
