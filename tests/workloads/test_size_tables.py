@@ -80,6 +80,14 @@ def test_aiters_table_works_as_it_is(read):
     assert "row 3, since we lack its format, int8" in str(quantised.message)
 
 
+def test_aiters_gemm_tables_give_the_format_by_the_type_of_the_weights(read):
+    text = "M,N,K,q_dtype_w\n1,64,128,torch.int8\n2,64,128,torch.float8_e4m3fnuz\n"
+    assert [problem.quant for problem in read(text, "gemm")] == ["int8", "fp8_channel"]
+    assert {problem.quant for problem in read(text, "gemm", options={"quant": "fp8_block"})} == {"fp8_block"}
+    with pytest.raises(InputError, match="row 2, column q_dtype_w"):
+        read("M,N,K,q_dtype_w\n1,64,128,torch.int4\n", "gemm")
+
+
 def aiter_table(*formats):
     rows = (f"{n},512,256,16,2,QuantType.{q},torch.{a},torch.{w}\n" for n, (q, a, w) in enumerate(formats, 1))
     return "token,model_dim,inter_dim,expert,topk,q_type,q_dtype_a,q_dtype_w\n" + "".join(rows)

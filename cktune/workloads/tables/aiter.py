@@ -1,4 +1,4 @@
-"""Translates the columns and values of AITER's `untuned_fmoe.csv`."""
+"""Translates the columns and values of AITER's tables for the MoE and for dense GEMMs."""
 
 import re
 from collections.abc import Mapping
@@ -18,7 +18,9 @@ COLUMNS = {
     "doweight_stage1": "weight_on",
     **{name: name for name in _FORMAT_COLUMNS},
 }
+GEMM_COLUMNS = {"q_dtype_w": "quant"}
 
+_GEMM_FORMATS = {"int8": "int8", "float8_e4m3fn": "fp8_channel", "float8_e4m3fnuz": "fp8_channel"}
 _YES, _NO = ("1", "1.0", "true"), ("0", "0.0", "false")
 _OUR_ACTIVATIONS = {"silu": "silu", "gelu": "gelu", "swiglu": "swiglu_oai"}
 _OTHER_ACTIVATIONS = ("no", "situv2")
@@ -108,6 +110,13 @@ def translate(cells: Mapping[str, Cell], number: int) -> dict[str, Cell]:
                     "Keep one of them."
                 )
     return ours
+
+
+def translate_gemm(cells: Mapping[str, Cell]) -> dict[str, Cell]:
+    """Returns a dense GEMM's row with the format that its weights' type stands for, if it has that column."""
+    if "quant" in cells and (quant := _GEMM_FORMATS.get(_enum_member(cells["quant"]))):
+        return {**cells, "quant": Cell(cells["quant"].column, quant)}
+    return dict(cells)
 
 
 def _translate(name: str, cell: Cell) -> Cell:

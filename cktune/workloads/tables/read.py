@@ -42,7 +42,9 @@ def read_size_table(
     text = read_text(path, "size table", MAX_FILE_MIB)
     is_moe = operator.name == aiter.OPERATOR
     names = (*operator.dimensions, "dtype", *(option.name for option in operator.options))
-    columns = {name.lower(): name for name in names} | (aiter.COLUMNS if is_moe else {})
+    is_gemm = operator.name == "gemm" and not operator.file_digest
+    columns = {name.lower(): name for name in names}
+    columns |= aiter.COLUMNS if is_moe else aiter.GEMM_COLUMNS if is_gemm else {}
     problems: dict[Problem, None] = {}
     skipped: dict[str, list[int]] = defaultdict(list)
     differing: dict[str, list[int]] = defaultdict(list)
@@ -56,6 +58,8 @@ def read_size_table(
                     skipped[reason].append(number)
                     continue
                 cells = aiter.translate(cells, number)
+            elif is_gemm:
+                cells = aiter.translate_gemm(cells)
             cells = {name: cell for name, cell in cells.items() if name not in replaced}
             size, row_dtype, row_options = _read_row(operator, number, cells)
             try:
