@@ -113,11 +113,11 @@ def local_experts(inputs: Arrays) -> Array:
 
 
 def with_ids_of_no_expert(problem: Problem, ids: Array) -> Array:
-    """Returns at least two rows of `ids`, with some replaced by numbers that are out of range."""
-    changed = at_least_rows(ids, 3 if problem.index_dtype == "int64" else 2)
+    """Returns `ids`, repeated if need be, with some replaced by numbers that are out of range."""
+    changed = at_least_rows(ids, 3)
     changed[0::3, 0], changed[1::3, -1] = -1, routed_experts(problem)
-    if problem.index_dtype == "int64":
-        changed[2::3] += 1 << 32
+    # These are in range for a kernel that narrows them.
+    changed[2::3] += 1 << (32 if problem.index_dtype == "int64" else 16)
     return changed
 
 
