@@ -15,14 +15,7 @@ STEP = "accumulate(amax, smooth(rows.in.load_zero_or_nearest(), load_smscale(row
 WEIGHT = "a.topk_weights[pair]"
 POSITION = "a.positions[coord.token(a, t)]"
 SIGMOID = {"activation": "sigmoid", "renormalize": True}
-IDS = "a.topk_ids["
-
-
-def ids_read_as(expression):
-    """Stands for IDS, and gives `expression` of each `id`."""
-    read = f"TILE_DEVICE i32 operator[](int at) {{ const i32 id = a.topk_ids[at]; return {expression}; }}"
-    return f"[&] {{ struct {{ const SortingArguments& a; {read} }} ids{{a}}; return ids; }}()["
-
+ID = "static_cast<const u32*>(topk_ids)[pair_of(i)]"
 
 FAULTS = {
     "a maximum forgotten at each tile": (
@@ -70,17 +63,26 @@ FAULTS = {
         "fused_moe",
         "1x64x32x4x1",
         {},
-        "sorting.hpp",
-        IDS,
-        ids_read_as("max(id, 0)"),
+        "routing.hpp",
+        ID,
+        f"max(i32({ID}), 0)",
     ),
     "an id past the last expert wrapped round": (
         "fused_moe",
         "1x64x32x4x1",
         {},
-        "sorting.hpp",
-        IDS,
-        ids_read_as("id == a.experts ? 0 : id"),
+        "routing.hpp",
+        ID,
+        f"{ID} == experts ? 0 : {ID}",
+    ),
+    "ids narrowed to 16 bits": ("fused_moe", "1x64x32x4x1", {}, "routing.hpp", ID, f"u16({ID})"),
+    "64-bit ids narrowed": (
+        "fused_moe",
+        "1x64x32x4x1",
+        {"index_dtype": "int64"},
+        "routing.hpp",
+        "id >> 32 ? none : u32(id)",
+        "u32(id)",
     ),
     "a lone routing weight ignored": (
         "fused_moe",
@@ -168,7 +170,7 @@ SIZE_FAULTS = {
         "fused_moe",
         {"block_m": 16, "block_n0": 128, "block_k0": 64, "block_n1": 64, "block_k1": 128},
         "sorting.hpp",
-        "min(first + i * Threads, end - 1)",
+        "min(first + i * threads, end - 1)",
         "min(first, end - 1)",
     ),
 }

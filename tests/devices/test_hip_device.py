@@ -101,7 +101,11 @@ def test_wave32_objects_load_on_their_own_chip(cli, hip_stand_in):
 @pytest.mark.parametrize("blocking", ["", "1"])
 def test_check_alone_ends_with_a_summary_of_operators_and_timers(cli, hip_stand_in, blocking):
     for name in BUILT_IN:
-        selection = {"sizes": find_operator(name).check_sizes, "max_configs": 1}
+        operator = find_operator(name)
+        selection = {
+            "sizes": [*operator.check_sizes, *operator.implementations[0].check_sizes],
+            "max_configs": 1,
+        }
         env = hip_stand_in(name, selection=selection, blocking=blocking)
     summary = cli(
         "check", "--device", "hip", "--max-configs", "1", env=env, status=int(bool(blocking))

@@ -10,8 +10,10 @@ import pytest
 
 import cktune
 from cktune.api.select import Request, select_for_run
+from cktune.devices.targets import find_target
 from cktune.operators.registry import find_operator, select_implementations
 from cktune.spec.python import unmet_requirement
+from cktune.workloads.support import drop_unsupported
 from tests.reporting import synthetic
 
 SORTED = """
@@ -43,7 +45,11 @@ def test_a_model_gets_the_operators_that_the_provider_has_at_its_own_token_count
             {**config, "model_type": "qwen3_moe", "num_attention_heads": 32, "intermediate_size": 6144}
         )
     )
-    (selection,) = select_for_run(Request(model=Path("config.json"), provider="vllm"), print)
+    selections = select_for_run(Request(model=Path("config.json"), provider="vllm"), print)
+    assert [selection.operator.name for selection in selections] == ["fused_moe", "gemm"]
+    warned = []
+    (selection,) = drop_unsupported(selections, find_target("gfx942"), warned.append)
+    assert warned and all("Left out the vllm provider for gemm" in each for each in warned)
     tokens = [problem.tokens for problem in selection.problems()]
     assert (len(tokens), tokens[5], tokens[-2]) == (18, 24, 3072)
 

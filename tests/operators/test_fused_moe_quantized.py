@@ -71,7 +71,12 @@ def test_other_tilings_and_options(passes, tmp_path, arch, quant, space, options
 
 
 FAULTS = {
-    "a wrong scale of the weights": ("fp8_block", "scales.hpp", "* (width / Format::row_group)", ""),
+    "a wrong scale of the weights": (
+        "fp8_block",
+        "tile/mma_columns.hpp",
+        "* (width / Format::row_group)",
+        "",
+    ),
     "the gate's scale for up": ("fp8_block", "gate_up.hpp", "scales_of(parts - 1)", "scales_of(0)"),
     "a neighbour's scale of a row": (
         "fp8_block",
@@ -82,13 +87,13 @@ FAULTS = {
     "a lost K step": ("fp8_block", "tile/mma_pipeline.hpp", "products.finish(gemm);", ""),
     "a negative zero read as NaN": (
         "fp8_channel",
-        "shuffle_quantized.hpp",
+        "tile/weight_layout.hpp",
         "if (code == 0x80) code = 0;",
         "",
     ),
     "activations scaled to 240": ("fp8_channel", "quantize.hpp", "? 224 :", "? 240 :"),
     "swapped nibbles": ("int4", "tile/platform/widen_amd.hpp", "bytes[i % 2]", "bytes[i ? i % 2 : 1]"),
-    "the other row's zero point": ("int4", "shuffle_quantized.hpp", ">> row % 2 * 4", ""),
+    "the other row's zero point": ("int4", "tile/weight_layout.hpp", ">> row % 2 * 4", ""),
     "another rule for the scale": ("mxfp4_a4", "quantize.hpp", "(amax + 0x200000) >> 23", "amax >> 23"),
 }
 

@@ -27,7 +27,7 @@ OPERATORS = {
     "smoothquant": (2, "1119f696eaaa944c"),
     "topk": (3, "42e5b4840d970cd5"),
     "rotary": (3, "6ea3eeb77771aa17"),
-    "fused_moe": (3, "4c7a15b256672b1e"),
+    "fused_moe": (3, "135061cfeb9c78c5"),
     "gemm": (1, "38b070ebb75c7b3d"),
 }
 IMPLEMENTATIONS = {
