@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 MAX_THREADS = 1024
+MAX_GRID_THREADS = 2**32 - 1
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -39,3 +39,13 @@ def at_least_rows(array: Array, rows: int) -> Array:
 def as_cases(name: str, array: Array, like: Array) -> list[dict[str, Array]]:
     """Cuts what `at_least_rows` made into cases for the input `name`, each the size of `like`."""
     return [{name: part} for part in np.split(array, len(array) // len(like))]
+
+
+def without_subnormals(values: Array) -> Array:
+    """Zeroes what is subnormal in fp16, as gfx90a's matrix cores would."""
+    return np.where(np.abs(values) < 2**-14, 0, values)
+
+
+def scattered(shape: tuple[int, ...], rng: Generator) -> Array:
+    """Draws factors from 1/2 to 2, so that a neighbour's scale is far from right."""
+    return np.exp2(rng.uniform(-1, 1, shape)).astype(np.float32)

@@ -38,6 +38,13 @@ PACKED: dict[str, np.dtype[Any]] = {
 HELD_AS_BYTES = (*PACKED, "e8m0")
 """The dtypes for which an array of uint8 stands for the bits, as it does in checkpoints and servers."""
 
+DEVIATIONS = 6
+"""The half-width of bounds on many roundings, in standard deviations for the worst mantissa.
+
+That is about eight of the real ones. The errors are sums of bounded terms, whose tails fall faster than a
+Gaussian's.
+"""
+
 WIDEST_ACCESS = 16
 """The most bytes that a kernel moves in one access."""
 

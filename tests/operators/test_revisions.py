@@ -27,8 +27,8 @@ OPERATORS = {
     "smoothquant": (2, "1119f696eaaa944c"),
     "topk": (3, "42e5b4840d970cd5"),
     "rotary": (3, "6ea3eeb77771aa17"),
-    "fused_moe": (3, "135061cfeb9c78c5"),
-    "gemm": (1, "38b070ebb75c7b3d"),
+    "fused_moe": (3, "9d4e5e5ed40610a9"),
+    "gemm": (1, "71bd2807a672aa20"),
 }
 IMPLEMENTATIONS = {
     ("smoothquant", "native"): (3, "f631db75a88f1ebb"),
@@ -46,9 +46,9 @@ IMPLEMENTATIONS = {
     ("fused_moe", "vllm"): (1, "595055c0747be976"),
     ("fused_moe", "sglang"): (1, "e91fade7bea3ba70"),
     ("gemm", "native"): (1, "04262c7dde6071c3"),
-    ("gemm", "torch"): (1, "386518f6c2890c46"),
-    ("gemm", "vllm"): (1, "ba8896bc275ba70a"),
-    ("gemm", "sglang"): (1, "33195ecbc46132cc"),
+    ("gemm", "torch"): (1, "51612d259a5a21b7"),
+    ("gemm", "vllm"): (1, "125ec87694d54cf6"),
+    ("gemm", "sglang"): (1, "9c0fb6353a9d645f"),
 }
 
 

@@ -9,6 +9,7 @@ import torch
 
 from cktune.core.errors import InputError
 from cktune.core.params import Params
+from cktune.operators.fused_moe.arithmetic import OAI_SLOPE
 
 _INTERFACE = ("config", "has_gate", "has_bias", "is_transposed", "_apply_gate")
 _DTYPES = {torch.bfloat16: "bf16", torch.float16: "fp16"}
@@ -16,7 +17,7 @@ _ACTIVATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "silu": lambda gate, up: torch.nn.functional.silu(gate) * up,
     "gelu": lambda gate, up: torch.nn.functional.gelu(gate, approximate="tanh") * up,
     "relu2": lambda gate, up: gate.relu().square() * up,
-    "swiglu_oai": lambda gate, up: gate * torch.sigmoid(1.702 * gate) * (up + 1),
+    "swiglu_oai": lambda gate, up: gate * torch.sigmoid(OAI_SLOPE * gate) * (up + 1),
 }
 # Beyond any clamp that a model would have.
 _HUGE = 2.0**20

@@ -9,13 +9,6 @@ from cktune.operators.fused_moe.routing import local_experts
 from cktune.spec.operator import Arrays
 from cktune.spec.tensor import Array
 
-DEVIATIONS = 6
-"""The half-width of the bounds, in standard deviations of the roundings of the worst mantissa.
-
-That is about eight of the real ones. The errors are sums of bounded terms, whose tails fall faster than a
-Gaussian's.
-"""
-
 OAI_SLOPE = 1.702
 """What multiplies the gate inside the sigmoid of swiglu_oai."""
 _SLOPES = {"silu": 1, "swiglu_oai": OAI_SLOPE}

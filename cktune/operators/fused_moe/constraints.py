@@ -1,14 +1,13 @@
 """Which tilings can run, and which of those are worth trying."""
 
 from cktune.core.params import Config, Problem
-from cktune.core.target import Target
+from cktune.core.target import MAX_GRID_THREADS, Target
 from cktune.operators.fused_moe.routing import experts_used, local_pairs, routed_experts
 from cktune.operators.fused_moe.sort_and_shuffle import most_tiles
 from cktune.operators.fused_moe.tiling import footprints, gemms_of
 from cktune.spec.gemm import Gemm, warp_tiles_of
 from cktune.spec.rules import is_power_of_two
 
-_MAX_GRID_THREADS = 2**32 - 1
 _MAX_GRID_Y = 65535
 # CUDA allows this much static LDS. Vectors that need more belong to experts that are so large that the
 # launches which the direct pipeline saves count for little.
@@ -31,7 +30,7 @@ def broken_rule(problem: Problem, config: Config, target: Target) -> str | None:
     if config.pipeline == "direct":
         return _not_direct(problem, config, target, slices, max(need.lds_bytes for need in needs))
     blocks = most_tiles(problem, config.block_m) * slices + config.chiplets
-    if blocks * max(need.threads for need in needs) > _MAX_GRID_THREADS:
+    if blocks * max(need.threads for need in needs) > MAX_GRID_THREADS:
         return "the grid has 2^32 threads or more"
     return None
 

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.random import Generator
 
 from cktune.core.params import Problem
+from cktune.spec.check_inputs import without_subnormals
 from cktune.spec.quantization import format_of
 from cktune.spec.tensor import Array, Tensor, distinct_rows
 
@@ -87,14 +88,14 @@ def draw_patterns(problem: Problem, rng: Generator) -> dict[str, Array]:
     w2 = rng.standard_normal((w2_rows, intermediate), np.float32) * _emphasis(w2_rows, intermediate)
     return {
         "x": draw_tokens(problem, rng),
-        "w1": _without_subnormals(rng.standard_normal((w1_rows, hidden), np.float32) / math.sqrt(hidden)),
-        "w2": _without_subnormals(w2 / math.sqrt(intermediate)),
+        "w1": without_subnormals(rng.standard_normal((w1_rows, hidden), np.float32) / math.sqrt(hidden)),
+        "w2": without_subnormals(w2 / math.sqrt(intermediate)),
     }
 
 
 def draw_tokens(problem: Problem, rng: Generator) -> Array:
     shape = (distinct_rows(problem.tokens, problem.hidden), problem.hidden)
-    return _without_subnormals(rng.standard_normal(shape, np.float32))
+    return without_subnormals(rng.standard_normal(shape, np.float32))
 
 
 def draw_biases(problem: Problem, rng: Generator) -> dict[str, Array]:
@@ -112,11 +113,6 @@ def grown(problem: Problem, x: Array, factor: float) -> Array:
         math.log2(min(factor, _MOST_GROWTH[problem.dtype]))
     )
     return larger
-
-
-def _without_subnormals(values: Array) -> Array:
-    """Zeroes what is subnormal in fp16, as gfx90a's matrix cores would."""
-    return np.where(np.abs(values) < 2**-14, 0, values)
 
 
 def _period(above: int, height: int) -> int:

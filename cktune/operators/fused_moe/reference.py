@@ -10,7 +10,6 @@ from cktune.core.params import Problem
 from cktune.core.plan import ceil_div
 from cktune.core.target import Target
 from cktune.operators.fused_moe.arithmetic import (
-    DEVIATIONS,
     activate,
     bias_of,
     clamped_gate,
@@ -23,7 +22,7 @@ from cktune.operators.fused_moe.quantized.reference import Roundings, bounds_of
 from cktune.operators.fused_moe.serving.roundings import bounds_of_any, roundings_of
 from cktune.spec.operator import Arrays
 from cktune.spec.quantization import format_of
-from cktune.spec.tensor import DTYPES, Array, Bounds
+from cktune.spec.tensor import DEVIATIONS, DTYPES, Array, Bounds
 
 # CK rounds the running sum to 16 bits after each slice of this many columns of y.
 _CK_SLICE = 512

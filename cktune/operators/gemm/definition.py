@@ -8,7 +8,7 @@ from numpy.random import Generator
 from cktune.core.params import Problem
 from cktune.core.plan import ceil_div
 from cktune.core.target import Target
-from cktune.operators.gemm.inputs import cancelling_products, draw_weights, draw_x, subnormal_codes
+from cktune.operators.gemm.inputs import cancelling_products, draw_weights, draw_x, with_subnormal_codes
 from cktune.operators.gemm.native import Native
 from cktune.operators.gemm.operands import k_step, scale_columns, weight_tensors, x_tensors
 from cktune.operators.gemm.reference import reference
@@ -81,10 +81,7 @@ class Gemm(Operator):
         if problem.quant == "int8":
             cases.append(cancelling_products(problem, rng))
         elif problem.quant != "none":
-            cases += [
-                {name: subnormal_codes(inputs[name]), f"{name}_scale": inputs[f"{name}_scale"] * 2.0**13}
-                for name in ("x", "w")
-            ]
+            cases += [with_subnormal_codes(inputs, name) for name in ("x", "w")]
         return cases
 
     def edge_inputs(self, problem: Problem, inputs: Arrays, rng: Generator) -> Mapping[str, Arrays]:

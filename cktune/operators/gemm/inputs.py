@@ -7,6 +7,8 @@ from numpy.random import Generator
 
 from cktune.core.params import Problem
 from cktune.operators.gemm.operands import scale_columns, weight_tensors
+from cktune.spec.check_inputs import scattered, without_subnormals
+from cktune.spec.operator import Arrays
 from cktune.spec.tensor import Array, distinct_rows
 
 # A prime, and longer than a block of scales.
@@ -22,7 +24,7 @@ def draw_x(problem: Problem, rng: Generator) -> dict[str, Array]:
     x = {"x": _draw_codes(problem, rows, rng)}
     if problem.quant == "none":
         return x
-    return {**x, "x_scale": _scattered((rows, scale_columns(problem)), rng) / _CODE_SPREAD[problem.quant]}
+    return {**x, "x_scale": scattered((rows, scale_columns(problem)), rng) / _CODE_SPREAD[problem.quant]}
 
 
 def draw_weights(problem: Problem, rng: Generator) -> dict[str, Array]:
@@ -30,9 +32,9 @@ def draw_weights(problem: Problem, rng: Generator) -> dict[str, Array]:
     tensors, size = weight_tensors(problem), _CODE_SPREAD[problem.quant] * math.sqrt(problem.k)
     drawn = {"w": _draw_codes(problem, min(problem.n, _W_PERIOD), rng)}
     if problem.quant == "none":
-        drawn["w"] = _without_subnormals(drawn["w"] / size)
+        drawn["w"] = without_subnormals(drawn["w"] / size)
     else:
-        drawn["w_scale"] = _scattered(tensors["w_scale"].shape, rng) / size
+        drawn["w_scale"] = scattered(tensors["w_scale"].shape, rng) / size
     return {**drawn, "bias": rng.standard_normal(problem.n)} if problem.bias else drawn
 
 
@@ -45,9 +47,12 @@ def cancelling_products(problem: Problem, rng: Generator) -> dict[str, Array]:
     return {"x": np.hstack([x, x]), "w": np.hstack([w, rest - w])}
 
 
-def subnormal_codes(codes: Array) -> Array:
-    """Returns fp8 codes that are mostly subnormal, or zeros of either sign."""
-    return codes.astype(np.float32) * _SUBNORMAL_FACTOR
+def with_subnormal_codes(inputs: Arrays, name: str) -> dict[str, Array]:
+    """Returns x or w in fp8 codes that are mostly subnormal or zeros of either sign, with larger scales."""
+    return {
+        name: inputs[name].astype(np.float32) * _SUBNORMAL_FACTOR,
+        f"{name}_scale": inputs[f"{name}_scale"] / _SUBNORMAL_FACTOR,
+    }
 
 
 def _draw_codes(problem: Problem, rows: int, rng: Generator) -> Array:
@@ -55,15 +60,5 @@ def _draw_codes(problem: Problem, rows: int, rng: Generator) -> Array:
     if problem.quant == "int8":
         return np.rint(values).clip(-128, 127)
     return (
-        _without_subnormals(values) if problem.quant == "none" else values.clip(-_GREATEST_FP8, _GREATEST_FP8)
+        without_subnormals(values) if problem.quant == "none" else values.clip(-_GREATEST_FP8, _GREATEST_FP8)
     )
-
-
-def _without_subnormals(values: Array) -> Array:
-    """Zeroes what is subnormal in fp16, as gfx90a's matrix cores would."""
-    return np.where(np.abs(values) < 2**-14, 0, values)
-
-
-def _scattered(shape: tuple[int, ...], rng: Generator) -> Array:
-    """Draws factors from 1/2 to 2, so that a neighbour's scale is far from right."""
-    return np.exp2(rng.uniform(-1, 1, shape))

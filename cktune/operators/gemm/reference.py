@@ -9,14 +9,13 @@ from cktune.operators.gemm.operands import scale_columns
 from cktune.spec.operator import Arrays
 from cktune.spec.quantization import format_of
 from cktune.spec.quantized_values import fp8_truncation
-from cktune.spec.tensor import DTYPES, Array, Bounds
+from cktune.spec.tensor import DEVIATIONS, DTYPES, Array, Bounds
 
 # Matrix cores add at least this many products at a time, and may truncate the sum to fp32.
 _PRODUCTS_AN_ADDITION = 8
 _FP32_STEP = 2.0**-23
 # Converting a sum, two scales and a bias round once each.
 _FINISH_ERROR = 4 * 2.0**-24
-_DEVIATIONS = 6
 
 
 def reference(
@@ -34,7 +33,7 @@ def reference(
         tolerance += _FP32_STEP * (problem.k / _PRODUCTS_AN_ADDITION + 4) * running
         if format_of(problem).bits == 8:
             truncation = fp8_truncation(target, problem.k // scale_columns(problem))
-            tolerance += _DEVIATIONS * np.sqrt(truncation * (squares / 6 + product**2 / 3))
+            tolerance += DEVIATIONS * np.sqrt(truncation * (squares / 6 + product**2 / 3))
     if rounds_product and problem.bias:
         tolerance += float(ml_dtypes.finfo(DTYPES[problem.dtype]).eps) / 2 * np.abs(product)
     return {"out": Bounds.around(product + bias, tolerance)}

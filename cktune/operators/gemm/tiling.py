@@ -4,14 +4,13 @@ from functools import lru_cache
 
 from cktune.core.params import Config, Problem
 from cktune.core.plan import ceil_div
-from cktune.core.target import Target
+from cktune.core.target import MAX_GRID_THREADS, Target
 from cktune.operators.gemm.operands import k_step
 from cktune.spec.gemm import Extents, Footprint, Gemm
 from cktune.spec.gemm_operands import Operands
 from cktune.spec.quantization import format_of
 from cktune.spec.weight_layout import Weights
 
-_MAX_GRID_THREADS = 2**32 - 1
 # A prepared layer keeps room for the parts' sums. A product that needs more has enough tiles for any chip.
 _MOST_SUMS_MIB = 16
 # A part of 16-bit weights is an even number of chunks.
@@ -58,7 +57,7 @@ def broken_rule(problem: Problem, config: Config, target: Target) -> str | None:
         if 4 * config.split_k * problem.m * problem.n > _MOST_SUMS_MIB << 20:
             return f"the sums of the parts of K must take at most {_MOST_SUMS_MIB} MiB"
     tiles, slices = tile_counts(problem, config)
-    if (tiles * slices + config.chiplets) * footprint.threads > _MAX_GRID_THREADS:
+    if (tiles * slices + config.chiplets) * footprint.threads > MAX_GRID_THREADS:
         return "the grid has 2^32 threads or more"
     return None
 

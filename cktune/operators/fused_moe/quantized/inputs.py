@@ -12,6 +12,7 @@ from numpy.random import Generator
 
 from cktune.core.params import Problem
 from cktune.operators.fused_moe import inputs
+from cktune.spec.check_inputs import scattered
 from cktune.spec.quantization import Format, format_of
 from cktune.spec.quantized_values import FP4_VALUES, FP8_MAX, pack_nibbles
 from cktune.spec.tensor import DTYPES, Array, distinct_rows
@@ -52,7 +53,7 @@ def draw_tokens(problem: Problem, rng: Generator) -> Array:
         return inputs.draw_tokens(problem, rng)
     rows, group = distinct_rows(problem.tokens, problem.hidden), rule.group or problem.hidden
     shape = (rows * problem.hidden // group, group)
-    sizes = _scattered((shape[0], 1), rng)
+    sizes = scattered((shape[0], 1), rng)
     if rule.code == "fp4":
         return (rng.standard_normal(shape, np.float32) * sizes).reshape(rows, -1)
     units = np.rint(rng.normal(0, _SPREAD, shape)).clip(1 - _MOST_UNITS, _MOST_UNITS - 1)
@@ -69,11 +70,6 @@ def small_tokens(x: Array) -> list[dict[str, Array]]:
     zeroed = x.copy()
     zeroed[0::2] = 0
     return [{"x": zeroed}, {"x": x.astype(np.float32) * 2.0**-7}]
-
-
-def _scattered(shape: tuple[int, ...], rng: Generator) -> Array:
-    """Draws factors from 1/2 to 2, so that a neighbour's scale is far from right."""
-    return np.exp2(rng.uniform(-1, 1, shape)).astype(np.float32)
 
 
 def _draw_exact_codes(rows: int, width: int, rng: Generator) -> Array:
@@ -98,7 +94,7 @@ def _scale_rows(problem: Problem, form: Format, name: str, height: int) -> int:
 def _with_fp8_scales(form: Format, codes: Array, scale_rows: int, rng: Generator) -> dict[str, Array]:
     width = codes.shape[1]
     codes = codes / 2 if form.code == "fp8_fnuz" else codes
-    scales = _scattered((scale_rows, width // (form.group or width)), rng) / (codes.std() * math.sqrt(width))
+    scales = scattered((scale_rows, width // (form.group or width)), rng) / (codes.std() * math.sqrt(width))
     return {"": codes, "_scale": scales}
 
 
@@ -107,7 +103,7 @@ def _draw_4_bits(form: Format, rows: int, width: int, all_rows: int, rng: Genera
     spread = (
         FP4_VALUES.std() if form.code == "fp4x2" else np.arange(16).std() * math.sqrt(1 + form.zero_point)
     )
-    scales = _scattered((rows, width // form.group), rng) / (spread * math.sqrt(width))
+    scales = scattered((rows, width // form.group), rng) / (spread * math.sqrt(width))
     if form.zero_point:
         zeros = rng.integers(16, size=scales.shape)
         # A byte holds two rows' zero points, and a period is odd, so the bytes repeat after two of them.

@@ -15,7 +15,6 @@ import numpy as np
 from cktune.core.params import Problem
 from cktune.core.target import Target
 from cktune.operators.fused_moe.arithmetic import (
-    DEVIATIONS,
     activate,
     bias_of,
     clamped_gate,
@@ -32,7 +31,7 @@ from cktune.spec.quantized_values import (
     quantize_and_restore,
     round_magnitudes,
 )
-from cktune.spec.tensor import DTYPES, Array, Bounds
+from cktune.spec.tensor import DEVIATIONS, DTYPES, Array, Bounds
 
 # The most by which an fp32 sum of thousands of terms errs, relative to their root sum of squares.
 _SUM_ERROR = 2.0**-17

@@ -7,12 +7,11 @@ from cktune.core.params import Problem
 from cktune.core.target import Target
 from cktune.operators.gemm.reference import reference
 from cktune.spec.operator import Arrays
-from cktune.spec.tensor import DTYPES, Bounds
+from cktune.spec.tensor import DEVIATIONS, DTYPES, Bounds
 
 # cuBLAS does not publish how it splits K. These allow for more parts than filling a chip needs.
 _MOST_PARTS = 32
 _SHORTEST_PART = 128
-_DEVIATIONS = 6
 
 
 def reference_with_late_bias(problem: Problem, inputs: Arrays, target: Target) -> dict[str, Bounds]:
@@ -33,5 +32,5 @@ def reference_for_torch(problem: Problem, inputs: Arrays, target: Target) -> dic
     # A running sum wanders from the bias or zero to its result.
     mean_square = squares * (1 / 6 + 1 / parts) + (np.abs(out.high) + bias) ** 2
     roundoff = float(ml_dtypes.finfo(DTYPES[problem.dtype]).eps) / 2
-    slack = np.nan_to_num(_DEVIATIONS * roundoff * np.sqrt(parts * mean_square / 3), posinf=0)
+    slack = np.nan_to_num(DEVIATIONS * roundoff * np.sqrt(parts * mean_square / 3), posinf=0)
     return {"out": Bounds(out.low - slack, out.high + slack)}
