@@ -6,8 +6,6 @@
 
 namespace topk {
 
-TILE_DEVICE float infinity() { return bit_cast<float>(0x7F800000u); }
-
 // The two greatest of some scores, none of which is NaN.
 struct BestTwo {
     float first, second;
