@@ -1,12 +1,13 @@
 """Holds our MoE against vLLM's Triton kernel in one quantised format. Both are tuned and raced in one run.
 
-FORMAT is fp8_block, fp8_channel or int4. The mxfp4 formats have no such kernel, so ours runs alone.
-Further words go to `cktune run`, such as `--budget 3m`, which holds for each model.
+FORMAT is fp8_block, fp8_channel or int4. The mxfp4 formats have no such kernel, so their peer is our own
+MoE in bf16. Further words go to `cktune run`, such as `--max-configs 96` in place of 160.
 
 Usage: python benchmarks/server_race.py FORMAT FOLDER [WORDS...]
 """
 
 import sys
+import tempfile
 from pathlib import Path
 
 from provider_race import best_rows, print_heading, print_row, speedup, summary, tune
@@ -15,26 +16,29 @@ from cktune.api.report import read_ranking
 from cktune.reporting.group import RankingGroup
 
 TOKENS = (1, 32, 512, 4096)
-# Each is hidden x intermediate x experts x topk, and any options.
+COLUMNS = "tokens,quant,hidden,intermediate,experts,topk,group_size"
 MODELS = {
-    "fp8_block": ["7168x256x256x8", "4096x384x128x8", "2048x768x128x8"],
-    "fp8_channel": ["4096x14336x8x2", "2048x768x128x8"],
-    "int4": ["7168x256x384x8 -O group_size=32", "2048x768x128x8"],
-    "mxfp4": ["2880x2880x128x4"],
-    "mxfp4_a4": ["2880x2880x128x4"],
+    "fp8_block": ["7168,256,256,8,", "4096,384,128,8,", "2048,768,128,8,"],
+    "fp8_channel": ["4096,14336,8,2,", "2048,768,128,8,"],
+    "int4": ["7168,256,384,8,32", "2048,768,128,8,128"],
+    "mxfp4": ["2880,2880,128,4,"],
+    "mxfp4_a4": ["2880,2880,128,4,"],
 }
 
 
-def run(quant: str, model: str, folder: str, words: tuple[str, ...]) -> bool:
-    size, *options = model.split()
-    selection = ["--sizes", *(f"{tokens}x{size}" for tokens in TOKENS), "-O", f"quant={quant}", *options]
-    providers = "native" if quant.startswith("mxfp4") else "native,vllm"
-    return tune(
-        model, "fused_moe", folder, [*selection, "--provider", providers, "--max-configs", "160", *words]
+def run(quant: str, folder: str, words: tuple[str, ...]) -> bool:
+    formats, providers = (
+        ([quant, "none"], "native") if quant.startswith("mxfp4") else ([quant], "native,vllm")
     )
+    rows = [f"{tokens},{each},{model}" for each in formats for model in MODELS[quant] for tokens in TOKENS]
+    with tempfile.TemporaryDirectory() as scratch:
+        sizes = Path(scratch, "sizes.csv")
+        sizes.write_text("\n".join([COLUMNS, *rows]))
+        selection = ["--sizes", str(sizes), "--provider", providers, "--max-configs", "160"]
+        return tune(quant, "fused_moe", folder, [*selection, *words])
 
 
-def print_size(group: RankingGroup) -> float | None:
+def print_against_vllm(group: RankingGroup) -> float | None:
     """Prints a row of the table, and returns our speedup over tuned vLLM if both were timed."""
     best = best_rows(group.ranked)
     ours, theirs = best.get("native"), best.get("vllm")
@@ -50,15 +54,28 @@ def print_size(group: RankingGroup) -> float | None:
     return speedup(ours, theirs)
 
 
-def print_table(groups: list[RankingGroup]) -> None:
-    print_heading(groups, ("cktune µs", "vLLM µs", "untuned µs", "speedup", "of a copy", "vLLM configs"))
-    print(summary([print_size(group) for group in groups], len(groups)))
+def print_against_bf16(group: RankingGroup, every: list[RankingGroup]) -> float | None:
+    """Prints a row of the table, and returns the speedup over our 16-bit kernels if both were timed."""
+    unquantized = group.study.problem.replace(quant="none")
+    ours = best_rows(group.ranked).get("native")
+    bf16 = best_rows([row for g in every if g.study.problem == unquantized for row in g.ranked]).get("native")
+    times = [(row and row.time_us, ".1f") for row in (ours, bf16)]
+    print_row(group, [*times, (speedup(ours, bf16), ".2f"), (ours and ours.copy_share, ".0%")])
+    return speedup(ours, bf16)
 
 
 def main(quant: str, folder: str, *words: str) -> None:
-    passed = [run(quant, model, folder, words) for model in MODELS[quant]]
-    print_table([g for g in read_ranking(Path(folder)).groups if g.study.problem.get("quant") == quant])
-    sys.exit(not all(passed))
+    passed = run(quant, folder, words)
+    every = list(read_ranking(Path(folder)).groups)
+    groups = [group for group in every if group.study.problem.get("quant") == quant]
+    if quant.startswith("mxfp4"):
+        print_heading(groups, ("cktune µs", "bf16 µs", "speedup", "of a copy"))
+        speedups = [print_against_bf16(group, every) for group in groups]
+    else:
+        print_heading(groups, ("cktune µs", "vLLM µs", "untuned µs", "speedup", "of a copy", "vLLM configs"))
+        speedups = [print_against_vllm(group) for group in groups]
+    print(summary(speedups, len(groups)))
+    sys.exit(not passed)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from cktune.bench.encoding import encode, encode_bounds
 from cktune.core.errors import InputError
@@ -72,7 +73,8 @@ def with_reference(
     # A user's reference need not be safe across threads.
     if operator.file_digest:
         return list(map(bounded, cases))
-    with ThreadPoolExecutor(_THREADS) as threads:
+    # Small products from several threads at once would queue for BLAS's own threads.
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(_THREADS) as threads:
         return list(threads.map(bounded, cases))
 
 

@@ -23,7 +23,9 @@ BLOCK_ORDER = (
 )
 STREAM_WEIGHTS = Setting("stream_weights", False, "mark the weights as read once")
 
-_WGMMA_WIDTHS = (64, 128, 192, 256)
+_MOST_WGMMA_COLUMNS = 256
+# The groups whose scales are copied to LDS together.
+_LEAST_SCALE_BATCH = 4
 # Addresses, counters and the epilogue's temporaries, as the compilers were seen to need them.
 _OTHER_REGISTERS = 32
 # NVIDIA's driver keeps this much of the LDS for each block.
@@ -117,6 +119,10 @@ class Gemm:
         return self.parts * self.block.n // self.waves.n
 
     @property
+    def _widens_in_lds(self) -> bool:
+        return self.warp_tile == WGMMA and self.operands.ratio > 1
+
+    @property
     def result_bytes(self) -> int:
         return _tile_bytes(self.block.m, self.block.n)
 
@@ -125,12 +131,15 @@ class Gemm:
             return 0
         columns, operands = self.parts * self.block.n, self.operands
         codes = _tile_bytes(columns, self.block.k, operands.weight_bits)
-        return self.depth * (codes + columns * operands.row_scale_bytes(self.block.k))
+        widened = 2 * _tile_bytes(columns, self.block.k) if self._widens_in_lds else 0
+        return self.depth * (codes + columns * operands.row_scale_bytes(self.block.k)) + widened
 
     def _scale_slot_bytes(self, target: Target) -> int:
         if not (_copies_to_lds(target) and self.operands.row_group):
             return 0
-        words = self.depth * self.block.k // self.operands.row_group * (self.block.m + 2 * self.warps)
+        groups = self.block.k // self.operands.row_group
+        steps = ceil_div(_LEAST_SCALE_BATCH, groups)
+        words = (ceil_div(self.depth - 1, steps) + 1) * steps * groups * (self.block.m + 2 * self.warps)
         return ceil_div(words, 4) * 16
 
     def pipeline_bytes(self, target: Target) -> int:
@@ -179,7 +188,7 @@ class Gemm:
             operands = row_slots * rows + self.depth * weights + operand * from_lds
         # Widened weights take registers of their own. So do the 64-bit operands of gfx942's int8 instruction.
         if ratio > 1 or (self.operands.type == "i8" and target.cdna == 3):
-            operands += operand * columns
+            operands += operand * (2 if self._widens_in_lds else columns)
         if self.operands.is_block_scaled:
             # A group's products are added up apart. If one warp tile spans it, only two are held at a time.
             sums += 8 if self.k_span == 1 else sums // self.repeat.m if self.warp_tile == WGMMA else sums
@@ -196,16 +205,14 @@ class Gemm:
             return reason
         if self.warp_tile == WGMMA and self.waves.m % 4:
             return f"{WGMMA} needs warp_per_block_m{suffix} to be a multiple of 4"
-        if self.warp_tile == WGMMA and self.wave_columns not in _WGMMA_WIDTHS:
-            return f"{WGMMA} needs 64, 128, 192 or 256 columns a wave, gate and up together"
+        if self.warp_tile == WGMMA and self.wave_columns > _MOST_WGMMA_COLUMNS:
+            return f"{WGMMA} takes at most {_MOST_WGMMA_COLUMNS} columns a wave, gate and up together"
         return invalid_block(self.warps * target.wave_size, target)
 
     def _unfit_for_format(self, suffix: str) -> str | None:
         operands = self.operands
         if self.warp.m != 16:
             return "quantised weights need a warp tile of 16 x 16"
-        if self.warp_tile == WGMMA and operands.ratio > 1:
-            return f"{WGMMA} cannot widen weights"
         if self.repeat.k % self.k_span:
             return f"a wave's share of block_k{suffix} must be a multiple of {self.k_span * self.warp.k}"
         if self.block.k % operands.scale_group:

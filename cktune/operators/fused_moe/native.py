@@ -28,7 +28,7 @@ def _gemm_parameters(g: int, name: str, block_n: int, block_k: int) -> tuple[Set
 
 
 class Native(Implementation):
-    revision = 3
+    revision = 4
     optional_edges = (NO_EXPERT, BEYOND_FP16, SMALL_TOKENS)
     # The operator's have too many tokens for the direct pipeline.
     check_sizes = ("3x272x144x16x4",)

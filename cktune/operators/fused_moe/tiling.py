@@ -1,5 +1,6 @@
 """The tiling of the two GEMMs, after CK's FusedMoeGemmShape, and what each pipeline's kernels need."""
 
+from dataclasses import replace
 from functools import lru_cache
 
 from cktune.core.params import Config, Problem
@@ -26,6 +27,9 @@ def gemms_of(problem: Problem, config: Config, target: Target) -> tuple[Gemm, Ge
         waves = Extents(*(config[f"warp_per_block_{axis}{g}"] for axis in "mnk"))
         block = Extents(config.block_m, block_n, config[f"block_k{g}"])
         operands = _operands(problem, target)[g]
+        if config.pipeline == "direct":
+            # It scales each chunk by itself, so a wave need not have whole groups.
+            operands = replace(operands, row_group=0)
         return Gemm(
             block, waves, config[f"warp_tile{g}"], parts, config.pipeline_depth, operands, target.cdna > 0
         )
@@ -67,7 +71,8 @@ def staged_bytes(problem: Problem) -> tuple[int, int]:
 def _direct_footprint(gemm: Gemm, staged: int, target: Target) -> Footprint:
     threads, weights = gemm.warps * target.wave_size, gemm.block.n * gemm.block.k * gemm.parts
     chunks = weights * gemm.operands.weight_bits // 128 // threads
-    # A quantised chunk has a scale, and meets a chunk's worth of fp32 values. Others meet a chunk of x each.
-    registers = 5 * chunks + 128 // gemm.operands.weight_bits if staged else 4 * (chunks + gemm.repeat.k)
+    # Two segments of quantised chunks are held, each chunk with a scale, and meet a chunk's worth of fp32
+    # values. Other chunks meet a chunk of x each.
+    registers = 10 * chunks + 128 // gemm.operands.weight_bits if staged else 4 * (chunks + gemm.repeat.k)
     partial_sums = 4 * gemm.waves.k * gemm.parts * gemm.block.n
     return Footprint(threads, partial_sums + staged, registers + _DIRECT_OTHER_REGISTERS)

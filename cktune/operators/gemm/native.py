@@ -13,6 +13,7 @@ from cktune.store.files import SWEEPS
 
 
 class Native(Implementation):
+    revision = 2
     sweep = SWEEPS / "gemm.toml"
     parameters = (
         Setting("block_m", 64, "rows of a block's tile"),

@@ -33,7 +33,8 @@ struct RowFeed {
     u32x4* lds;
     int row_chunks;
     GatherWindow<const u32x4, typename Partition::D> source;
-    bool valid[Partition::rows];
+    // For asynchronous copies: how many chunks each row has from this thread's first, or 0 to skip the row.
+    int chunks_left[Partition::rows];
     u32x4 registers[has_async_copy ? 1 : G::depth][Partition::rows * Partition::chunks];
 
     // row_of(i) is the matrix's row for row i of the tile. If it is negative, row i may hold any values.
@@ -42,8 +43,10 @@ struct RowFeed {
         : lds(lds), row_chunks(row_chunks) {
         source = gather_window<typename Partition::D>([&](int r) {
             const i64 row = row_of(Partition::row_or_repeat(r));
-            valid[r] = row >= 0;
-            return static_cast<const u32x4*>(matrix) + (valid[r] ? row : 0) * row_chunks;
+            const u32x4* start = static_cast<const u32x4*>(matrix) + (row >= 0 ? row : 0) * row_chunks;
+            if constexpr (!has_async_copy) return start;
+            chunks_left[r] = opaque(row >= 0 ? row_chunks - Partition::chunk(0) : 0);
+            return start + Partition::chunk(0);
         });
     }
 
@@ -62,8 +65,14 @@ struct RowFeed {
             registers[slot][i] =
                 load_unit<Cache::keep>(source.start[r] + min(u32(chunk), u32(row_chunks - 1)));
         } else if (Partition::inside(r)) {
-            copy_async<Cache::keep>(view(step, slot).at(Partition::row(r), Partition::chunk(q)),
-                                    source.address(r, chunk), valid[r] && chunk < row_chunks);
+            // The waves that multiply also issue these, so all that depends on the thread is kept apart from
+            // the step and from the constants. The swizzle repeats after eight rows.
+            const int down = r * Partition::down, across = q * Partition::across;
+            u32x4* own = view(step, slot).base +
+                         opaque(View::offset(0, Partition::chunk(0), Partition::row(0) + down % 8, 0));
+            copy_async<Cache::keep>(own + View::offset(down / 8 * 8, across, 0, 0),
+                                    source.start[r] + u32(step) * G::chunks + across,
+                                    step * G::chunks + across < chunks_left[r]);
         }
     }
 

@@ -32,6 +32,10 @@ struct Fp8Weights : PlainWeights<T, fp8> {
     static constexpr int row_group = Block;
     static constexpr bool is_ocp = fp8_is_ocp || same<T, fp16>;
 
+    static TILE_DEVICE constexpr int place(int i) {
+        return fp8_pairs_are_neighbours ? i : PlainWeights<T, fp8>::place(i);
+    }
+
     static TILE_DEVICE auto widen(u32 word, u32) { return widen_fp8<is_ocp>(word); }
 };
 

@@ -1,5 +1,5 @@
 // How the scales that change along K get to the lanes: a word for each row of A and each Format::row_group
-// columns, and the fp32 scales of the weights' blocks. Like the other feeds, this one has G::depth slots.
+// columns, and the fp32 scales of the weights' blocks.
 #pragma once
 
 #include "tile/mma_formats.hpp"
@@ -38,50 +38,71 @@ struct ScaleGroups {
     }
 };
 
+// Each row's scales lie in a cache line of their own, so copying one from each touches as many lines as a
+// whole step of A does. They therefore come in batches of at least four groups, which wait in a ring of their
+// own.
 template <class G, bool InLds = has_async_copy>
 struct ScaleFeed {
     using Groups = ScaleGroups<G>;
-    // A group's words in LDS are those of the rows, and then two for each wave.
-    static constexpr int words = G::block_m + 2 * G::waves, held = (G::block_m + G::threads - 1) / G::threads;
-    static constexpr int extent = (G::depth * Groups::per_step * words + 3) / 4;
+    static constexpr u32 batch_steps = (3 + Groups::per_step) / Groups::per_step,
+                         batch = batch_steps * Groups::per_step,
+                         ring = (G::depth - 2 + batch_steps) / batch_steps + 1;
+    // A batch in LDS has the words of each row, and then those of two blocks of weights for each wave.
+    static constexpr int row_words = G::block_m * batch, words = row_words + 2 * G::waves * batch;
+    static constexpr int extent = (ring * words + 3) / 4, held = (row_words + G::threads - 1) / G::threads;
+    static constexpr int own_groups = G::repeat_k / G::k_span;
 
     u32* lds;
     Groups groups;
     const u32 *rows[held], *weights;
+    GroupScales<G> of_step[own_groups][G::repeat_m];
 
     template <class RowOf>
     TILE_DEVICE ScaleFeed(const G&, u32x4* lds, const ScaleSource& source, int row_chunks, RowOf row_of)
         : lds(reinterpret_cast<u32*>(lds)), groups(row_chunks) {
         sweep_span<held>([&](int i) {
-            rows[i] = groups.of_row(source, row_of(min(i * G::threads + thread_id(), G::block_m - 1)));
+            const int row = u32(i * G::threads + thread_id()) / batch;
+            rows[i] = groups.of_row(source, row_of(min(row, G::block_m - 1)));
         });
         weights = reinterpret_cast<const u32*>(thread_id() % 2 ? source.of_weights[1] : source.of_weights[0]);
     }
 
-    TILE_DEVICE void fetch(const G& gemm, int step, int slot) {
-        sweep_span<Groups::per_step>([&](int group) {
-            u32* to = at(slot, group);
-            const u32 along = groups.index(step, group);
-            sweep_span<held>([&](int i) {
-                const int row = i * G::threads + thread_id();
-                if (row < G::block_m) copy_word_async(to + row, rows[i] + along);
-            });
-            if (lane_id() < 2) copy_word_async(to + G::block_m + 2 * gemm.wave + lane_id(), weights + along);
+    TILE_DEVICE void fetch(const G& gemm, int step) {
+        if (step % batch_steps) return;
+        u32* to = batch_of(step);
+        sweep_span<held>([&](int i) {
+            const u32 own = i * G::threads + thread_id();
+            if (own < row_words) copy_word_async(to + own, rows[i] + groups.index(step, own % batch));
+        });
+        sweep_span<(2 * batch + wave_size - 1) / wave_size>([&](int pass) {
+            const u32 own = pass * wave_size + u32(thread_id()) % wave_size;
+            if (own < 2 * batch)
+                copy_word_async(to + row_words + 2 * gemm.wave * batch + own,
+                                weights + groups.index(step, own / 2));
         });
     }
 
-    TILE_DEVICE GroupScales<G> of(const G& gemm, int slot, int r, int k) const {
-        const u32* from = at(slot, u32(gemm.first_chunk(k)) / Groups::chunks);
-        GroupScales<G> scales;
-        G::for_each_run_of_tile(
-            [&](int e, Index own) { scales.of_rows[e / G::Core::run] = from[gemm.first_row(r) + own.row]; });
-        sweep_span<2>(
-            [&](int i) { scales.of_weights[i] = bit_cast<float>(from[G::block_m + 2 * gemm.wave + i]); });
-        return scales;
+    // Comes before the step's fetches, since a read of LDS would wait behind their copies.
+    TILE_DEVICE void read_step(const G& gemm, int step) {
+        const u32* from = batch_of(step);
+        sweep_span<own_groups>([&](int i) {
+            const u32 group =
+                step % batch_steps * Groups::per_step + u32(gemm.first_chunk(i * G::k_span)) / Groups::chunks;
+            const u32* of_weights = from + row_words + 2 * (gemm.wave * batch + group);
+            sweep_span<G::repeat_m>([&](int r) {
+                GroupScales<G>& own = of_step[i][r];
+                G::for_each_run_of_tile([&](int e, Index at) {
+                    own.of_rows[e / G::Core::run] = from[(gemm.first_row(r) + at.row) * batch + group];
+                });
+                sweep_span<2>([&](int q) { own.of_weights[q] = bit_cast<float>(of_weights[q]); });
+            });
+        });
     }
 
+    TILE_DEVICE GroupScales<G> of(const G&, int, int r, int k) const { return of_step[k / G::k_span][r]; }
+
 private:
-    TILE_DEVICE u32* at(int slot, u32 group) const { return lds + (slot * Groups::per_step + group) * words; }
+    TILE_DEVICE u32* batch_of(u32 step) const { return lds + step / batch_steps % ring * words; }
 };
 
 // A wave loads its rows' scales spread over its lanes, and `read` shuffles them to the lanes that need them.
@@ -148,7 +169,8 @@ struct NoScaleFeed {
     static constexpr int extent = 0;
 
     template <class... Unused> TILE_DEVICE explicit NoScaleFeed(const Unused&...) {}
-    template <class G> TILE_DEVICE void fetch(const G&, int, int) {}
+    template <class G> TILE_DEVICE void fetch(const G&, int) {}
+    template <class G> TILE_DEVICE void read_step(const G&, int) {}
     template <class G> TILE_DEVICE void fetch_rows(const G&, int, int) {}
     template <class G> TILE_DEVICE void fetch_weights(const G&, int, int) {}
     TILE_DEVICE void read(int, int, int) {}

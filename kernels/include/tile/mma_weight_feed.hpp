@@ -37,20 +37,27 @@ struct WeightFeed {
 
     u32x4* lds;
 
+    TILE_DEVICE View view(int slot) const { return {lds + slot * View::extent}; }
+
+    // The Scale for a chunk of one of a strip's rows.
+    TILE_DEVICE u32 scale(int slot, u32 strip, u32 row, u32 chunk) const {
+        return reinterpret_cast<const Scale*>(scales_of(slot, strip))[scale_index<Format>(row, chunk)];
+    }
+
     // A wave copies 512 consecutive bytes at a time: two chunks of a strip.
     template <class Source>
     TILE_DEVICE void fetch(const G& gemm, const Source& source, int slot) {
-        const View view{lds + slot * View::extent};
         const u32 lane = u32(thread_id()) % wave_size;
         sweep_span<(count + G::waves - 1) / G::waves>([&](int i) {
             const int strip = i * G::waves + gemm.wave;
             if ((i + 1) * G::waves > count && strip >= count) return;
             const u32x4* first = source.strip_of(strip) + lane + source.first_chunk * strip_rows;
+            u32x4* to = view(slot).at(strip * strip_rows, 0, lane % strip_rows, lane / strip_rows);
             sweep_span<chunks / 2>([&](int pair) {
                 // A row of 16-bit values is an even number of chunks.
                 const int own = 2 * pair + (Format::bits == 16 ? 0 : lane / strip_rows);
-                copy_async<Hint>(view.at(strip * strip_rows, 2 * pair, lane % strip_rows, lane / strip_rows),
-                                 first + pair * wave_size, source.holds(own));
+                copy_async<Hint>(to + 2 * pair * View::next_chunk, first + pair * wave_size,
+                                 source.holds(own));
             });
             if constexpr (scale_chunks > 0) fetch_scales(source, slot, strip, lane);
         });
@@ -58,12 +65,11 @@ struct WeightFeed {
 
     TILE_DEVICE StoredWeights<G> stored(const typename G::Geometry& gemm, int slot, int q, int k) const {
         const u32 col = gemm.first_col(q), chunk = u32(gemm.first_chunk(k)) / Format::ratio;
-        StoredWeights<G> weights{G::Core::load_b(View{lds + slot * View::extent}, col, chunk)};
+        StoredWeights<G> weights{G::Core::load_b(view(slot), col, chunk)};
         if constexpr (scale_chunks > 0) {
-            const Scale* scales = reinterpret_cast<const Scale*>(scales_of(slot, col / strip_rows));
             sweep_span<G::Core::pieces>([&](int i) {
                 const Index at = G::Core::piece_of_b(i);
-                weights.scales[i] = scales[scale_index<Format>(at.row, chunk + at.col)];
+                weights.scales[i] = scale(slot, col / strip_rows, at.row, chunk + at.col);
             });
         }
         return weights;

@@ -51,28 +51,40 @@ TILE_DEVICE void wgmma_wait() {
 }
 
 // The descriptors are listed as outputs so that they are operands 0 and 1 at every width.
-#define TILE_NAMES_64                                                          \
-    "%2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, " \
-    "%18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33"
-#define TILE_NAMES_128                                                                   \
-    TILE_NAMES_64                                                                        \
-    ", %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, " \
-    "%50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, %64, %65"
-#define TILE_NAMES_192                                                                   \
-    TILE_NAMES_128                                                                       \
-    ", %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81, " \
-    "%82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97"
-#define TILE_NAMES_256                                                                                 \
-    TILE_NAMES_192                                                                                     \
-    ", %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, %113, " \
-    "%114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127, %128, %129"
+#define TILE_NAMES_16 "%2, %3, %4, %5, %6, %7, %8, %9"
+#define TILE_NAMES_32 TILE_NAMES_16 ", %10, %11, %12, %13, %14, %15, %16, %17"
+#define TILE_NAMES_48 TILE_NAMES_32 ", %18, %19, %20, %21, %22, %23, %24, %25"
+#define TILE_NAMES_64 TILE_NAMES_48 ", %26, %27, %28, %29, %30, %31, %32, %33"
+#define TILE_NAMES_80 TILE_NAMES_64 ", %34, %35, %36, %37, %38, %39, %40, %41"
+#define TILE_NAMES_96 TILE_NAMES_80 ", %42, %43, %44, %45, %46, %47, %48, %49"
+#define TILE_NAMES_112 TILE_NAMES_96 ", %50, %51, %52, %53, %54, %55, %56, %57"
+#define TILE_NAMES_128 TILE_NAMES_112 ", %58, %59, %60, %61, %62, %63, %64, %65"
+#define TILE_NAMES_144 TILE_NAMES_128 ", %66, %67, %68, %69, %70, %71, %72, %73"
+#define TILE_NAMES_160 TILE_NAMES_144 ", %74, %75, %76, %77, %78, %79, %80, %81"
+#define TILE_NAMES_176 TILE_NAMES_160 ", %82, %83, %84, %85, %86, %87, %88, %89"
+#define TILE_NAMES_192 TILE_NAMES_176 ", %90, %91, %92, %93, %94, %95, %96, %97"
+#define TILE_NAMES_208 TILE_NAMES_192 ", %98, %99, %100, %101, %102, %103, %104, %105"
+#define TILE_NAMES_224 TILE_NAMES_208 ", %106, %107, %108, %109, %110, %111, %112, %113"
+#define TILE_NAMES_240 TILE_NAMES_224 ", %114, %115, %116, %117, %118, %119, %120, %121"
+#define TILE_NAMES_256 TILE_NAMES_240 ", %122, %123, %124, %125, %126, %127, %128, %129"
 #define TILE_FOUR(sum, i) sum(d[i]), sum(d[i + 1]), sum(d[i + 2]), sum(d[i + 3])
-#define TILE_SIXTEEN(sum, i) \
-    TILE_FOUR(sum, i), TILE_FOUR(sum, i + 4), TILE_FOUR(sum, i + 8), TILE_FOUR(sum, i + 12)
-#define TILE_SUMS_64(sum) TILE_SIXTEEN(sum, 0), TILE_SIXTEEN(sum, 16)
-#define TILE_SUMS_128(sum) TILE_SUMS_64(sum), TILE_SIXTEEN(sum, 32), TILE_SIXTEEN(sum, 48)
-#define TILE_SUMS_192(sum) TILE_SUMS_128(sum), TILE_SIXTEEN(sum, 64), TILE_SIXTEEN(sum, 80)
-#define TILE_SUMS_256(sum) TILE_SUMS_192(sum), TILE_SIXTEEN(sum, 96), TILE_SIXTEEN(sum, 112)
+#define TILE_EIGHT(sum, i) TILE_FOUR(sum, i), TILE_FOUR(sum, i + 4)
+#define TILE_SUMS_16(sum) TILE_EIGHT(sum, 0)
+#define TILE_SUMS_32(sum) TILE_SUMS_16(sum), TILE_EIGHT(sum, 8)
+#define TILE_SUMS_48(sum) TILE_SUMS_32(sum), TILE_EIGHT(sum, 16)
+#define TILE_SUMS_64(sum) TILE_SUMS_48(sum), TILE_EIGHT(sum, 24)
+#define TILE_SUMS_80(sum) TILE_SUMS_64(sum), TILE_EIGHT(sum, 32)
+#define TILE_SUMS_96(sum) TILE_SUMS_80(sum), TILE_EIGHT(sum, 40)
+#define TILE_SUMS_112(sum) TILE_SUMS_96(sum), TILE_EIGHT(sum, 48)
+#define TILE_SUMS_128(sum) TILE_SUMS_112(sum), TILE_EIGHT(sum, 56)
+#define TILE_SUMS_144(sum) TILE_SUMS_128(sum), TILE_EIGHT(sum, 64)
+#define TILE_SUMS_160(sum) TILE_SUMS_144(sum), TILE_EIGHT(sum, 72)
+#define TILE_SUMS_176(sum) TILE_SUMS_160(sum), TILE_EIGHT(sum, 80)
+#define TILE_SUMS_192(sum) TILE_SUMS_176(sum), TILE_EIGHT(sum, 88)
+#define TILE_SUMS_208(sum) TILE_SUMS_192(sum), TILE_EIGHT(sum, 96)
+#define TILE_SUMS_224(sum) TILE_SUMS_208(sum), TILE_EIGHT(sum, 104)
+#define TILE_SUMS_240(sum) TILE_SUMS_224(sum), TILE_EIGHT(sum, 112)
+#define TILE_SUMS_256(sum) TILE_SUMS_240(sum), TILE_EIGHT(sum, 120)
 // The modifiers say whether to add to the sums, and where the type allows it, to neither negate nor
 // transpose.
 #define TILE_WGMMA_OF(n, depth_and_types, modifiers, sum)                                   \
@@ -89,10 +101,22 @@ TILE_DEVICE void wgmma_wait() {
 
 template <class T, int N, bool Add, class Sum>
 TILE_DEVICE void wgmma(Sum* d, u64 a, u64 b) {
-    static_assert(N % 64 == 0 && N <= 256 && (Add || same<T, fp8>));
+    static_assert(N % 16 == 0 && N <= 256 && (Add || same<T, fp8>));
+    TILE_WGMMA(16);
+    TILE_WGMMA(32);
+    TILE_WGMMA(48);
     TILE_WGMMA(64);
+    TILE_WGMMA(80);
+    TILE_WGMMA(96);
+    TILE_WGMMA(112);
     TILE_WGMMA(128);
+    TILE_WGMMA(144);
+    TILE_WGMMA(160);
+    TILE_WGMMA(176);
     TILE_WGMMA(192);
+    TILE_WGMMA(208);
+    TILE_WGMMA(224);
+    TILE_WGMMA(240);
     TILE_WGMMA(256);
 }
 

@@ -1,10 +1,11 @@
 // Widens a word of 4-bit or 8-bit weights to 16 bits, in the cheapest way that each chip has.
 //
-// Pair i of the result comes from the i-th code of each half of the word, so that one mask selects it. Only
-// gfx950's instruction for fp4 takes neighbouring codes, as fp4_pairs_are_bytes says.
+// Pair i of the result comes from the i-th code of each half of the word, so that one mask selects it. But
+// gfx950's instruction for fp4, and NVIDIA's for fp8, take neighbouring codes.
 #pragma once
 
 #include "tile/convert.hpp"
+#include "tile/platform/matrix.hpp"
 
 namespace tile {
 
@@ -17,6 +18,16 @@ TILE_DEVICE u32 pair_multiply(u32 a, u32 b) {
     return pair_fma(T{}, a, b, 0x80008000u);
 }
 
+#if TILE_NVIDIA >= 89
+inline constexpr bool fp8_pairs_are_neighbours = true;
+
+template <bool Ocp>
+TILE_DEVICE Vector<fp16, 4> widen_fp8(u32 word) {
+    return bit_cast<Vector<fp16, 4>>(ptx::widen_e4m3(word));
+}
+#else
+inline constexpr bool fp8_pairs_are_neighbours = false;
+
 // A code's bits, moved to where fp16 has the same fields, are its value but for the exponent's bias.
 template <bool Ocp>
 TILE_DEVICE Vector<fp16, 4> widen_fp8(u32 word) {
@@ -27,6 +38,7 @@ TILE_DEVICE Vector<fp16, 4> widen_fp8(u32 word) {
     };
     return {{pair(word << 8), pair(word)}};
 }
+#endif
 
 // Computes (code - zero) * scale with packed arithmetic.
 template <class T>
