@@ -4,10 +4,13 @@ from collections.abc import Hashable, Sequence
 from dataclasses import asdict
 from typing import Any, Generic, TypeVar
 
-from cktune.core.params import Config
+from cktune.core.params import Config, spell
 from cktune.core.records import Resources
-from cktune.reporting import labels
+from cktune.reporting import labels, providers
 from cktune.reporting.formats import columns
+from cktune.reporting.formats.html.sections import Section
+from cktune.reporting.formats.html.speed_lines import speed_lines
+from cktune.reporting.formats.html.terms import REMARKS, TERMS
 from cktune.reporting.group import RankingGroup
 from cktune.reporting.importance import explain
 from cktune.reporting.rows import Row
@@ -37,22 +40,29 @@ class _Packer:
         self.reasons: set[str] = set()
         self.room = _REASON_CHARACTERS
 
-    def row(self, row: Row) -> list[float]:
-        """Packs a row into the array that `unpackRow` in data.js reads."""
+    def row(self, row: Row) -> list[float | str]:
+        """Packs a row into the array that `Row` in data.js reads."""
         trial = row.trial
         state = row.study.provider, trial.status, columns.marks_of(row), self._reason(row.reason)
-        packed: list[float] = [
+        packed: list[float | str] = [
             self.configs[trial.config],
             self.states[state],
             self.resources[trial.resources],
         ]
         if row.shown:
-            packed += (float(f"{time:.6g}") for time in (row.shown.time_us, *row.shown.ci_us))
+            # The time keeps every digit: rounded twice, it could differ from the terminal's.
+            packed += row.shown.time_us, labels.margin(row.shown)
         return packed
 
     def pools(self) -> dict[str, Any]:
+        # Values are spelt here, since JavaScript would write 1.0 as 1.
+        values: _Pool[str] = _Pool()
         return {
-            "configs": [[self.names[tuple(config)], *vars(config).values()] for config in self.configs],
+            "configs": [
+                [self.names[tuple(config)], *(values[spell(value)] for value in vars(config).values())]
+                for config in self.configs
+            ],
+            "values": list(values),
             "names": list(self.names),
             "states": list(self.states),
             "resources": [asdict(used) if used else None for used in self.resources],
@@ -68,36 +78,44 @@ class _Packer:
         return reason
 
 
-def page_data(sections: Sequence[Sequence[RankingGroup]]) -> dict[str, Any]:
+def page_data(sections: Sequence[Section]) -> dict[str, Any]:
     """Returns the data that the page embeds as JSON."""
     packer = _Packer()
-    packed = [_section(groups, packer) for groups in sections]
-    return {"sections": packed, "marks": columns.MARKS, **packer.pools()}
+    packed = [
+        {
+            "place": section.place,
+            "speed": speed_lines(section),
+            "sizes": [_size(group, section, packer) for group in section.groups],
+        }
+        for section in sections
+    ]
+    return {"sections": packed, "remarks": REMARKS, "terms": TERMS, **packer.pools()}
 
 
-def _section(groups: Sequence[RankingGroup], packer: _Packer) -> list[dict[str, Any]]:
-    several = len({labels.variant_of(group.study) for group in groups}) > 1
-    return [_group(group, packer, with_variant=several) for group in groups]
-
-
-def _group(group: RankingGroup, packer: _Packer, with_variant: bool) -> dict[str, Any]:
-    winner, why = group.winner, explain(group)
-    study = winner.study if winner else group.study
+def _size(group: RankingGroup, section: Section, packer: _Packer) -> dict[str, Any]:
+    why = explain(group)
     return {
-        "label": labels.problem_label(study),
-        "tick": labels.short_size(study) + (f" {labels.variant_of(study)}" if with_variant else ""),
-        "bytes": study.bytes,
-        "flops": study.flops,
-        "copyGbps": study.copy_gbps,
-        "peakTflops": study.peak_tflops,
-        "baselineUs": {row.study.provider: row.baseline_us for row in group.rows},
+        "label": labels.problem_label(group.study),
+        "software": section.software_of(group),
+        "providers": {
+            study.provider: {
+                "bytes": study.bytes,
+                "flops": study.flops,
+                "copyGbps": study.copy_gbps,
+                "peakTflops": study.peak_tflops,
+                "software": section.software(study),
+                "baselineUs": next(row.baseline_us for row in group.rows if row.study is study),
+            }
+            for study in group.studies
+        },
+        "verdict": providers.verdict(group),
         "tally": columns.tally(group),
         "why": why
         and {
             "limit": why.limit,
             "evidence": why.evidence,
             "hints": why.hints,
-            "effects": [[effect.parameter, round(effect.share, 3)] for effect in why.effects],
+            "effects": [[effect.parameter, labels.percent(effect.share)] for effect in why.effects],
         },
         "rows": [packer.row(row) for row in group.rows],
     }

@@ -1,7 +1,5 @@
 """Fills the page's template. The summary is plain HTML; the scripts draw the rest from embedded data."""
 
-from itertools import groupby
-
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from plotly.offline import get_plotlyjs
@@ -11,7 +9,8 @@ from cktune.core.version import __version__
 from cktune.reporting import labels, providers
 from cktune.reporting.formats import columns
 from cktune.reporting.formats.html.data import page_data
-from cktune.reporting.group import section_of
+from cktune.reporting.formats.html.sections import sections_of
+from cktune.reporting.formats.html.terms import REMARKS, TERMS
 from cktune.reporting.ranking import Ranking
 
 
@@ -24,7 +23,8 @@ def render_page(ranking: Ranking) -> str:
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    sections = [list(groups) for _, groups in groupby(ranking.groups, key=section_of)]
+    environment.filters["remark"] = REMARKS.get
+    sections = sections_of(ranking.groups)
     return environment.get_template("page.html").render(
         sections=sections,
         notes=ranking.notes,
@@ -33,6 +33,7 @@ def render_page(ranking: Ranking) -> str:
         labels=labels,
         columns=columns,
         verdict=providers.verdict,
+        terms=TERMS,
         version=__version__,
         cpu_caveat=CPU_CAVEAT,
     )

@@ -2,25 +2,22 @@
 const SLOWEST_SHADE = 3;
 const MOST_LABELLED_CELLS = 150;
 
-function describe(row) {
-  const settings = [...row.config].map(([name, value]) => plain(`${name}=${value}`));
-  return [`<b>${microseconds(row.time)} µs</b>, ${plain(row.provider)}`, ...settings].join("<br>");
-}
+const describe = (row) => hoverText(row.time, row.provider, row.settings());
 
 function heatPlot(size, rows) {
   const [across, down] = (size.why?.effects ?? []).map(([name]) => name);
   if (across === undefined) return emptyPlot("No parameter varies among the valid configs.");
   const winner = rows[0];
   const ranked = rows.filter((row) => row.rank && row.time && row.provider === winner.provider);
-  const valuesOf = (name) => [...new Set(ranked.map((row) => row.config.get(name)))].sort(naturally);
+  const valuesOf = (name) => distinct(ranked.map((row) => row.value(name))).sort(naturally);
   const [xs, ys] = [valuesOf(across), valuesOf(down)];
   const best = ys.map(() => xs.map(() => undefined));
   for (const row of ranked) {
-    best[ys.indexOf(row.config.get(down))][xs.indexOf(row.config.get(across))] ??= row;
+    best[ys.indexOf(row.value(down))][xs.indexOf(row.value(across))] ??= row;
   }
   const cells = (read) => best.map((line) => line.map((row) => (row ? read(row) : null)));
   const slowdown = (row) => row.time / winner.time;
-  const slowest = Math.min(Math.max(...cells(slowdown).flat(), 1.05), SLOWEST_SHADE);
+  const slowest = Math.min(Math.max(most(cells(slowdown).flat()), 1.05), SLOWEST_SHADE);
   const axis = (name, values) => ({
     title: plain(name ?? ""),
     tickvals: values.map((_, index) => index),
@@ -35,7 +32,7 @@ function heatPlot(size, rows) {
     colorscale: "Cividis",
     reversescale: true,
     colorbar: { thickness: 10, outlinewidth: 0, ticksuffix: "x" },
-    text: cells((row) => (row === winner ? "★ winner" : `${slowdown(row).toFixed(2)}x`)).map((line) =>
+    text: cells((row) => (row === winner ? "★ winner" : times(slowdown(row)))).map((line) =>
       line.map((text) => text ?? ""),
     ),
     texttemplate: xs.length * ys.length <= MOST_LABELLED_CELLS ? "%{text}" : "",
@@ -45,40 +42,47 @@ function heatPlot(size, rows) {
     xgap: 2,
     ygap: 2,
   };
-  return { traces: [heat], x: axis(across, xs), y: axis(down, ys) };
+  const subject = `Each cell's best ${winner.provider} time over the winner's, at ${titleOf(size)}.`;
+  return { traces: [heat], subject, x: axis(across, xs), y: axis(down, ys) };
 }
 
 // Limits the markers: many thousands would be slow to draw and add nothing to the curve.
 const MOST_MARKERS = 1000;
 
-function spreadPlot(rows) {
+function spreadPlot(size, rows) {
   const timed = rows.filter((row) => row.time).sort((a, b) => a.time - b.time);
   if (!timed.length) return emptyPlot("No config was timed.");
   const stride = Math.ceil(timed.length / MOST_MARKERS);
-  const series = (name, shade, symbol, markerSize, belongs) => {
+  const series = (name, color, symbol, markerSize, belongs) => {
     const places = [...timed.keys()].filter((place) => belongs(timed[place], place));
-    return {
-      name,
-      mode: "markers",
+    return keyed({
+      name, color, symbol,
+      size: markerSize,
       x: places.map((place) => place + 1),
       y: places.map((place) => timed[place].time),
       text: places.map((place) => describe(timed[place])),
       hoverinfo: "text",
-      marker: { color: colour(shade), symbol, size: markerSize },
-    };
+    });
   };
   const drawn = (place) => place % stride === 0 || place === timed.length - 1;
+  const providers = Object.keys(size.providers);
+  const ranked = (provider, index) => {
+    // The series' first two colours are the winner's and the baseline's.
+    const [name, color] = providers.length > 1 ? [provider, seriesColour(index + 2)] : ["ranked", colour("others")];
+    return series(name, color, "circle", 5, (row, place) => row.rank && row.provider === provider && drawn(place));
+  };
   const traces = [
-    series("ranked", "others", "circle", 5, (row, place) => row.rank && drawn(place)),
-    series("wrong on edge inputs", "edge", "x", 7, (row, place) => !row.rank && drawn(place)),
-    series("tied", "winner", "circle-open", 7, (row, place) => row.marks.includes("=") && drawn(place)),
-    series("winner", "winner", "star", 14, (row) => row.rank === 1),
-    series("baseline", "baseline", "diamond", 11, (row) => row.marks.includes("b")),
+    ...providers.map(ranked),
+    series("wrong on edge inputs", colour("edge"), "x", 7, (row, place) => !row.rank && drawn(place)),
+    series("tied", colour("winner"), "circle-open", 7, (row, place) => row.marks.includes("=") && drawn(place)),
+    series("winner", colour("winner"), "star", 14, (row) => row.rank === 1),
+    series("baseline", colour("baseline"), "diamond", 11, (row) => row.marks.includes("b")),
   ];
   const wide = timed.at(-1).time > 5 * timed[0].time;
   return {
     traces: traces.filter((trace) => trace.x.length),
-    x: { title: "configs", dtick: timed.length < 10 ? 1 : undefined },
+    subject: `At ${titleOf(size)}.`,
+    x: { title: "configs, fastest first", dtick: timed.length < 10 ? 1 : undefined },
     y: { title: "µs", ...(wide && logAxis([timed[0].time, timed.at(-1).time])) },
   };
 }

@@ -1,0 +1,62 @@
+// Reads the filter box. It takes a config as the page or the terminal writes it, and as -P takes it.
+const KEYWORDS = new Map([
+  ["winner", (row) => row.rank === 1],
+  ["failed", (row) => row.outcome === "failed"],
+  ["raced", (row) => row.outcome !== "failed" && !row.remarks.includes("not raced")],
+  ...Object.values(DATA.remarks).map((word) => [word, (row) => row.remarks.includes(word)]),
+  ...["ok", "edge"].map((status) => [status, (row) => row.status === status]),
+]);
+const FIELDS = [...OUTCOME_COLUMNS, ...FIGURE_COLUMNS];
+const SPELLINGS = new Map([["y", "true"], ["yes", "true"], ["n", "false"], ["no", "false"]]);
+
+const simplified = (name) => name.toLowerCase().replaceAll("-", "_");
+
+// Splits at spaces, but not within quotes, after a comma or in "not raced".
+function wordsOf(text) {
+  const words = text.toLowerCase().match(/not raced|(?:'[^']*'|"[^"]*"|,\s+(?![^\s=]*=)|\S)+/g) ?? [];
+  const unquoted = (word) => word.replace(/'([^']*)'|"([^"]*)"|\\(')/g, "$1$2$3").replace(/,$/, "");
+  return words.filter((word) => word !== "-p" && word !== "--param").map(unquoted);
+}
+
+// Returns a function that gives a row's spellings of `name`, or undefined if nothing has that name.
+function readerOf(name, parameters) {
+  const named = parameters.filter((parameter) => simplified(parameter) === name);
+  if (named.length) return (row) => named.map((parameter) => row.value(parameter));
+  if (name === "status") return (row) => [row.status, row.outcome];
+  const field = FIELDS.find(({ head }) => simplified(head) === name);
+  return field && ((row) => [field.text(row), field.value(row)]);
+}
+
+// A value must match whole, so that 1 does not find 16. While none is typed yet, any will do.
+function valueTest(read, listed) {
+  const wanted = [...listed, ...listed.flatMap((list) => list.split(","))].map((value) => value.trim()).filter(Boolean);
+  const equal = (text) => (value) => text === value || text === SPELLINGS.get(value) || text - value === 0;
+  const matches = (held) => !wanted.length || wanted.some(equal(String(held).toLowerCase()));
+  return (row) => read(row).some((held) => held !== undefined && held !== "" && matches(held));
+}
+
+function wordTest(word) {
+  const has = (text) => text.toLowerCase().includes(word);
+  const anywhere = (row) =>
+    has(row.reason) || row.names.some((name) => has(row.value(name))) || FIELDS.some(({ text }) => has(text(row)));
+  return KEYWORDS.get(word) ?? anywhere;
+}
+
+// Returns the test that a row must pass, and the names in `name=value` that mean nothing for these rows.
+function readFilter(text, rows) {
+  const parameters = namesIn(rows);
+  const [tests, unknown, listed] = [[], [], new Map()];
+  for (const word of wordsOf(text)) {
+    const [, name, values] = word.match(/^(.+?)=(.*)$/s) ?? [];
+    const key = simplified(name ?? "");
+    if (readerOf(key, parameters)) {
+      // As with -P, a name that is given twice has the values of both.
+      listed.set(key, [...(listed.get(key) ?? []), values]);
+    } else {
+      tests.push(wordTest(word));
+      if (name) unknown.push(name);
+    }
+  }
+  for (const [name, values] of listed) tests.push(valueTest(readerOf(name, parameters), values));
+  return { test: (row) => tests.every((test) => test(row)), unknown };
+}

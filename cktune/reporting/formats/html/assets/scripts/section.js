@@ -1,0 +1,51 @@
+// One operator's section: its plots, and the table and explanation of the size that is picked.
+class OperatorSection {
+  // `changed` is called with this section whenever the reader changes its view.
+  constructor(root, { place, speed, sizes }, changed) {
+    Object.assign(this, { root, place, sizes });
+    this.table = new ConfigTable(root, () => changed(this));
+    this.picker = root.querySelector("select.size");
+    for (const size of sizes) this.picker.append(element("option", titleOf(size)));
+    this.picker.addEventListener("change", () => {
+      this.show(sizes[this.picker.selectedIndex], { ...this.table.view, page: "" });
+      changed(this);
+    });
+    const plot = (name, describe) => new Plot(root.querySelector(`[data-figure="${name}"]`), describe);
+    plot("speed", () => speedPlot(speed, sizes));
+    plot("roofline", () => rooflinePlot(sizes));
+    this.sizePlots = [
+      plot("heat", () => heatPlot(this.size, this.rows)),
+      plot("spread", () => spreadPlot(this.size, this.rows)),
+    ];
+  }
+
+  // The largest size says the most about a kernel; a small one mostly times the launch.
+  get largest() {
+    const work = this.sizes.map((size) => most(Object.values(size.providers).map((study) => study.flops || study.bytes)));
+    return this.sizes[work.indexOf(most(work))];
+  }
+
+  show(size, view) {
+    if (size !== this.size) {
+      this.size = size;
+      this.rows = rowsOf(size);
+      this.picker.selectedIndex = this.sizes.indexOf(size);
+      this.root.querySelector(".why").replaceChildren(...explanation(size).map((text) => element("li", text)));
+      this.root.querySelector(".ranking .subject").textContent = titleOf(size);
+      for (const plot of this.sizePlots) plot.invalidate();
+    }
+    this.table.show(this.rows, view);
+  }
+}
+
+function explanation({ why, verdict, tally }) {
+  if (!why) return [tally];
+  const effects = why.effects.slice(0, 4).map((effect) => effect.join(" "));
+  return [
+    verdict,
+    `Limit: ${why.limit}; ${why.evidence}.`,
+    effects.length && `Share of the variance in time: ${effects.join(", ")}.`,
+    ...why.hints,
+    tally,
+  ].filter(Boolean);
+}
