@@ -5,6 +5,7 @@ from pathlib import Path
 
 from cktune.core.errors import InputError
 from cktune.reporting.filter import ResultFilter
+from cktune.reporting.model_summary import summarise_models
 from cktune.reporting.ranking import Ranking, rank
 from cktune.store.files import REFERENCE, expand_user
 from cktune.store.reader import collector_paused, read_results
@@ -26,7 +27,8 @@ def read_ranking(folder: Path, selection: ResultFilter | None = None) -> Ranking
     if not histories:
         raise InputError(" ".join([*results.notes[:1], _nothing_in(folder)]))
     ranking = rank((selection or ResultFilter()).apply(histories))
-    return replace(ranking, notes=results.notes + ranking.notes)
+    models = summarise_models(results.model_runs, ranking.groups, folder)
+    return replace(ranking, notes=results.notes + ranking.notes, models=models)
 
 
 def _nothing_in(folder: Path) -> str:

@@ -17,6 +17,7 @@ def compare(
     per_config: Annotated[
         bool, typer.Option("--per-config", help="Also compare each config with itself, with its registers.")
     ] = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Also exit 1 if anything is unclear.")] = False,
     form: Annotated[Literal["table", "md"] | None, typer.Option("--format", help=BY_SUFFIX)] = None,
     file: OutputFile = None,
 ) -> None:
@@ -34,7 +35,7 @@ def compare(
     else:
         with console_for(file) as console:
             print_comparison(comparison, console)
-    if comparison.regressed:
+    if comparison.regressed or (strict and comparison.unclear):
         raise typer.Exit(1)
 
 

@@ -55,12 +55,12 @@ def report(
     ] = None,
     file: OutputFile = None,
 ) -> None:
-    """Rank the configs that have been tried."""
+    """Rank the configs that have been tried, after a summary of each tuned model."""
     from cktune.api.report import read_ranking, results_folder
     from cktune.reporting.filter import ResultFilter
     from cktune.reporting.formats import FORMATS
     from cktune.reporting.formats.overview import print_explanations, print_overview
-    from cktune.reporting.formats.terminal import print_ranking
+    from cktune.reporting.formats.terminal import print_models, print_ranking
     from cktune.store.reader import collector_paused
 
     kind = form or format_of(file, FORMATS)
@@ -77,6 +77,7 @@ def report(
             deliver(FORMATS[kind](ranking, shown), file)
         else:
             with console_for(file) as console:
+                print_models(ranking, console)
                 if explain:
                     print_explanations(ranking, console)
                 elif everything or top or len(ranking.groups) <= _MOST_TABLES:

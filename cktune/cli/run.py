@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cktune.cli import options
-from cktune.cli.console import note, output, say
+from cktune.cli.console import messages, note, output, say
 from cktune.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -124,6 +124,8 @@ def run(
     _print_counts(summary, results, limited=summary.capped)
     if export:
         _print_faults(summary)
+    if not as_json:
+        _repeat_steps(summary)
     # An entry may have been exported with its provider's known fault, which is then no failure.
     faults = (row.trial for group in summary.ranking.groups for row in (*group.edge, *group.failed))
     if summary.unsolved or (export and not all(trial.known_fault for trial in faults)):
@@ -138,12 +140,22 @@ def _print_json(summary: "RunSummary", assumed: list[str]) -> None:
 
 def _print_tables(summary: "RunSummary") -> None:
     from cktune.reporting.formats.overview import print_overview
-    from cktune.reporting.formats.terminal import print_ranking
+    from cktune.reporting.formats.terminal import print_models, print_ranking
 
+    print_models(summary.ranking, output())
     if len(summary.ranking.groups) > _MOST_TABLES:
         print_overview(summary.ranking, output())
     else:
         print_ranking(summary.ranking, output(), _TOP)
+
+
+def _repeat_steps(summary: "RunSummary") -> None:
+    """Ends with the next commands, since the tables may have pushed the model's summary off the screen."""
+    from cktune.reporting.formats.terminal import print_steps
+
+    if models := summary.ranking.models:
+        say("The model's summary is above the tables.")
+        print_steps(dict.fromkeys(step for model in models for step in model.steps), messages())
 
 
 def _print_faults(summary: "RunSummary") -> None:

@@ -5,6 +5,7 @@ from typing import Literal
 
 from cktune.core.cpp_recipe import CppRecipe
 from cktune.core.errors import Status
+from cktune.core.model_layers import ModelLayers
 from cktune.core.params import Config, Params, Problem
 
 CPU_CAVEAT = "Times on the cpu device say nothing about a GPU."
@@ -98,6 +99,8 @@ class Header:
     runtime: str
     compiler: str
     seed: int
+    model: ModelLayers | None = None
+    """What `--model` derived, if the run had one."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -33,6 +33,11 @@ class RankingGroup:
         return self.ranked[0] if self.ranked else None
 
     @property
+    def usable(self) -> Row | None:
+        """Returns the winner or, with none, the fastest config whose only fault is its provider's known one."""
+        return self.winner or next((row for row in self.edge if row.trial.known_fault), None)
+
+    @property
     def rows(self) -> list[Row]:
         return self.ranked + self.edge + self.failed
 

@@ -10,6 +10,7 @@ from cktune.core.params import Config
 from cktune.core.records import Trial
 from cktune.reporting.group import RankingGroup, rank_group, section_of
 from cktune.reporting.labels import count, problem_order
+from cktune.reporting.model_summary import ModelSummary
 from cktune.store.history import History
 
 if TYPE_CHECKING:
@@ -25,6 +26,8 @@ class Ranking:
     """Messages that say what was left out, and why."""
     superseded: Sequence[RankingGroup] = ()
     """The configs that failed their check in an older build, and have not passed that problem since."""
+    models: Sequence[ModelSummary] = ()
+    """A summary of each model that these groups were tuned for."""
 
     @cached_property
     def table(self) -> "pd.DataFrame":

@@ -4,7 +4,8 @@ from dataclasses import replace
 from typing import TypeVar
 
 from cktune.core.best import Entry, Fault, Unsolved
-from cktune.core.params import Value
+from cktune.core.model_layers import ModelLayers
+from cktune.core.params import Problem, Value
 from cktune.core.records import Study
 
 ADDED_OPTIONS: dict[str, dict[str, Value]] = {
@@ -37,10 +38,21 @@ Stored = TypeVar("Stored", Study, Entry, Fault, Unsolved)
 
 
 def with_added_options(stored: Stored) -> Stored:
-    added = ADDED_OPTIONS.get(stored.operator, {})
-    missing = {name: default for name, default in added.items() if name not in stored.problem}
+    missing = _missing(stored.operator, stored.problem)
     if not missing:
         return stored
     if isinstance(stored, Study):
         stored = replace(stored, defaults=stored.defaults.replace(**missing))
     return replace(stored, problem=stored.problem.replace(**missing))
+
+
+def model_with_added_options(model: ModelLayers) -> ModelLayers:
+    calls = (
+        replace(call, problems={n: p.replace(**_missing(call.operator, p)) for n, p in call.problems.items()})
+        for call in model.calls
+    )
+    return replace(model, calls=tuple(calls))
+
+
+def _missing(operator: str, problem: Problem) -> dict[str, Value]:
+    return {name: default for name, default in ADDED_OPTIONS.get(operator, {}).items() if name not in problem}

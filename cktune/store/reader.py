@@ -9,18 +9,28 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 from pydantic import ValidationError
 
-from cktune.core.records import Header, Race, Study, Trial
-from cktune.store.added_options import with_added_options
+from cktune.core.model_layers import ModelLayers
+from cktune.core.records import DeviceId, Header, Race, Study, Timing, Trial
+from cktune.store.added_options import model_with_added_options, with_added_options
 from cktune.store.codec import LOG_VERSION, Record, decode, decode_stamp
 from cktune.store.files import REFERENCE
 from cktune.store.history import History, StudyKey, mark_drift
 
 _LINES_NAMED = 5
 _LONGEST_LINE = 64 * 2**20
+
+
+class ModelRun(NamedTuple):
+    """A run with `--model`."""
+
+    model: ModelLayers
+    device: DeviceId
+    timing: Timing
+    at: float
 
 
 @dataclass
@@ -30,6 +40,7 @@ class Results:
     histories: dict[StudyKey, History] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     """Messages that say what was left out, and why."""
+    model_runs: list[ModelRun] = field(default_factory=list)
 
     def history(self, study: Study, header: Header) -> History:
         """Returns the history that `study` belongs to, creating it if needed."""
@@ -105,8 +116,13 @@ class _Run:
     timed: dict[int, list[Trial | Race]] = field(default_factory=lambda: defaultdict(list))
 
     def add_to(self, results: Results) -> None:
+        header = self.header
+        if header.model and self.studies:
+            timing = next(iter(self.studies.values())).timing
+            model = model_with_added_options(header.model)
+            results.model_runs.append(ModelRun(model, header.device, timing, header.at))
         for study in self.studies.values():
-            history = results.history(study, self.header)
+            history = results.history(study, header)
             for record in mark_drift(self.timed[study.id]):
                 history.add(record)
 

@@ -71,8 +71,9 @@ class DeviceGroup(ExitStack):
     def open_jobs(self, model_executor: Executor, wake: Callable[[], None], *, name_device: bool) -> None:
         """Starts the log, and makes a job for each problem. `wake` is called when a config is ready."""
         settings, code_provider = self._settings, self._code_provider
+        model = next((selection.model for selection, _, _ in self._chosen), None)
         log = RunLog(
-            settings.results, self.device, self._timing, settings.seed, code_provider.builder.toolchain
+            settings.results, self.device, self._timing, settings.seed, code_provider.builder.toolchain, model
         )
         self.log = self.enter_context(closing(log))
         copy_gbps = self._measure_bandwidth()

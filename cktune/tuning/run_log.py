@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Container, Sequence
 from pathlib import Path
 
 from cktune.build.toolchain import Toolchain
+from cktune.core.model_layers import ModelLayers
 from cktune.core.params import Config, Problem
 from cktune.core.records import Header, Race, Study, Timing, Trial
 from cktune.core.version import __version__
@@ -16,7 +17,7 @@ from cktune.spec.operator import Implementation, Operator
 from cktune.spec.problem import option_defaults
 from cktune.spec.python import Inspection
 from cktune.store.history import History, StudyKey
-from cktune.store.reader import read_results
+from cktune.store.reader import ModelRun, read_results
 from cktune.store.writer import LogWriter
 
 
@@ -28,6 +29,7 @@ class RunLog:
         timing: Timing,
         seed: int,
         toolchain: Callable[[str], Toolchain],
+        model: ModelLayers | None = None,
     ) -> None:
         self.device = device
         self._timing = timing
@@ -46,6 +48,7 @@ class RunLog:
             runtime=device.runtime,
             compiler=toolchain("tile").compiler,
             seed=seed,
+            model=model,
         )
         self._writer = LogWriter(results, self._header)
         self.path = self._writer.path
@@ -54,6 +57,12 @@ class RunLog:
     def histories(self) -> Collection[History]:
         """Returns the history of every study in the folder, this run's included."""
         return self._known.histories.values()
+
+    @property
+    def model_runs(self) -> list[ModelRun]:
+        """Returns this run, if it tunes a model."""
+        header = self._header
+        return [ModelRun(header.model, header.device, self._timing, header.at)] if header.model else []
 
     def open_study(
         self,

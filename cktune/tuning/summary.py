@@ -6,6 +6,7 @@ from pathlib import Path
 
 from cktune.reporting.formats.ranked_csv import write_ranked_csvs
 from cktune.reporting.group import RankingGroup
+from cktune.reporting.model_summary import summarise_models
 from cktune.reporting.ranking import Ranking, rank
 from cktune.reporting.rows import Row
 from cktune.tuning.device_group import DeviceGroup
@@ -44,6 +45,7 @@ def summarise_run(groups: Sequence[DeviceGroup], results: Path, observer: Observ
             observer.warn(f"The timing of {job.label} was disturbed: {race.doubt}. Run again to repeat it.")
     ranking = rank(history for group in groups for history in group.histories())
     tables = write_ranked_csvs(ranking, results)
+    models = summarise_models((run for g in groups for run in g.log.model_runs), ranking.groups, results)
     by_record = {id(study.record): study for study in studies}
 
     def is_selected(row: Row) -> bool:
@@ -61,7 +63,7 @@ def summarise_run(groups: Sequence[DeviceGroup], results: Path, observer: Observ
         failed=sum(trial.status != "ok" for study in studies for trial in study.selected_trials()),
         total=sum(study.record.total for study in studies),
         capped=any(study.capped and not study.remaining for study in studies),
-        ranking=Ranking([narrowed(group) for group in ranking.groups], []),
+        ranking=Ranking([narrowed(group) for group in ranking.groups], [], models=models),
         unsolved=[job.label for job in jobs if not any(study.solved() for study in job.studies)],
         log=groups[0].log.path,
         tables=tables,

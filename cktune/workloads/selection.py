@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from cktune.core.errors import InputError
+from cktune.core.model_layers import ModelLayers
 from cktune.core.params import Problem
 from cktune.core.target import Target
 from cktune.operators.registry import INSTALLED, provider_names, select_implementations
@@ -40,6 +41,8 @@ class Selection:
     """Problems with plainer options, for providers that can run none of `given`."""
     assumed: Sequence[str] = field(default=(), kw_only=True)
     """A sentence for each thing about a model that was guessed rather than read."""
+    model: ModelLayers | None = field(default=None, kw_only=True, compare=False)
+    """The layers of the model that `given` is from, with the calls of all the run's operators."""
     provider: str | None = field(default=None, kw_only=True)
     """What `--provider` says. None is the operator's first."""
     left_out: Sequence[str] = field(default=(), kw_only=True)

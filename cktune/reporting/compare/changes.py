@@ -57,8 +57,17 @@ class Comparison:
     per_config: bool
 
     @property
+    def changes(self) -> list[Change]:
+        return [change for size in self.sizes for change in (size.winners, *size.configs)]
+
+    @property
     def regressed(self) -> bool:
-        return any(change.verdict in _BAD for size in self.sizes for change in (size.winners, *size.configs))
+        return any(change.verdict in _BAD for change in self.changes)
+
+    @property
+    def unclear(self) -> bool:
+        """Returns whether a regression could be hidden in a size or config that could not be judged."""
+        return any(change.verdict == "unclear" for change in self.changes)
 
 
 def compare(

@@ -5,8 +5,8 @@ from rich.console import Console
 from cktune.reporting.compare.changes import Comparison
 from cktune.reporting.compare.tables import summary_of, tables_of
 from cktune.reporting.formats import markdown
-from cktune.reporting.formats.columns import Column, short_heads
-from cktune.reporting.formats.terminal import fits, print_columns, print_legend, print_line
+from cktune.reporting.formats.fitted_table import print_table
+from cktune.reporting.formats.terminal import print_line
 
 _STYLES = {"slower": "red", "fails": "red", "missing": "red", "faster": "green", "unclear": "yellow"}
 
@@ -16,18 +16,13 @@ def print_comparison(comparison: Comparison, console: Console) -> None:
         print_line(console, table.title, "bold cyan")
         for line in table.context:
             print_line(console, line, "dim")
-        key, blocks, heads = table.key, [table.columns], {}
-        if not fits(console, key + table.columns):
-            heads = short_heads(column.head for column in key)
-            key = [Column(heads[column.head], column.cells) for column in key]
-        if not fits(console, key + table.columns):
-            blocks += [[column] for column in key]
-            key = [Column("#", [str(number + 1) for number in range(len(table.verdicts))])]
-        print_columns(console, key, blocks, [_STYLES.get(verdict) for verdict in table.verdicts])
+        styles = [_STYLES.get(verdict) for verdict in table.verdicts]
+        print_table(console, table.columns, styles, words=table.words)
         for line in table.remarks:
             print_line(console, line)
-        print_legend(console, heads, set(heads.values()))
-    print_line(console, summary_of(comparison), "bold red" if comparison.regressed else "bold")
+        console.print()
+    style = "bold red" if comparison.regressed else "bold yellow" if comparison.unclear else "bold"
+    print_line(console, summary_of(comparison), style)
 
 
 def comparison_markdown(comparison: Comparison) -> str:
@@ -35,6 +30,6 @@ def comparison_markdown(comparison: Comparison) -> str:
     for table in tables_of(comparison):
         parts.append(f"### {markdown.text(table.title)}")
         parts += map(markdown.text, table.context)
-        parts.append(markdown.table(table.key + table.columns))
+        parts.append(markdown.table([c for c in (*table.columns, table.words) if any(c.cells)]))
         parts.append("\n".join(f"- {markdown.text(line)}" for line in table.remarks))
     return markdown.paragraphs(parts)

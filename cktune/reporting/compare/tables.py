@@ -9,7 +9,8 @@ from cktune.core.records import CPU_CAVEAT, Resources
 from cktune.reporting import labels
 from cktune.reporting.compare.changes import Change, Comparison, SizeChange
 from cktune.reporting.compare.inputs import ConfigResult, SizeResult
-from cktune.reporting.formats.columns import Column
+from cktune.reporting.formats.columns import Column, size_column
+from cktune.reporting.formats.config_text import Listed, against_the_usual
 
 _FAILURES_NAMED = 5
 _LONGEST_REASON = 200
@@ -21,9 +22,9 @@ class Table:
 
     title: str
     context: list[str]
-    key: list[Column]
-    """The columns that identify each row: its size or its config."""
     columns: list[Column]
+    words: Column
+    """The last column, which may be long: each row's config, or its dtype and options where those differ."""
     verdicts: list[str]
     remarks: list[str]
 
@@ -50,7 +51,23 @@ def summary_of(comparison: Comparison) -> str:
     elif comparison.per_config:
         parts.append("No config is on both sides.")
     outcome = "Regression" if comparison.regressed else "No regression"
+    if comparison.unclear and not comparison.regressed:
+        outcome = "Could not tell whether anything regressed"
+        parts += dict.fromkeys(_remedies(comparison))
     return f"{outcome} at a threshold of {comparison.threshold * 100:g}%. {' '.join(parts)}"
+
+
+def _remedies(comparison: Comparison) -> Iterator[str]:
+    """Yields what would settle each unclear size or config."""
+    for size in comparison.sizes:
+        for change in (c for c in (size.winners, *size.configs) if c.verdict == "unclear"):
+            assert size.old and size.new and change.old and change.new
+            if size.old.timing.cache != size.new.timing.cache:
+                yield "Run both with the same --cache."
+            elif change.old.disturbed or change.new.disturbed:
+                yield "Run again on an idle device."
+            else:
+                yield "Some times are too noisy: run again with --fresh, or raise --threshold."
 
 
 def _winners_table(title: str, setup: list[str], sizes: list[SizeChange], names: list[Params]) -> Table:
@@ -65,29 +82,35 @@ def _winners_table(title: str, setup: list[str], sizes: list[SizeChange], names:
         if any(result and result.disturbed for result in (size.winners.old, size.winners.new)):
             remarks.append(f"Timed on a busy or drifting device at {name}. Run it again.")
         remarks += _failures(name, [c.new for c in size.configs if c.verdict == "fails" and c.new])
-    key = _param_columns(names)
-    columns = [*_time_columns(changes), Column("winner", moves, wordy=True)]
-    return Table(title, [*setup, *_build_changes(sizes)], key, columns, [c.verdict for c in changes], remarks)
+    dimensions = {name for size in sizes for name in size.either.dimensions}
+    key, shared = size_column([Params({k: v for k, v in name.items() if k in dimensions}) for name in names])
+    variants = [str(Params({k: v for k, v in name.items() if k not in dimensions})) for name in names]
+    common = variants[0] if len(set(variants)) == 1 and dimensions else ""
+    return Table(
+        " ".join(filter(None, [title, common, shared])),
+        [*setup, *_build_changes(sizes)],
+        [key, *_time_columns(changes), Column("winner", moves, wordy=True)],
+        Column("problem", ["" if common else variant for variant in variants], wordy=True),
+        [change.verdict for change in changes],
+        remarks,
+    )
 
 
 def _configs_table(title: str, size: SizeChange) -> Table:
     changes = sorted(size.configs, key=lambda c: (c.verdict != "fails", -(c.ratio or 1)))
     pairs = [(change.old, change.new) for change in changes if change.old and change.new]
-    configs = [old.config for old, _ in pairs]
+    configs = against_the_usual([Listed("", old.config) for old, _ in pairs])
     columns = _time_columns(changes)
     for head, part in (("registers", "registers"), ("spills", "spill_bytes")):
         columns.append(
             Column(head, [_resource_cell(old.resources, new.resources, part) for old, new in pairs])
         )
-    key = _param_columns(configs)
-    varying = [column for column in key if len(set(column.cells)) > 1]
-    shared = " ".join(f"{column.head}={column.cells[0]}" for column in key if column not in varying)
-    remarks = [f"In every row: {shared}"] if shared else []
+    remarks = list(configs.lines)
     assert size.old and size.new
     if alone := len(size.old.outcomes.keys() ^ size.new.outcomes.keys()):
         remarks.append(f"Left out {labels.count(alone, 'config')} that only one side tried.")
     context = [CPU_CAVEAT] if size.either.device.emulated else []
-    return Table(title, context, varying, columns, [change.verdict for change in changes], remarks)
+    return Table(title, context, columns, configs.column, [change.verdict for change in changes], remarks)
 
 
 def _setup_lines(size: SizeChange) -> list[str]:
@@ -99,7 +122,7 @@ def _setup_lines(size: SizeChange) -> list[str]:
     if size.either.device.emulated:
         setup.append(CPU_CAVEAT)
     if len({result.timing.cache for result in sides}) > 1:
-        setup.append("A cold cache cannot be compared with a warm one. Run both with the same --cache.")
+        setup.append("A cold cache cannot be compared with a warm one.")
     return setup
 
 
@@ -116,11 +139,6 @@ def _size_names(sizes: Sequence[SizeResult]) -> list[Params]:
         if len({tuple(size.problem.get(name) for name in (*kept, option)) for size in sizes}) > told_apart:
             kept[option] = None
     return [Params({name: size.problem[name] for name in kept if name in size.problem}) for size in sizes]
-
-
-def _param_columns(rows: Sequence[Params]) -> list[Column]:
-    names = dict.fromkeys(name for row in rows for name in row)
-    return [Column(name, [spell(row.get(name, "-")) for row in rows]) for name in names]
 
 
 def _time_columns(changes: Sequence[Change]) -> list[Column]:

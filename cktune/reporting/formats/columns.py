@@ -1,16 +1,17 @@
 """Builds the columns of a ranking group's table, for the terminal and for Markdown."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
-from cktune.core.params import Params, Value, spell
+from cktune.core.params import Params, spell
 from cktune.reporting import labels
 from cktune.reporting.group import RankingGroup
 from cktune.reporting.rows import Row
 
 Item = TypeVar("Item")
+
+_WIDEST_SIZE_HEAD = 13
 
 MARKS = {
     "=": "tied with the winner",
@@ -52,52 +53,47 @@ def marks_of(row: Row) -> str:
     return "".join(mark for mark, held in zip(MARKS, holds, strict=True) if held)
 
 
-def split_parameters(
-    group: RankingGroup, rows: Sequence[Row]
-) -> tuple[dict[str, list[Value | None]], Params]:
-    """Returns the parameters that differ among `rows`, with each row's value, and those that all share."""
-    names = dict.fromkeys(name for row in rows for name in row.trial.config)
-    values = {name: [row.trial.config.get(name) for row in rows] for name in names}
-    if len(group.studies) > 1:
-        values = {"provider": [row.study.provider for row in rows], **values}
-    varying = {name: column for name, column in values.items() if len(set(column)) > 1}
-    return varying, Params({k: v[0] for k, v in values.items() if k not in varying and v[0] is not None})
+def meanings_of_heads(groups: Iterable[RankingGroup]) -> dict[str, str]:
+    """Returns `HEADS`, saying so if the providers' gains are over different baselines."""
+    several = any(sum(row.is_baseline for row in group.rows) > 1 for group in groups)
+    return HEADS | ({"gain": "speedup over its own provider's baseline"} if several else {})
 
 
-def parameter_columns(varying: dict[str, list[Value | None]], heads: dict[str, str]) -> list[list[Column]]:
-    """Returns a column for each parameter, each in its own block so that a table may break between them."""
-    return [[Column(heads[name], [*map(_parameter_cell, values)])] for name, values in varying.items()]
+def provider_column(group: RankingGroup, rows: Sequence[Row]) -> list[Column]:
+    """Returns the column that names each row's provider, unless that goes without saying."""
+    names = [row.study.provider for row in rows]
+    return (
+        [Column("provider", names, wordy=True)] if len(group.studies) > 1 or set(names) - {"native"} else []
+    )
 
 
-def _parameter_cell(value: Value | None) -> str:
-    if isinstance(value, bool):
-        return "y" if value else "n"
-    return "-" if value is None else labels.one_line(spell(value), limit=40)
+def size_column(sizes: Sequence[Params]) -> tuple[Column, str]:
+    """Returns a column of sizes, and the words for a title that say what it leaves out."""
+    names = list(dict.fromkeys(name for size in sizes for name in size))
+    varying = [name for name in names if len({size.get(name) for size in sizes}) > 1] or names[:1]
+    cells = ["x".join(spell(size.get(name, "-")) for name in varying) for size in sizes]
+    shared = Params({name: sizes[0][name] for name in names if name not in varying})
+    head = " x ".join(varying)
+    if len(varying) > 1 and len(head) > max(_WIDEST_SIZE_HEAD, *map(len, cells)):
+        return Column("size", cells), f"{shared} (a size is {head})".strip()
+    return Column(head, cells), str(shared)
 
 
-def short_heads(names: Iterable[str]) -> dict[str, str]:
-    """Returns a short heading for each name: `thread_per_block_n` gives `tpbn`. Duplicates are numbered."""
-    heads: dict[str, str] = {}
-    for name in names:
-        words = re.findall(r"[^\W\d_]+|\d+", name) or ["p"]
-        stem = words[0][:7] if len(words) == 1 else "".join(w if w.isdigit() else w[0] for w in words)[:6]
-        # Keep a name that would lose only a letter or two: the short form would look like a typo.
-        stem = name if len(name) <= len(stem) + 2 and name.isalpha() else stem
-        head, number = stem, 1
-        while head in (*heads.values(), *HEADS, *MARKS, "reg", "spill"):
-            number += 1
-            head = f"{stem}{number}"
-        heads[name] = head
-    return heads
-
-
-def speed_columns(rows: Sequence[Row]) -> list[Column]:
+def time_columns(rows: Sequence[Row]) -> list[Column]:
     return _nonempty_columns(
         rows,
         {
             "µs": lambda row: labels.microseconds(row.time_us),
             "±": lambda row: labels.margin(row.shown),
             "gain": lambda row: labels.times(row.speedup),
+        },
+    )
+
+
+def rate_columns(rows: Sequence[Row]) -> list[Column]:
+    return _nonempty_columns(
+        rows,
+        {
             "GB/s": lambda row: labels.figure(row.gbps),
             "copy": lambda row: labels.percent(row.copy_share),
             "TFLOP/s": lambda row: labels.figure(row.tflops),

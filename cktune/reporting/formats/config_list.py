@@ -1,13 +1,14 @@
 """The table of configs and their resources that `cktune list` shows."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from rich.console import Console
 
 from cktune.core.params import Config, Params, spell
 from cktune.core.records import Resources
-from cktune.reporting.formats.columns import short_heads
+from cktune.reporting.formats.columns import HEADS, MARKS
 from cktune.reporting.formats.terminal import print_line, print_list
 
 _RESOURCES = ("regs", "LDS", "spill", "occ")
@@ -57,6 +58,22 @@ def print_config_list(config_rows: Sequence[ConfigRow], console: Console) -> Non
     print_list(console, [*legend, "LDS and spill: bytes", "occ: occupancy", *shared], style="dim")
     if errors := [config_row.error for config_row in config_rows if config_row.error]:
         print_line(console, f"{len(errors)} did not compile: {errors[0]}")
+
+
+def short_heads(names: Iterable[str]) -> dict[str, str]:
+    """Returns a short heading for each name: `thread_per_block_n` gives `tpbn`. Duplicates are numbered."""
+    heads: dict[str, str] = {}
+    for name in names:
+        words = re.findall(r"[^\W\d_]+|\d+", name) or ["p"]
+        stem = words[0][:7] if len(words) == 1 else "".join(w if w.isdigit() else w[0] for w in words)[:6]
+        # Keep a name that would lose only a letter or two: the short form would look like a typo.
+        stem = name if len(name) <= len(stem) + 2 and name.isalpha() else stem
+        head, number = stem, 1
+        while head in (*heads.values(), *HEADS, *MARKS, "reg", "spill"):
+            number += 1
+            head = f"{stem}{number}"
+        heads[name] = head
+    return heads
 
 
 def _resources(config_row: ConfigRow) -> list[str]:

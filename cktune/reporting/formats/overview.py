@@ -11,13 +11,9 @@ from cktune.core.params import spell
 from cktune.reporting import labels, providers
 from cktune.reporting.formats import columns
 from cktune.reporting.formats.columns import Column
-from cktune.reporting.formats.terminal import (
-    print_columns,
-    print_legend,
-    print_line,
-    print_title,
-    print_verdict,
-)
+from cktune.reporting.formats.config_text import against_the_usual, listed
+from cktune.reporting.formats.fitted_table import print_table
+from cktune.reporting.formats.terminal import print_legend, print_line, print_title, print_verdict
 from cktune.reporting.group import RankingGroup, section_of
 from cktune.reporting.ranking import Ranking
 
@@ -25,42 +21,50 @@ _EFFECTS_SHOWN = 8
 
 
 def print_overview(ranking: Ranking, console: Console) -> None:
-    """Prints one line for each size, with its winner."""
+    """Prints one row for each size, with its winner."""
+    used: set[str] = set()
     for _, alike in groupby(
         ranking.groups, key=lambda group: (section_of(group), labels.variant_of(group.study))
     ):
-        groups = list(alike)
-        study, won = groups[0].study, [group for group in groups if group.winner]
-        winners = [group.ranked[0] for group in won]
-        print_title(groups[0], console, f"{study.operator} {labels.variant_of(study)}")
-        varying, shared = columns.split_parameters(groups[0], winners)
-        heads = columns.short_heads(varying)
-        key = [
-            Column(name, [spell(group.study.problem.get(name, "-")) for group in won])
-            for name in study.dimensions
-        ]
-        key.append(Column("", [columns.marks_of(row) for row in winners]))
-        if any(map(providers.rivals, won)):
-            # Who won matters more than with what, so it goes before the figures.
-            varying.pop("provider", None)
-            key += _provider_columns(won)
-        blocks = [columns.speed_columns(winners), *columns.parameter_columns(varying, heads)]
-        used = print_columns(console, key, blocks, [None] * len(won))
-        if shared:
-            print_line(console, f"In every row: {shared}")
-        for group in groups:
-            if not group.winner:
-                print_line(console, f"{labels.size_of(group.study)}: {columns.tally(group)}", "red")
-        for line in providers.wins((group, row) for group in won for row in providers.rivals(group)):
-            print_line(console, line, "bold")
-        tried = sum(len(group.rows) for group in groups)
-        total = sum(group.searched(study)[1] for group in groups for study in group.studies)
-        failed = sum(len(group.edge) + len(group.failed) for group in groups)
-        print_line(
-            console, f"Tried {tried} of {total} configs; {failed or 'none'} failed or wrong on edge inputs."
-        )
-        print_legend(console, heads, used)
+        used |= _print_winners(sorted(alike, key=_by_shape_then_rows), console)
+    print_legend(console, ranking.groups, used)
     print_line(console, f"Only the winners of {len(ranking.groups)} sizes. For more: cktune report --top 5")
+
+
+def _by_shape_then_rows(group: RankingGroup) -> list[int]:
+    size = [value for value in labels.size_of(group.study).values() if isinstance(value, int)]
+    return size[1:] + size[:1]
+
+
+def _print_winners(groups: Sequence[RankingGroup], console: Console) -> set[str]:
+    """Prints the winners of problems that differ only in size. Returns the heads and marks that it used."""
+    study, won = groups[0].study, [group for group in groups if group.winner]
+    winners = [group.ranked[0] for group in won]
+    sizes, shared = columns.size_column([labels.size_of(group.study) for group in won])
+    marks = [columns.marks_of(row) for row in winners]
+    essential = [sizes, Column("", marks, wordy=True), *columns.time_columns(winners)]
+    if any(map(providers.rivals, won)):
+        essential += _provider_columns(won)
+    else:
+        essential += columns.provider_column(groups[0], winners)
+    rates, configs = columns.rate_columns(winners), against_the_usual(listed(winners))
+    print_title(groups[0], console, f"{study.operator} {labels.variant_of(study)} {shared}")
+    left_out = print_table(console, essential, [None] * len(won), [rates], configs.column)
+    for line in configs.lines:
+        print_line(console, line)
+    for group in groups:
+        if not group.winner:
+            print_line(console, f"{labels.size_of(group.study)}: {columns.tally(group)}", "red")
+    for line in providers.wins((group, row) for group in won for row in providers.rivals(group)):
+        print_line(console, line, "bold")
+    tried = sum(len(group.rows) for group in groups)
+    total = sum(group.searched(study)[1] for group in groups for study in group.studies)
+    failed = sum(len(group.edge) + len(group.failed) for group in groups)
+    print_line(
+        console, f"Tried {tried} of {total} configs; {failed or 'none'} failed or wrong on edge inputs."
+    )
+    console.print()
+    return {*"".join(marks), *(column.head for column in essential + rates if column not in left_out)}
 
 
 def _provider_columns(groups: Sequence[RankingGroup]) -> list[Column]:

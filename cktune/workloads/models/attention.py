@@ -20,15 +20,17 @@ def has_rotary(config: Config) -> bool:
 
 
 def rotary_calls(config: Config, split: Split) -> Iterator[OperatorCall]:
-    """Yields the call in each layer."""
-    for layer in attention_layers(config):
-        heads, kind = query_heads(layer, split), attention_kind(config)
-        width, options = _leading(layer, split) if kind == "plain" else _trailing(layer, kind)
-        interleaved = config.flag("rotary.interleaved", fallback=kind != "plain")
-        tables = {"table_dtype": "fp32"} if config.flag("rotary.fp32", fallback=False) else {}
-        yield OperatorCall(
-            (heads, width), {"style": "interleaved" if interleaved else "half", **options, **tables}
-        )
+    """Yields the call in each kind of layer."""
+    return (rotary_call(layer, split) for layer in attention_layers(config))
+
+
+def rotary_call(layer: AttentionLayer, split: Split) -> OperatorCall:
+    config = layer.config
+    heads, kind = query_heads(layer, split), attention_kind(config)
+    width, options = _leading(layer, split) if kind == "plain" else _trailing(layer, kind)
+    style = "interleaved" if config.flag("rotary.interleaved", fallback=kind != "plain") else "half"
+    tables = {"table_dtype": "fp32"} if config.flag("rotary.fp32", fallback=False) else {}
+    return OperatorCall((heads, width), {"style": style, **options, **tables})
 
 
 def rotary_notes(config: Config) -> Iterator[str]:

@@ -74,7 +74,7 @@ def expert_notes(config: Config) -> Iterator[str]:
 
 
 def expert_shapes(config: Config) -> list[tuple[int, ...]]:
-    """Returns the number of experts, topk and an expert's width, for each kind of layer."""
+    """Returns the number of experts, topk and an expert's width: once, or for each layer or modality."""
     return _by_layer(config.numbers("experts.count"), config.numbers("experts.topk"), _widths(config))
 
 
@@ -113,8 +113,8 @@ def _choice(config: Config, scoring: str) -> dict[str, Value]:
 
 
 def _by_layer(*sizes: list[int]) -> list[tuple[int, ...]]:
-    """Returns the distinct rows of sizes, each of which has one value or one for each layer."""
+    """Returns the rows of sizes, each of which has one value or one for each layer."""
     count = max(map(len, sizes))
     if any(len(each) not in (1, count) for each in sizes):
         raise InputError("the lists of the experts' sizes differ in length.")
-    return list(dict.fromkeys(zip(*(each * (count // len(each)) for each in sizes), strict=True)))
+    return list(zip(*(each * (count // len(each)) for each in sizes), strict=True))

@@ -1,10 +1,12 @@
 """Reads a Hugging Face `config.json`, and the quantisation files beside it."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from cktune.build.sources import digest
 from cktune.core.errors import InputError
 from cktune.store.files import expand_user
 from cktune.workloads.models.checkpoint import Checkpoint, read_checkpoint
@@ -25,6 +27,12 @@ class Model:
     config: Config
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
     multimodal: bool = False
+    digest: str = ""
+    """A hash of the keys that it was read from."""
+
+    def unrecorded(self) -> "Model":
+        """Returns a copy whose defaults are not reported, for reading what no tuned size depends on."""
+        return replace(self, config=replace(self.config, defaulted={}))
 
 
 def read_model(path: Path) -> Model:
@@ -40,13 +48,16 @@ def read_model(path: Path) -> Model:
         )
     side_files, multimodal = _side_files(file), any(map(document.get, _TOWERS))
     if not quantization and not side_files:
-        return Model(config, multimodal=multimodal)
+        return Model(config, multimodal=multimodal, digest=_digest(document))
     with _errors_in(file):
         layers = find_layers(config)
         own = read_checkpoint(quantization, config, layers) if quantization else None
 
+    documents = [document]
+
     def read_side_file(side_file: Path) -> Checkpoint:
         document = present("", read_keys(side_file, "quantisation config", "Restore the checkpoint's own."))
+        documents.append(document)
         with _errors_in(side_file):
             return read_checkpoint({"quant_method": _method(side_file, document), **document}, config, layers)
 
@@ -59,7 +70,11 @@ def read_model(path: Path) -> Model:
         if difference:
             note = f"{side_files[0].name} disagrees with {file.name}, which is followed: {difference}."
             checkpoint = replace(own, notes=[note])
-    return Model(config, checkpoint, multimodal)
+    return Model(config, checkpoint, multimodal, _digest(documents))
+
+
+def _digest(value: object) -> str:
+    return digest([json.dumps(value, sort_keys=True)])
 
 
 def _language_model(keys: Keys, outer: Keys | None = None) -> Config:

@@ -63,8 +63,15 @@ def _on_every_input(model: Model, split: Split, options: Params) -> list[Operato
 
 def _on_experts(config: Config, split: Split, options: Params) -> Iterator[OperatorCall]:
     for _, topk, width in expert_shapes(config) if has_experts(config) else ():
-        yield OperatorCall((expert_hidden(config),), options)
-        yield OperatorCall((split.expert_width(width),), options, topk)
+        yield from expert_quantisers(config, split, options, topk, width)
+
+
+def expert_quantisers(
+    config: Config, split: Split, options: Params, topk: int, width: int
+) -> Iterator[OperatorCall]:
+    """Yields smoothquant's calls before the two GEMMs of one layer's experts."""
+    yield OperatorCall((expert_hidden(config),), options)
+    yield OperatorCall((split.expert_width(width),), options, topk)
 
 
 def _parts(config: Config, split: Split) -> Iterator[tuple[str, int, Iterator[Linear]]]:

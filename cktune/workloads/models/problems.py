@@ -60,6 +60,10 @@ def uses(model: Model, operator: str) -> bool:
     return operator in _USES and _USES[operator](model)
 
 
+def used_operators(model: Model) -> list[str]:
+    return [operator for operator in _USES if uses(model, operator)]
+
+
 def dtype_of(model: Model) -> str | None:
     """Returns our name for the model's dtype, or None if it is one that we do not support."""
     return _DTYPES.get(_stated_dtype(model))
@@ -107,7 +111,7 @@ def unused_operator_notes(model: Model, split: Split) -> list[str]:
         return []
     note = "smoothquant is left out, since the config shows no W8A8 dense layer."
     # This is only a hint, so what it reads is neither required nor counted as assumed.
-    model = replace(model, config=replace(model.config, defaulted={}))
+    model = model.unrecorded()
     try:
         widths = dict.fromkeys(call.widths[0] for call in quantiser_calls(model, split))
     except InputError:

@@ -1,18 +1,19 @@
 """Builds the selections for `--model` from a Hugging Face config."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cktune.core.errors import InputError, known_name
-from cktune.core.params import Problem
-from cktune.spec.problem import UnsupportedError, make_problem
+from cktune.core.params import Params, Problem
+from cktune.spec.problem import UnsupportedError, make_problem, read_dtype
 from cktune.spec.sizes import parse_sizes
 from cktune.workloads.models.calls import OperatorCall, Split
 from cktune.workloads.models.hf_config import Model, read_model
 from cktune.workloads.models.keys import MissingKeyError
 from cktune.workloads.models.linears import plain_quantiser_calls
 from cktune.workloads.models.problems import calls_of, difference_notes, dtype_of, unused_operator_notes, uses
+from cktune.workloads.models.usage.record import Calls, record_layers
 from cktune.workloads.selection import Selection
 
 DEFAULT_TOKENS = "1..4096"
@@ -47,14 +48,15 @@ def select_for_model(
     words = tokens or sorted(own, key=int) or [DEFAULT_TOKENS]
     counts = [size["tokens"] for size in parse_sizes(words, ["tokens"])]
     try:
-        chosen, lines = _derive(selections, model, split, counts, named)
+        chosen, lines, tuned = _derive(selections, model, split, counts, named)
     except InputError as error:
         # A guess may be the cause.
         raise InputError(" ".join([f"{path}: {error}", *_assumed(model)])) from None
     assumed = _assumed(model)
     title = f"{path}: {model.config.model_type or 'a model'}, {split}, tokens={','.join(map(str, counts))}"
+    layers = record_layers(model, path, split, _overrides(selections[0], model, tuned), tuned)
     return ModelSizes(
-        [replace(selection, assumed=assumed) for selection in chosen],
+        [replace(selection, assumed=assumed, model=layers) for selection in chosen],
         [title, *lines, *model.config.default_notes(), *assumed],
     )
 
@@ -63,13 +65,24 @@ def _assumed(model: Model) -> tuple[str, ...]:
     return (*model.config.assumptions(), *model.checkpoint.assumptions())
 
 
+def _overrides(selection: Selection, model: Model, tuned: Mapping[str, Calls]) -> Params:
+    """Returns the options that the user gave, and their dtype unless it is the model's, as parsed."""
+    calls = next(iter(tuned.values()))
+    problems = [problem for by_tokens in calls.values() for problem in by_tokens.values()]
+    given = sorted(known_name("option", name, problems[0]) for name in selection.options)
+    dtype = selection.dtype and read_dtype(selection.operator, selection.dtype)
+    changed = {"dtype": str(dtype)} if dtype and dtype != dtype_of(model.unrecorded()) else {}
+    return Params(changed | {name: problems[0][name] for name in given})
+
+
 def _derive(
     selections: Sequence[Selection], model: Model, split: Split, counts: Sequence[int], named: bool
-) -> tuple[list[Selection], list[str]]:
-    """Returns the selections that can be tuned, and the lines that describe them."""
+) -> tuple[list[Selection], list[str], dict[str, Calls]]:
+    """Returns the selections that can be tuned, the lines that describe them, and each operator's calls."""
     if split.ep > 1 and not uses(model, "fused_moe"):
         raise InputError("--ep divides a model's experts, and this one has none.")
     chosen, lines, left_out, notes = [], [], [], []
+    tuned: dict[str, Calls] = {}
     for selection in selections:
         name = selection.operator.name
         if not named and not uses(model, name):
@@ -81,13 +94,14 @@ def _derive(
             calls, remarks = _runnable_calls(selection, model, split)
             calls = [replace(call, dtype=None) for call in calls] if forced else calls
             selection, unread = _without_servers(selection, calls[0])
-            problems = [_problem(selection, call, count) for call in calls for count in counts]
+            tuned[name] = {call: {n: _problem(selection, call, n) for n in counts} for call in calls}
         except (UnsupportedError, MissingKeyError) as error:
             # An unknown family may have the key under a name of its own.
             if named or (isinstance(error, MissingKeyError) and not model.config.doubt):
                 raise
             left_out.append(f"{name} is left out: {error.reason}.")
             continue
+        problems = (problem for by_tokens in tuned[name].values() for problem in by_tokens.values())
         fallback = _fallback(selection, model, split, counts)
         chosen.append(replace(selection, given=tuple(dict.fromkeys(problems)), fallback=fallback))
         lines += [f"{name}: {_describe_call(selection, call)}{_describe_uses(model, call)}" for call in calls]
@@ -96,7 +110,7 @@ def _derive(
         left_out += unused_operator_notes(model, split)
     if not chosen:
         raise InputError(f"the model uses no operator that can be tuned. {' '.join(left_out)}")
-    return chosen, [*lines, *left_out, *notes, *difference_notes(model, [s.operator.name for s in chosen])]
+    return chosen, [*lines, *left_out, *notes, *difference_notes(model, list(tuned))], tuned
 
 
 def _runnable_calls(selection: Selection, model: Model, split: Split) -> tuple[list[OperatorCall], list[str]]:

@@ -88,6 +88,9 @@ PROPERTIES = {
     ),
     "rotary.dim": Property("the rotated columns", "rotary_dim"),
     "rotary.fp32": Property("whether cos and sin stay in fp32"),
+    "rotary.by_layer": Property("whether each layer is rotated, where a family leaves some out"),
+    "rotary.global_step": Property("the step between layers of full attention, where those are not rotated"),
+    "rotary.in_dense": Property("whether a layer with a dense MLP is rotated all the same"),
     "router.scoring": Property(
         "the router's activation",
         "scoring_func score_func score_function moe_router_activation_func moe_router_activation "
@@ -165,6 +168,7 @@ PROPERTIES = {
         "full_attention_interval attn_layer_period layer_group_size",
     ),
     "layers.first_full": Property("the first of those layers", "attn_layer_offset"),
+    "layers.hashed": Property("the first layers, whose experts are looked up by token"),
     "layers.repeats": Property("how many attentions and MLPs a layer has"),
     "layers.blocks": Property("each layer's only part, in a model with one part a layer"),
     "layers.overrides": Property("the keys that single layers change", "per_layer_config"),
