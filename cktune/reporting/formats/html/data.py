@@ -8,7 +8,7 @@ from cktune.core.params import Config, spell
 from cktune.core.records import Resources
 from cktune.reporting import labels, providers
 from cktune.reporting.formats import columns
-from cktune.reporting.formats.html.sections import Section
+from cktune.reporting.formats.html.sections import Section, describe_sections
 from cktune.reporting.formats.html.speed_lines import speed_lines
 from cktune.reporting.formats.html.terms import REMARKS, TERMS
 from cktune.reporting.group import RankingGroup
@@ -78,18 +78,18 @@ class _Packer:
         return reason
 
 
-def page_data(sections: Sequence[Section]) -> dict[str, Any]:
+def page_data(sections: Sequence[Sequence[RankingGroup]]) -> dict[str, Any]:
     """Returns the data that the page embeds as JSON."""
-    packer = _Packer()
-    packed = [
-        {
-            "place": section.place,
-            "speed": speed_lines(section),
-            "sizes": [_size(group, section, packer) for group in section.groups],
-        }
-        for section in sections
-    ]
-    return {"sections": packed, "remarks": REMARKS, "terms": TERMS, **packer.pools()}
+    packer, described = _Packer(), describe_sections(sections)
+    return {
+        "sections": [[_size(group, section, packer) for group in section.groups] for section in described],
+        "places": [section.place for section in described],
+        "speeds": [speed_lines(section) for section in described],
+        "marks": columns.MARKS,
+        "remarks": REMARKS,
+        "terms": TERMS,
+        **packer.pools(),
+    }
 
 
 def _size(group: RankingGroup, section: Section, packer: _Packer) -> dict[str, Any]:

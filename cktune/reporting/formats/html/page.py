@@ -1,5 +1,7 @@
 """Fills the page's template. The summary is plain HTML; the scripts draw the rest from embedded data."""
 
+from itertools import groupby
+
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from plotly.offline import get_plotlyjs
@@ -9,8 +11,10 @@ from cktune.core.version import __version__
 from cktune.reporting import labels, providers
 from cktune.reporting.formats import columns
 from cktune.reporting.formats.html.data import page_data
-from cktune.reporting.formats.html.sections import sections_of
+from cktune.reporting.formats.html.sections import describe_sections
 from cktune.reporting.formats.html.terms import REMARKS, TERMS
+from cktune.reporting.formats.model_table import model_table
+from cktune.reporting.group import section_of
 from cktune.reporting.ranking import Ranking
 
 
@@ -24,9 +28,10 @@ def render_page(ranking: Ranking) -> str:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.filters["remark"] = REMARKS.get
-    sections = sections_of(ranking.groups)
+    sections = [list(groups) for _, groups in groupby(ranking.groups, key=section_of)]
     return environment.get_template("page.html").render(
-        sections=sections,
+        sections=describe_sections(sections),
+        models=[(summary, model_table(summary)) for summary in ranking.models],
         notes=ranking.notes,
         data=page_data(sections),
         plotly=Markup(get_plotlyjs()),

@@ -1,12 +1,11 @@
-"""Splits a ranking into the page's sections, and says what tells their figures apart."""
+"""Says what tells the page's sections apart, and the figures within each."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
 
-from cktune.core.records import Study
+from cktune.core.records import DeviceId, Study
 from cktune.reporting import labels
 from cktune.reporting.group import RankingGroup, section_of
 
@@ -24,6 +23,10 @@ class Section:
         return self.place["operator"]
 
     @property
+    def device(self) -> DeviceId:
+        return self.groups[0].device
+
+    @property
     def distinction(self) -> str:
         """Returns the few words that tell this section from the operator's others."""
         words = {"device": "{}", "timer": "{} timer", "cache": "{} cache"}
@@ -36,9 +39,8 @@ class Section:
     @cached_property
     def setting(self) -> str:
         """Returns the device, the timing and the drivers."""
-        first = self.groups[0]
         drivers = sorted({study.build.driver for study in self.studies if study.build.driver})
-        parts = [labels.device_label(first.device), labels.timing_label(first.study.timing)]
+        parts = [labels.device_label(self.device), labels.timing_label(self.studies[0].timing)]
         if drivers:
             parts.append(f"driver{'s' if len(drivers) > 1 else ''} {' and '.join(drivers)}")
         return " · ".join(parts)
@@ -68,13 +70,13 @@ class Section:
         }
 
 
-def sections_of(groups: Sequence[RankingGroup]) -> list[Section]:
-    split = {key: list(alike) for key, alike in groupby(groups, key=section_of)}
-    places = [dict(zip(("operator", "device", "cache", "timer"), key, strict=True)) for key in split]
+def describe_sections(sections: Sequence[Sequence[RankingGroup]]) -> list[Section]:
+    parts = ("operator", "device", "cache", "timer")
+    places = [dict(zip(parts, section_of(groups[0]), strict=True)) for groups in sections]
     differing = [part for part in ("device", "timer", "cache") if len({place[part] for place in places}) > 1]
     return [
-        Section(alike, {part: place[part] for part in ("operator", *differing)})
-        for alike, place in zip(split.values(), places, strict=True)
+        Section(groups, {part: place[part] for part in ("operator", *differing)})
+        for groups, place in zip(sections, places, strict=True)
     ]
 
 

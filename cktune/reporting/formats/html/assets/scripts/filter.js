@@ -13,7 +13,7 @@ const simplified = (name) => name.toLowerCase().replaceAll("-", "_");
 
 // Splits at spaces, but not within quotes, after a comma or in "not raced".
 function wordsOf(text) {
-  const words = text.toLowerCase().match(/not raced|(?:'[^']*'|"[^"]*"|,\s+(?![^\s=]*=)|\S)+/g) ?? [];
+  const words = text.toLowerCase().match(/not raced|(?:\\'|'[^']*'|"[^"]*"|,\s+(?![^\s=]*=)|\S)+/g) ?? [];
   const unquoted = (word) => word.replace(/'([^']*)'|"([^"]*)"|\\(')/g, "$1$2$3").replace(/,$/, "");
   return words.filter((word) => word !== "-p" && word !== "--param").map(unquoted);
 }
@@ -22,6 +22,10 @@ function wordsOf(text) {
 function readerOf(name, parameters) {
   const named = parameters.filter((parameter) => simplified(parameter) === name);
   if (named.length) return (row) => named.map((parameter) => row.value(parameter));
+  // The terminal writes block_m0, block_n0 and block_k0 as block0=128x128x64.
+  const [, stem, number] = name.match(/^(.*?)(\d*)$/s);
+  const axes = [..."mnk"].map((axis) => parameters.find((each) => simplified(each) === `${stem}_${axis}${number}`));
+  if (axes.every(Boolean)) return (row) => [axes.map((axis) => row.value(axis)).join("x")];
   if (name === "status") return (row) => [row.status, row.outcome];
   const field = FIELDS.find(({ head }) => simplified(head) === name);
   return field && ((row) => [field.text(row), field.value(row)]);

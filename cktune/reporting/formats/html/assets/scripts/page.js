@@ -11,9 +11,10 @@ document.getElementById("theme").addEventListener("click", () => {
   setTheme(document.documentElement.dataset.theme !== "dark");
 });
 
-const sections = DATA.sections.map(
-  (data, index) => new OperatorSection(document.getElementById(`section-${index}`), data, remember),
-);
+const sections = DATA.sections.map((sizes, index) => {
+  const data = { sizes, place: DATA.places[index], speed: DATA.speeds[index] };
+  return new OperatorSection(document.getElementById(`section-${index}`), data, remember);
+});
 for (const section of sections) section.show(section.largest, {});
 
 for (const link of document.querySelectorAll("a[data-size]")) {
@@ -28,7 +29,6 @@ for (const link of document.querySelectorAll("a[data-size]")) {
 
 addEventListener("hashchange", () => openAddress(sections));
 openAddress(sections);
-document.documentElement.dataset.ready = "";
 
 // Plotly's text comes after this script, so plots wait for the end of the file.
 document.addEventListener("DOMContentLoaded", () => {

@@ -1,4 +1,7 @@
 // Draws a plot when it is in view and out of date.
+const MOST_MARKED_POINTS = 60;
+const SYMBOLS = ["circle", "square", "triangle-up", "diamond", "triangle-down"];
+
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 
 // Returns the colour of the series with this index: the theme's, and then hues that lie far apart.

@@ -1,9 +1,7 @@
 // "Speed against size": the lines that speed_lines.py made. Colour tells the shape; dash and marker tell the source.
 const MOST_SHAPES_AT_FIRST = 24;
 const MOST_LINES_WITH_BASELINES = 6;
-const MOST_MARKED_POINTS = 60;
 const MOST_TICKS = 8;
-const SYMBOLS = ["circle", "square", "triangle-up", "diamond", "triangle-down"];
 
 // Returns those of the sorted values whose labels have room on a log axis. The first and last always do.
 function spacedTicks(values) {

@@ -102,6 +102,7 @@ class ConfigTable {
     const line = element("tr", "", row.rank === 1 ? "winner" : row.rank ? "" : "bad");
     const copy = line.appendChild(element("td", "", "words")).appendChild(copyButton());
     line.append(...this.columns.map(({ text, className }) => element("td", text(row), className)));
+    line.title = [...row.marks].map((mark) => DATA.marks[mark]).join("; ");
     this.rowOfLine.set(line, row);
     let flags;
     copy.addEventListener("click", () => {
@@ -132,6 +133,6 @@ class ConfigTable {
 
 function definition([term, meaning]) {
   const entry = element("div");
-  entry.append(element("dt", term), " ", element("dd", meaning), " ");
+  entry.append(element("dt", term), " ", element("dd", meaning));
   return entry;
 }
