@@ -3,12 +3,13 @@
 from dataclasses import dataclass, replace
 from functools import cache
 
+from cktune.api.spelling import as_logged
 from cktune.core.best import Best
 from cktune.core.errors import InputError, unknown
 from cktune.exporters import warnings
 from cktune.exporters.faults import Faults
 from cktune.exporters.output import Winners
-from cktune.exporters.winners import exportable_rows
+from cktune.exporters.winners import exportable_rows, is_among
 from cktune.reporting.filter import ResultFilter
 from cktune.reporting.ranking import Ranking
 
@@ -23,10 +24,13 @@ class ExportResult(Winners):
 def export_best(
     ranking: Ranking, provider: str | None = None, cover: int | None = None, only: ResultFilter | None = None
 ) -> ExportResult:
-    """Returns the winners of the problems that `only` keeps. A fault on any other problem still counts."""
-    groups = only.apply(ranking.groups) if only else ranking.groups
+    """Returns the winners of the problems that `only` keeps. A fault on any other problem still counts.
+
+    `provider` is one name, several with commas between them, or None for all.
+    """
+    groups = as_logged(only, ranking.studies).apply(ranking.groups) if only else ranking.groups
     providers = dict.fromkeys(study.provider for group in groups for study in group.studies)
-    if provider is not None and provider not in providers:
+    if provider is not None and not any(is_among(name, provider) for name in providers):
         raise unknown("or untuned provider", provider, providers)
     exportables = exportable_rows(groups, provider)
     if not exportables:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from cktune.api.spelling import as_logged
 from cktune.core.errors import InputError
 from cktune.reporting.filter import ResultFilter
 from cktune.reporting.model_summary import summarise_models
@@ -26,8 +27,12 @@ def read_ranking(folder: Path, selection: ResultFilter | None = None) -> Ranking
     histories = [history for history in results.histories.values() if history.trials]
     if not histories:
         raise InputError(" ".join([*results.notes[:1], _nothing_in(folder)]))
-    ranking = rank((selection or ResultFilter()).apply(histories))
-    models = summarise_models(results.model_runs, ranking.groups, folder)
+    if selection:
+        histories = as_logged(selection, [history.study for history in histories]).apply(histories)
+    ranking = rank(histories)
+    # Sizes pick some of a layer's calls, whose sum would mean nothing.
+    runs = [] if selection and selection.sizes else results.model_runs
+    models = summarise_models(runs, ranking.groups, folder)
     return replace(ranking, notes=results.notes + ranking.notes, models=models)
 
 

@@ -26,7 +26,9 @@ def export(
     operator: OnlyOperator = None,
     results: ResultsFolder = None,
     reference: Reference = False,
-    provider: Annotated[str | None, typer.Option(help="Only this provider's configs.")] = None,
+    provider: Annotated[
+        str | None, typer.Option(metavar="NAMES", help="Only these providers' configs.")
+    ] = None,
     sizes: OnlySizes = None,
     dtype: OnlyDtype = None,
     device: OnlyDevice = None,
@@ -52,6 +54,7 @@ def export(
     """Write the best config for each tuned size."""
     from cktune.api.export import export_best, for_bundle
     from cktune.api.report import read_ranking, results_folder
+    from cktune.api.spelling import providers_as_logged
     from cktune.build.bundle import write_bundle
     from cktune.exporters.formats import EXPORTERS
     from cktune.reporting.filter import ResultFilter
@@ -66,8 +69,8 @@ def export(
         raise InputError(f"--format {name} writes a folder. Name one with -o, and leave out --cover.")
     ranking = read_ranking(results_folder(results, reference), ResultFilter(operator))
     warn_of(ranking.notes)
-    only = ResultFilter(None, sizes or (), dtype, device)
-    exported = export_best(ranking, exporter.choose_provider(ranking, provider), cover, only)
+    chosen = exporter.choose_provider(ranking, providers_as_logged(provider, ranking.studies))
+    exported = export_best(ranking, chosen, cover, ResultFilter(operator, sizes or (), dtype, device))
     output = exporter.write(exported)
     warn_of([*exported.warnings, *output.warnings])
     if bundle:

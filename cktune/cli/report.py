@@ -20,10 +20,12 @@ _FILE_COLUMNS = 110
 
 BY_SUFFIX = "[default: as the file of -o is named, else table]"
 
-OnlyOperator = Annotated[str | None, typer.Argument(metavar="[OP]", help="Only this operator.")]
+OnlyOperator = Annotated[
+    str | None, typer.Argument(metavar="[OP]", help="Only this operator, or its FILE.py.")
+]
 OnlySizes = Annotated[
     list[str] | None,
-    typer.Option("--sizes", metavar="S...", help="Only these sizes: 4096x8192, 1..128x8k, m=64."),
+    typer.Option("--sizes", metavar="S...", help="Only these sizes: 4096x8192, 1..128x8k, m=64 or FILE.csv."),
 ]
 OnlyDtype = Annotated[str | None, typer.Option("--dtype", help="Only this dtype.")]
 OnlyDevice = Annotated[

@@ -2,6 +2,7 @@
 
 import operator
 import re
+from pathlib import Path
 
 from cktune.core.errors import InputError
 
@@ -23,6 +24,12 @@ def whole_number(name: str, given: object, minimum: int = 1) -> int:
             f"{name} must be a whole number from {minimum} to {MAX_WHOLE_NUMBER}, not {given!r}."
         )
     return number
+
+
+def is_size_table(word: str) -> bool:
+    """Returns whether a word of `--sizes` is a path. No size has a slash or a file extension."""
+    suffix = Path(word).suffix[1:]
+    return "/" in word or (suffix.isalpha() and len(suffix) > 1)
 
 
 def split_sizes(word: str) -> list[str]:

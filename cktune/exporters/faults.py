@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from cktune.core.best import WRONG_ELSEWHERE, Entry, Fault
 from cktune.core.records import DeviceId, Trial
+from cktune.exporters.winners import is_among
 from cktune.reporting.group import RankingGroup
 from cktune.reporting.labels import problem_label, variant_of
 from cktune.reporting.rows import Row
@@ -30,11 +31,11 @@ class Faults:
                     self._rows[owner].append(row)
 
     def records(self, provider: str | None) -> tuple[Fault, ...]:
-        """Returns the export's `faults`, of one provider or of all."""
+        """Returns the export's `faults`, of the providers that are asked for."""
         configs = defaultdict(list)
         for owner, rows in self._rows.items():
             for row in rows:
-                if provider in (None, row.study.provider):
+                if is_among(row.study.provider, provider):
                     configs[(*owner, row.study.problem, row.study.build.source)].append(row.trial.config)
         return tuple(Fault(*key, tuple(wrong)) for key, wrong in configs.items())
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from cktune.core.errors import InputError
 from cktune.exporters.output import Output, Winners
 from cktune.exporters.server_file import ConfigFile, choices_of
-from cktune.exporters.winners import ExportableRows
+from cktune.exporters.winners import ExportableRows, is_among
 from cktune.reporting.ranking import Ranking
 
 _PER_TENSOR = (
@@ -31,8 +31,8 @@ class Server:
     gemm_caveats: Sequence[str] = ()
 
     def choose_provider(self, ranking: Ranking, asked: str | None) -> str:
-        tuned = any(study.provider == self.name for group in ranking.groups for study in group.studies)
-        if not tuned or asked not in (None, self.name):
+        tuned = any(study.provider == self.name for study in ranking.studies)
+        if not tuned or not is_among(self.name, asked):
             raise InputError(
                 f"--format {self.name} writes configs of that server's own kernel, so it takes the results "
                 f"of `cktune run --provider {self.name}` and no others."

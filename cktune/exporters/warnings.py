@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from cktune.core.best import Entry, Unsolved
-from cktune.exporters.winners import ExportableRows
+from cktune.exporters.winners import ExportableRows, is_among
 from cktune.reporting.group import RankingGroup
 from cktune.reporting.labels import count, problem_label
 from cktune.reporting.providers import wins
@@ -28,7 +28,7 @@ def unexported(
         )
         for group in groups
         for study in group.studies
-        if provider in (None, study.provider)
+        if is_among(study.provider, provider)
     }
     return {problem: line for problem, line in lines.items() if problem not in exported}
 

@@ -70,6 +70,11 @@ class ExportableRows:
             yield "Chosen on screening samples alone. Run again to finish the race."
 
 
+def is_among(provider: str, asked: str | None) -> bool:
+    """Returns whether `provider` is asked for. `asked` has commas between its names, and None is all."""
+    return asked is None or provider == asked or provider in asked.split(",")
+
+
 def exportable_rows(groups: Sequence[RankingGroup], provider: str | None = None) -> list[ExportableRows]:
     """Returns the exportable rows for each operator, provider, device, problem and weight layout.
 
@@ -85,7 +90,7 @@ def exportable_rows(groups: Sequence[RankingGroup], provider: str | None = None)
         for exportable in _exportables_of(group):
             study = exportable.winner.study
             current = study.build == newest[group.device, study.operator, study.provider, study.problem]
-            if current and provider in (None, study.provider):
+            if current and is_among(study.provider, provider):
                 timings[exportable.family, group.study.problem].append(exportable)
     return [max(exportables, key=_preference) for exportables in timings.values()]
 

@@ -34,7 +34,7 @@ class RankingGroup:
 
     @property
     def usable(self) -> Row | None:
-        """Returns the winner or, with none, the fastest config whose only fault is its provider's known one."""
+        """Returns the winner or, with none, the fastest config with only its provider's known fault."""
         return self.winner or next((row for row in self.edge if row.trial.known_fault), None)
 
     @property

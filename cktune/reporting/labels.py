@@ -50,6 +50,12 @@ def problem_order(study: Study) -> tuple[object, ...]:
     return str(variant_of(study)), size, str(study.problem)
 
 
+def shape_order(size: Params) -> list[int]:
+    """Returns the key that keeps sizes together which differ only in their first dimension, the rows."""
+    numbers = [value for value in size.values() if isinstance(value, int)]
+    return numbers[1:] + numbers[:1]
+
+
 def device_label(device: DeviceId) -> str:
     return f"{device.name} ({device.label})" if device.name and not device.emulated else device.label
 

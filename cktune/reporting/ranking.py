@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from cktune.core.params import Config
-from cktune.core.records import Trial
+from cktune.core.records import Study, Trial
 from cktune.reporting.group import RankingGroup, rank_group, section_of
 from cktune.reporting.labels import count, problem_order
 from cktune.reporting.model_summary import ModelSummary
@@ -28,6 +28,10 @@ class Ranking:
     """The configs that failed their check in an older build, and have not passed that problem since."""
     models: Sequence[ModelSummary] = ()
     """A summary of each model that these groups were tuned for."""
+
+    @property
+    def studies(self) -> list[Study]:
+        return [study for group in self.groups for study in group.studies]
 
     @cached_property
     def table(self) -> "pd.DataFrame":

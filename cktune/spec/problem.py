@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping
 
+from cktune.core.dtype_names import dtype_name
 from cktune.core.errors import InputError, known_name, unknown
 from cktune.core.params import Params, Problem, Value
 from cktune.core.size_syntax import whole_number
 from cktune.spec.operator import Operator
 from cktune.spec.sizes import spell_size
-
-_DTYPE_NAMES = {"bfloat16": "bf16", "float16": "fp16", "half": "fp16", "float32": "fp32", "float": "fp32"}
 
 
 class UnsupportedError(InputError):
@@ -51,8 +50,7 @@ def read_dtype(operator: Operator, dtype: object) -> str:
     """Returns our name for a dtype such as `torch.bfloat16`, or the operator's default for None."""
     if dtype is None:
         return operator.dtypes[0]
-    name = str(dtype).strip().lower().removeprefix("torch.")
-    name = name if name in operator.dtypes else _DTYPE_NAMES.get(name, name)
+    name = dtype_name(dtype, operator.dtypes)
     if name not in operator.dtypes:
         raise unknown(f"{operator.name} dtype", str(dtype), operator.dtypes)
     return name

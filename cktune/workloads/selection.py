@@ -9,6 +9,7 @@ from pathlib import Path
 from cktune.core.errors import InputError
 from cktune.core.model_layers import ModelLayers
 from cktune.core.params import Problem
+from cktune.core.size_syntax import is_size_table
 from cktune.core.target import Target
 from cktune.operators.registry import INSTALLED, provider_names, select_implementations
 from cktune.search.sampling import Cost, estimate_cost, sample_configs
@@ -21,7 +22,7 @@ from cktune.spec.quantization import QUANT, unquantised
 from cktune.spec.sizes import parse_sizes
 from cktune.workloads import limits
 from cktune.workloads.providers import make_spaces, unsupported_reason
-from cktune.workloads.tables.read import is_size_table, read_size_table
+from cktune.workloads.tables.read import read_size_table
 
 Choices = dict[Problem, dict[Space, ValidConfigs]]
 

@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 
 from cktune.core.params import Config, Params
 from cktune.core.records import CPU_CAVEAT, Timing
-from cktune.reporting.formats.columns import short_heads
+from cktune.reporting.formats.config_list import short_heads
 from cktune.reporting.formats.ranked_csv import write_ranked_csvs
 from cktune.reporting.ranking import rank
 from tests.reporting.synthetic import ADDED, CPU, GPU, MARKUP, OTHER_GPU, history, save, swept, timed, trial

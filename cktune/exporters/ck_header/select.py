@@ -4,14 +4,13 @@ from cktune.core.best import Best
 from cktune.core.errors import InputError
 from cktune.exporters.ck_header.header import Winner, dump_header
 from cktune.exporters.faults import Faults
-from cktune.exporters.winners import exportable_rows
+from cktune.exporters.winners import exportable_rows, is_among
 from cktune.reporting.ranking import Ranking
 
 
 def cpp_provider(ranking: Ranking, provider: str | None) -> str:
     """Returns the provider to export: the one asked for, or else the one whose configs are C++ types."""
-    studies = (study for group in ranking.groups for study in group.studies)
-    able = [study.provider for study in studies if study.cpp and provider in (None, study.provider)]
+    able = [study.provider for study in ranking.studies if study.cpp and is_among(study.provider, provider)]
     if not able:
         raise InputError(
             "--format cpp writes CK's types, so it needs results of `cktune run --provider ck`. "

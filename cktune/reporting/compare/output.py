@@ -3,7 +3,8 @@
 from rich.console import Console
 
 from cktune.reporting.compare.changes import Comparison
-from cktune.reporting.compare.tables import summary_of, tables_of
+from cktune.reporting.compare.outcome import summary_of
+from cktune.reporting.compare.tables import tables_of
 from cktune.reporting.formats import markdown
 from cktune.reporting.formats.fitted_table import print_table
 from cktune.reporting.formats.terminal import print_line

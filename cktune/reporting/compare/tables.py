@@ -1,7 +1,7 @@
 """Lays out a comparison as titled tables, for the terminal and Markdown to draw."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 
 from cktune.core.params import Params, spell
@@ -10,7 +10,7 @@ from cktune.reporting import labels
 from cktune.reporting.compare.changes import Change, Comparison, SizeChange
 from cktune.reporting.compare.inputs import ConfigResult, SizeResult
 from cktune.reporting.formats.columns import Column, size_column
-from cktune.reporting.formats.config_text import Listed, against_the_usual
+from cktune.reporting.formats.config_text import against_the_usual
 
 _FAILURES_NAMED = 5
 _LONGEST_REASON = 200
@@ -35,6 +35,7 @@ def tables_of(comparison: Comparison) -> Iterator[Table]:
     for size in comparison.sizes:
         groups[f"{size.either.operator} ({size.either.provider})", *_setup_lines(size)].append(size)
     for (title, *setup), sizes in groups.items():
+        sizes.sort(key=lambda size: _order(size.either))
         names = _size_names([size.either for size in sizes])
         yield _winners_table(title, setup, sizes, names)
         if comparison.per_config:
@@ -43,31 +44,9 @@ def tables_of(comparison: Comparison) -> Iterator[Table]:
                     yield _configs_table(f"{title} {name}", size)
 
 
-def summary_of(comparison: Comparison) -> str:
-    """Returns the line that says whether anything regressed, with the count of each verdict."""
-    parts = [f"Sizes: {_counted(size.winners for size in comparison.sizes)}."]
-    if configs := [change for size in comparison.sizes for change in size.configs]:
-        parts.append(f"Configs: {_counted(configs)}.")
-    elif comparison.per_config:
-        parts.append("No config is on both sides.")
-    outcome = "Regression" if comparison.regressed else "No regression"
-    if comparison.unclear and not comparison.regressed:
-        outcome = "Could not tell whether anything regressed"
-        parts += dict.fromkeys(_remedies(comparison))
-    return f"{outcome} at a threshold of {comparison.threshold * 100:g}%. {' '.join(parts)}"
-
-
-def _remedies(comparison: Comparison) -> Iterator[str]:
-    """Yields what would settle each unclear size or config."""
-    for size in comparison.sizes:
-        for change in (c for c in (size.winners, *size.configs) if c.verdict == "unclear"):
-            assert size.old and size.new and change.old and change.new
-            if size.old.timing.cache != size.new.timing.cache:
-                yield "Run both with the same --cache."
-            elif change.old.disturbed or change.new.disturbed:
-                yield "Run again on an idle device."
-            else:
-                yield "Some times are too noisy: run again with --fresh, or raise --threshold."
+def _order(size: SizeResult) -> tuple[str, list[int]]:
+    dimensions = Params({name: value for name, value in size.problem.items() if name in size.dimensions})
+    return str(size.problem.get("dtype")), labels.shape_order(dimensions)
 
 
 def _winners_table(title: str, setup: list[str], sizes: list[SizeChange], names: list[Params]) -> Table:
@@ -99,7 +78,7 @@ def _winners_table(title: str, setup: list[str], sizes: list[SizeChange], names:
 def _configs_table(title: str, size: SizeChange) -> Table:
     changes = sorted(size.configs, key=lambda c: (c.verdict != "fails", -(c.ratio or 1)))
     pairs = [(change.old, change.new) for change in changes if change.old and change.new]
-    configs = against_the_usual([Listed("", old.config) for old, _ in pairs])
+    configs = against_the_usual([old.config for old, _ in pairs])
     columns = _time_columns(changes)
     for head, part in (("registers", "registers"), ("spills", "spill_bytes")):
         columns.append(
@@ -174,7 +153,3 @@ def _failures(size: Params, failed: Sequence[ConfigResult]) -> Iterator[str]:
         yield f"Now fails at {size}: {result.config} ({result.status}) {reason}"
     if len(failed) > _FAILURES_NAMED:
         yield f"Now failing at {size}: {len(failed) - _FAILURES_NAMED} more, which --per-config lists."
-
-
-def _counted(changes: Iterable[Change]) -> str:
-    return ", ".join(f"{n} {verdict}" for verdict, n in Counter(c.verdict for c in changes).most_common())

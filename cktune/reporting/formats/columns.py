@@ -59,12 +59,11 @@ def meanings_of_heads(groups: Iterable[RankingGroup]) -> dict[str, str]:
     return HEADS | ({"gain": "speedup over its own provider's baseline"} if several else {})
 
 
-def provider_column(group: RankingGroup, rows: Sequence[Row]) -> list[Column]:
+def provider_column(groups: Iterable[RankingGroup], rows: Sequence[Row]) -> list[Column]:
     """Returns the column that names each row's provider, unless that goes without saying."""
-    names = [row.study.provider for row in rows]
-    return (
-        [Column("provider", names, wordy=True)] if len(group.studies) > 1 or set(names) - {"native"} else []
-    )
+    if all(study.provider == "native" for group in groups for study in group.studies):
+        return []
+    return [Column("provider", [row.study.provider for row in rows], wordy=True)]
 
 
 def size_column(sizes: Sequence[Params]) -> tuple[Column, str]:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 from cktune.core.params import Config, Params, spell
@@ -36,8 +37,8 @@ def listed(rows: Sequence[Row]) -> list[Listed]:
 def ranked_configs(ranked: Sequence[Row]) -> ConfigText:
     """Shows each config as its difference from its provider's first row, unless all are short."""
     rows, names = listed(ranked), row_names(ranked)
-    if short := _if_short(rows):
-        return short
+    if _is_short(text := varying_parameters(rows)):
+        return text
     first: dict[str, int] = {}
     cells = []
     for index, (provider, config) in enumerate(rows):
@@ -49,37 +50,34 @@ def ranked_configs(ranked: Sequence[Row]) -> ConfigText:
     return ConfigText(Column(f"differs from #{names[0]} in", cells, True), [f"#{names[0]}: {rows[0].config}"])
 
 
-def against_the_usual(rows: Sequence[Listed]) -> ConfigText:
-    """Shows each config as its difference from its provider's commonest values, unless all are short."""
-    if short := _if_short(rows):
-        return short
-    usual = {}
-    for provider, configs in _by_provider(rows).items():
-        names = dict.fromkeys(name for config in configs for name in config)
-        counts = {name: Counter(config[name] for config in configs if name in config) for name in names}
-        usual[provider] = Params({name: counts[name].most_common(1)[0][0] for name in names})
-    cells = [_difference(config, usual[provider]) or "nothing" for provider, config in rows]
-    lines = [f"Usual{f' for {name}' * (len(usual) > 1)}: {values}" for name, values in usual.items()]
-    return ConfigText(Column("differs from the usual in", cells, True), lines)
+def against_the_usual(configs: Sequence[Config]) -> ConfigText:
+    """Shows each config as its difference from the commonest values, unless all are short."""
+    if _is_short(text := varying_parameters([Listed("", config) for config in configs])):
+        return text
+    names = dict.fromkeys(name for config in configs for name in config)
+    counts = {name: Counter(config[name] for config in configs if name in config) for name in names}
+    usual = Params({name: counts[name].most_common(1)[0][0] for name in names})
+    cells = [_difference(config, usual) or "nothing" for config in configs]
+    return ConfigText(Column("unusual in", cells, True), [f"The usual values: {usual}"])
 
 
-def _if_short(rows: Sequence[Listed]) -> ConfigText | None:
-    """Shows the parameters that vary within each provider, or returns None if a row's are too long."""
+def varying_parameters(rows: Sequence[Listed]) -> ConfigText:
+    """Shows the parameters that vary within each provider, and all of them for a provider with one row."""
     shared = {
         provider: Params({k: v for k, v in first.items() if rest and all(c.get(k) == v for c in rest)})
         for provider, (first, *rest) in _by_provider(rows).items()
     }
-    cells = []
-    for provider, config in rows:
-        cells.append(_difference(config, shared[provider], mark_absent=False))
-        if len(cells[-1]) > _SHORT:
-            return None
+    cells = [_difference(config, shared[provider]) for provider, config in rows]
     lines = [
         f"In every{f' {provider}' * (len(shared) > 1)} row: {values}"
         for provider, values in shared.items()
         if values
     ]
     return ConfigText(Column("config", cells, True), lines)
+
+
+def _is_short(text: ConfigText) -> bool:
+    return all(len(cell) <= _SHORT for cell in text.column.cells)
 
 
 def _by_provider(rows: Sequence[Listed]) -> dict[str, list[Config]]:
@@ -89,21 +87,33 @@ def _by_provider(rows: Sequence[Listed]) -> dict[str, list[Config]]:
     return configs
 
 
-def _difference(config: Params, other: Params, *, mark_absent: bool = True) -> str:
+def _difference(config: Params, other: Params) -> str:
     changed = Params({name: value for name, value in config.items() if other.get(name) != value})
-    absent = [f"{name}=-" for name in other if mark_absent and name not in config]
+    absent = [f"{name}=-" for name in other if name not in config]
     return " ".join(filter(None, [_spelled(changed, config), *absent]))
 
 
 def _spelled(shown: Params, config: Params) -> str:
     """Spells the parameters `shown` of `config`. Several of one M, N and K become `block=128x128x64`."""
-    tiles: dict[str, dict[str, str]] = defaultdict(dict)
-    for name in config if len(shown) > 1 else ():
-        if (match := _AXIS.fullmatch(name)) and type(config[name]) is int:
-            tiles[match["stem"] + match["number"]][match["axis"].lower()] = name
     words = {name: f"{name}={one_line(spell(value), _LONGEST_VALUE)}" for name, value in shown.items()}
-    for tile, axes in tiles.items():
-        if len(axes) == 3 and tile not in config and sum(name in shown for name in axes.values()) > 1:
-            joined = f"{tile}={'x'.join(str(config[axes[axis]]) for axis in 'mnk')}"
-            words |= {name: joined for name in axes.values() if name in shown}
+    # In reverse, so that an M which two tiles share goes with the first.
+    for tile, axes in reversed(_tiles(tuple(config))):
+        if sum(name in shown for name in axes) > 1 and all(type(config[name]) is int for name in axes):
+            joined = f"{tile}={'x'.join(str(config[name]) for name in axes)}"
+            words |= {name: joined for name in axes if name in shown}
     return " ".join(dict.fromkeys(words.values()))
+
+
+@cache
+def _tiles(names: tuple[str, ...]) -> list[tuple[str, tuple[str, str, str]]]:
+    """Returns each tile's name with those of its M, N and K. `block0` has `block_m0` or else `block_m`."""
+    axes = {
+        (match["stem"], match["axis"].lower(), match["number"]): match.string
+        for match in filter(None, map(_AXIS.fullmatch, names))
+    }
+    tiles = []
+    for (stem, axis, number), n in axes.items():
+        m, k = axes.get((stem, "m", number)) or axes.get((stem, "m", "")), axes.get((stem, "k", number))
+        if axis == "n" and m and k and stem + number not in names:
+            tiles.append((stem + number, (m, n, k)))
+    return tiles

@@ -9,11 +9,12 @@ from rich.text import Text
 from cktune.reporting.formats.columns import Column
 from cktune.reporting.labels import one_line
 
-# An optional column is left out if the last one would have less than this, and needs it.
-_ROOM_FOR_WORDS = 28
+# The first block of optional columns, and each later one, must leave the words this much if they need it.
+_ROOM_AFTER_FIRST, _ROOM_AFTER_LATER = 28, 44
 # With less than this, the last column goes on lines of its own.
 _LEAST_ROOM = 18
 _INDENT = 4
+_MORE = " ..."
 
 
 def print_table(
@@ -22,24 +23,34 @@ def print_table(
     styles: Sequence[str | None],
     optional: Sequence[Sequence[Column]] = (),
     words: Column | None = None,
+    *,
+    wrap: bool = True,
 ) -> list[Column]:
     """Prints a row for each of `styles`, and returns the columns that it had no room for.
 
-    After the `essential` columns come as many blocks of `optional` ones as fit, and then `words`, which wrap.
+    After the `essential` columns come as many blocks of `optional` ones as fit, and then `words`.
+    Those wrap or, without `wrap`, are cut short or left out.
     """
     if not styles:
         return []
     shown = [column for column in essential if any(column.cells)]
     texts = [one_line(text) for text in (words.head, *words.cells)] if words and any(words.cells) else []
+    if not wrap and console.width - _width(shown, 1) <= min(
+        max(map(cell_len, texts), default=0), _LEAST_ROOM
+    ):
+        texts = []
     longest = max(map(cell_len, texts), default=0)
     left_out: list[Column] = []
-    for block in optional:
-        if not left_out and _width([*shown, *block], 1) + min(longest + 1, _ROOM_FOR_WORDS) <= console.width:
+    for index, block in enumerate(optional):
+        room = min(longest + 1, _ROOM_AFTER_LATER if index else _ROOM_AFTER_FIRST)
+        if not left_out and _width([*shown, *block], 1) + room <= console.width:
             shown += block
         else:
             left_out += block
     gap = 2 if _width(shown, 2) + longest <= console.width else 1
     start = _width(shown, gap) + 2 - gap
+    if not wrap:
+        texts, longest = [_cut(text, console.width - start) for text in texts], 0
     rows = [(" " * gap).join(cells) for cells in zip(*map(_aligned, shown), strict=True)]
     table = Text()
     for index, (row, style) in enumerate(zip(rows, ["bold", *styles], strict=True)):
@@ -50,13 +61,17 @@ def print_table(
 
 
 def _lines(row: str, text: str, start: int, longest: int, width: int) -> Iterator[str]:
-    if width - start < min(longest, _LEAST_ROOM):
+    if text and width - start < min(longest, _LEAST_ROOM):
         yield row
         yield from (" " * _INDENT + line for line in _wrapped(text, width - _INDENT) if line)
         return
     first, *rest = _wrapped(text, width - start)
     yield f"{row}  {first}"
     yield from (" " * start + line for line in rest)
+
+
+def _cut(text: str, width: int) -> str:
+    return text if cell_len(text) <= width else f"{_wrapped(text, width - len(_MORE))[0]}{_MORE}"
 
 
 def _wrapped(text: str, width: int) -> list[str]:

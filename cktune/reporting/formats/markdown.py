@@ -75,7 +75,7 @@ def _group(group: RankingGroup, rows: list[Row]) -> list[str]:
     parts = [
         Column("rank", columns.row_names(rows)),
         *columns.time_columns(rows),
-        *columns.provider_column(group, rows),
+        *columns.provider_column([group], rows),
         configs.column,
         *columns.rate_columns(rows),
         *columns.resource_columns(rows),

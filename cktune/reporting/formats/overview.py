@@ -11,7 +11,7 @@ from cktune.core.params import spell
 from cktune.reporting import labels, providers
 from cktune.reporting.formats import columns
 from cktune.reporting.formats.columns import Column
-from cktune.reporting.formats.config_text import against_the_usual, listed
+from cktune.reporting.formats.config_text import listed, varying_parameters
 from cktune.reporting.formats.fitted_table import print_table
 from cktune.reporting.formats.terminal import print_legend, print_line, print_title, print_verdict
 from cktune.reporting.group import RankingGroup, section_of
@@ -26,14 +26,13 @@ def print_overview(ranking: Ranking, console: Console) -> None:
     for _, alike in groupby(
         ranking.groups, key=lambda group: (section_of(group), labels.variant_of(group.study))
     ):
-        used |= _print_winners(sorted(alike, key=_by_shape_then_rows), console)
+        used |= _print_winners(
+            sorted(alike, key=lambda g: labels.shape_order(labels.size_of(g.study))), console
+        )
     print_legend(console, ranking.groups, used)
-    print_line(console, f"Only the winners of {len(ranking.groups)} sizes. For more: cktune report --top 5")
-
-
-def _by_shape_then_rows(group: RankingGroup) -> list[int]:
-    size = [value for value in labels.size_of(group.study).values() if isinstance(value, int)]
-    return size[1:] + size[:1]
+    print_line(
+        console, f"Only the winners of {len(ranking.groups)} sizes. For whole configs: cktune report --top 5"
+    )
 
 
 def _print_winners(groups: Sequence[RankingGroup], console: Console) -> set[str]:
@@ -46,11 +45,12 @@ def _print_winners(groups: Sequence[RankingGroup], console: Console) -> set[str]
     if any(map(providers.rivals, won)):
         essential += _provider_columns(won)
     else:
-        essential += columns.provider_column(groups[0], winners)
-    rates, configs = columns.rate_columns(winners), against_the_usual(listed(winners))
+        essential += columns.provider_column(groups, winners)
+    rates, configs = columns.rate_columns(winners), varying_parameters(listed(winners))
     print_title(groups[0], console, f"{study.operator} {labels.variant_of(study)} {shared}")
-    left_out = print_table(console, essential, [None] * len(won), [rates], configs.column)
-    for line in configs.lines:
+    left_out = print_table(console, essential, [None] * len(won), [rates], configs.column, wrap=False)
+    # Where the rows hold their configs in part, the rest would be of no use.
+    for line in () if any(configs.column.cells) else configs.lines:
         print_line(console, line)
     for group in groups:
         if not group.winner:

@@ -101,7 +101,7 @@ def _print_group(group: RankingGroup, rows: list[Row], console: Console) -> set[
     """Prints a group's table and what goes under it. Returns the heads and marks that it used."""
     names, marks = columns.row_names(rows), [columns.marks_of(row) for row in rows]
     essential = [Column("#", names), Column("", marks, wordy=True), *columns.time_columns(rows)]
-    essential += columns.provider_column(group, rows)
+    essential += columns.provider_column([group], rows)
     optional = [columns.rate_columns(rows), columns.resource_columns(rows)]
     configs = ranked_configs(rows)
     styles = ["bold green" if row.rank == 1 else "yellow" if row.rank is None else None for row in rows]

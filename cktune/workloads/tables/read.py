@@ -21,12 +21,6 @@ MAX_FILE_MIB = 16
 _MAX_ROWS_LISTED = 12
 
 
-def is_size_table(word: str) -> bool:
-    """Returns whether a word of `--sizes` is a path. No size has a slash or a file extension."""
-    suffix = Path(word).suffix[1:]
-    return "/" in word or (suffix.isalpha() and len(suffix) > 1)
-
-
 def read_size_table(
     operator: Operator,
     path: Path,
