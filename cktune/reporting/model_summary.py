@@ -74,6 +74,8 @@ class ModelSummary:
     tried: int
     total: int
     """How many configs there are at the model's sizes, of which `tried` have a result."""
+    untuned: int
+    """How many sizes of the calls in `times` have no result at all, as after an interrupted run."""
     steps: Sequence[NextStep]
 
     @property
@@ -138,11 +140,13 @@ def _shape(call: ModelCall) -> tuple[object, ...]:
 def _summary(model: ModelLayers, run: ModelRun, groups: _Groups, folder: Path) -> ModelSummary:
     by_operator: dict[str, list[ModelCall]] = defaultdict(list)
     found: dict[tuple[str, Problem], RankingGroup] = {}
+    wanted: set[tuple[str, Problem]] = set()
     counts: set[int] = set()
     for call in model.calls:
         if tuned := {n: (call.operator, p) for n, p in call.problems.items() if (call.operator, p) in groups}:
             by_operator[call.operator].append(call)
             found |= {key: groups[key] for key in tuned.values()}
+            wanted |= {(call.operator, problem) for problem in call.problems.values()}
             counts |= tuned.keys()
     times = [
         LayerTime(n, [_operator_time(calls, n, model.layers, groups) for calls in by_operator.values()])
@@ -157,6 +161,7 @@ def _summary(model: ModelLayers, run: ModelRun, groups: _Groups, folder: Path) -
         list(dict.fromkeys(_not_covered(model, by_operator))),
         sum(tried for tried, _ in searched),
         sum(total for _, total in searched),
+        len(wanted - found.keys()),
         next_steps(list(found.values()), folder),
     )
 
@@ -211,7 +216,10 @@ def _not_covered(model: ModelLayers, tuned: Mapping[str, Sequence[ModelCall]]) -
     yield "communication"
     yield "norms and other elementwise steps"
     yield from (operator for operator in model.operators if operator not in tuned)
-    yield from (phrase for operator, phrase in model.untunable if operator in tuned)
-    for call in model.calls:
-        if call.operator in tuned and call.count and call not in tuned[call.operator]:
-            yield from call.names or [f"some sizes of {call.operator}"]
+    for operator, found in tuned.items():
+        parts = [phrase for name, phrase in model.untunable if name == operator]
+        for call in model.calls:
+            if call.operator == operator and call.count and call not in found:
+                parts += call.names or ["some of its sizes"]
+        if parts:
+            yield f"part of {operator} ({', '.join(dict.fromkeys(parts))})"

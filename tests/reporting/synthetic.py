@@ -82,21 +82,22 @@ def timed(times, **changes):
     return history(*(trial(tile, time) for tile, time in times.items()), race(times), **changes)
 
 
-def header(run="run", device=GPU):
+def header(run="run", device=GPU, at=0.0, model=None):
     return Header(
         run=run,
-        at=0.0,
+        at=at,
         cktune="0.1.0",
         device=device,
         driver="6.3",
         runtime="6.3.3",
         compiler="clang 22",
         seed=0,
+        model=model,
     )
 
 
-def write_log(folder, records, run="run", device=GPU):
-    writer = LogWriter(folder, header(run, device))
+def write_log(folder, records, run="run", device=GPU, **changes):
+    writer = LogWriter(folder, header(run, device, **changes))
     for record in records:
         writer.append(record)
     writer.close()

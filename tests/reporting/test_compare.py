@@ -123,7 +123,36 @@ def test_per_config_fits_many_parameters(compare):
 
 def test_options_are_named_where_they_tell_sizes_apart(compare):
     both = [BEFORE, timed({1: 1.0}, out="fp8")]
-    assert "64 4096 bf16 fp8" in compare(both, both).out
+    out = compare(both, both).out
+    assert "same dtype=bf16 out=int8 64 1.00" in out and "same dtype=bf16 out=fp8" in out
+
+
+NOISY = history(trial(2, 10.0, margin=0.2))
+
+
+@pytest.mark.parametrize("form", ["table", "md"])
+@pytest.mark.parametrize(
+    ("new", "remedy"),
+    [
+        (NOISY, "too noisy: run again with --fresh"),
+        (history(trial(2, 10.0, disturbed=True)), "on an idle device"),
+        (timed({2: 10.0}, timing=Timing("stream", "warm")), "the same --cache"),
+    ],
+)
+def test_it_says_when_it_could_not_tell_and_what_would(compare, new, remedy, form):
+    ran = compare([BEFORE], [new], "--format", form)
+    assert ran.status == 0 and "No regression" not in ran.out
+    assert "Could not tell whether anything regressed" in ran.out and remedy in ran.out
+    assert compare([], [], "--strict").status == 1
+
+
+def test_strict_fails_on_one_unclear_size_or_config_and_on_nothing_else(compare):
+    other = timed({1: 5.0}, m=1)
+    assert compare([BEFORE, other], [BEFORE, other], "--strict").status == 0
+    assert "No regression" in compare([], []).out
+    assert compare([], [history(trial(1, 12.0, margin=0.2, at=9.0), trial(2, 10.0))], "--strict").status == 0
+    ran = compare([], [], "--strict", "--per-config")
+    assert ran.status == 1 and "Could not tell for some" in ran.out and "No regression" not in ran.out
 
 
 def test_cpu_is_never_compared_with_a_gpu(compare):

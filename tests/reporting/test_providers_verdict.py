@@ -47,6 +47,7 @@ def test_the_overview_and_the_export_count_the_sizes_that_each_provider_won(cli,
     synthetic.save(tmp_path / "results", *(each for m, pair in times.items() for each in raced(m, *pair)))
     lost = "torch was faster than native at 2 sizes, by up to 1.50x at m=4096 n=4096"
     overview = " ".join(cli("report").stdout.split())
-    assert "4096 4096 b torch 1.50x over native" in overview and "native tied with torch" in overview
+    assert "4096 b 10.00 1.0% 1.00x torch 1.50x over native" in overview
+    assert "native tied with torch" in overview
     assert lost in overview and "native was faster than torch at 40 sizes, by up to 2.00x" in overview
     assert lost in " ".join(cli("export", "--provider", "native", "-o", "best.json").stderr.split())

@@ -25,11 +25,11 @@ def mixed(**changes):
 def test_the_table_shows_the_best_the_baseline_edge_rows_and_a_tally(cktune, results):
     lines = cktune("report", "--results", save(results, mixed()), "--top", 2).out.splitlines()
     assert lines[0] == "smoothquant m=64 n=4096 dtype=bf16"
-    assert [line.split()[:4] for line in lines[3:7]] == [
-        ["1", "~", "9", "91.00"],
-        ["2", "=~", "8", "92.00"],
-        ["9", "b~", "1", "99.00"],
-        ["e1", "~", "20", "5.00"],
+    assert [(*words[:3], words[-1]) for words in map(str.split, lines[3:7])] == [
+        ("1", "~", "91.00", "tile=9"),
+        ("2", "=~", "92.00", "tile=8"),
+        ("9", "b~", "99.00", "tile=1"),
+        ("e1", "~", "5.00", "tile=20"),
     ]
     assert lines[7] == "e1 edge: a zero row"
     assert "Tried 11 of 40 configs" in lines[8] and "(1 crashed)" in " ".join(" ".join(lines[8:10]).split())
@@ -40,8 +40,8 @@ def test_fifteen_long_parameters_fit_80_columns_and_lose_no_value(cktune, result
     times = {Config({n: 7000 + 20 * row + i for i, n in enumerate(names)}): 10.0 + row for row in range(3)}
     out = cktune("report", "--results", save(results, timed(times, flops=10**9))).out
     assert max(map(len, out.splitlines())) <= 80
-    assert {str(value) for config in times for value in config.values()} <= set(out.split())
-    assert all(name in out for name in names) and "TFLOP/s" in out
+    assert {word for config in times for word in str(config).split()} <= set(out.split())
+    assert "TFLOP/s" in out
 
 
 def test_a_head_is_never_a_word_less_its_last_letter():

@@ -31,6 +31,13 @@ def test_the_sample_log_exports_as_the_sample_export():
     assert [len(fault.configs) for fault in best.faults] == [2]
 
 
+def test_the_sample_log_of_a_model_gives_its_summary():
+    (summary,) = read_ranking(SAMPLES.with_name("model_log")).models
+    (layer,) = summary.times
+    assert (summary.model.id.tp, layer.tokens, layer.baseline_us, layer.best_us) == (2, 8, 15.0, 7.5)
+    assert "gemm" in summary.not_covered
+
+
 def test_the_shipped_schema_is_current():
     assert json.loads(SCHEMA.read_text()) == best_schema(), "docs/formats.md says how to write it again"
     jsonschema.validate(json.loads(EXPORT.read_text()), best_schema())

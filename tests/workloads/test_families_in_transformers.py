@@ -6,6 +6,7 @@ import json
 import numpy as np
 import pytest
 
+from cktune.api.select import Request, select_for_run
 from cktune.devices.targets import find_target
 from cktune.operators.registry import find_operator
 from cktune.workloads.models.families.family import families
@@ -54,6 +55,7 @@ CHANGES = {
 VARIANTS = [
     ("cohere2_moe", {"norm_topk_prob": False}),
     ("cohere2_moe", {"expert_selection_fn": "sigmoid", "norm_topk_prob": False}),
+    ("cohere2_moe", {"first_k_dense_replace": 1}),
     ("deepseek_v2", {"topk_method": "group_limited_greedy"}),
     ("deepseek_v3", {"rope_interleave": False, "norm_topk_prob": False}),
     ("gemma4_text", {"attention_k_eq_v": False, "enable_moe_block": False, "num_kv_shared_layers": 2}),
@@ -170,7 +172,7 @@ def frequencies_of(model):
 
 
 @pytest.fixture
-def compare(problems, monkeypatch):
+def compare(problems, monkeypatch, tmp_path):
     """Returns the operators whose problems, with the `wrong` options, are not what the model computes."""
 
     def run(model_type, changes, **wrong):
@@ -188,6 +190,11 @@ def compare(problems, monkeypatch):
         }
         checks.pop(LEFT_OUT.get(model_type), None)
         assert set(found) == {name for name, (layers, _) in checks.items() if layers}
+        logged = select_for_run(Request(model=tmp_path, tokens=["1"]), lambda _: None)[0].model.calls
+        counts = {name: sum(call.count for call in logged if call.operator == name) for name in found}
+        # A hash layer's experts run, but `record` leaves it out for having no router.
+        hashed = sum(getattr(block, "is_hash", False) for block in model.modules())
+        assert counts == {name: len(checks[name][0]) + hashed * (name == "fused_moe") for name in found}
         differing = []
         for name, own in found.items():
             layers, alike = checks[name]

@@ -109,3 +109,6 @@ def _notes(summary: ModelSummary, times: Sequence[LayerTime], marks: set[str]) -
     yield f"Not covered: {'; '.join(summary.not_covered)}. So this is no end-to-end gain."
     if summary.tried < summary.total:
         yield f"Tried {summary.tried:,} of {summary.total:,} configs, so a longer run may gain more."
+    if summary.untuned:
+        sizes = f"{labels.count(summary.untuned, 'size')} of these operators"
+        yield f"{sizes} {'has' if summary.untuned == 1 else 'have'} no result. Run again to go on."

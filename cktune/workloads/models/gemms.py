@@ -8,6 +8,7 @@ from cktune.core.params import Params
 from cktune.spec.quantization import FP8_BLOCK
 from cktune.workloads.models.attention import attention_kind
 from cktune.workloads.models.calls import OperatorCall, Split, cannot_run
+from cktune.workloads.models.families.config import Config
 from cktune.workloads.models.formats import gemm_options, scale_notes
 from cktune.workloads.models.hf_config import Model
 from cktune.workloads.models.layers import find_layers
@@ -42,15 +43,21 @@ def gemm_notes(model: Model) -> Iterator[str]:
     """Yields a clause on the linear layers that have no call, and on those that do not always run."""
     config, layers = model.config, find_layers(model.config)
     others = [linear.name for linear, _ in model_linears(model, Split()) if not linear.outputs]
-    if layers.mixer and "mixer" not in config.family.modules:
-        others.append("linear attention, Mamba or convolution layers")
-    others += filter(None, [config.get("model.other_linears", "")[1]])
-    others += ["any that are peculiar to this family"] * bool(config.doubt)
-    others += ["the router"] * bool(layers.sparse) + ["the LM head"]
+    others += [*underived_linears(config), "the LM head"]
     others += ["the vision or audio towers"] * model.multimodal
     yield f"these linear layers are not tuned: {'; '.join(dict.fromkeys(others))}"
     if layers.attention and attention_kind(config) == "latent":
         yield "the servers run KV up in prefill; for decoding they fold it into the attention"
+
+
+def underived_linears(config: Config) -> list[str]:
+    """Returns a phrase for each kind of linear layer within a layer that `model_linears` does not list."""
+    layers, others = find_layers(config), []
+    if layers.mixer and "mixer" not in config.family.modules:
+        others.append("linear attention, Mamba or convolution layers")
+    others += filter(None, [config.get("model.other_linears", "")[1]])
+    others += ["any that are peculiar to this family"] * bool(config.doubt)
+    return others + ["the router"] * bool(layers.sparse)
 
 
 def _derive(

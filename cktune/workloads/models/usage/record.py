@@ -1,13 +1,14 @@
 """Makes the record of a model's layers that a run logs."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from cktune.core.errors import InputError
 from cktune.core.model_layers import ModelCall, ModelId, ModelLayers
 from cktune.core.params import Params, Problem
 from cktune.workloads.models.calls import OperatorCall, Split
+from cktune.workloads.models.gemms import underived_linears
 from cktune.workloads.models.hf_config import Model
 from cktune.workloads.models.layers import find_layers
 from cktune.workloads.models.linears import model_linears
@@ -40,24 +41,22 @@ def record_layers(
         tuple(calls),
         tuple(operators),
         model.config.has("layers.count") or model.config.has("layers.blocks"),
-        tuple(dict.fromkeys(_untunable(model, calls))),
+        tuple(dict.fromkeys(_untunable(model, tuned))),
     )
 
 
-def _untunable(model: Model, calls: Sequence[ModelCall]) -> Iterator[tuple[str, str]]:
-    layers, operators = find_layers(model.config), {call.operator for call in calls}
-    if "fused_moe" in operators and any(model.config.items("experts.late_limits")):
-        yield "fused_moe", "the experts that clamp after the activation"
-    if "gemm" not in operators:
-        return
-    if layers.sparse:
-        yield "gemm", "the router's linear layer"
-    if layers.mixer and "mixer" not in model.config.family.modules:
-        yield "gemm", "the linear layers of linear attention, Mamba or convolution"
-    if others := model.config.get("model.other_linears", "")[1]:
-        yield "gemm", others
-    tuned = {name for call in calls for name in call.names}
-    with suppress(InputError):
-        yield from (
-            ("gemm", each.name) for each, _ in model_linears(model, Split()) if each.name not in tuned
-        )
+def _untunable(model: Model, tuned: Mapping[str, Calls]) -> Iterator[tuple[str, str]]:
+    if "fused_moe" in tuned and any(model.config.items("experts.late_limits")):
+        yield "fused_moe", "the layers that clamp after the activation"
+    if "gemm" in tuned:
+        yield from (("gemm", name) for name in _linears_left_out(model, tuned["gemm"]))
+
+
+def _linears_left_out(model: Model, calls: Calls) -> Iterator[str]:
+    covered: Counter[str] = Counter()
+    for call in calls:
+        covered.update(dict(call.uses))
+    for name, count in Counter(linear.name for linear, _ in model_linears(model, Split())).items():
+        if covered[name] < count:
+            yield name + " in some layers" * (name in covered)
+    yield from underived_linears(model.config)
