@@ -39,11 +39,13 @@ def main() -> None:
         report.write_text(
             FORMATS["html"](read_ranking(REFERENCE, ResultFilter(OPERATOR)), None), encoding="utf-8"
         )
+        # Only the plots in view are drawn.
+        page.set_viewport_size({"width": 1280, "height": 2400})
         page.goto(report.as_uri())
         page.wait_for_selector("html[data-drawn]")
-        height = page.evaluate("document.querySelector('.controls').offsetTop")
+        height = page.evaluate("document.querySelector('.ranking').offsetTop")
         clip = {"x": 0, "y": 0, "width": 1280, "height": height - 4}
-        page.screenshot(path=HERE / "report.png", full_page=True, clip=clip)
+        page.screenshot(path=HERE / "report.png", clip=clip)
 
 
 if __name__ == "__main__":

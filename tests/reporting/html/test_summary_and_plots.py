@@ -71,6 +71,7 @@ def test_each_figure_says_which_driver(page):
     assert speed["n=8192 dtype=bf16, native, driver 6.3"][0] == [16, 4096]
     assert speed["n=8192 dtype=bf16, native, driver 7.0"][0] == [512]
     assert {"winner, driver 6.3", "winner, driver 7.0"} < lines(drawn(page, MAIN, "roofline")).keys()
+    assert "drivers 6.3 and 7.0" in page.inner_text("#models h2")
     assert "driver 7.0" in page.locator("#summary tr", has_text="m=512 n=8192").inner_text()
     page.select_option(f"{MAIN} .size", "m=512 n=8192 dtype=bf16 (driver 7.0)")
     for name in ("heat", "spread"):

@@ -11,10 +11,11 @@ from cktune.core.version import __version__
 from cktune.reporting import labels, providers
 from cktune.reporting.formats import columns
 from cktune.reporting.formats.html.data import page_data
-from cktune.reporting.formats.html.sections import describe_sections
+from cktune.reporting.formats.html.sections import describe_sections, setting_of
 from cktune.reporting.formats.html.terms import REMARKS, TERMS
 from cktune.reporting.formats.model_table import model_table
 from cktune.reporting.group import section_of
+from cktune.reporting.model_summary import ModelSummary
 from cktune.reporting.ranking import Ranking
 
 
@@ -31,7 +32,7 @@ def render_page(ranking: Ranking) -> str:
     sections = [list(groups) for _, groups in groupby(ranking.groups, key=section_of)]
     return environment.get_template("page.html").render(
         sections=describe_sections(sections),
-        models=[(summary, model_table(summary)) for summary in ranking.models],
+        models=[(summary, model_table(summary), _setting(summary)) for summary in ranking.models],
         notes=ranking.notes,
         data=page_data(sections),
         plotly=Markup(get_plotlyjs()),
@@ -42,3 +43,8 @@ def render_page(ranking: Ranking) -> str:
         version=__version__,
         cpu_caveat=CPU_CAVEAT,
     )
+
+
+def _setting(summary: ModelSummary) -> str:
+    winners = (row for time in summary.shown for each in time.operators for row in each.winners)
+    return setting_of(summary.device, [row.study for row in winners])

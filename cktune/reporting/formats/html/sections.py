@@ -38,12 +38,7 @@ class Section:
 
     @cached_property
     def setting(self) -> str:
-        """Returns the device, the timing and the drivers."""
-        drivers = sorted({study.build.driver for study in self.studies if study.build.driver})
-        parts = [labels.device_label(self.device), labels.timing_label(self.studies[0].timing)]
-        if drivers:
-            parts.append(f"driver{'s' if len(drivers) > 1 else ''} {' and '.join(drivers)}")
-        return " · ".join(parts)
+        return setting_of(self.device, self.studies)
 
     def software(self, study: Study) -> str:
         """Returns the study's driver, runtime and compiler, but only those that differ in this section."""
@@ -78,6 +73,14 @@ def describe_sections(sections: Sequence[Sequence[RankingGroup]]) -> list[Sectio
         Section(groups, {part: place[part] for part in ("operator", *differing)})
         for groups, place in zip(sections, places, strict=True)
     ]
+
+
+def setting_of(device: DeviceId, studies: Sequence[Study]) -> str:
+    """Returns the device, the timing and the drivers of studies that were timed alike."""
+    parts = [labels.device_label(device), *(labels.timing_label(study.timing) for study in studies[:1])]
+    if drivers := sorted({study.build.driver for study in studies if study.build.driver}):
+        parts.append(f"driver{'s' if len(drivers) > 1 else ''} {' and '.join(drivers)}")
+    return " · ".join(parts)
 
 
 def _differs(part: str, studies: Sequence[Study]) -> bool:

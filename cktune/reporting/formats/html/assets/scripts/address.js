@@ -25,7 +25,8 @@ function openAddress(sections) {
   const size = wanted.size ? section?.sizes.find(({ label }) => label === wanted.size) : section?.largest;
   if (!size) {
     const named = [...PLACE, "size"].map((part) => wanted[part]).filter(Boolean).join(" ");
-    Object.assign(notice, { textContent: `The address asks for ${named}, which is not in this report.`, hidden: false });
+    notice.textContent = `The address asks for ${named}, which is not in this report.`;
+    notice.hidden = false;
     return notice.scrollIntoView();
   }
   section.show(size, wanted);

@@ -78,11 +78,10 @@ function spreadPlot(size, rows) {
     series("winner", colour("winner"), "star", 14, (row) => row.rank === 1),
     series("baseline", colour("baseline"), "diamond", 11, (row) => row.marks.includes("b")),
   ];
-  const wide = timed.at(-1).time > 5 * timed[0].time;
   return {
     traces: traces.filter((trace) => trace.x.length),
     subject: `At ${titleOf(size)}.`,
     x: { title: "configs, fastest first", dtick: timed.length < 10 ? 1 : undefined },
-    y: { title: "µs", ...(wide && logAxis([timed[0].time, timed.at(-1).time])) },
+    y: timeAxis([timed[0].time, timed.at(-1).time]),
   };
 }

@@ -1,6 +1,7 @@
 // A plot's legend. It is HTML, so that it wraps on a narrow screen and works from the keyboard.
 const GLYPHS = {
-  circle: "●", square: "■", "triangle-up": "▲", diamond: "◆", "triangle-down": "▼", star: "★", x: "✕", "circle-open": "○",
+  circle: "●", square: "■", "triangle-up": "▲", diamond: "◆", "triangle-down": "▼",
+  star: "★", x: "✕", "circle-open": "○",
 };
 const DASHES = { solid: "", dash: "7 4", dot: "2 3", dashdot: "7 3 2 3" };
 
@@ -11,7 +12,8 @@ function swatch({ color, dash, symbol }) {
     return Object.assign(made, { textContent: text });
   };
   const svg = shape("svg", { "aria-hidden": true });
-  if (dash) svg.append(shape("path", { d: "M0 6H30", stroke: color, "stroke-width": 2, "stroke-dasharray": DASHES[dash] }));
+  const line = { d: "M0 6H30", stroke: color, "stroke-width": 2, "stroke-dasharray": DASHES[dash] };
+  if (dash) svg.append(shape("path", line));
   if (symbol) svg.append(shape("text", { x: 15, y: 10, fill: color, "text-anchor": "middle" }, GLYPHS[symbol]));
   return svg;
 }

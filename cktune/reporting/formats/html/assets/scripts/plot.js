@@ -5,7 +5,8 @@ const SYMBOLS = ["circle", "square", "triangle-up", "diamond", "triangle-down"];
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 
 // Returns the colour of the series with this index: the theme's, and then hues that lie far apart.
-const seriesColour = (index) => colour("series").split(" ")[index] ?? `hsl(${Math.round(index * 137.5) % 360}, 60%, 50%)`;
+const seriesColour = (index) =>
+  colour("series").split(" ")[index] ?? `hsl(${Math.round(index * 137.5) % 360}, 60%, 50%)`;
 
 // Escapes text for a label. Plotly reads a subset of HTML in every label.
 const plain = (text) => String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
@@ -17,8 +18,11 @@ const hoverText = (time, whose, lines) =>
 function logAxis(values) {
   const positive = values.filter((value) => value > 0);
   const decades = Math.log10(most(positive) / least(positive));
-  return { type: "log", dtick: decades > 2.5 ? 1 : decades > 0.7 ? "D2" : undefined, tickformat: "~r" };
+  return { type: "log", dtick: decades > 2.5 ? 1 : "D2", tickformat: "~r" };
 }
+
+// Returns an axis of times. It is logarithmic only where they lie far apart.
+const timeAxis = (values) => ({ title: "µs", ...(most(values) > 5 * least(values) && logAxis(values)) });
 
 function emptyPlot(text) {
   const note = { text, xref: "paper", yref: "paper", x: 0.5, y: 0.5, showarrow: false };
@@ -27,7 +31,9 @@ function emptyPlot(text) {
 
 // Returns a trace that has a key of its own in the legend.
 function keyed({ name, color, symbol, size, dash, ...trace }) {
-  const style = symbol ? { mode: "markers", marker: { color, symbol, size } } : { mode: "lines", line: { color, dash } };
+  const style = symbol
+    ? { mode: "markers", marker: { color, symbol, size } }
+    : { mode: "lines", line: { color, dash } };
   return { ...trace, ...style, name: plain(name), keys: [{ name, color, symbol, dash }] };
 }
 
@@ -35,7 +41,8 @@ function layoutOf({ x, y, annotations }) {
   // On a touch screen a swipe must scroll the page, so only a mouse may zoom.
   const fixedrange = navigator.maxTouchPoints > 0;
   const axis = ({ title, ...settings }) => ({
-    title: { text: title, standoff: 8 }, gridcolor: colour("rule"), zeroline: false, automargin: true, fixedrange, ...settings,
+    title: { text: title, standoff: 8 },
+    gridcolor: colour("rule"), zeroline: false, automargin: true, fixedrange, ...settings,
   });
   return {
     xaxis: axis(x),
@@ -51,7 +58,8 @@ function layoutOf({ x, y, annotations }) {
   };
 }
 
-// A plot, with its caption and legend. `data-drawn` marks it while it is up to date, and the page while all in view are.
+// A plot, with its caption and legend. `data-drawn` marks it while it is up to date,
+// and the page while all plots in view are.
 class Plot {
   static all = new Map();
   static observer = new IntersectionObserver((entries) => {
@@ -71,8 +79,8 @@ class Plot {
     });
   }
 
-  // `describe` returns the traces, the axes `x` and `y`, and perhaps a `subject` for the caption and the legend's `keys`.
-  // A trace is shown while all of its own `keys` are.
+  // `describe` returns the traces, the axes `x` and `y`, and perhaps a `subject` for the caption and the
+  // legend's `keys`. A trace is shown while all of its own `keys` are.
   constructor(figure, describe) {
     Object.assign(this, { figure, describe, target: figure.querySelector(".plot"), chosen: new Map() });
     Plot.all.set(figure, this);

@@ -1,7 +1,9 @@
 // The roofline of an operator's winners. For one that only moves data, the slope of the roof is the launch overhead
 // and its flat part is the bandwidth.
 function rooflinePlot(sizes) {
-  const points = sizes.map((size) => ({ size, winner: winnerOf(size) })).filter(({ winner }) => winner?.study.bytes > 0);
+  const points = sizes
+    .map((size) => ({ size, winner: winnerOf(size) }))
+    .filter(({ winner }) => winner?.study.bytes > 0);
   if (!points.length) return emptyPlot("No config is valid.");
   const studies = points.map(({ winner }) => winner.study);
   const computing = studies.every((study) => study.flops > 0);

@@ -21,7 +21,8 @@ class OperatorSection {
 
   // The largest size says the most about a kernel; a small one mostly times the launch.
   get largest() {
-    const work = this.sizes.map((size) => most(Object.values(size.providers).map((study) => study.flops || study.bytes)));
+    const workOf = ({ providers }) => most(Object.values(providers).map((study) => study.flops || study.bytes));
+    const work = this.sizes.map(workOf);
     return this.sizes[work.indexOf(most(work))];
   }
 

@@ -59,6 +59,6 @@ function speedPlot({ across, lines }, sizes) {
     subject: `Each provider's best time${single && shapeNames[0] ? ` at ${shapeNames[0]}` : ""}.`,
     keys: [...sources.values(), ...(baselines ? [baselineKey] : []), ...(single ? [] : shapes.values())],
     x: { title: plain(across), type: "log", tickvals: ticks, ticktext: ticks.map(String) },
-    y: { title: "µs", ...logAxis(traces.flatMap((trace) => trace.y)) },
+    y: { rangemode: "tozero", ...timeAxis(traces.flatMap((trace) => trace.y)) },
   };
 }
