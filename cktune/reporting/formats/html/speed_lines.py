@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from typing import Any
 
-from cktune.core.params import Params
+from cktune.core.params import Params, Value
 from cktune.core.records import Study
 from cktune.reporting import labels
 from cktune.reporting.formats.html.sections import Section
@@ -18,7 +18,7 @@ def speed_lines(section: Section) -> dict[str, Any]:
     software. Each has a twin for its baseline. A point is `[x, time, the size's index]`.
     """
     across = _dimension([group.study for group in section.groups])
-    lines: dict[tuple[str, str, bool], list[tuple[int, float, int]]] = defaultdict(list)
+    lines: dict[tuple[str, str, bool], list[tuple[Value, float, int]]] = defaultdict(list)
     for index, group in enumerate(section.groups):
         shape, x = _shape(group.study, across), group.study.problem.get(across, 1)
         best = {row.study.provider: row for row in reversed(group.ranked)}
