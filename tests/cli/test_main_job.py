@@ -112,8 +112,8 @@ def test_bad_input_exits_2_with_its_cause_and_writes_nothing(cli, tmp_path, word
 def test_list_shows_real_resources_and_why_configs_were_left_out(cli):
     assert "smoothquant" in cli("list").stdout
     shown = cli("list", "smoothquant", "--sizes", "33x1000", "--target", "gfx1100").stdout
-    baseline = next(line for line in shown.splitlines() if line.startswith("* ")).split()
-    registers, lds, spill, occupancy = baseline[-4:]
+    baseline = next(line for line in shown.splitlines() if line.lstrip().startswith("1 ")).split()
+    registers, lds, spill, occupancy = baseline[1:5]
     # Two rows of four waves each leave one float a wave in LDS.
     assert (lds, spill, occupancy) == ("32", "0", "100%")
     assert 8 < int(registers) < 64

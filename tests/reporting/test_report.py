@@ -10,7 +10,6 @@ from markdown_it import MarkdownIt
 
 from cktune.core.params import Config, Params
 from cktune.core.records import CPU_CAVEAT, Timing
-from cktune.reporting.formats.config_list import short_heads
 from cktune.reporting.formats.ranked_csv import write_ranked_csvs
 from cktune.reporting.ranking import rank
 from tests.reporting.synthetic import ADDED, CPU, GPU, MARKUP, OTHER_GPU, history, save, swept, timed, trial
@@ -42,11 +41,6 @@ def test_fifteen_long_parameters_fit_80_columns_and_lose_no_value(cktune, result
     assert max(map(len, out.splitlines())) <= 80
     assert {word for config in times for word in str(config).split()} <= set(out.split())
     assert "TFLOP/s" in out
-
-
-def test_a_head_is_never_a_word_less_its_last_letter():
-    heads = short_heads(["provider", "pipeline", "persistent", "vector_n"])
-    assert list(heads.values()) == ["provider", "pipeline", "persist", "vn"]
 
 
 def test_many_sizes_give_a_line_each_unless_top_is_asked_for(cktune, results):

@@ -1,12 +1,16 @@
 """Rank, time and gain come first and always fit, and a config reads with no legend."""
 
+import io
 import re
+from dataclasses import replace
 
 import pytest
 from rich.cells import cell_len
+from rich.console import Console
 
 from cktune.core.params import Config
-from tests.reporting.synthetic import history, save, timed, trial
+from cktune.reporting.formats.config_list import ConfigRow, print_config_list
+from tests.reporting.synthetic import RESOURCES, history, save, timed, trial
 
 MOE = ("fused_moe", "--reference", "--sizes", "512x2048x768x128x8")
 TILE = Config(block_m=64, block_n=64, block_k=64, pipeline_depth=2, stream_weights=False, cache_hint="none")
@@ -56,6 +60,21 @@ def test_failures_show_their_configs_and_each_reason_once(cktune, results):
     failures = (trial(tile, status="crashed", reason="illegal access") for tile in (2, 3))
     out = cktune("report", "--all", "--results", save(results, history(trial(1, 1.0), *failures))).out
     assert re.search(r"^f2 .* tile=3$", out, re.MULTILINE) and "f1, f2 crashed: illegal access" in out
+
+
+def test_the_list_of_configs_is_aligned_and_names_its_parameters():
+    other = TILE.replace(block_m=128, block_n=128, pipeline_depth=4, stream_weights=True)
+    rows = [
+        ConfigRow(TILE, None, RESOURCES, ""),
+        ConfigRow(other, None, replace(RESOURCES, lds_bytes=65536), ""),
+    ]
+    console = Console(file=io.StringIO(), width=120)
+    print_config_list(rows, console)
+    assert console.file.getvalue().splitlines()[:3] == [
+        "#  regs    LDS  spill   occ  differs from #1 in",
+        "1    48     64      0  100%  (in full below)",
+        "2    48  65536      0  100%  block=128x128x64 pipeline_depth=4 stream_weights=true",
+    ]
 
 
 def test_wide_characters_and_long_values_stay_within_the_width(cktune, results):

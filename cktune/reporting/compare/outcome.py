@@ -18,7 +18,7 @@ def summary_of(comparison: Comparison) -> str:
         return " ".join([f"Regression {threshold}.", *parts])
     if not comparison.unclear:
         outcome = f"No regression {threshold}."
-    elif any(change.verdict in ("same", "faster") for change in comparison.changes):
+    elif any(change.ratio and change.verdict != "unclear" for change in comparison.changes):
         outcome = f"Could not tell for some, and none of the others regressed {threshold}."
     else:
         outcome = f"Could not tell whether anything regressed {threshold}."

@@ -34,9 +34,12 @@ def listed(rows: Sequence[Row]) -> list[Listed]:
     return [Listed(row.study.provider, row.trial.config) for row in rows]
 
 
-def ranked_configs(ranked: Sequence[Row]) -> ConfigText:
+def ranked_configs(rows: Sequence[Row]) -> ConfigText:
+    return against_the_first(listed(rows), row_names(rows))
+
+
+def against_the_first(rows: Sequence[Listed], names: Sequence[str]) -> ConfigText:
     """Shows each config as its difference from its provider's first row, unless all are short."""
-    rows, names = listed(ranked), row_names(ranked)
     if _is_short(text := varying_parameters(rows)):
         return text
     first: dict[str, int] = {}

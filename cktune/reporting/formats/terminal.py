@@ -108,7 +108,7 @@ def _print_group(group: RankingGroup, rows: list[Row], console: Console) -> set[
     print_title(group, console)
     left_out = print_table(console, essential, styles, optional, configs.column)
     for line in configs.lines:
-        print_line(console, line)
+        print_line(console, line, "green" if group.winner else "")
     if figures := [f"{column.head} {column.cells[0]}" for column in left_out if column.cells[0] != "-"]:
         print_line(console, f"#{names[0]} has {', '.join(figures)}; a wider terminal shows every row's.")
     _print_reasons(rows, names, console)
