@@ -3,8 +3,10 @@
 from dataclasses import replace
 from pathlib import Path
 
+from cktune.api.spelling import as_logged
 from cktune.core.errors import InputError
 from cktune.reporting.filter import ResultFilter
+from cktune.reporting.model_summary import summarise_models
 from cktune.reporting.ranking import Ranking, rank
 from cktune.store.files import REFERENCE, expand_user
 from cktune.store.reader import collector_paused, read_results
@@ -25,8 +27,13 @@ def read_ranking(folder: Path, selection: ResultFilter | None = None) -> Ranking
     histories = [history for history in results.histories.values() if history.trials]
     if not histories:
         raise InputError(" ".join([*results.notes[:1], _nothing_in(folder)]))
-    ranking = rank((selection or ResultFilter()).apply(histories))
-    return replace(ranking, notes=results.notes + ranking.notes)
+    if selection:
+        histories = as_logged(selection, [history.study for history in histories]).apply(histories)
+    ranking = rank(histories)
+    # Sizes pick some of a layer's calls, whose sum would mean nothing.
+    runs = [] if selection and selection.sizes else results.model_runs
+    models = summarise_models(runs, ranking.groups, folder)
+    return replace(ranking, notes=results.notes + ranking.notes, models=models)
 
 
 def _nothing_in(folder: Path) -> str:

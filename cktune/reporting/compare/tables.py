@@ -1,7 +1,7 @@
 """Lays out a comparison as titled tables, for the terminal and Markdown to draw."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 
 from cktune.core.params import Params, spell
@@ -9,7 +9,8 @@ from cktune.core.records import CPU_CAVEAT, Resources
 from cktune.reporting import labels
 from cktune.reporting.compare.changes import Change, Comparison, SizeChange
 from cktune.reporting.compare.inputs import ConfigResult, SizeResult
-from cktune.reporting.formats.columns import Column
+from cktune.reporting.formats.columns import Column, size_column
+from cktune.reporting.formats.config_text import against_the_usual
 
 _FAILURES_NAMED = 5
 _LONGEST_REASON = 200
@@ -21,9 +22,9 @@ class Table:
 
     title: str
     context: list[str]
-    key: list[Column]
-    """The columns that identify each row: its size or its config."""
     columns: list[Column]
+    words: Column
+    """The last column, which may be long: each row's config, or its dtype and options where those differ."""
     verdicts: list[str]
     remarks: list[str]
 
@@ -34,6 +35,7 @@ def tables_of(comparison: Comparison) -> Iterator[Table]:
     for size in comparison.sizes:
         groups[f"{size.either.operator} ({size.either.provider})", *_setup_lines(size)].append(size)
     for (title, *setup), sizes in groups.items():
+        sizes.sort(key=lambda size: _order(size.either))
         names = _size_names([size.either for size in sizes])
         yield _winners_table(title, setup, sizes, names)
         if comparison.per_config:
@@ -42,15 +44,9 @@ def tables_of(comparison: Comparison) -> Iterator[Table]:
                     yield _configs_table(f"{title} {name}", size)
 
 
-def summary_of(comparison: Comparison) -> str:
-    """Returns the line that says whether anything regressed, with the count of each verdict."""
-    parts = [f"Sizes: {_counted(size.winners for size in comparison.sizes)}."]
-    if configs := [change for size in comparison.sizes for change in size.configs]:
-        parts.append(f"Configs: {_counted(configs)}.")
-    elif comparison.per_config:
-        parts.append("No config is on both sides.")
-    outcome = "Regression" if comparison.regressed else "No regression"
-    return f"{outcome} at a threshold of {comparison.threshold * 100:g}%. {' '.join(parts)}"
+def _order(size: SizeResult) -> tuple[str, list[int]]:
+    dimensions = Params({name: value for name, value in size.problem.items() if name in size.dimensions})
+    return str(size.problem.get("dtype")), labels.shape_order(dimensions)
 
 
 def _winners_table(title: str, setup: list[str], sizes: list[SizeChange], names: list[Params]) -> Table:
@@ -65,29 +61,35 @@ def _winners_table(title: str, setup: list[str], sizes: list[SizeChange], names:
         if any(result and result.disturbed for result in (size.winners.old, size.winners.new)):
             remarks.append(f"Timed on a busy or drifting device at {name}. Run it again.")
         remarks += _failures(name, [c.new for c in size.configs if c.verdict == "fails" and c.new])
-    key = _param_columns(names)
-    columns = [*_time_columns(changes), Column("winner", moves, wordy=True)]
-    return Table(title, [*setup, *_build_changes(sizes)], key, columns, [c.verdict for c in changes], remarks)
+    dimensions = {name for size in sizes for name in size.either.dimensions}
+    key, shared = size_column([Params({k: v for k, v in name.items() if k in dimensions}) for name in names])
+    variants = [str(Params({k: v for k, v in name.items() if k not in dimensions})) for name in names]
+    common = variants[0] if len(set(variants)) == 1 and dimensions else ""
+    return Table(
+        " ".join(filter(None, [title, common, shared])),
+        [*setup, *_build_changes(sizes)],
+        [key, *_time_columns(changes), Column("winner", moves, wordy=True)],
+        Column("problem", ["" if common else variant for variant in variants], wordy=True),
+        [change.verdict for change in changes],
+        remarks,
+    )
 
 
 def _configs_table(title: str, size: SizeChange) -> Table:
     changes = sorted(size.configs, key=lambda c: (c.verdict != "fails", -(c.ratio or 1)))
     pairs = [(change.old, change.new) for change in changes if change.old and change.new]
-    configs = [old.config for old, _ in pairs]
+    configs = against_the_usual([old.config for old, _ in pairs])
     columns = _time_columns(changes)
     for head, part in (("registers", "registers"), ("spills", "spill_bytes")):
         columns.append(
             Column(head, [_resource_cell(old.resources, new.resources, part) for old, new in pairs])
         )
-    key = _param_columns(configs)
-    varying = [column for column in key if len(set(column.cells)) > 1]
-    shared = " ".join(f"{column.head}={column.cells[0]}" for column in key if column not in varying)
-    remarks = [f"In every row: {shared}"] if shared else []
+    remarks = list(configs.lines)
     assert size.old and size.new
     if alone := len(size.old.outcomes.keys() ^ size.new.outcomes.keys()):
         remarks.append(f"Left out {labels.count(alone, 'config')} that only one side tried.")
     context = [CPU_CAVEAT] if size.either.device.emulated else []
-    return Table(title, context, varying, columns, [change.verdict for change in changes], remarks)
+    return Table(title, context, columns, configs.column, [change.verdict for change in changes], remarks)
 
 
 def _setup_lines(size: SizeChange) -> list[str]:
@@ -99,7 +101,7 @@ def _setup_lines(size: SizeChange) -> list[str]:
     if size.either.device.emulated:
         setup.append(CPU_CAVEAT)
     if len({result.timing.cache for result in sides}) > 1:
-        setup.append("A cold cache cannot be compared with a warm one. Run both with the same --cache.")
+        setup.append("A cold cache cannot be compared with a warm one.")
     return setup
 
 
@@ -116,11 +118,6 @@ def _size_names(sizes: Sequence[SizeResult]) -> list[Params]:
         if len({tuple(size.problem.get(name) for name in (*kept, option)) for size in sizes}) > told_apart:
             kept[option] = None
     return [Params({name: size.problem[name] for name in kept if name in size.problem}) for size in sizes]
-
-
-def _param_columns(rows: Sequence[Params]) -> list[Column]:
-    names = dict.fromkeys(name for row in rows for name in row)
-    return [Column(name, [spell(row.get(name, "-")) for row in rows]) for name in names]
 
 
 def _time_columns(changes: Sequence[Change]) -> list[Column]:
@@ -156,7 +153,3 @@ def _failures(size: Params, failed: Sequence[ConfigResult]) -> Iterator[str]:
         yield f"Now fails at {size}: {result.config} ({result.status}) {reason}"
     if len(failed) > _FAILURES_NAMED:
         yield f"Now failing at {size}: {len(failed) - _FAILURES_NAMED} more, which --per-config lists."
-
-
-def _counted(changes: Iterable[Change]) -> str:
-    return ", ".join(f"{n} {verdict}" for verdict, n in Counter(c.verdict for c in changes).most_common())
