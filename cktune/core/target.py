@@ -5,6 +5,7 @@ from typing import Literal
 
 MAX_THREADS = 1024
 MAX_GRID_THREADS = 2**32 - 1
+MAX_GRID_Y = 65535
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,39 +2,23 @@
 
 import inspect
 import linecache
-import re
 import sys
-import traceback
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache, partial
 from importlib.util import decode_source
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 from cktune.build.sources import digest
-from cktune.core.errors import CktuneError, InputError
-from cktune.core.params import Config
-from cktune.core.plan import Plan
-from cktune.spec.operator import Implementation, Operator, Work
+from cktune.core.errors import InputError
+from cktune.operators.user_checks import complete_operator, guard_methods, naming_the_line, require_attributes
+from cktune.spec.operator import Implementation, Operator
 from cktune.spec.python import PythonImplementation
 from cktune.store.files import expand_user
 
 MAX_FILE_BYTES = 1 << 20
 
 Parts = Sequence[Operator | Implementation]
-
-_NAME = re.compile("[a-z][a-z0-9_]{0,63}")
-_REASON = (str, type(None))
-_RETURNS: dict[str, tuple[type, ...]] = {
-    **dict.fromkeys(("unsupported", "invalid", "wasteful"), _REASON),
-    **dict.fromkeys(("tensors", "inputs", "edge_inputs", "reference"), (Mapping,)),
-    "more_inputs": (list, tuple),
-    "work": (Work,),
-    "baseline": (Config,),
-    "plan": (Plan,),
-}
 
 
 def is_operator_file(name: str) -> bool:
@@ -87,7 +71,7 @@ def _operator_parts(path: str, source: bytes) -> Parts:
         raise InputError(
             f"{path} implements a built-in operator. Name that, and give the file to --provider."
         )
-    operator = _complete_operator(path, getattr(module, "OPERATOR", None))
+    operator = complete_operator(path, getattr(module, "OPERATOR", None))
     return _adopt(_operator_parts, module, source, [operator, *operator.implementations])
 
 
@@ -97,7 +81,7 @@ def _provider_parts(path: str, source: bytes) -> Parts:
     implementation = getattr(module, "IMPLEMENTATION", None)
     if not isinstance(implementation, Implementation):
         raise InputError(f"{path} defines no implementation. End it with `IMPLEMENTATION = implement(...)`.")
-    _require(path, implementation, "parameters", "sweep")
+    require_attributes(path, implementation, "parameters", "sweep")
     if implementation.provider == Implementation.provider:
         implementation.provider = Path(path).stem
     return _adopt(_provider_parts, module, source, [implementation])
@@ -111,7 +95,7 @@ def _execute(path: str, source: bytes) -> ModuleType:
     # It may import the modules beside it, as a script may. They hide no installed package.
     if (folder := str(Path(path).parent)) not in sys.path:
         sys.path.append(folder)
-    with _naming_the_line(path):
+    with naming_the_line(path):
         code = compile(source, path, "exec")
         # Triton reads a kernel's text through here. It must get the text that was hashed, on any node.
         linecache.cache[path] = (len(source), None, decode_source(source).splitlines(keepends=True), path)
@@ -125,8 +109,7 @@ def _adopt(load: Callable[[str, bytes], Parts], module: ModuleType, source: byte
     files = (Path(getattr(each, "__file__", None) or "") for each in modules_used(vars(module)))
     beside = [file.read_bytes() for file in files if file.parent == Path(path).parent and file != Path(path)]
     for index, part in enumerate(parts):
-        for method in _RETURNS.keys() & dir(Operator if isinstance(part, Operator) else Implementation):
-            setattr(part, method, _guarded(path, part, method))
+        guard_methods(path, part)
         # The class may come from a module of the user's that the file imports.
         defined_in = Path(inspect.getfile(type(part)))
         elsewhere = defined_in != Path(path) and not type(part).__module__.startswith("cktune.")
@@ -145,57 +128,3 @@ def _reduce(origin: tuple[object, ...], _protocol: int) -> tuple[object, ...]:
 
 def _load_part(load: Callable[[str, bytes], Parts], path: str, source: bytes, index: int) -> object:
     return load(path, source)[index]
-
-
-def _complete_operator(path: str, operator: object) -> Operator:
-    """Returns `operator`, or raises an error that says what it lacks."""
-    if not isinstance(operator, Operator):
-        raise InputError(
-            f"{path} defines no operator. End it with `OPERATOR = function(...)` or `= YourOperator()`."
-        )
-    _require(path, operator, "name", "dimensions", "implementations")
-    if not _NAME.fullmatch(str(operator.name)):
-        raise InputError(f"{path}: the name {operator.name!r} must be lower-case letters, digits and `_`.")
-    for name in ("dimensions", "dtypes", "options", "implementations", "check_sizes"):
-        if not isinstance(getattr(operator, name), tuple | list):
-            raise InputError(f"{path}: `{name}` must be a tuple. One of a single item needs its comma.")
-    for implementation in operator.implementations:
-        if not isinstance(implementation, Implementation):
-            raise InputError(f"{path}: `implementations` takes instances, as in `(YourKernel(),)`.")
-        _require(path, implementation, "parameters", "sweep")
-    return operator
-
-
-def _require(path: str, part: object, *attributes: str) -> None:
-    if missing := [name for name in attributes if not getattr(part, name, None)]:
-        raise InputError(f"{path}: {type(part).__name__} must set `{'`, `'.join(missing)}`.")
-
-
-def _guarded(path: str, part: object, name: str) -> Callable[..., Any]:
-    """Wraps a user's method, so that an exception or a result of the wrong type gives a clear error."""
-    method, expected = getattr(part, name), _RETURNS[name]
-
-    def call(*arguments: object) -> object:
-        with _naming_the_line(path):
-            result = method(*arguments)
-        if not isinstance(result, expected):
-            wanted = " or ".join(kind.__name__ for kind in expected).replace("NoneType", "None")
-            raise InputError(f"{path}: {name}() must return {wanted}, not {type(result).__name__}.")
-        return result
-
-    return call
-
-
-@contextmanager
-def _naming_the_line(path: str) -> Iterator[None]:
-    """Turns a fault in the user's code into a message that names its line."""
-    try:
-        yield
-    except CktuneError:
-        raise
-    except Exception as error:
-        lines = [
-            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path
-        ]
-        place = f"{path}:{lines[-1]}" if lines else path
-        raise InputError(f"{place}: {type(error).__name__}: {error}") from error

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from cktune.core.errors import InputError
 from cktune.devices.targets import PRECOMPILED, find_target
 from cktune.operators.smoothquant.definition import OPERATOR
-from cktune.operators.smoothquant.native import block_n
+from cktune.operators.smoothquant.tiling import block_n
 from cktune.spec.problem import make_problem
 from cktune.workloads.selection import Selection
 

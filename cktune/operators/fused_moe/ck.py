@@ -3,7 +3,7 @@
 from cktune.core.cpp_recipe import CppRecipe, Default
 from cktune.core.params import Config, Params, Problem
 from cktune.core.plan import Launch, Plan, ceil_div
-from cktune.core.target import Target
+from cktune.core.target import MAX_GRID_Y, Target
 from cktune.operators import ck_base
 from cktune.operators.ck_base import element_type, sequence
 from cktune.operators.fused_moe import sort_and_shuffle
@@ -16,7 +16,6 @@ _TOKENS, _INTERMEDIATE, _HIDDEN, _THREADS = 32, 512, 128, 256
 # from fixed buffers, with a stride that only the third step sets. CK checks for neither.
 _PAIR = 2 * _HIDDEN
 _ARCHES = ("gfx942", "gfx950")
-_MAX_GRID_Y = 65535
 _ACTIVATIONS = {"silu": "ck_tile::element_wise::Silu", "gelu": "ck_tile::element_wise::FastGeluAsm"}
 
 
@@ -47,8 +46,8 @@ class CkFusedMoe(ck_base.CkImplementation):
         # Padding rows are given the token after the last.
         if 2 * problem.hidden * max(problem.tokens + 1, 2 * problem.intermediate) > ck_base.MAX_BYTES:
             return ck_base.TOO_LARGE.format("x and each expert's weights")
-        if _tiles(problem) > _MAX_GRID_Y:
-            return f"CK's grid has a row for each {_TOKENS} routed tokens, and at most {_MAX_GRID_Y}"
+        if _tiles(problem) > MAX_GRID_Y:
+            return f"CK's grid has a row for each {_TOKENS} routed tokens, and at most {MAX_GRID_Y}"
         return None
 
     def baseline(self, problem: Problem, target: Target) -> Config:

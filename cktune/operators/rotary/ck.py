@@ -3,15 +3,14 @@
 from cktune.core.cpp_recipe import CppRecipe, Default
 from cktune.core.params import Config, Params, Problem
 from cktune.core.plan import Launch, Plan, ceil_div
-from cktune.core.target import Target
+from cktune.core.target import MAX_GRID_Y, Target
 from cktune.operators import ck_base
 from cktune.operators.rotary.layout import angle_bytes, position_bytes, stride_arguments
+from cktune.operators.rotary.native import CK_WIDTHS, ck_width
 from cktune.spec.rules import invalid_block
 from cktune.spec.setting import Setting
 
-_WIDTHS = (32, 64, 128, 256)
 _MAX_ROWS_PER_THREAD = 16
-_MAX_GRID_Y = 65535
 
 
 class CkRotary(ck_base.CkImplementation):
@@ -24,12 +23,12 @@ class CkRotary(ck_base.CkImplementation):
     )
 
     def limit(self, problem: Problem, target: Target) -> str | None:
-        if problem.head_dim > _WIDTHS[-1]:
-            return f"CK's widest tile has {_WIDTHS[-1]} columns, and head_dim is larger"
+        if problem.head_dim > CK_WIDTHS[-1]:
+            return f"CK's widest tile has {CK_WIDTHS[-1]} columns, and head_dim is larger"
         if problem.rotary_dim % 16:
             return "CK needs a rotary_dim that is a multiple of 16"
-        if problem.heads + problem.kv_heads > _MAX_GRID_Y:
-            return f"CK's grid has a row for each head, and at most {_MAX_GRID_Y}"
+        if problem.heads + problem.kv_heads > MAX_GRID_Y:
+            return f"CK's grid has a row for each head, and at most {MAX_GRID_Y}"
         if angle_bytes(problem) * problem.tokens * problem.table_stride > ck_base.MAX_BYTES:
             return ck_base.TOO_LARGE.format("cos and sin")
         return self.invalid(problem, self.baseline(problem, target), target)
@@ -38,7 +37,7 @@ class CkRotary(ck_base.CkImplementation):
         return self.config()
 
     def invalid(self, problem: Problem, config: Config, target: Target) -> str | None:
-        lanes = _width(problem) // config.vector
+        lanes = ck_width(problem) // config.vector
         if problem.style == "interleaved" and config.vector == 1:
             return "interleaved, a vector holds whole pairs"
         if lanes > target.wave_size:
@@ -55,7 +54,7 @@ class CkRotary(ck_base.CkImplementation):
         return None
 
     def wasteful(self, problem: Problem, config: Config, target: Target) -> str | None:
-        steps = config.block_m * _width(problem) // (config.vector * config.block_size)
+        steps = config.block_m * ck_width(problem) // (config.vector * config.block_size)
         if steps > 1 and config.block_m >= 2 * problem.tokens:
             return "half of the tile has no tokens"
         return None
@@ -64,7 +63,7 @@ class CkRotary(ck_base.CkImplementation):
         template_arguments = Params(
             DataType=ck_base.element_type(problem.dtype),
             kInterleaved=problem.style == "interleaved",
-            **_tile(config, _width(problem)),
+            **_tile(config, ck_width(problem)),
         )
         launch = Launch(
             ck_base.CK_KERNELS / "rotary.hip",
@@ -100,17 +99,14 @@ class CkRotary(ck_base.CkImplementation):
                 Vector="ck_tile::sequence<1, KPerThread>",
             ),
             runs_when="head_dim % 16 == 0" if whole_head else f"head_dim >= {problem.rotary_dim}",
-            defaults=tuple(Default(f"head_dim <= {width}", _tile(self.config(), width)) for width in _WIDTHS),
+            defaults=tuple(
+                Default(f"head_dim <= {width}", _tile(self.config(), width)) for width in CK_WIDTHS
+            ),
             notes=(
                 "CK has no rotary kernel of its own: these tiles were timed in cktune's, around CK's helper.",
                 "Before ROCm 7, build with -DCK_TILE_FLOAT_TO_BFLOAT16_DEFAULT=0, or CK truncates to bf16.",
             ),
         )
-
-
-def _width(problem: Problem) -> int:
-    """Returns the width of CK's narrowest tile that holds a head."""
-    return next(width for width in _WIDTHS if problem.head_dim <= width)
 
 
 def _tile(config: Config, width: int) -> Params:

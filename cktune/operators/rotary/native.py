@@ -5,6 +5,7 @@ import math
 from cktune.core.params import Config, Params, Problem
 from cktune.core.plan import Launch, Plan, ceil_div
 from cktune.core.target import Target
+from cktune.operators.cache_hint import CACHE_HINT, cache_constants
 from cktune.operators.rotary.layout import angle_dtype, stride_arguments
 from cktune.spec.operator import Implementation
 from cktune.spec.rules import invalid_block, register_budget
@@ -12,7 +13,14 @@ from cktune.spec.setting import Setting
 from cktune.store.files import KERNELS, SWEEPS
 
 _MAX_HEADS_PER_THREAD = 16
-_CK_TOKENS_PER_BLOCK, _CK_THREADS, _CK_WIDTHS = 64, 256, (32, 64, 128, 256)
+_CK_TOKENS_PER_BLOCK, _CK_THREADS = 64, 256
+CK_WIDTHS = (32, 64, 128, 256)
+"""The widths of CK's tiles."""
+
+
+def ck_width(problem: Problem) -> int:
+    """Returns the width of CK's narrowest tile that holds a head, or else of its widest."""
+    return next((width for width in CK_WIDTHS if problem.head_dim <= width), CK_WIDTHS[-1])
 
 
 def pairs_per_thread(problem: Problem, vector: int) -> int:
@@ -51,13 +59,12 @@ class Native(Implementation):
         Setting("repeat_token", 1, "tokens that a thread holds"),
         Setting("repeat_head", 1, "heads that a thread holds of each token, which share cos and sin"),
         Setting("vector", 8, "elements in one access", choices=(1, 2, 4, 8)),
-        Setting("cache_hint", "none", "what bypasses the cache", choices=("none", "load", "store", "both")),
+        CACHE_HINT,
     )
 
     def baseline(self, problem: Problem, target: Target) -> Config:
         """Returns CK's tile: 64 tokens of one head, over 256 threads with 8 columns of a row each."""
-        width = next((width for width in _CK_WIDTHS if problem.head_dim <= width), _CK_WIDTHS[-1])
-        lanes = width // 8
+        lanes = ck_width(problem) // 8
         return self.config(
             thread_per_block_token=_CK_THREADS // lanes,
             thread_per_block_head=1,
@@ -110,8 +117,7 @@ class Native(Implementation):
                 "Angle": angle_dtype(problem),
                 "Position": "i32" if problem.position_dtype == "int32" else "i64",
                 "interleaved": problem.style == "interleaved",
-                "stream_loads": config.cache_hint in ("load", "both"),
-                "stream_stores": config.cache_hint in ("store", "both"),
+                **cache_constants(config),
             },
             threads=shape.block_size,
             grid=(ceil_div(problem.tokens, shape.tokens_per_block) * head_blocks, dim_blocks),

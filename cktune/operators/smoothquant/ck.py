@@ -8,27 +8,24 @@ from cktune.core.plan import Launch, Plan, ceil_div
 from cktune.core.target import Target
 from cktune.operators import ck_base
 from cktune.operators.ck_base import element_type, sequence
-from cktune.operators.smoothquant.native import block_n, ck_dispatch
+from cktune.operators.smoothquant.tiling import (
+    CK_WIDTHS,
+    MAX_ELEMENTS_PER_THREAD,
+    TILE_PARAMETERS,
+    block_m,
+    block_n,
+    block_threads,
+    ck_dispatch,
+    elements_per_thread,
+)
 from cktune.spec.rules import invalid_block, is_power_of_two, register_budget
-from cktune.spec.setting import Setting
 
-# The largest n of each row of CK's dispatch table.
-_WIDTHS = (64, 128, 256, 512, 768, 1024, 1536, 2048, 3072, 4096)
-_MAX_ELEMENTS_PER_THREAD = 256
 _TALLEST_SHIPPED_TILE = 4
 
 
 class CkSmoothquant(ck_base.CkImplementation):
     sweep = ck_base.CK_SWEEPS / "smoothquant.toml"
-    parameters = (
-        Setting("repeat_m", 1, "rows that a thread holds"),
-        Setting("repeat_n", 1, "vectors that a thread holds of each row"),
-        Setting("thread_per_block_m", 1, "threads down the tile"),
-        Setting("thread_per_block_n", 256, "threads along a row: one wave or several"),
-        Setting("vector_n", 8, "elements in one access", choices=(1, 2, 4, 8, 16)),
-        Setting("pad_n", True, "test each access against the end of the row"),
-        Setting("two_pass", False, "read the row twice instead of holding it"),
-    )
+    parameters = TILE_PARAMETERS
     # Older versions of CK start a row's maximum at the least normal number instead of at zero.
     known_faults = ("zero and tiny rows",)
 
@@ -56,11 +53,11 @@ class CkSmoothquant(ck_base.CkImplementation):
             return "one pass needs a tile as wide as the row"
         if not config.pad_n and problem.n % block_n(config):
             return "without pad_n the tile's width must divide n"
-        if _elements_per_thread(config) > _MAX_ELEMENTS_PER_THREAD:
-            return f"a thread holds at most {_MAX_ELEMENTS_PER_THREAD} elements"
-        if _overflows(problem, _block_m(config)):
+        if elements_per_thread(config) > MAX_ELEMENTS_PER_THREAD:
+            return f"a thread holds at most {MAX_ELEMENTS_PER_THREAD} elements"
+        if _overflows(problem, block_m(config)):
             return ck_base.TOO_LARGE.format("x and qy in whole tiles")
-        return invalid_block(_threads(config), target)
+        return invalid_block(block_threads(config), target)
 
     def wasteful(self, problem: Problem, config: Config, target: Target) -> str | None:
         if (
@@ -76,7 +73,7 @@ class CkSmoothquant(ck_base.CkImplementation):
         # x, smscale and y are all in registers at once.
         return (
             "the tile would spill"
-            if 2 * _elements_per_thread(config) > register_budget(_threads(config), target)
+            if 2 * elements_per_thread(config) > register_budget(block_threads(config), target)
             else None
         )
 
@@ -88,8 +85,8 @@ class CkSmoothquant(ck_base.CkImplementation):
             ck_base.CK_KERNELS / "smoothquant.hip",
             "ck_smoothquant",
             constants=template_arguments,
-            threads=_threads(config),
-            grid=(ceil_div(problem.m, _block_m(config)),),
+            threads=block_threads(config),
+            grid=(ceil_div(problem.m, block_m(config)),),
             arguments={
                 **{name: name for name in ("x", "smscale", "qy", "yscale")},
                 **{name: problem[name] for name in ("m", "n", "x_stride", "y_stride")},
@@ -119,9 +116,9 @@ class CkSmoothquant(ck_base.CkImplementation):
 
     def _dispatch_table(self) -> Iterator[Default]:
         """Yields CK's dispatch as C++ conditions with their template arguments, in the order tested."""
-        for width in (*_WIDTHS, None):
+        for width in (*CK_WIDTHS, None):
             # These four sizes have 8, 4, 2 and 1 as their widest vectors.
-            end = width or 2 * _WIDTHS[-1]
+            end = width or 2 * CK_WIDTHS[-1]
             row = {vector: self._shipped_config(end - vector % 8) for vector in (8, 4, 2, 1)}
             for vector, config in row.items():
                 if config != row.get(vector // 2):
@@ -131,7 +128,7 @@ class CkSmoothquant(ck_base.CkImplementation):
 
 def _shape(config: Config) -> Params:
     return Params(
-        BlockTile=sequence(_block_m(config), block_n(config)),
+        BlockTile=sequence(block_m(config), block_n(config)),
         ThreadPerBlock=sequence(config.thread_per_block_m, config.thread_per_block_n),
         Vector=sequence(1, config.vector_n),
         kPadN=config.pad_n,
@@ -139,21 +136,9 @@ def _shape(config: Config) -> Params:
     )
 
 
-def _block_m(config: Config) -> int:
-    return int(config.repeat_m * config.thread_per_block_m)
-
-
-def _threads(config: Config) -> int:
-    return int(config.thread_per_block_m * config.thread_per_block_n)
-
-
-def _elements_per_thread(config: Config) -> int:
-    return int(config.repeat_m * config.repeat_n * config.vector_n)
-
-
-def _overflows(problem: Problem, block_m: int) -> bool:
+def _overflows(problem: Problem, tile_rows: int) -> bool:
     """Returns whether CK's 32-bit offsets overflow. CK computes them for a tile's padding rows too."""
-    rows = ceil_div(problem.m, block_m) * block_m
+    rows = ceil_div(problem.m, tile_rows) * tile_rows
     return bool(rows * max(2 * problem.x_stride, problem.y_stride) > ck_base.MAX_BYTES)
 
 

@@ -1,54 +1,29 @@
 """Runs smoothquant with the native kernel: its parameters, validity rules and launch."""
 
-import math
-
 from cktune.core.params import Config, Problem
 from cktune.core.plan import Launch, Plan, ceil_div
-from cktune.core.target import Target
+from cktune.core.target import MAX_GRID_Y, Target
+from cktune.operators.cache_hint import CACHE_HINT, cache_constants
 from cktune.operators.smoothquant.formats import out_max, out_of_range
+from cktune.operators.smoothquant.tiling import (
+    MAX_ELEMENTS_PER_THREAD,
+    TILE_PARAMETERS,
+    block_m,
+    block_n,
+    block_threads,
+    ck_dispatch,
+    elements_per_thread,
+    widest_vector,
+)
 from cktune.spec.operator import Implementation
 from cktune.spec.rules import invalid_block, is_power_of_two, register_budget
 from cktune.spec.setting import Setting
 from cktune.store.files import KERNELS, SWEEPS
 
-# CK's shipped dispatch: for n up to each key, (repeat_n, thread_per_block_m, thread_per_block_n, vector_n)
-# where the widest possible access is 8, 4, 2 and 1 elements. Beyond the last key it makes two passes.
-_CK_DISPATCH = {
-    64: ((1, 4, 64, 1), (1, 4, 64, 1), (1, 4, 64, 1), (1, 4, 64, 1)),
-    128: ((1, 4, 64, 2), (1, 4, 64, 2), (1, 4, 64, 2), (2, 4, 64, 1)),
-    256: ((1, 4, 64, 4), (1, 4, 64, 4), (2, 4, 64, 2), (4, 4, 64, 1)),
-    512: ((1, 4, 64, 8), (2, 4, 64, 4), (4, 4, 64, 2), (8, 4, 64, 1)),
-    768: ((3, 4, 64, 4), (3, 4, 64, 4), (6, 4, 64, 2), (12, 4, 64, 1)),
-    1024: ((1, 2, 128, 8), (2, 2, 128, 4), (4, 2, 128, 2), (4, 1, 256, 1)),
-    1536: ((3, 4, 64, 8), (3, 2, 128, 4), (3, 1, 256, 2), (6, 1, 256, 1)),
-    2048: ((1, 1, 256, 8), (2, 1, 256, 4), (4, 1, 256, 2), (8, 1, 256, 1)),
-    3072: ((3, 1, 128, 8), (3, 1, 256, 4), (6, 1, 256, 2), (3, 1, 1024, 1)),
-    4096: ((2, 1, 256, 8), (4, 1, 256, 4), (2, 1, 1024, 2), (4, 1, 1024, 1)),
-}
-_MAX_ELEMENTS_PER_THREAD = 256
 _WIDEST_PEELED_VECTOR = 8
 _NARROWEST_GROUP_VECTOR = 4
-_MAX_GRID_Y = 65535
 # Addresses, the divisor and the conversions' temporaries.
 _OTHER_REGISTERS = 24
-
-
-def widest_vector(problem: Problem) -> int:
-    """Returns the most elements in one access that n and both strides allow."""
-    return math.gcd(16, problem.n, problem.x_stride, problem.y_stride)
-
-
-def ck_dispatch(problem: Problem) -> dict[str, int]:
-    """Returns the parameters that CK would choose, with narrower vectors if a stride requires them."""
-    limit = next((limit for limit in _CK_DISPATCH if problem.n <= limit), max(_CK_DISPATCH))
-    shape = _CK_DISPATCH[limit][(8, 4, 2, 1).index(min(widest_vector(problem), 8))]
-    names = ("repeat_n", "thread_per_block_m", "thread_per_block_n", "vector_n")
-    return {**dict(zip(names, shape, strict=True)), "two_pass": problem.n > limit}
-
-
-def block_n(config: Config) -> int:
-    """Returns the width of a block's tile, in elements."""
-    return int(config.repeat_n * config.thread_per_block_n * config.vector_n)
 
 
 def _peels(problem: Problem, config: Config) -> bool:
@@ -74,8 +49,8 @@ def _ungroupable(problem: Problem, config: Config, target: Target) -> str | None
         return "two_pass, recompute and persistent are for whole rows"
     if _peels(problem, config) or problem.group > config.vector_n * target.wave_size:
         return "with groups, vector_n must divide both strides, and a wave's vectors must cover a group"
-    if ceil_div(problem.n, block_n(config)) > _MAX_GRID_Y:
-        return f"with groups, a row has at most {_MAX_GRID_Y} tiles"
+    if ceil_div(problem.n, block_n(config)) > MAX_GRID_Y:
+        return f"with groups, a row has at most {MAX_GRID_Y} tiles"
     return None
 
 
@@ -84,8 +59,8 @@ def _smscale_batch(config: Config, target: Target) -> int:
     if target.vendor == "nvidia":
         # Its first cache is so near that larger batches only cost registers.
         return min(2, config.repeat_n)
-    threads = config.thread_per_block_m * config.thread_per_block_n
-    x_registers = config.repeat_m * config.repeat_n * config.vector_n // (1 if config.persistent else 2)
+    threads = block_threads(config)
+    x_registers = elements_per_thread(config) // (1 if config.persistent else 2)
     spare = register_budget(threads, target, config.min_blocks) - x_registers - _OTHER_REGISTERS
     return int(max(1, min(spare // (config.repeat_m * config.vector_n), ceil_div(config.repeat_n, 2))))
 
@@ -94,16 +69,10 @@ class Native(Implementation):
     revision = 3
     sweep = SWEEPS / "smoothquant.toml"
     parameters = (
-        Setting("repeat_m", 1, "rows that a thread holds"),
-        Setting("repeat_n", 1, "vectors that a thread holds of each row"),
-        Setting("thread_per_block_m", 1, "threads down the tile"),
-        Setting("thread_per_block_n", 256, "threads along a row: one wave or several"),
-        Setting("vector_n", 8, "elements in one access", choices=(1, 2, 4, 8, 16)),
-        Setting("pad_n", True, "test each access against the end of the row"),
-        Setting("two_pass", False, "read the row twice instead of holding it"),
+        *TILE_PARAMETERS,
         Setting("max3", True, "take the maximum of three values in one step"),
         Setting("recompute", False, "hold x rather than y: half the registers, twice the multiplications"),
-        Setting("cache_hint", "none", "what bypasses the cache", choices=("none", "load", "store", "both")),
+        CACHE_HINT,
         Setting(
             "persistent", 0, "blocks for each compute unit that loop over the rows; 0 for none", minimum=0
         ),
@@ -124,7 +93,7 @@ class Native(Implementation):
         return self.config(**ck_dispatch(problem), max3=False)
 
     def invalid(self, problem: Problem, config: Config, target: Target) -> str | None:
-        threads = config.thread_per_block_m * config.thread_per_block_n
+        threads = block_threads(config)
         if not is_power_of_two(config.thread_per_block_n) or config.thread_per_block_n < target.wave_size:
             return f"thread_per_block_n must be {target.wave_size} times a power of two"
         if problem.group and (reason := _ungroupable(problem, config, target)):
@@ -137,15 +106,15 @@ class Native(Implementation):
             return "without pad_n the tile's width must divide n"
         if config.two_pass and config.recompute:
             return "recompute is for one pass"
-        if config.repeat_m * config.repeat_n * config.vector_n > _MAX_ELEMENTS_PER_THREAD:
-            return f"a thread holds at most {_MAX_ELEMENTS_PER_THREAD} elements"
+        if elements_per_thread(config) > MAX_ELEMENTS_PER_THREAD:
+            return f"a thread holds at most {MAX_ELEMENTS_PER_THREAD} elements"
         if threads * config.min_blocks > 4 * target.max_waves * target.wave_size:
             return "min_blocks blocks have more threads than a compute unit"
         return invalid_block(threads, target)
 
     def wasteful(self, problem: Problem, config: Config, target: Target) -> str | None:
-        threads = config.thread_per_block_m * config.thread_per_block_n
-        held = config.repeat_m * config.repeat_n * config.vector_n
+        threads = block_threads(config)
+        held = elements_per_thread(config)
         if config.vector_n < 4 and problem.n > 256:
             return "a much wider vector fits"
         if _peels(problem, config) and widest_vector(problem) >= 4:
@@ -165,8 +134,7 @@ class Native(Implementation):
         return None
 
     def plan(self, problem: Problem, config: Config, target: Target) -> Plan:
-        block_m = config.repeat_m * config.thread_per_block_m
-        blocks = ceil_div(problem.m, block_m)
+        blocks = ceil_div(problem.m, block_m(config))
         if config.persistent:
             blocks = min(blocks, config.persistent * target.compute_units)
         shape = {name: config[name] for name in config if name not in ("cache_hint", "min_blocks")}
@@ -184,16 +152,15 @@ class Native(Implementation):
                 "persistent": bool(config.persistent),
                 "peel": _peels(problem, config),
                 "batch": _smscale_batch(config, target) if config.recompute else 0,
-                "stream_loads": config.cache_hint in ("load", "both"),
-                "stream_stores": config.cache_hint in ("store", "both"),
+                **cache_constants(config),
             },
-            threads=config.thread_per_block_m * config.thread_per_block_n,
+            threads=block_threads(config),
             grid=(blocks, ceil_div(problem.n, block_n(config))) if problem.group else (blocks,),
             arguments={
                 **{name: name for name in (*inputs, "qy", "yscale")},
                 "out_max": out_max(problem, target),
                 **{name: problem[name] for name in ("m", "n", "x_stride", "y_stride")},
-                "grid_rows": blocks * block_m,
+                "grid_rows": blocks * block_m(config),
             },
             min_blocks=config.min_blocks,
         )

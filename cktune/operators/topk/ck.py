@@ -6,10 +6,10 @@ from cktune.core.plan import Launch, Plan, ceil_div
 from cktune.core.target import Target
 from cktune.operators import ck_base
 from cktune.operators.topk.reference import is_grouped
+from cktune.operators.topk.tiling import CK_WIDTHS
 from cktune.spec.rules import invalid_block
 from cktune.spec.setting import Setting
 
-_SHIPPED_WIDTHS = (8, 16, 32, 64, 128, 192)
 _ELEMENT_BYTES = 2
 _MAX_ELEMENTS_PER_THREAD = 64
 
@@ -44,12 +44,12 @@ class CkTopk(ck_base.CkImplementation):
             return "CK's topk takes bf16 or fp16"
         if problem.renormalize:
             return "CK's topk does not renormalize"
-        if problem.cols > _SHIPPED_WIDTHS[-1]:
-            return f"CK's topk takes at most {_SHIPPED_WIDTHS[-1]} columns"
+        if problem.cols > CK_WIDTHS[-1]:
+            return f"CK's topk takes at most {CK_WIDTHS[-1]} columns"
         return self.invalid(problem, self.baseline(problem, target), target)
 
     def baseline(self, problem: Problem, target: Target) -> Config:
-        return self.config(experts=next(width for width in _SHIPPED_WIDTHS if problem.cols <= width))
+        return self.config(experts=next(width for width in CK_WIDTHS if problem.cols <= width))
 
     def invalid(self, problem: Problem, config: Config, target: Target) -> str | None:
         vector = _vector(config)
@@ -71,7 +71,7 @@ class CkTopk(ck_base.CkImplementation):
         return None
 
     def wasteful(self, problem: Problem, config: Config, target: Target) -> str | None:
-        if config.experts >= 2 * problem.cols and config.experts > _SHIPPED_WIDTHS[0]:
+        if config.experts >= 2 * problem.cols and config.experts > CK_WIDTHS[0]:
             return "half of the row is padding"
         if config.launch_type * target.compute_units * _rows_per_block(config, target) >= problem.rows:
             return "the persistent blocks would not loop"
@@ -109,7 +109,7 @@ class CkTopk(ck_base.CkImplementation):
             runs_when="k <= cols",
             defaults=tuple(
                 Default(f"cols <= {width}", _tuned_arguments(self.config(experts=width)))
-                for width in _SHIPPED_WIDTHS
+                for width in CK_WIDTHS
             ),
         )
 

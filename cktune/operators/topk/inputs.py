@@ -9,8 +9,8 @@ from numpy.random import Generator
 
 from cktune.core.params import Problem
 from cktune.operators.topk.arithmetic import activated
-from cktune.operators.topk.native import widest_issue
 from cktune.operators.topk.reference import choose, ranks_scores, stable_top
+from cktune.operators.topk.tiling import widest_issue
 from cktune.spec.check_inputs import as_cases, at_least_rows, spread_columns
 from cktune.spec.operator import Arrays
 from cktune.spec.tensor import DTYPES, Array, distinct_rows
