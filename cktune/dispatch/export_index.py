@@ -11,7 +11,8 @@ from cktune.core.errors import InputError, unknown
 from cktune.core.params import Config, spell
 from cktune.core.records import DeviceId
 from cktune.devices.targets import find_target, fit_to_device
-from cktune.dispatch.nearest import TunedConfigs, warn
+from cktune.dispatch.nearest import TunedConfigs
+from cktune.dispatch.warn import warn
 from cktune.operators.registry import (
     BUILT_IN,
     LAUNCHED,
@@ -118,10 +119,8 @@ class ExportIndex:
                 f"{provider} is a provider of your own, so only the sizes that were tuned can be looked up, "
                 "and cktune does not call it."
             )
-        implementation, entries = (
-            implementation_of(operator, provider),
-            self._entries(operator.name, device, provider),
-        )
+        implementation = implementation_of(operator, provider)
+        entries = self._entries(operator.name, device, provider)
         target = fit_to_device(find_target(device.arch), device.compute_units, 0)
         return TunedConfigs(operator, implementation, target, entries)
 
@@ -129,10 +128,8 @@ class ExportIndex:
         """Returns whether a lookup's entries come from a user's file that has not been loaded."""
         if name not in self._built_in:
             return self.lacks_file_of(name)
-        return self._choose_provider(name, device, to_launch=False) not in (
-            None,
-            *providers_of(find_operator(name)),
-        )
+        provider = self._choose_provider(name, device, to_launch=False)
+        return provider is not None and provider not in providers_of(find_operator(name))
 
     def exact_config(self, name: str, device: DeviceId, given: Mapping[str, object]) -> Config | None:
         """Returns the config of the one entry that was tuned at exactly `given`, or None.

@@ -13,15 +13,16 @@ from cktune.core.params import Config, Params, Problem
 from cktune.core.plan import Launch, Plan
 from cktune.devices.frameworks import View, framework_of
 from cktune.devices.targets import find_target
-from cktune.dispatch.arguments import Arguments, read_arguments
-from cktune.dispatch.buffers import WORKSPACE, total_bytes
-from cktune.dispatch.call_cache import Run, addresses_of, bind_launches, require_aligned
-from cktune.dispatch.infer_problem import has_no_rows, read_tensors
+from cktune.dispatch.bind import Run, bind_launches
+from cktune.dispatch.call_cache import addresses_of, require_aligned
 from cktune.dispatch.loaded import LoadedExport
 from cktune.dispatch.lookup import Lookup
 from cktune.dispatch.nearest import Match, TunedConfigs
-from cktune.dispatch.overlap import overlap_check
-from cktune.dispatch.padding import paddings
+from cktune.dispatch.tensors.arguments import Arguments, read_arguments
+from cktune.dispatch.tensors.infer_problem import has_no_rows, read_tensors
+from cktune.dispatch.tensors.overlap import overlap_check
+from cktune.dispatch.tensors.padding import paddings
+from cktune.dispatch.workspace import WORKSPACE, total_bytes
 from cktune.spec.problem import describe
 from cktune.spec.shape_probe import find_variants
 from cktune.spec.tensor import WIDEST_ACCESS
@@ -72,10 +73,9 @@ class Layer:
         """Loads the kernels for every number of rows up to the largest, and returns their plans."""
         with self.loaded.lock:
             session, lookup = self.loaded.open(self.operator, place)
-            confined = [match for match in lookup.configs.matches if lookup.wrong.wrong_at(match)]
             plans = []
             with session.current():
-                for rows in boundary_row_counts(lookup.configs, self._largest, confined):
+                for rows in _boundary_row_counts(lookup.configs, self._largest, lookup.wrong.exact_only()):
                     problem = self._largest.replace(**{self.operator.dimensions[0]: rows})
                     match = self._match(lookup, problem)
                     plans.append(lookup.plan(problem, match))
@@ -175,7 +175,7 @@ class Layer:
         raise InputError(f"These tensors mean {other}, which the layer was not prepared for. Tell `prepare`.")
 
 
-def buffers_of(launches: Sequence[Launch]) -> set[object]:
+def arguments_of(launches: Sequence[Launch]) -> set[object]:
     """Returns the arguments of `launches`, which include the names of the buffers that they use."""
     return {value for launch in launches for value in launch.arguments.values()}
 
@@ -187,14 +187,14 @@ def _require_buffers(views: Mapping[str, View], sizes: Mapping[str, int]) -> Non
             raise InputError(f"{name} is no longer the buffer of {size} bytes that `prepare` made.")
 
 
-def boundary_row_counts(configs: TunedConfigs, largest: Problem, confined: Sequence[Match]) -> list[int]:
+def _boundary_row_counts(configs: TunedConfigs, largest: Problem, exact_only: Sequence[Match]) -> list[int]:
     """Returns the row counts, up to that of `largest`, whose kernels `prepare` must load.
 
-    They include both ends of the range that each tuned config serves. A `confined` one serves one size.
+    They include both ends of the range that each tuned config serves. An `exact_only` one serves one size.
     """
     rows = configs.operator.dimensions[0]
-    tuned = sorted({match.problem[rows] for match in configs.compatible(largest) if match not in confined})
-    islands = [match.problem[rows] + step for match in confined for step in (-1, 0, 1)]
+    tuned = sorted({match.problem[rows] for match in configs.compatible(largest) if match not in exact_only})
+    edges = [match.problem[rows] + step for match in exact_only for step in (-1, 0, 1)]
     middles = [
         math.isqrt(low * high) + step for low, high in itertools.pairwise(tuned) for step in (-1, 0, 1)
     ]
@@ -203,7 +203,7 @@ def boundary_row_counts(configs: TunedConfigs, largest: Problem, confined: Seque
     return sorted(
         {
             count
-            for count in (*tuned, *middles, *islands, *doublings, largest[rows])
+            for count in (*tuned, *middles, *edges, *doublings, largest[rows])
             if 0 < count <= largest[rows]
         }
     )

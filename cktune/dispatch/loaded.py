@@ -10,14 +10,15 @@ from typing import Any, NoReturn, Self
 from cktune.build.sources import digest
 from cktune.core.errors import InputError
 from cktune.core.records import DeviceId
-from cktune.dispatch.arguments import Arguments, read_arguments
-from cktune.dispatch.call_cache import Run, bind_launches, require_aligned
+from cktune.dispatch.bind import Run, bind_launches
+from cktune.dispatch.call_cache import require_aligned
 from cktune.dispatch.export_index import ExportIndex
-from cktune.dispatch.infer_problem import has_no_rows, read_tensors
 from cktune.dispatch.lookup import Lookup
-from cktune.dispatch.nearest import warn
-from cktune.dispatch.overlap import overlap_check
 from cktune.dispatch.session import Session
+from cktune.dispatch.tensors.arguments import Arguments, read_arguments
+from cktune.dispatch.tensors.infer_problem import has_no_rows, read_tensors
+from cktune.dispatch.tensors.overlap import overlap_check
+from cktune.dispatch.warn import warn
 from cktune.operators.from_kernel.operator import KernelOperator
 from cktune.spec.operator import Operator
 from cktune.spec.python import PythonImplementation

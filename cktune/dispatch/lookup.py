@@ -13,7 +13,8 @@ from cktune.core.params import Problem
 from cktune.core.plan import CodeObject, Kernel, Plan
 from cktune.core.records import CPU_CAVEAT, DeviceId
 from cktune.dispatch.export_index import ExportIndex
-from cktune.dispatch.nearest import Match, TunedConfigs, warn
+from cktune.dispatch.nearest import Match, TunedConfigs
+from cktune.dispatch.warn import warn
 from cktune.dispatch.wrong_configs import WrongConfigs
 from cktune.spec.fingerprint import Fingerprinter, is_same_revision
 
@@ -131,21 +132,19 @@ class Lookup:
                 "so its configs are built from today's source, unchecked. Check and time them again with "
                 f"`cktune run --from {self._path}`, then make the bundle again."
             )
-        elif self._source_hash(match.problem) not in (None, match.entry.build.source) or self._other_changed(
-            match
-        ):
+        elif self._source_changed(match):
             warn(
                 f"The source of {configs.operator.name} has changed since {self._path} was tuned. "
                 f"Check and time it again with `cktune run --from {self._path}`, then export."
             )
 
-    def _other_changed(self, match: Match) -> bool:
-        """Returns whether a kernel file of the match's that the baseline does not launch has changed."""
-        if (
-            match.entry is None
-            or match.entry.other_source is None
-            or self._source_hash(match.problem) is None
-        ):
+    def _source_changed(self, match: Match) -> bool:
+        """Returns whether any kernel file of a tuned config is known to have changed since tuning."""
+        assert match.entry
+        source = self._source_hash(match.problem)
+        if source not in (None, match.entry.build.source):
+            return True
+        if source is None or match.entry.other_source is None:
             return False
         plans = (self.plan(match.problem, each) for each in (match, self.configs.baseline(match.problem)))
         with suppress(CktuneError):
@@ -154,16 +153,11 @@ class Lookup:
 
     def _hash_source(self, problem: Problem) -> str | None:
         """Returns the current source hash, as a run would log it, or None if it cannot be found here."""
-        operator, implementation, target = (
-            self.configs.operator,
-            self.configs.implementation,
-            self.configs.target,
-        )
-        plan = implementation.plan(problem, implementation.baseline(problem, target), target)
+        plan = self.plan(problem, self.configs.baseline(problem))
         if self._bundle and any(kernel.toolchain != _NATIVE_TOOLCHAIN for kernel in plan.kernels):
             return None
         try:
-            return self._fingerprinter.source(operator, implementation, plan)
+            return self._fingerprinter.source(self.configs.operator, self.configs.implementation, plan)
         except CktuneError:
             return None
 

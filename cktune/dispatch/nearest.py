@@ -1,17 +1,14 @@
 """Finds the tuned config nearest to a problem, among one operator's configs on one device."""
 
-import itertools
 import math
-import sys
-import traceback
-import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from cktune.core.best import Entry
-from cktune.core.errors import CktuneWarning, InputError
+from cktune.core.errors import InputError
 from cktune.core.params import Config, Problem, spell
 from cktune.core.target import Target
+from cktune.dispatch.warn import warn
 from cktune.operators.from_entry import config_of, problem_of
 from cktune.spec.operator import Implementation, Operator
 from cktune.spec.problem import describe
@@ -20,15 +17,6 @@ from cktune.spec.shape_probe import values_of
 
 # The best tile depends far more on a problem's widths than on its number of rows.
 _WIDTH_WEIGHT = 4
-
-
-def warn(message: str) -> None:
-    """Issues a warning attributed to the first stack frame outside this package: the caller's line."""
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    ours = itertools.takewhile(
-        lambda f: f.f_globals.get("__name__", "").startswith(f"{__package__}."), frames
-    )
-    warnings.warn(message, CktuneWarning, stacklevel=len(list(ours)) + 1)
 
 
 @dataclass(frozen=True)
@@ -59,7 +47,7 @@ class TunedConfigs:
                 )
             except InputError as error:
                 warn(f"{error} It is left out.")
-        self._hints = [o.name for o in operator.options if _is_hint(o) or isinstance(o.default, float)]
+        self._tie_breakers = [o.name for o in operator.options if _is_hint(o) or isinstance(o.default, float)]
         self._non_hints = [option for option in operator.options if not _is_hint(option)]
         self._switches = switches_of(operator)
         self._widths = [*operator.dimensions[1:], *(o.name for o in self._non_hints if o.is_whole_number)]
@@ -114,12 +102,11 @@ class TunedConfigs:
     def _sort_key(self, match: Match, problem: Problem) -> tuple[float, ...]:
         assert match.entry
         tuned, rows = match.problem, self.operator.dimensions[0]
-        distance = _log_distance(tuned[rows], problem[rows]) + _WIDTH_WEIGHT * self.width_distance(
-            tuned, problem
-        )
-        hints = sum(tuned[name] != problem[name] for name in self._hints)
+        distance = _log_distance(tuned[rows], problem[rows])
+        distance += _WIDTH_WEIGHT * self.width_distance(tuned, problem)
+        differences = sum(tuned[name] != problem[name] for name in self._tie_breakers)
         # Half way between two sizes, prefer the larger size's config: it loses less.
-        return round(distance, 9), hints, -tuned[rows], match.entry.status != "ok", match.entry.time_us
+        return round(distance, 9), differences, -tuned[rows], match.entry.status != "ok", match.entry.time_us
 
 
 def switches_of(operator: Operator) -> list[str]:

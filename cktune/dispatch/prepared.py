@@ -11,15 +11,16 @@ from typing import Any
 from cktune.core.errors import InputError
 from cktune.core.params import Config, Problem
 from cktune.core.size_syntax import whole_number
-from cktune.dispatch.arguments import Arguments, read_arguments
-from cktune.dispatch.buffers import WORKSPACE, total_bytes
-from cktune.dispatch.call_cache import CallCache, addresses_of, bind_launches, require_aligned
-from cktune.dispatch.infer_problem import InferredProblem, read_tensors
-from cktune.dispatch.layer import Layer, LayerSpec, buffers_of
+from cktune.dispatch.bind import bind_launches
+from cktune.dispatch.call_cache import CallCache, addresses_of, require_aligned
+from cktune.dispatch.layer import Layer, LayerSpec, arguments_of
 from cktune.dispatch.loaded import LoadedExport
 from cktune.dispatch.nearest import Match, TunedConfigs, is_stride
-from cktune.dispatch.padding import padded_values, paddings, with_any_width
-from cktune.dispatch.variant_fit import Values
+from cktune.dispatch.tensors.arguments import Arguments, read_arguments
+from cktune.dispatch.tensors.infer_problem import InferredProblem, read_tensors
+from cktune.dispatch.tensors.padding import padded_values, paddings, with_any_width
+from cktune.dispatch.tensors.variant_fit import Values
+from cktune.dispatch.workspace import WORKSPACE, total_bytes
 from cktune.spec.shape_probe import shape_options
 
 
@@ -88,19 +89,18 @@ def lay_out(
 
     hints = (option.name for option in shape_options(operator, configs.target) if option.hint)
     unseen = (name for name in operator.dimensions if open_ended and name in arguments.given)
-    confined = [match for match in configs.matches if lookup.wrong.wrong_at(match)]
     spec = LayerSpec(
         operator=loaded.export.portable_name(name),
         arch=configs.target.arch,
         problem=given.problem,
         free=(rows, *filter(is_stride, problem), *hints, *unseen),
         weights=tuple(weights),
-        layout=best_layout(configs, problem, confined),
+        layout=best_layout(configs, problem, lookup.wrong.exact_only()),
     )
     plans = Layer(loaded, spec).load_kernels(arguments)
     buffers: dict[str, Any] = {}
     if layout := plans[-1].layout:
-        read = buffers_of(layout.launches)
+        read = arguments_of(layout.launches)
         for name in tensors:
             if name not in weights and name in read:
                 raise InputError(f"{name} is missing. Pass it to `prepare`, which rearranges it.")
@@ -108,7 +108,7 @@ def lay_out(
         with session.current():
             bind_launches(session, layout.launches, (), addresses_of(weights | buffers))([])
         # Keep no reference to weights that only the layout step reads, so the caller can free them.
-        replaced = read - buffers_of([launch for plan in plans for launch in plan.launches])
+        replaced = read - arguments_of([launch for plan in plans for launch in plan.launches])
         weights = {name: tensor for name, tensor in weights.items() if name not in replaced}
     workspace_bytes = None if open_ended else max(total_bytes(plan.workspaces) for plan in plans)
     spec = replace(spec, held=(*weights, *buffers), workspace_bytes=workspace_bytes)
@@ -122,7 +122,7 @@ def _read_weights(configs: TunedConfigs, arguments: Arguments, max_rows: int) ->
         target=configs.target,
         views=arguments.views,
         given={**arguments.given, configs.operator.dimensions[0]: max_rows},
-        complete=partial(complete_from_export, configs),
+        complete=partial(_complete_from_export, configs),
         tuned=[match.problem for match in configs.matches],
     )
     try:
@@ -131,7 +131,7 @@ def _read_weights(configs: TunedConfigs, arguments: Arguments, max_rows: int) ->
         return read(with_any_width(configs.operator))
 
 
-def complete_from_export(configs: TunedConfigs, known: Values) -> Values:
+def _complete_from_export(configs: TunedConfigs, known: Values) -> Values:
     """Returns `known` plus the dimensions that the weights do not show, such as topk.
 
     A dimension is added only if all the export's entries for these weights agree on it.
@@ -144,16 +144,16 @@ def complete_from_export(configs: TunedConfigs, known: Values) -> Values:
     return {name: values.pop() for name, values in tuned.items() if len(values) == 1} | known
 
 
-def best_layout(configs: TunedConfigs, largest: Problem, confined: Sequence[Match] = ()) -> str | None:
+def best_layout(configs: TunedConfigs, largest: Problem, exact_only: Sequence[Match] = ()) -> str | None:
     """Returns the weight layout that won at the most sizes up to `largest`. Ties go to the fastest.
 
-    The `confined` matches have no say, since each serves only its own size.
+    The `exact_only` matches do not count, since each serves only its own size.
     """
     rows, implementation, target = configs.operator.dimensions[0], configs.implementation, configs.target
     matches = [
         match
         for match in configs.compatible(largest)
-        if match not in confined
+        if match not in exact_only
         and not implementation.invalid(largest.replace(**{rows: match.problem[rows]}), match.config, target)
     ]
     if not matches:

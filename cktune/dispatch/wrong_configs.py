@@ -24,7 +24,7 @@ class WrongConfigs:
         self._faults: dict[Config, list[tuple[Problem, str]]] = defaultdict(list)
         default_config = configs.implementation.config()
         for fault in faults:
-            # A fault that no longer fits the operator is left out, as such an entry is.
+            # Skip a fault that no longer fits the operator. The entries of that problem are skipped too.
             with suppress(InputError):
                 problem = problem_of(configs.operator, fault)
                 for config in fault.configs:
@@ -33,7 +33,7 @@ class WrongConfigs:
     def wrong_at(self, match: Match) -> Problem | None:
         """Returns a problem with the same switches on which the match's config was wrong, or None.
 
-        A fault counts if it is of the source that the match was tuned with, or of today's.
+        Only faults of today's source count, and those of the source that the match was tuned with.
         """
         tuned_with = {match.entry.build.source} if match.entry else self._sources
         for problem, source in self._faults.get(match.config, ()):
@@ -43,6 +43,10 @@ class WrongConfigs:
                 return problem
         return None
 
+    def exact_only(self) -> list[Match]:
+        """Returns the tuned configs that were wrong somewhere, and so serve only the size that they won."""
+        return [match for match in self._configs.matches if self.wrong_at(match)]
+
     def allows(self, match: Match, problem: Problem) -> bool:
-        """Returns whether `match` may serve `problem`: it passed on just that, or was wrong nowhere."""
+        """Returns whether `match` may serve `problem`: it was tuned for it, or was never wrong."""
         return bool(match.entry and match.problem == problem) or self.wrong_at(match) is None

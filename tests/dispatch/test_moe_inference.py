@@ -5,8 +5,8 @@ import pytest
 
 from cktune import InputError
 from cktune.devices.targets import find_target
-from cktune.dispatch.arguments import read_arguments
-from cktune.dispatch.infer_problem import read_tensors
+from cktune.dispatch.tensors.arguments import read_arguments
+from cktune.dispatch.tensors.infer_problem import read_tensors
 from cktune.operators.fused_moe.definition import OPERATOR, FusedMoe
 from cktune.spec.shape_probe import find_variants
 from tests.dispatch.exports import entry

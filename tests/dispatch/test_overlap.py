@@ -7,7 +7,7 @@ import pytest
 from ml_dtypes import bfloat16
 
 from cktune import InputError
-from cktune.dispatch.overlap import Extent
+from cktune.dispatch.tensors.overlap import Extent
 from tests.dispatch.exports import entry
 from tests.dispatch.test_call import assert_quantised, random, smoothquant_tensors
 from tests.dispatch.test_prepare import assert_mixed, batch, moe, weights

@@ -8,8 +8,8 @@ from ml_dtypes import bfloat16, float4_e2m1fn, float8_e4m3fn, float8_e4m3fnuz, f
 
 from cktune import InputError
 from cktune.devices.targets import find_target
-from cktune.dispatch.arguments import read_arguments
-from cktune.dispatch.infer_problem import read_tensors
+from cktune.dispatch.tensors.arguments import read_arguments
+from cktune.dispatch.tensors.infer_problem import read_tensors
 from cktune.operators.registry import find_operator
 from cktune.spec.problem import make_problem
 

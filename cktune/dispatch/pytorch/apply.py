@@ -8,12 +8,12 @@ import torch
 
 from cktune.core.errors import InputError
 from cktune.core.params import Params, Problem
-from cktune.dispatch.arguments import read_arguments
 from cktune.dispatch.loaded import LoadedExport
-from cktune.dispatch.nearest import warn
 from cktune.dispatch.prepared import lay_out
 from cktune.dispatch.pytorch.experts import NAME, TunedExperts, weights_of
 from cktune.dispatch.pytorch.read_experts import ExpertsForm, has_interface, read_experts
+from cktune.dispatch.tensors.arguments import read_arguments
+from cktune.dispatch.warn import warn
 from cktune.spec.problem import make_problem
 
 _OPERATOR = "fused_moe"

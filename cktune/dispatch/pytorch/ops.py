@@ -14,10 +14,10 @@ import torch
 
 from cktune.core.errors import InputError
 from cktune.devices.targets import find_target
-from cktune.dispatch.buffers import WORKSPACE
 from cktune.dispatch.call_cache import CallCache
 from cktune.dispatch.layer import SPEC_JSON, Layer
 from cktune.dispatch.loaded import LOADED, LoadedExport
+from cktune.dispatch.workspace import WORKSPACE
 from cktune.spec.shape_probe import find_variants
 
 Caller = Callable[[Mapping[str, Any]], None]

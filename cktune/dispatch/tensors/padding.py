@@ -10,7 +10,7 @@ from cktune.core.errors import InputError
 from cktune.core.params import Params, Problem
 from cktune.core.target import Target
 from cktune.devices.frameworks import framework_of
-from cktune.dispatch.mismatches import trimmed
+from cktune.dispatch.tensors.mismatches import trimmed
 from cktune.spec.operator import Operator
 
 Index = tuple[slice, ...]

@@ -7,9 +7,9 @@ from cktune.core.errors import InputError, unknown
 from cktune.core.params import Params, Problem, spell
 from cktune.core.target import Target
 from cktune.devices.frameworks import View
-from cktune.dispatch.mismatches import dense_strides, wrong_kind, wrong_strides
 from cktune.dispatch.nearest import is_stride
-from cktune.dispatch.variant_fit import Fit, Values, fit_variant
+from cktune.dispatch.tensors.mismatches import dense_strides, wrong_kind, wrong_strides
+from cktune.dispatch.tensors.variant_fit import Fit, Values, fit_variant
 from cktune.spec.operator import Operator
 from cktune.spec.problem import read_dtype
 from cktune.spec.shape_probe import find_axis_sources, find_variants, shape_options
@@ -62,17 +62,17 @@ def read_tensors(
     likely = (s for s in variants if not any(wrong_kind(n, everything[s], view) for n, view in views.items()))
     fits = [each for each in map(fit, likely) if not each.faults]
 
-    def meaning(switches: Params) -> Params:
-        return _unnamed_meaning(operator, switches, variants)
+    def reading(switches: Params) -> Params:
+        return _default_reading(operator, switches, variants)
 
     for each in fits:
-        _require_named(operator, each.switches, meaning(each.switches), tuned)
-    fits = [each for each in fits if each.switches == meaning(each.switches)]
+        _require_named(operator, each.switches, reading(each.switches), tuned)
+    fits = [each for each in fits if each.switches == reading(each.switches)]
     if not fits:
-        raise _refusal(operator, [fit(s) for s in variants if s == meaning(s)], views, tuned)
-    for why in strided.values():
-        raise InputError(why)
-    chosen = fits[0] if len(fits) == 1 else max(fits, key=lambda each: _how_tuned(operator, each, tuned))
+        raise _best_error(operator, [fit(s) for s in variants if s == reading(s)], views, tuned)
+    if strided:
+        raise InputError(next(iter(strided.values())))
+    chosen = fits[0] if len(fits) == 1 else max(fits, key=lambda each: _tuned_rank(operator, each, tuned))
     assert chosen.problem is not None
     # The tensors also show that an option of another format has no part in this problem.
     stated = chosen.stated | {option.name for option in shape_options(operator, target)}
@@ -101,7 +101,7 @@ def _agreeing(operator: Operator, target: Target, given: Mapping[str, object]) -
     ]
 
 
-def _unnamed_meaning(operator: Operator, switches: Params, variants: Mapping[Params, object]) -> Params:
+def _default_reading(operator: Operator, switches: Params, variants: Mapping[Params, object]) -> Params:
     """Returns the variant that the tensors of `switches` mean, of the `variants` and their tensors.
 
     Where values of a `never_guessed` option have the same tensors, it is the default, or else the first.
@@ -124,7 +124,7 @@ def _require_named(operator: Operator, other: Params, meant: Params, tuned: Sequ
             )
 
 
-def _how_tuned(operator: Operator, fit: Fit, tuned: Sequence[Problem]) -> tuple[bool, bool]:
+def _tuned_rank(operator: Operator, fit: Fit, tuned: Sequence[Problem]) -> tuple[bool, bool]:
     """Returns whether the export has the variant at these very widths, and at all. Hints do not count."""
     hints = {option.name for option in operator.options if option.hint}
     switches = [(name, value) for name, value in fit.switches.items() if name not in hints]
@@ -133,13 +133,13 @@ def _how_tuned(operator: Operator, fit: Fit, tuned: Sequence[Problem]) -> tuple[
     return found is not None and any(all(p[n] == found[n] for n in widths) for p in same), bool(same)
 
 
-def _refusal(
+def _best_error(
     operator: Operator, misses: Sequence[Fit], views: Mapping[str, View], tuned: Sequence[Problem]
 ) -> InputError:
     """Returns the error of the variant that fits best, which is most likely the one that the caller meant."""
     least = min(each.distance(views) for each in misses)
     nearest = (each for each in misses if each.distance(views) == least)
-    meant = max(nearest, key=lambda each: _how_tuned(operator, each, tuned))
+    meant = max(nearest, key=lambda each: _tuned_rank(operator, each, tuned))
     defaults = {option.name: option.default for option in operator.options}
     unusual = Params({name: v for name, v in meant.switches.items() if defaults.get(name, v) != v})
     return InputError(f"{operator.name}{f' with {unusual}' if unusual else ''}: {meant.reason()}")
