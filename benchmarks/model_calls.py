@@ -22,7 +22,7 @@ DRIVER_CALLS = {
     "cuda": ("cuda.bindings.driver", "cuLaunchKernel"),
     "hip": ("rocm.bindings.hip", "hipModuleLaunchKernel"),
 }
-# About 50 ms: a kernel on another stream would run before the stream that waits for this gets its input.
+# About 50 ms. The inputs arrive this late, so a kernel launched on the wrong stream would read zeros.
 DELAY_CYCLES = 10**8
 
 
@@ -34,7 +34,7 @@ class Calls:
     def parts(self) -> list[Callable[[], None]]:
         anywhere = [self.match_pytorch, self.from_a_bundle, self.from_another_thread]
         on_a_gpu = [self.host_time, self.side_stream, self.graph, self.cupy_fp32, self.cupy_bf16]
-        # A capture that fails can spoil the stream for whatever follows, so the boldest goes last.
+        # A capture that fails can spoil the stream for whatever follows, so the riskiest goes last.
         return anywhere if self.device == "cpu" else [*anywhere, *on_a_gpu, self.graph_without_warm_up]
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Holds the search of a server's MoE, within a budget, against trying every config at three token counts.
+"""Compares a budgeted search of a server's MoE with trying every config, at three token counts.
 
 Both runs start from empty caches, and are timed from outside. The search's export is left in FOLDER/configs,
 for `server_export.py`.

@@ -123,7 +123,7 @@ class Judge:
             return str(death)
 
     def _check_original(self, trial: Trial, first_pass_only: bool) -> float:
-        """Shows, once, that the original passes what its mutants will meet. Returns the CPU time."""
+        """Checks once that the unchanged kernel passes this trial, and returns the CPU time."""
         key = str(trial), first_pass_only
         if key not in self._original_seconds:
             fault, seconds = _check(trial, self._original(trial), _ORIGINAL_SECONDS, first_pass_only)
@@ -133,7 +133,7 @@ class Judge:
         return self._original_seconds[key]
 
     def _compare(self, trial: Trial, code: Code) -> Verdict:
-        """Holds a mutant that passed to the original, on other inputs."""
+        """Compares a mutant that passed with the original, on other inputs."""
         expected, seconds = self._expected(trial)
         try:
             outputs, _ = self._outputs(trial, code, 10 * (_SLOWDOWN * seconds + 1))

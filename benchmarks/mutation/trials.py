@@ -41,9 +41,8 @@ def check_trials(operator: Operator, subject: Subject) -> list[Trial]:
     """Returns those of `cktune check`: the sizes that suit the config, or else the last that it can run."""
     native, config = operator.implementations[0], _config(operator, subject)
     valid = trials_at(operator, subject, [*native.check_sizes, *operator.check_sizes])
-    return [trial for trial in valid if not native.wasteful(trial.problem, config, trial.target)] or valid[
-        -1:
-    ]
+    suited = [trial for trial in valid if not native.wasteful(trial.problem, config, trial.target)]
+    return suited or valid[-1:]
 
 
 def _config(operator: Operator, subject: Subject) -> Config:

@@ -25,7 +25,7 @@ struct Config {
 extern "C" __global__ void __launch_bounds__(block_size_x, P_min_blocks)
 entry(unsigned short* x, float* smscale, signed char* qy, float* yscale, int m, int n) {
     const i64 grid_rows = gridDim.x * Smoothquant<Config>::D::block_m;
-    smoothquant<Config>({(bf16*)x, smscale, qy, yscale, m, n, n, n, grid_rows});
+    smoothquant<Config>({(bf16*)x, smscale, qy, yscale, m, n, n, n, grid_rows, 127.0f});
 }
 """
 

@@ -46,7 +46,10 @@ def one_line_of(error: BaseException) -> str:
 
 
 class TrialError(CktuneError):
-    """A config could not be built or run. The status and reason are recorded as that config's trial."""
+    """A config could not be built or run. The status and reason are recorded as that config's trial.
+
+    `from_outside` means that something else killed the worker, so the config may not be to blame.
+    """
 
     def __init__(self, status: Status, reason: str, from_outside: bool = False) -> None:
         super().__init__(status, reason, from_outside)

@@ -43,6 +43,6 @@ class ModelLayers:
     operators: tuple[str, ...]
     """Every built-in operator that the model uses, whether this run tunes it or not."""
     counted: bool = True
-    """False if the config omits the number of layers, so that `layers` is just enough to hold each kind."""
+    """False if the config omits the number of layers. `layers` is then the fewest with every kind."""
     untunable: tuple[tuple[str, str], ...] = ()
-    """An operator's name and a phrase, for each part of the layers that this operator's calls leave out."""
+    """The parts of the layers that `calls` leaves out, each as an operator's name and a description."""

@@ -20,7 +20,7 @@ Extent = tuple[int, int, int]
 
 @dataclass(frozen=True)
 class Parameter:
-    """What the compiler knows of an argument, to hold it against the kernel's declaration."""
+    """An argument's type, which the generated code checks against the kernel's declaration."""
 
     kind: Literal["tensor", "null", "whole", "real"]
     label: str

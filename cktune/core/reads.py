@@ -1,4 +1,4 @@
-"""Records which values a rule reads. Its answer holds wherever those values are the same."""
+"""Records which values a function reads, so that its result can be reused where those are equal."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar

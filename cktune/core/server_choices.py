@@ -1,4 +1,4 @@
-"""What a server said of a problem when it was tuned. It is kept in the study's `details`, for the export."""
+"""A server's own configs for a problem at tuning time. The study's `details` keep them for the export."""
 
 import json
 from collections.abc import Mapping

@@ -33,7 +33,7 @@ class ExportIndex:
         self.path = export_file(path)
         best = read_best(self.path)
         self.digest = digest([dump_best(best), str(device), str(provider)])
-        """Equal for the same file and choices, wherever the file lies."""
+        """A hash of the content, the device and the provider. It does not depend on the path."""
         own = {entry.operator for entry in best.entries if not is_of_built_in(entry)}
         self._built_in = [name for name in BUILT_IN if name not in own]
         self.entries: Sequence[Entry] = [
@@ -71,7 +71,7 @@ class ExportIndex:
             self.devices = named
 
     def __getstate__(self) -> dict[str, Any]:
-        # A user's operator travels as the text of its file. The others are imported again.
+        # A user's operator is pickled as the text of its file. The others are imported again.
         own = {name: operator for name, operator in self._operators.items() if operator.file_digest}
         return vars(self) | {"_operators": own, "sources": None}
 
@@ -86,7 +86,7 @@ class ExportIndex:
         return devices[0]
 
     def lacks_file_of(self, name: str) -> bool:
-        """Returns whether `name` is a user's operator whose file has not been named yet."""
+        """Returns whether `name` is a user's operator whose file has not been loaded yet."""
         known = name in self._built_in or name in self._operators
         return not known and any(entry.operator == name for entry in self.entries)
 

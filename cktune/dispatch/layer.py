@@ -37,7 +37,7 @@ class LayerSpec:
     problem: Problem
     """The largest problem, before any padding."""
     free: tuple[str, ...]
-    """The values of the problem that each call's tensors show anew."""
+    """The names of the problem's values that may differ from call to call."""
     weights: tuple[str, ...]
     """The names of the tensors that `prepare` was given."""
     layout: str | None
@@ -88,7 +88,10 @@ class Layer:
             return self._match(lookup, self._largest.replace(**{self.operator.dimensions[0]: rows})).config
 
     def bind(self, _: None, keywords: Mapping[str, Any], held: Mapping[str, Any] | None = None) -> Run:
-        """Returns the run for a call. The layer's own tensors are fixed in `held`, or among `keywords`."""
+        """Returns the run for a call. The first argument is the cache's name of the call, which is unused.
+
+        The layer's own tensors are in `held`, whose addresses are fixed, or else among `keywords`.
+        """
         own = held or {name: keywords[name] for name in (*self.spec.held, WORKSPACE) if name in keywords}
         place = self.place_of(own)
         arguments = self._read_call({n: v for n, v in keywords.items() if held or n not in own}, place)

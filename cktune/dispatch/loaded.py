@@ -28,7 +28,7 @@ LOADED: dict[str, "LoadedExport"] = {}
 
 
 class LoadedExport:
-    """An export in this process. Its copies are itself, and a pickle holds the entries but no device."""
+    """An export in this process. A deep copy returns the same object, and a pickle holds no open device."""
 
     def __init__(self, export: ExportIndex, strict: bool) -> None:
         self.export = export

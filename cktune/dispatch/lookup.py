@@ -120,7 +120,7 @@ class Lookup:
             # A caller who gets a cpu entry asked for that device, and needs no warning about it.
             if warning != CPU_CAVEAT and not warning.startswith(WRONG_ELSEWHERE):
                 warn(f"{configs.label(match.problem)}: {warning}")
-        # The export's own warning of this was made without the operator's switches and today's source.
+        # Judge this again: the export's own warning knew neither the operator's options nor today's source.
         if wrong_at := self.wrong.wrong_at(match):
             warn(
                 f"{configs.label(match.problem)}: {WRONG_ELSEWHERE} for {configs.label(wrong_at)}, "

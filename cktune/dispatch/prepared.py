@@ -69,7 +69,7 @@ def lay_out(
     """Returns the layer for the weights and options in `keywords`, and the tensors that its calls read.
 
     An `open_ended` layer takes any number of rows, and any value of a dimension that the weights do not
-    show. It is only best up to `max_rows`, and each of its calls allocates a workspace.
+    show. Its layout is chosen for up to `max_rows`, and each of its calls allocates a workspace.
     """
     operator = loaded.export.operator(name)
     arguments = read_arguments(operator, keywords)

@@ -61,7 +61,7 @@ class Session:
             return self._framework.capturing()
 
     def require_allocation(self) -> None:
-        """Raises if a graph is being captured, and the library would reuse what a call allocates for it."""
+        """Raises if a graph is being captured, and the tensor library cannot allocate safely meanwhile."""
         if not self._framework.allocates_under_capture and self.capturing():
             raise InputError(
                 f"This call allocates, which {self._framework.name} cannot do under graph capture. "

@@ -1,4 +1,4 @@
-"""Converts an export's entry for the current operator. The file may be older than that, or edited."""
+"""Validates an export's entries against today's operator. The file may be older, or edited by hand."""
 
 from cktune.core.best import Entry, Fault
 from cktune.core.errors import InputError, unknown
@@ -26,8 +26,7 @@ def config_of(implementation: Implementation, entry: Entry) -> Config:
         for name, value in entry.config.items():
             if name not in parameters:
                 raise unknown("parameter", name, parameters)
-            # Some JSON writers turn 8 into 8.0.
-            config = config.replace(**{name: parameters[name].read(str(value).removesuffix(".0"))})
+            config = config.replace(**{name: parameters[name].read(value)})
     except InputError as error:
         raise _outdated(entry, str(error)) from None
     return config

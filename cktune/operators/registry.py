@@ -22,7 +22,7 @@ _OTHER_PROVIDERS = {
     "gemm": ("torch", "vllm", "sglang"),
 }
 BUILT_IN = tuple(_OTHER_PROVIDERS)
-# A user's operator may have the name of a later built-in one, since it may be the older of the two.
+# The names that a user's operator may not have. Those added since 0.1.0 stay free, as files may use them.
 _RESERVED = ("smoothquant", "topk", "rotary", "fused_moe")
 
 
@@ -70,7 +70,7 @@ def provider_names(provider: str | None) -> list[str]:
 
 
 def shared_providers(provider: str | None) -> dict[str, str | None]:
-    """Returns, for each built-in operator that some of `--provider` have, those that have it."""
+    """Returns, by built-in operator, the part of `--provider` that implements it. Skips those with none."""
     if not (words := provider_names(provider)):
         return dict.fromkeys(BUILT_IN)
     known = {name: ["native", *others, ALL, INSTALLED] for name, others in _OTHER_PROVIDERS.items()}
@@ -83,7 +83,7 @@ def shared_providers(provider: str | None) -> dict[str, str | None]:
 
 
 def select_implementations(operator: Operator, provider: str | None) -> list[Implementation]:
-    """Returns those that `--provider` asks for; with none named, the operator's first."""
+    """Returns the implementations that `--provider` names, or by default the operator's first."""
     known = providers_of(operator)
     own = [each.provider for each in operator.implementations]
     groups = {INSTALLED: known, ALL: [name for name in known if name in (*own, *LAUNCHED)]}

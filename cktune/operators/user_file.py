@@ -104,7 +104,7 @@ def _execute(path: str, source: bytes) -> ModuleType:
 
 
 def _adopt(load: Callable[[str, bytes], Parts], module: ModuleType, source: bytes, parts: Parts) -> Parts:
-    """Makes the objects of a user's file report its faults, carry its hash, and travel to workers."""
+    """Gives the objects of a user's file checked methods and the file's hash, and makes them picklable."""
     path = str(module.__file__)
     files = (Path(getattr(each, "__file__", None) or "") for each in modules_used(vars(module)))
     beside = [file.read_bytes() for file in files if file.parent == Path(path).parent and file != Path(path)]

@@ -19,13 +19,13 @@ _OPTIMISM = 3.0
 _LENGTH_SCALE = 2.0
 _NOISE = 0.02
 _PRIOR_WIDTH = 0.7
-"""How far, in natural logarithms, a few dozen trials may move those two."""
+"""The prior's standard deviation for the logarithms of the length scales and the noise."""
 _LOCAL_SHARE = 4
 """One proposal in this many changes a single parameter of the best config."""
 # These bound the cost of a batch, whatever the size of the space and the length of the run.
 _REFIT_GROWTH = 1.3
 _REFIT_STEPS = 8
-_MOST_LEARNT = 256
+_MAX_TRAINING_ROWS = 256
 _LEADERS = 5
 _RANDOM_CANDIDATES = 800
 _SHORTLIST = 150
@@ -54,7 +54,7 @@ class BayesianSearch:
             tried, waiting = self._rows_of(list(times)), self._rows_of(pending)
             speeds = np.array([1 / time if time else 0.0 for time in times.values()])
             order = np.argsort(-speeds, kind="stable")
-            # Ranks tell the leaders apart where they differ by a percent, and the rest by a factor of ten.
+            # Fit ranks: in raw times, the slowest configs would drown the small gaps between the best.
             scores = (rankdata(speeds) / len(speeds)) ** 2
             tried = tried[order]
             model = self._fit(tried, scores[order])
@@ -66,9 +66,9 @@ class BayesianSearch:
     def _fit(self, tried: Rows, scores: Floats) -> GaussianProcessRegressor:
         refit = len(tried) >= _REFIT_GROWTH * self._fitted_at
         self._fitted_at = len(tried) if refit else self._fitted_at
-        if len(tried) > _MOST_LEARNT:
+        if len(tried) > _MAX_TRAINING_ROWS:
             # Train on the fastest configs, and on a new sample of the rest each time.
-            half = _MOST_LEARNT // 2
+            half = _MAX_TRAINING_ROWS // 2
             kept = np.r_[:half, half + self._rng.choice(len(tried) - half, half, replace=False)]
             tried, scores = tried[kept], scores[kept]
         optimizer = partial(_most_probable, self._prior) if refit else None
@@ -121,7 +121,7 @@ class BayesianSearch:
 def _most_probable(
     prior: Floats, objective: Callable[[Floats], tuple[float, Floats]], start: Floats, bounds: Floats
 ) -> tuple[Floats, float]:
-    """Fits the hyperparameters under a prior. Without one, a few trials switch most parameters off."""
+    """Fits the hyperparameters under a prior. Without one, early fits ignore most parameters."""
 
     def penalised(theta: Floats) -> tuple[float, Floats]:
         value, gradient = objective(theta)

@@ -28,7 +28,7 @@ _MAX_WITHOUT_PROBE = 2000
 class _NeedsWholeConfig(BaseException):
     """The probe raises this when a rule uses all of a config at once, as `str` or `replace` do.
 
-    It is not an `Exception`, so neither the rule nor the wrapper around a user's code takes it for a fault.
+    It is not an `Exception`, so neither the rule nor the wrapper around a user's code catches it.
     """
 
 

@@ -64,7 +64,7 @@ def sample_configs(
     scale = space.combinations(target, problem) / count
     dropped = Counter({verdict.reason: round(scale * len(listed)) for verdict, listed in by_verdict.items()})
     configs = list(dict.fromkeys([space.implementation.baseline(problem, target), *kept]))
-    # A sample cannot show that there is no valid config.
+    # `baseline_only` is False, since a sample cannot prove that the sweep has no valid config.
     return ValidConfigs(configs, dropped, False, estimate=max(len(configs), round(scale * len(kept))))
 
 

@@ -28,7 +28,7 @@ class SearchOptions:
     strategy: str = "auto"
 
     def reuses(self, trial: Trial) -> bool:
-        """Returns whether a logged trial saves trying its config again."""
+        """Returns whether a logged trial can be reused, so that its config is not tried again."""
         return not (self.fresh or trial.disturbed or (self.retry_failed and trial.measurement is None))
 
 
@@ -71,7 +71,7 @@ class Search:
 
     @property
     def ignores_results(self) -> bool:
-        """Returns whether, as far as can be told now, no result will change what it hands out."""
+        """Returns whether the strategy now in use is not adaptive. A budget may change that later."""
         return not self._strategy(None).adaptive
 
     def start_from(self, configs: Iterable[Config]) -> None:
@@ -87,7 +87,7 @@ class Search:
     def advance(self, affordable: float | None = math.inf, at_once: int = 1) -> list[Config]:
         """Returns the configs to start compiling now. It never waits for the strategy.
 
-        `affordable` is how many more trials there is time for, or None while that cannot be told.
+        `affordable` is how many more trials there is time for, or None if that is not known yet.
         `at_once` is how many configs the devices or the compilers can work on together.
         """
         if self.pending_batch:

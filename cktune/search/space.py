@@ -70,7 +70,7 @@ class Space:
             )
 
     def products_for(self, target: Target, problem: Problem | None = None) -> list[Product]:
-        """Returns those for `target` and for the problem's options, or with no problem, for any options."""
+        """Returns the products that apply to `target` and, if one is given, to the problem's options."""
         products = [product for product in self.products if product.applies_to(target.arch)]
         return [product for product in products if problem is None or product.serves(problem)]
 
@@ -92,7 +92,7 @@ class Space:
         return Verdict(not broken, reason or "")
 
     def choose_each(self, problems: Sequence[Problem], target: Target) -> dict[Problem, ValidConfigs]:
-        """Returns the configs for each problem. Problems that the rules cannot tell apart share them."""
+        """Returns the configs for each problem. They are shared where the rules read equal values."""
         choose = cached_by_reads(lambda problem: self.choose(problem, target))
         return {problem: choose(problem) for problem in problems}
 

@@ -20,7 +20,7 @@ class Strategy(Protocol):
     """Chooses the configs to try. It is made from a space's configs, the baseline first, and a seed."""
 
     adaptive: bool
-    """Results change what it proposes. It then proposes small batches, on a thread of its own."""
+    """Whether results change what it proposes. If so, it is asked for small batches on another thread."""
 
     def propose(self, count: int, pending: Sequence[Config]) -> list[Config]:
         """Returns about `count` configs, or none once it has run out. `pending` have no result yet."""
@@ -121,11 +121,11 @@ STRATEGIES = {
 def _most_powers_of_two(configs: Sequence[Config], count: int, seed: int) -> list[Config]:
     """Samples the configs with the most powers of two. GPUs favour them, and chance seldom picks one."""
 
-    def is_odd(value: Value) -> bool:
+    def is_irregular(value: Value) -> bool:
         return isinstance(value, int) and value.bit_count() > 1
 
     table = ConfigTable.of(configs)
-    oddness = np.random.default_rng([seed, 1]).random(len(table))
+    irregularity = np.random.default_rng([seed, 1]).random(len(table))
     for listed, column in zip(table.values.values(), table.codes.T, strict=True):
-        oddness += np.array(list(map(is_odd, listed)))[column]
-    return [table[row] for row in np.argsort(oddness)[:count].tolist()]
+        irregularity += np.array(list(map(is_irregular, listed)))[column]
+    return [table[row] for row in np.argsort(irregularity)[:count].tolist()]

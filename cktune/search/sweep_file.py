@@ -20,8 +20,9 @@ from cktune.store.files import read_text
 
 MAX_FILE_MIB = 1
 
-_Values = Annotated[list[Value], BeforeValidator(lambda given: given if isinstance(given, list) else [given])]
-_Words = Annotated[list[str], BeforeValidator(lambda given: given if isinstance(given, list) else [given])]
+_ONE_OR_MORE = BeforeValidator(lambda given: given if isinstance(given, list) else [given])
+_Values = Annotated[list[Value], _ONE_OR_MORE]
+_Words = Annotated[list[str], _ONE_OR_MORE]
 
 
 class Precompiled(BaseModel):
@@ -30,12 +31,13 @@ class Precompiled(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     kernels: int
+    """How many kernels to ship for each set of options."""
     baselines: _Words
     """Sizes whose baselines are all shipped."""
     sizes: _Words
     """Sizes whose configs are shipped, in this order, while there is room."""
     options: list[dict[str, Value]] = [{}]
-    """The sets of options to ship. Each has that much room."""
+    """The sets of options to ship."""
 
 
 class _Space(BaseModel):

@@ -1,4 +1,4 @@
-"""Helps an operator make check inputs that say as much about one row as about thousands."""
+"""Helpers for an operator's check inputs. They make a problem of one row as well covered as a large one."""
 
 from dataclasses import dataclass
 

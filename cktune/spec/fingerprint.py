@@ -1,7 +1,7 @@
 """Hashes that say whether a stored result still describes today's code.
 
-Two things are hashed apart. The source is what runs: a change makes trials stale, and an export warn. The
-method is how it was checked and timed: a change only makes trials stale.
+There are two. The source hash covers what runs, and the method hash the code that checks and times it.
+A change to either makes trials stale. A change to the source also makes a loaded export warn.
 """
 
 import ast
@@ -92,7 +92,7 @@ def is_same_revision(build: Build, implementation: Implementation) -> bool:
 
 @cache
 def method_hash() -> str:
-    """Hashes the code that checks and times. No number has to be raised, so none can be forgotten."""
+    """Hashes the code that checks and times, so that it needs no revision number."""
     return digest([code_hash(method_files()), repr(Snapshot(KERNELS / "harness" / "harness.hip").hashes)])
 
 

@@ -94,7 +94,10 @@ class Implementation(ABC):
 
 
 class Operator(ABC):
-    """The first line of a subclass's docstring is its description in `cktune list`."""
+    """What is computed: the dimensions, options and tensors, the check's inputs, and the bounds on outputs.
+
+    The first line of a subclass's docstring is its description in `cktune list`.
+    """
 
     name: str
     revision = 1
@@ -116,11 +119,11 @@ class Operator(ABC):
         return None
 
     def normalized(self, problem: Problem) -> Problem:
-        """Returns the usual spelling of a problem that its options can spell in several ways."""
+        """Returns the canonical form of a problem, where several sets of options mean the same."""
         return problem
 
     def padded(self, problem: Problem) -> Problem:
-        """Returns the problem with each dimension raised to the next that its options can divide."""
+        """Returns the problem with each dimension rounded up to a size that its options allow."""
         return problem
 
     @abstractmethod

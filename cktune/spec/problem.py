@@ -27,7 +27,7 @@ def make_problem(
 ) -> Problem:
     """Returns the problem with these values parsed and checked, and defaults for the rest.
 
-    With `pad`, a dimension that the options cannot divide is raised rather than refused.
+    With `pad`, a dimension that the options do not allow is rounded up rather than refused.
     """
     known = [option.name for option in operator.options]
     given = {known_name(f"{operator.name} option", name, known): v for name, v in (options or {}).items()}

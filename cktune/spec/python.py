@@ -15,7 +15,7 @@ from cktune.spec.operator import Implementation, Reference
 
 @dataclass(frozen=True)
 class Inspection:
-    """What a worker found out about an implementation from the packages beside its device."""
+    """What a worker reports of an implementation's packages, as they are installed on its host."""
 
     packages: str
     """Their versions, and a hash of the files that hold the kernels."""
@@ -23,23 +23,23 @@ class Inspection:
 
 
 class PythonImplementation(Implementation):
-    """The parent plans for it without its packages. Only workers import those."""
+    """An implementation whose plans call Python. Only workers import its packages; the parent never does."""
 
     requirements: Sequence[str] = ()
     """The packages that it needs, as pip names them, such as `vllm>=0.30`."""
     file_globals: Mapping[str, object] = {}
-    """Those of the user's file that defines it, if any. They show what it imports."""
+    """The globals of the user's file that defines it, if any. They show what it imports."""
 
     def modules(self) -> Sequence[ModuleType]:
         """Imports all that its calls need, and returns the modules that hold its kernels. Workers only."""
         return ()
 
     def details(self, problem: Problem, target: Target) -> Params | None:
-        """Returns what its packages say of a problem on this device, for the log. Workers only."""
+        """Returns facts to log that need the packages, such as a server's own choice. Workers only."""
         return None
 
     def with_details(self, details: Mapping[Problem, Params]) -> Self:
-        """Returns the implementation that plans by what `details` returned in a worker."""
+        """Returns an implementation whose plans use these results of `details`."""
         return self
 
     def unsupported_on_cpu(self, problem: Problem) -> str | None:
@@ -52,7 +52,7 @@ class PythonImplementation(Implementation):
 
 
 def unmet_requirement(requirements: Sequence[str]) -> str | None:
-    """Returns the first package that is missing here or has another version, and the cure; or None."""
+    """Returns a message on the first package that is missing or has the wrong version, or None."""
     for text in requirements:
         wanted = Requirement(text)
         try:

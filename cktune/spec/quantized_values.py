@@ -75,7 +75,7 @@ def round_magnitudes(scaled: Array, rule: Activations) -> Array:
 
 
 def quantize_and_restore(values: Array, rule: Activations) -> Array:
-    """Returns what rows of activations stand for once they are quantised: each code times its scale."""
+    """Quantises rows of activations, and returns them dequantised: each code times its scale."""
     groups = grouped(values, rule)
     scales = activation_scales(np.abs(groups).max(-1, keepdims=True), rule)
     restored: Array = np.copysign(round_magnitudes(np.abs(groups) / scales, rule) * scales, groups)

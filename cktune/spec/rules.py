@@ -1,5 +1,6 @@
 """Validity rules that several implementations share."""
 
+from cktune.core.plan import ceil_div
 from cktune.core.target import MAX_THREADS, Target
 
 
@@ -18,5 +19,5 @@ def invalid_block(threads: int, target: Target) -> str | None:
 
 def register_budget(threads: int, target: Target, blocks: int = 1) -> int:
     """Returns how many registers a thread may use if `blocks` blocks are to share four SIMDs."""
-    waves_per_simd = -(-threads * blocks // (4 * target.wave_size))
+    waves_per_simd = ceil_div(threads * blocks, 4 * target.wave_size)
     return min(target.max_registers, target.register_file // waves_per_simd)

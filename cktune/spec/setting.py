@@ -35,11 +35,11 @@ class Setting:
     hint: bool = False
     """Whether lookup may use a config tuned with another value, as the option only describes the data."""
     never_guessed: bool = False
-    """Whether results differ between values with the same tensors, so that the export must not choose."""
+    """Whether its values can take the same tensors yet give other results. A call then never infers it."""
 
     @property
     def is_whole_number(self) -> bool:
-        """Returns whether it is any whole number, like a dimension."""
+        """Returns whether it takes any whole number, like a dimension, rather than one of a few values."""
         return not self.choices and not isinstance(self.default, bool | float | str)
 
     def default_for(self, earlier: Params) -> Value:

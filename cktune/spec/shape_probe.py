@@ -90,7 +90,7 @@ def find_axis_sources(operator: Operator, switches: Params, target: Target) -> l
         changed_by = [name for name, after in doubled.items() if after.get(axis_key) != extent]
         if len(changed_by) == 1 and doubled[name := changed_by[0]].get(axis_key) == 2 * extent:
             sources.append(AxisSource(name, *axis_key, Fraction(extent, problem[name])))
-    # The first source of a name is believed, so scales are held against their weights, not the reverse.
+    # A size is read from its first source. Weights go before scales, so a mismatch is blamed on the scales.
     return sorted(sources, key=lambda s: (s.is_stride, bool(tensors[s.tensor].part_of), s.ratio != 1))
 
 

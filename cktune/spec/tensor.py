@@ -39,16 +39,17 @@ HELD_AS_BYTES = (*PACKED, "e8m0")
 """The dtypes for which an array of uint8 stands for the bits, as it does in checkpoints and servers."""
 
 DEVIATIONS = 6
-"""The half-width of bounds on many roundings, in standard deviations for the worst mantissa.
+"""The half-width of bounds on a sum of many rounding errors, in standard deviations.
 
-That is about eight of the real ones. The errors are sums of bounded terms, whose tails fall faster than a
-Gaussian's.
+The deviation assumes the worst mantissa, so this is about eight actual ones.
+The errors are sums of bounded terms, whose tails fall faster than a Gaussian's.
 """
 
 WIDEST_ACCESS = 16
 """The most bytes that a kernel moves in one access."""
 
-# A low bound above its high one, where 1 and 0 would not do: a byte may be two values, and e8m0 has no 0.
+# A low bound above the high one means any value. That is usually (1, 0), but a byte may hold two values,
+# and e8m0 has no 0.
 _CROSSED_BOUNDS = {DTYPES["uint8"]: (0x11, 0), DTYPES["e8m0"]: (2, 1)}
 
 _PRIMES = (61, 127, 251, 509, 1021, 2039, 4093)

@@ -9,7 +9,7 @@ from cktune.core.params import Config, Problem
 from cktune.core.records import Build, DeviceId, Measurement, Race, Study, Timing, Trial
 
 DRIFT_LIMIT = 1.10
-"""A control config this much slower than at the run's quiet moments marks a record as disturbed."""
+"""A record is disturbed if its control time is this many times the 10th percentile of the study's."""
 
 CRASHES = ("crashed", "timeout")
 """The failures that count under every timing until the config is retried."""
@@ -86,7 +86,7 @@ class History:
                     self.trials[trial.config] = trial
 
     def current_races(self) -> list[Race]:
-        """Returns the races whose entrants have not been tried again since. The most reliable is last."""
+        """Returns the races with no entrant tried again since: the disturbed ones first, then by time."""
         current = [
             race
             for race in self.races

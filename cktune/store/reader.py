@@ -82,8 +82,8 @@ def read_results(folder: Path) -> Results:
 def find_logs(folder: Path) -> list[Path]:
     """Returns the logs under `folder`, at any depth, except copies of the shipped reference results.
 
-    It follows symbolic links, but enters no folder twice. Of a folder that contains `folder` it reads only
-    the files, since its other folders are not these results.
+    It follows symbolic links, but enters no folder twice. Where a link leads to an ancestor of `folder`, it
+    reads that ancestor's files and skips its subfolders, which are not these results.
     """
     root = Path(os.path.realpath(folder))
     seen = {root}

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +10,10 @@ import pytest
 
 import cktune
 from cktune.devices.targets import find_target
+from cktune.operators.from_entry import config_of
 from cktune.operators.registry import find_operator
 from cktune.spec.problem import make_problem
+from tests.dispatch.exports import entry
 
 NORM = """
     with open("imports", "a") as log:
@@ -103,8 +106,8 @@ def test_a_function_is_resumed_exported_and_looked_up(write, cli):
     with pytest.raises(cktune.InputError, match="name it by its file"):
         tuned.config("norm", M=9, N=72)
     assert tuned.config(path, M=9, N=72) == tuned.config("norm", M=8, N=72)
-    (entry, _) = json.loads(Path("bundle/best.json").read_text())["entries"]
-    assert entry["build"]["packages"].startswith("numpy ")
+    (first, _) = json.loads(Path("bundle/best.json").read_text())["entries"]
+    assert first["build"]["packages"].startswith("numpy ")
     with pytest.raises(cktune.InputError, match="does not call"):
         tuned.call(path, x=np.ones((8, 72), np.float32))
 
@@ -233,3 +236,18 @@ def test_work_and_baseline_may_be_given(write):
     assert (operator.work(problem).bytes, operator.work(problem).flops) == (64, 4)
     assert operator.implementations[0].baseline(problem, find_target("gfx942")) == {"tile": 2}
     assert find_operator(small(write)).work(problem).bytes == 2 * 4 * 8
+
+
+def test_an_exported_value_that_ends_in_point_zero_is_looked_up_as_it_was_tuned(write):
+    path = write("""
+        def inputs(rng, n):
+            return {"x": rng.random(n, np.float32)}
+
+        OPERATOR = function("same", lambda x, share, release: x, inputs=inputs, reference=lambda x: x,
+                            space={"share": [1.0, 0], "release": ["2.0", "2"]})
+    """)
+    operator = find_operator(path)
+    (implementation,) = operator.implementations
+    tuned = implementation.config()
+    found = config_of(implementation, replace(entry("smoothquant", "4x64"), config=tuned))
+    assert str(found) == "share=1.0 release=2.0"

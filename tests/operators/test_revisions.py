@@ -96,7 +96,18 @@ def plans_hash(operator, implementation):
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_an_operator_s_definition_is_that_of_its_revision(name):
     folder = Path(importlib.import_module(f"cktune.operators.{name}").__file__).parent
-    stems = ("definition", "inputs", "reference", "arithmetic", "products", "routing", "operands")
+    stems = (
+        "definition",
+        "inputs",
+        "reference",
+        "arithmetic",
+        "products",
+        "routing",
+        "operands",
+        "formats",
+        "layout",
+        "roundings",
+    )
     files = [path for stem in stems for path in sorted(folder.rglob(f"{stem}.py"))]
     assert (find_operator(name).revision, code_hash(files)) == OPERATORS.get(name), (
         "If the tensors, inputs or bounds have changed, raise the operator's `revision`. Then update the pin."

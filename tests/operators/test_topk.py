@@ -12,7 +12,7 @@ from cktune.api.build import shipped_kernels
 from cktune.bench.cases import make_cases
 from cktune.core.errors import InputError
 from cktune.devices.targets import PRECOMPILED, find_target
-from cktune.operators.topk import native as topk_native
+from cktune.operators.topk import launches as topk_launches
 from cktune.operators.topk.definition import OPERATOR
 from cktune.operators.topk.reference import stable_top
 from cktune.spec.problem import make_problem
@@ -200,10 +200,10 @@ def test_edge_cases_leave_little_unspecified():
     ids=["signed zeros", "NaN ignored", "overflow ignored", "tail skipped"],
 )
 def test_a_planted_fault_is_caught(check, monkeypatch, tmp_path, file, right, wrong, status, blamed):
-    source = shutil.copytree(topk_native.KERNELS / "topk", tmp_path / "topk", ignore=_objects) / file
+    source = shutil.copytree(topk_launches.KERNELS / "topk", tmp_path / "topk", ignore=_objects) / file
     assert right in source.read_text()
     source.write_text(source.read_text().replace(right, wrong))
-    monkeypatch.setattr(topk_native, "KERNELS", tmp_path)
+    monkeypatch.setattr(topk_launches, "KERNELS", tmp_path)
     result = check("topk", "cpu", sizes=["3x4096x64"], sweep=sweep_of(tmp_path, "filter"))[-1]
     assert result.status == status
     assert blamed in result.reason

@@ -1,4 +1,4 @@
-"""Replaces the two operators that SGLang's MoE takes from its extension by SGLang's own other versions."""
+"""Stands in for SGLang's extension. Its MoE's two operators go to SGLang's own versions outside it."""
 
 
 def moe_align_block_size(*arguments):

@@ -17,7 +17,7 @@ from cktune.dispatch.warn import warn
 from cktune.spec.problem import make_problem
 
 _OPERATOR = "fused_moe"
-# Rounding to bf16 puts two right results about 1% apart, and other arithmetic far more.
+# In bf16, two correct results differ by about 1%. A module that computes something else differs by more.
 _TOLERANCE = 0.05
 
 
@@ -27,7 +27,7 @@ class Applied:
 
     replaced: list[str] = field(default_factory=list)
     left: dict[str, str] = field(default_factory=dict)
-    """Why each of the other experts modules is as it was."""
+    """Why each of the other experts modules was not replaced."""
 
     def __str__(self) -> str:
         names = defaultdict(list)

@@ -39,7 +39,7 @@ class TunedExperts(torch.nn.Module):  # type: ignore[misc]
         return str(self.form.options)
 
     def put_in(self, module: Any) -> None:
-        """Takes the place of the module's parameters and implementation."""
+        """Replaces the module's parameters and implementation with this one's."""
         for theirs in self.form.names.values():
             delattr(module, theirs)
         module.add_module(NAME, self)

@@ -35,7 +35,7 @@ def trace_call(key: str, operator: str, layer: str | None, keywords: Mapping[str
 
 
 def trace_layer(layer: Layer, held: Mapping[str, Any], tensors: Mapping[str, Any]) -> bool:
-    """Does the same for a prepared layer, whose weights become inputs of the graph."""
+    """Does what `trace_call` does for a prepared layer, whose weights become inputs of the graph."""
     first = next((value for value in tensors.values() if isinstance(value, torch.Tensor)), None)
     if first is None:
         return False
@@ -46,7 +46,7 @@ def trace_layer(layer: Layer, held: Mapping[str, Any], tensors: Mapping[str, Any
             raise InputError("To compile or export a layer, give `prepare` PyTorch's tensors.")
     keywords = {**tensors, **held}
     if size := layer.spec.workspace_bytes:
-        # The graph's own, so that it changes none of its inputs and can reuse the memory.
+        # Allocate inside the graph, so that it mutates no input and can reuse the memory.
         keywords[WORKSPACE] = torch.empty(size, dtype=torch.uint8, device=first.device)
     return trace_call(layer.loaded.key, layer.spec.operator, layer.text, keywords)
 

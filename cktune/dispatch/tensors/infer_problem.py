@@ -46,7 +46,7 @@ def read_tensors(
         if name not in known:
             raise unknown(f"{operator.name} tensor", name, known)
     variants = {switches: everything[switches] for switches in _agreeing(operator, target, given)}
-    # Strides are judged last, since a contiguous copy is no cure for a tensor of the wrong shape.
+    # Report bad strides last: the advice to make a contiguous copy is useless if the shape is wrong too.
     strided = {
         name: why
         for name, view in views.items()
@@ -74,7 +74,7 @@ def read_tensors(
         raise InputError(next(iter(strided.values())))
     chosen = fits[0] if len(fits) == 1 else max(fits, key=lambda each: _tuned_rank(operator, each, tuned))
     assert chosen.problem is not None
-    # The tensors also show that an option of another format has no part in this problem.
+    # Every option that affects shapes counts as stated, even one that belongs to another format.
     stated = chosen.stated | {option.name for option in shape_options(operator, target)}
     return InferredProblem(chosen.problem, stated, chosen.tensors)
 
@@ -102,9 +102,9 @@ def _agreeing(operator: Operator, target: Target, given: Mapping[str, object]) -
 
 
 def _default_reading(operator: Operator, switches: Params, variants: Mapping[Params, object]) -> Params:
-    """Returns the variant that the tensors of `switches` mean, of the `variants` and their tensors.
+    """Returns the variant to assume for tensors that fit `switches`, if the caller names no option.
 
-    Where values of a `never_guessed` option have the same tensors, it is the default, or else the first.
+    Of the values of a `never_guessed` option that take the same tensors, it picks the default or the first.
     """
     for option in (each for each in operator.options if each.never_guessed and each.name in switches):
         values = (option.default, *option.choices, switches[option.name])
@@ -114,7 +114,7 @@ def _default_reading(operator: Operator, switches: Params, variants: Mapping[Par
 
 
 def _require_named(operator: Operator, other: Params, meant: Params, tuned: Sequence[Problem]) -> None:
-    """Refuses tensors that mean one variant, if only an `other` that they also fit was tuned."""
+    """Raises if the tensors are read as `meant` by default, but only `other`, which also fits, was tuned."""
     for name in (name for name in meant if meant[name] != other[name]):
         values = {problem[name] for problem in tuned}
         if other[name] in values and meant[name] not in values:
@@ -125,7 +125,7 @@ def _require_named(operator: Operator, other: Params, meant: Params, tuned: Sequ
 
 
 def _tuned_rank(operator: Operator, fit: Fit, tuned: Sequence[Problem]) -> tuple[bool, bool]:
-    """Returns whether the export has the variant at these very widths, and at all. Hints do not count."""
+    """Returns a sort key: whether the variant was tuned at these widths, and at any. Hints are ignored."""
     hints = {option.name for option in operator.options if option.hint}
     switches = [(name, value) for name, value in fit.switches.items() if name not in hints]
     same = [problem for problem in tuned if all(problem[name] == value for name, value in switches)]

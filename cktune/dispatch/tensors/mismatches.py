@@ -30,7 +30,7 @@ def wrong_kind(name: str, declared: Mapping[str, Tensor], view: View) -> str | N
 
 
 def missing(tensors: Mapping[str, Tensor], views: Mapping[str, View], *, partial: bool) -> Iterator[str]:
-    """Yields a message for each absent tensor. With `partial`, only a part of one that is given counts."""
+    """Yields a message for each absent tensor. With `partial`, only a given tensor's scales count."""
     for name, tensor in tensors.items():
         if name not in views and (not partial or tensor.part_of in views):
             how = f"it with {tensor.part_of}" if tensor.part_of else "every tensor by name, outputs too"
@@ -67,7 +67,7 @@ def misfit(name: str, tensor: Tensor, view: View) -> str | None:
 
 
 def trimmed(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """Returns a shape without its last axes of 1, which libraries give to scales or not as they please."""
+    """Returns a shape without its trailing axes of 1. Libraries differ on whether scales have them."""
     return trimmed(shape[:-1]) if shape[-1:] == (1,) else shape
 
 

@@ -71,7 +71,7 @@ def paddings(operator: Operator, problem: Problem, target: Target) -> dict[str, 
 
 
 def padded_values(operator: Operator, values: Mapping[str, Any]) -> Problem:
-    """Returns some dimensions and options of a problem as they are once it is padded."""
+    """Returns the padded problem for some of its values. A missing dimension counts as 1."""
     known = Params(dict.fromkeys(operator.dimensions, 1) | {"dtype": operator.dtypes[0], **values})
     known = known.replace(**{name: int(known[name]) for name in operator.dimensions})
     for option in operator.options:

@@ -21,7 +21,7 @@ Values = dict[str, object]
 
 @dataclass
 class Fit:
-    """What a variant makes of the caller's tensors."""
+    """The result of trying the caller's tensors against one variant."""
 
     switches: Params
     wrong_kinds: dict[str, str]
@@ -31,7 +31,7 @@ class Fit:
     """None if the sizes that were read are not valid ones."""
     tensors: Mapping[str, Tensor] = field(default_factory=dict)
     faults: list[str] = field(default_factory=list)
-    """All else that is wrong, the most telling first."""
+    """The other mismatches, the most informative first."""
 
     def distance(self, views: Mapping[str, View]) -> tuple[float, ...]:
         """Returns how far the tensors are from fitting. One that is only transposed is nearer than most."""
@@ -56,7 +56,7 @@ def fit_variant(
     given: Mapping[str, object],
     complete: Callable[[Values], Values] | None,
 ) -> Fit:
-    """Reads the sizes from the tensors of the right kind, and compares all with what those sizes give."""
+    """Reads the sizes from the tensors with the right dtype and rank, then checks all against them."""
     declared = sample_tensors(operator, switches, target)
     fit = Fit(switches, {n: why for n, view in views.items() if (why := wrong_kind(n, declared, view))})
     sources = find_axis_sources(operator, switches, target)

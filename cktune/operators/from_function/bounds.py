@@ -1,4 +1,4 @@
-"""Bounds for a reference that gives only values."""
+"""Derives bounds from a user's reference, which returns values and no tolerance."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple

@@ -66,7 +66,7 @@ class OwnFunction(_FromFunction):
         self._operator = operator
 
     def plan(self, problem: Problem, config: Config, target: Target) -> Plan:
-        # Lookups plan too, and must not pay for the inputs that would show the tensors' names.
+        # Name no tensors: finding their names would run `inputs`, which is too slow for a lookup.
         return Plan((), call=PythonCall(self.call, {"problem": problem, "config": config}, None, "numpy"))
 
     def details(self, problem: Problem, target: Target) -> None:
@@ -78,7 +78,7 @@ class OwnFunction(_FromFunction):
         narrower = {
             n: d for n, d in returned.items() if _float_bytes(d) < _float_bytes(shapes.results[n].dtype) < inf
         }
-        # A reference may upcast its inputs, but no config may choose to be held to less than their precision.
+        # A result may be narrower than the reference's, which may upcast, but not narrower than the inputs.
         floats = [size for form in shapes.inputs.forms.values() if (size := _float_bytes(form.dtype)) < inf]
         least = max(2, min(floats, default=2))
         for name, dtype in narrower.items():

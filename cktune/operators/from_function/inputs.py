@@ -75,7 +75,10 @@ class Signature:
 
 
 class Inputs:
-    """Keywords are dimensions. One with a default that is no whole number is an option, or the `dtype`."""
+    """A user's `inputs` function.
+
+    Its keywords are the dimensions. One whose default is not a whole number is an option, or the `dtype`.
+    """
 
     def __init__(self, function: Callable[..., Mapping[str, Any]]) -> None:
         self._function = ByKeyword("inputs", function)
@@ -85,7 +88,7 @@ class Inputs:
         if not self.dimensions:
             raise InputError("`inputs` must take the generator and then the dimensions: inputs(rng, m, n).")
         dtype = options.pop("dtype") if isinstance(options.get("dtype"), str) else None
-        # A function that spells its default as we do is taken to know our other names.
+        # If the default is one of our names, such as bf16, assume that the function takes the others too.
         others = _FLOATS if dtype in _FLOATS else ()
         self.dtypes = tuple(dict.fromkeys([dtype or AS_MADE, *others]))
         self.options = [

@@ -19,8 +19,8 @@ from cktune.spec.arrays import dtype_name, is_torch, pack, packed_name, to_numpy
 from cktune.spec.operator import Arrays, Operator, Work
 from cktune.spec.tensor import DTYPES, PACKED, Array, Bounds, Tensor, is_float
 
-# A whole number or fp8 may go either way if it changes when the inputs move by this share. The fine one is
-# far above fp32's errors. The coarse one is for a reference that float64 often contradicts, as in bf16.
+# If a whole-number or fp8 result changes when the inputs move by this share, both values pass. The fine share
+# is far above fp32's errors. The coarse one is for a reference that often differs in float64, as in bf16.
 _FINE_NUDGE, _COARSE_NUDGE = 2**-13, 2**-5
 _SELDOM = 1e-3
 
@@ -99,7 +99,7 @@ class FunctionOperator(Operator):
 
         def in_float64(move: Callable[[Array], Array] = lambda values: values) -> dict[str, Array]:
             wide = {n: move(a.astype(np.float64)) if _is_inexact(a) else a for n, a in inputs.items()}
-            # A reference that names a dtype, or reads bits, may not run in float64. It then stands as it is.
+            # A reference that names a dtype, or reads bits, may not run in float64. Then use its own result.
             with suppress(RuntimeError, TypeError, ValueError):
                 found = self._evaluate(problem, shapes.inputs, wide)
                 if all(found[name].shape == values.shape for name, values in own.items()):
@@ -115,7 +115,7 @@ class FunctionOperator(Operator):
         bounds = {}
         for name, values in own.items():
             if name in self.in_place and _stored_bytes(values) == inputs[name].tobytes():
-                # The reference leaves it as it is, and so says nothing about it. Two values make a byte.
+                # The reference did not change it, so accept any value. A packed dtype needs two bounds.
                 bounds[name] = Bounds(np.ones(2), np.zeros(2))
             elif name in discrete:
                 bounds[name] = discrete_bounds(

@@ -1,4 +1,4 @@
-"""What the references for all formats share."""
+"""The activations, clamps, biases and routing that the references of all formats share."""
 
 from collections.abc import Iterator
 

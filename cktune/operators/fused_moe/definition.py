@@ -1,4 +1,4 @@
-"""What fused_moe computes."""
+"""Defines fused_moe: its options, tensors and check cases."""
 
 import math
 from collections.abc import Mapping, Sequence

@@ -61,7 +61,7 @@ def weight_tensors(problem: Problem) -> dict[str, Tensor]:
 
 
 def _stacked(tensor: Tensor, sections: int) -> Tensor:
-    """Returns so many of `tensor` along its rows. One scale for a whole expert stays as it is."""
+    """Returns `sections` copies of `tensor`, stacked along its rows. A scale per expert is not stacked."""
     if len(tensor.shape) == 1:
         return tensor
     experts, rows, *rest = tensor.shape

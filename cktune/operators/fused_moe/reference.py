@@ -1,6 +1,5 @@
 """The layer in NumPy, for tensors that are given whole or as rows that repeat."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import ml_dtypes
@@ -42,17 +41,13 @@ def reference_for_ck(problem: Problem, inputs: Arrays, target: Target) -> dict[s
     return {"out": _bounds(problem, inputs, problem.topk * ceil_div(problem.intermediate, _CK_SLICE))}
 
 
-def reference_for_servers(
-    problem: Problem, inputs: Arrays, target: Target, servers: Sequence[str] = ("vllm", "sglang")
-) -> dict[str, Bounds]:
+def reference_for_server(problem: Problem, inputs: Arrays, target: Target, server: str) -> dict[str, Bounds]:
     """Returns bounds that also allow for rounding the first GEMM's result, and then the activated gate."""
     # Some releases of vLLM add up to four slots in 16 bits. The first is exact, and the last allowed for.
     additions = max(problem.topk - 2, 0) if problem.topk <= 4 else 0
     if format_of(problem).activations:
-        ways = dict.fromkeys(way for server in servers for way in roundings_of(server, problem, target))
-        return {
-            "out": bounds_of_any(problem, inputs, target, [replace(w, additions=additions) for w in ways])
-        }
+        ways = [replace(way, additions=additions) for way in roundings_of(server, problem, target)]
+        return {"out": bounds_of_any(problem, inputs, target, ways)}
     return {"out": _bounds(problem, inputs, additions, rounds_z=True)}
 
 

@@ -48,7 +48,7 @@ def _experts_chosen(problem: Problem) -> int:
 
 
 def experts_used(problem: Problem) -> int:
-    """Returns how many local experts get a token. Every routing uses so many, to move equal bytes."""
+    """Returns how many local experts get a token. All routings use this many, for equal traffic."""
     return max(round(_experts_chosen(problem) * int(problem.experts) / routed_experts(problem)), 1)
 
 
@@ -123,7 +123,7 @@ def with_ids_of_no_expert(problem: Problem, ids: Array) -> Array:
 
 def draw_weights(problem: Problem, rng: Generator) -> Array:
     """Draws topk_weights. A token's are alike, or one expert's output could hide in the others' tolerance."""
-    # They do not sum to 1, which would make a lone weight 1, and a kernel that ignores it right.
+    # They do not sum to 1: at topk=1 the weight would be 1, and a kernel that ignores it would pass.
     share = problem.topk if problem.weight_on == "output" else 1
     return rng.uniform(0.3 / share, 0.9 / share, (problem.tokens, problem.topk))
 

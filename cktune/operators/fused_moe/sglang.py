@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from cktune.core.params import Problem
 from cktune.core.server_choices import Entry
 from cktune.core.target import Target
-from cktune.operators.fused_moe.reference import reference_for_servers
+from cktune.operators.fused_moe.reference import reference_for_server
 from cktune.operators.fused_moe.server import ServerMoe
 from cktune.operators.fused_moe.serving.formats import Limits
 from cktune.spec.operator import Arrays
@@ -21,7 +21,7 @@ _ACTIVATIONS = {
 
 
 def _reference(problem: Problem, inputs: Arrays, target: Target) -> dict[str, Bounds]:
-    return reference_for_servers(problem, inputs, target, ["sglang"])
+    return reference_for_server(problem, inputs, target, "sglang")
 
 
 class Sglang(ServerMoe):

@@ -5,7 +5,7 @@ import numpy as np
 from cktune.core.params import Config, Problem
 from cktune.core.server_choices import Entry
 from cktune.core.target import Target
-from cktune.operators.fused_moe.reference import reference_for_servers
+from cktune.operators.fused_moe.reference import reference_for_server
 from cktune.operators.fused_moe.routing import routed_experts
 from cktune.operators.fused_moe.server import ServerMoe
 from cktune.operators.fused_moe.serving.formats import Limits
@@ -29,7 +29,7 @@ def _reference(problem: Problem, inputs: Arrays, target: Target) -> dict[str, Bo
         x, weights = inputs["x"].reshape(-1, problem.hidden), inputs["topk_weights"]
         weighted = x[np.arange(problem.tokens) % len(x)] * weights.astype(x.dtype)
         inputs = {**inputs, "x": weighted, "topk_weights": np.ones_like(weights)}
-    return reference_for_servers(problem.replace(weight_on="output"), inputs, target, ["vllm"])
+    return reference_for_server(problem.replace(weight_on="output"), inputs, target, "vllm")
 
 
 class Vllm(ServerMoe):

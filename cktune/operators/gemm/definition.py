@@ -1,4 +1,4 @@
-"""What gemm computes."""
+"""Defines gemm: its options, tensors and check cases."""
 
 from collections.abc import Mapping, Sequence
 
@@ -85,7 +85,7 @@ class Gemm(Operator):
         return cases
 
     def edge_inputs(self, problem: Problem, inputs: Arrays, rng: Generator) -> Mapping[str, Arrays]:
-        # smoothquant gives a row that holds a NaN that scale.
+        # Quantised, the NaN goes in the scale, which is where smoothquant puts it.
         name = "x" if problem.quant == "none" else "x_scale"
         broken = inputs[name].copy()
         broken[0, -1] = np.nan

@@ -75,7 +75,7 @@ class TorchGemm(TorchImplementation):
         Setting("x_ready", False, "whether padding x and transposing its scales are left out of the time"),
     )
     sweep = _SWEEP
-    # fp8 takes none of the operator's own.
+    # PyTorch's fp8 GEMM can run none of the operator's own check sizes.
     check_sizes = ("3x48x128", "19x144x512")
     compute = staticmethod(gemm)
     coarser_reference = staticmethod(reference_for_torch)

@@ -59,7 +59,7 @@ class Rotary(Operator):
         Setting("position_dtype", "int64", "the type of positions", ("int64", "int32"), hint=True),
     )
     implementations = (Native(),)
-    # A config that suits none is checked at the last, which therefore has tokens for several blocks.
+    # A config that is wasteful at every size is checked at the last, so that has tokens for several blocks.
     check_sizes = ("5x3x6", "13x7x36", "9x29x128", "3x13x256", "67x7x80")
 
     def unsupported(self, problem: Problem) -> str | None:

@@ -24,14 +24,19 @@ _DEFAULT_STAGES = {"amd": 2, "nvidia": 3}
 
 
 class ServerKernel(PythonImplementation):
-    """The operator's `NAME_server.py` holds all that touches the server `NAME`. Only workers import it."""
+    """A provider that runs a server's kernel through an adapter, which only workers import.
+
+    The adapter is the operator's module `PROVIDER_server.py`, or that module's `ADAPTER`. It has `SOURCES`,
+    `file_name`, `file_tokens`, `present_choice`, `default_choice`, `row_padding` and `run`, and for the MoE
+    `uses_fnuz`. No other module touches the server.
+    """
 
     default_max_configs = 160
     token_counts = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 256, 512, 1024, 1536, 2048, 3072, 4096)
     rows: str
     """The dimension by which the server picks an entry."""
     choices: Mapping[Problem, ServerChoices] = {}
-    """What the server has said of each problem. It is empty until a worker has asked."""
+    """The server's own configs for each problem. It is empty until a worker has looked them up."""
 
     @abstractmethod
     def weights(self, problem: Problem) -> Mapping[str, Tensor]:
@@ -80,7 +85,7 @@ class ServerKernel(PythonImplementation):
 
     def config_of(self, entry: Entry, target: Target) -> Config:
         """Returns the config that an entry of the server's file stands for."""
-        # A launcher that picks one of the two picks both.
+        # If the entry lacks either tile size, the launcher picks both.
         left = {} if tiles.LEFT_TO_LAUNCHER.keys() <= entry.keys() else tiles.LEFT_TO_LAUNCHER
         return self.config(**{"num_stages": _DEFAULT_STAGES[target.vendor], **entry, **left})
 
@@ -103,7 +108,7 @@ class ServerKernel(PythonImplementation):
         return {}
 
     def implied_keys(self, problem: Problem) -> Entry:
-        """Returns what an entry may hold besides parameters, to no effect."""
+        """Returns the keys, besides parameters, that have no effect in an entry if they have these values."""
         return {"num_ctas": 1}
 
     def required_keys(self, problem: Problem) -> set[str]:

@@ -7,8 +7,9 @@ from cktune.spec.setting import Setting
 
 SIZES = ("BLOCK_SIZE_M", "BLOCK_SIZE_N", "BLOCK_SIZE_K")
 LEFT_TO_LAUNCHER = {"BLOCK_SIZE_N": 0, "BLOCK_SIZE_K": 0}
+"""The values that stand for an entry without these keys, whose tiles the server's launcher picks."""
 AMD_KEYS = {"waves_per_eu": 0, "matrix_instr_nonkdim": 0, "kpack": 1}
-"""With Triton's defaults. Its NVIDIA back end refuses these keys."""
+"""The keys for AMD, with Triton's defaults. Its NVIDIA back end refuses these keys."""
 
 LAUNCH_PARAMETERS = (
     Setting("GROUP_SIZE_M", 1, "tiles of rows that go across the columns together"),

@@ -1,4 +1,4 @@
-"""Makes topk's inputs: ordinary ones whose winners are beyond doubt, and edge cases."""
+"""Makes topk's inputs: ordinary ones, whose winners rounding cannot change, and edge cases."""
 
 import itertools
 from collections.abc import Mapping, Sequence

@@ -29,8 +29,8 @@ _PIPELINES_OF = {
 
 class Native(Implementation):
     revision = 4
-    # The filter pipeline has a number of buckets for k from 17 to 32, which none of the operator's has.
-    # Nor does any of those divide into a router's groups of whole vectors.
+    # The operator's sizes lack a k from 17 to 32, for which the filter pipeline has its own bucket count,
+    # and a width that divides into a router's groups of whole vectors.
     check_sizes = ("3x4088x24", "7x192x6")
     sweep = SWEEPS / "topk.toml"
     parameters = (

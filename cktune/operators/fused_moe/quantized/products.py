@@ -1,4 +1,4 @@
-"""Multiplies by an expert's quantised matrix without making it: its codes and its scales repeat apart."""
+"""Multiplies by an expert's quantised matrix without building it, from the patterns of codes and scales."""
 
 from dataclasses import dataclass
 

@@ -126,7 +126,7 @@ def _y(problem: Problem, z: Array, z_error: Array, roundings: Roundings) -> tupl
 
 
 def _quantized(y: Array, error: Array, rule: Activations, quotient_dtype: str) -> tuple[Array, Array]:
-    """Returns the same of y once it is quantised, from each end of it under each end of its scale."""
+    """Returns the middle and half-width of y once quantised, over both ends of its range and its scale's."""
 
     def rounded(values: Array) -> Array:
         return values.astype(DTYPES[quotient_dtype], copy=False).astype(np.float32, copy=False)

@@ -1,6 +1,6 @@
 """What each server rounds to 16 bits on the way to quantising y, and bounds that hold for several ways.
 
-The floors that they put under a scale differ too, but no ordinary input comes near one.
+Their minimum scales differ too, but no ordinary input comes near those.
 """
 
 from collections.abc import Sequence
