@@ -24,10 +24,10 @@ from cktune.spec.shape_probe import values_of
 from cktune.spec.sizes import parse_sizes
 
 OPERATORS = {
-    "smoothquant": (2, "1119f696eaaa944c"),
+    "smoothquant": (2, "6d774324dd550aa8"),
     "topk": (3, "42e5b4840d970cd5"),
-    "rotary": (3, "6ea3eeb77771aa17"),
-    "fused_moe": (3, "9d4e5e5ed40610a9"),
+    "rotary": (3, "a26c16e4ce3316a3"),
+    "fused_moe": (3, "d1840a0c2e43f8d9"),
     "gemm": (1, "71bd2807a672aa20"),
 }
 IMPLEMENTATIONS = {
@@ -43,8 +43,8 @@ IMPLEMENTATIONS = {
     ("fused_moe", "native"): (4, "66cbac83902c7f5c"),
     ("fused_moe", "ck"): (3, "0dbedae6687c2ccc"),
     ("fused_moe", "torch"): (2, "8371a08acc833343"),
-    ("fused_moe", "vllm"): (1, "595055c0747be976"),
-    ("fused_moe", "sglang"): (1, "e91fade7bea3ba70"),
+    ("fused_moe", "vllm"): (1, "1f901f4a0ff6f388"),
+    ("fused_moe", "sglang"): (1, "66df8a9c65c0ca1c"),
     ("gemm", "native"): (2, "c4819b6c7f8f0612"),
     ("gemm", "torch"): (1, "51612d259a5a21b7"),
     ("gemm", "vllm"): (1, "125ec87694d54cf6"),
