@@ -22,6 +22,8 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     # Tests share their compiled kernels with each other, and with no run of the user's.
     os.environ["CKTUNE_CACHE"] = os.environ.get("CKTUNE_TEST_CACHE", str(ROOT / ".test_cache"))
+    # Saves each of the many processes that the tests start a pool of threads, which spin while idle.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 
 @pytest.fixture(scope="session")

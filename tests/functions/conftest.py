@@ -9,7 +9,6 @@ HEADER = "import os, time\nimport numpy as np\nfrom cktune.custom import Work, f
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
 
 
 @pytest.fixture
