@@ -27,7 +27,9 @@ class _LineTables(HostClang):
     suffix = ".s"
 
     def _build(self, folder: Path) -> tuple[bytes, Mapping[str, Usage]]:
-        self._run([zig(), "clang", *self.flags, "-O0", "-gline-tables-only", "-S", UNIT, "-o", "s"], folder)
+        # Even at -O0, inlining would drop the lines that a constant argument makes dead.
+        unoptimised = ("-O0", "-Xclang", "-disable-llvm-passes", "-gline-tables-only")
+        self._run([zig(), "clang", *self.flags, *unoptimised, "-S", UNIT, "-o", "s"], folder)
         return (folder / "s").read_bytes(), {}
 
 

@@ -4,6 +4,7 @@ import importlib.metadata
 import importlib.util
 import platform
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -23,6 +24,17 @@ _ACCESS_HOOKS = [
         "-mllvm=-hwasan-globals=0",
     ),
 ]
+# A host kernel runs only a few dozen times, so compiling it costs as much as running it. What pays is to
+# inline and unroll, which puts tiles in registers, where they need no hooks. These passes do not pay.
+_SKIPPED_PASSES = (
+    *("adce", "bdce", "ipsccp", "libcalls-shrinkwrap", "licm", "loop-idiom", "loop-instsimplify"),
+    *("loop-load-elim", "loop-simplifycfg", "loop-vectorize", "memcpyopt", "reassociate", "sccp"),
+    "vector-combine",
+)
+_HOST_OPTIMISATION = [
+    *("-O1", "-funroll-loops", "-mllvm=-inline-threshold=2000", "-mllvm=-disable-lsr"),
+    f"-mllvm=-opt-disable={','.join(_SKIPPED_PASSES)}",
+]
 
 
 @cache
@@ -41,6 +53,15 @@ def zig_version() -> str:
     except importlib.metadata.PackageNotFoundError:
         # Report the pinned version, so that the precompiled objects match with no compiler installed.
         return f"ziglang {_PINNED_VERSION}"
+
+
+@cache
+def _fma_flags() -> list[str]:
+    """Returns the flags that make `fma` one instruction where x86-64 has it. No result changes."""
+    with suppress(OSError):
+        if platform.machine() == "x86_64" and "fma" in Path("/proc/cpuinfo").read_text().split():
+            return ["-mfma", "-ffp-contract=off"]
+    return []
 
 
 class _Clang(Toolchain):
@@ -85,9 +106,11 @@ class HostClang(_Clang):
     @property
     def flags(self) -> list[str]:
         return [
-            *("-x", "c++", "-O2", *_COMMON, f"--target={platform.machine()}-linux-gnu", "-fPIC", "-nostdinc"),
+            *("-x", "c++", *_COMMON, f"--target={platform.machine()}-linux-gnu", "-fPIC", "-nostdinc"),
             *("-fvisibility=hidden", "-fno-exceptions", "-fno-rtti", "-fno-threadsafe-statics"),
-            *("-fno-math-errno", "-fno-unroll-loops", "-fno-stack-protector", "-DTILE_HOST"),
+            *("-fno-math-errno", "-fno-stack-protector", "-DTILE_HOST"),
+            *_HOST_OPTIMISATION,
+            *_fma_flags(),
             *_ACCESS_HOOKS,
             *target_macros(self.target),
         ]

@@ -91,12 +91,12 @@ inline bool run_lanes(int first, int count, bool reverse) {
     return true;
 }
 
-inline void run_threads(const Launch& call, int threads) {
+inline void run_threads(const Launch& call, int threads, void (*entry)()) {
     memset(__start_cktune_lds, lds_poison, __stop_cktune_lds - __start_cktune_lds);
     memset(extern_lds, lds_poison, call.lds_bytes + lds_guard);
     // Lanes start as if at a barrier.
     for (int id = 0; id < threads; ++id)
-        lanes[id] = {start_at(lane_main, call.stacks + (id + 1) * call.stack_bytes), Wait::barrier};
+        lanes[id] = {start_at(entry, call.stacks + (id + 1) * call.stack_bytes), Wait::barrier};
     const int waves = (threads + warpSize - 1) / warpSize;
     for (bool waiting = true; waiting && !fault;) {
         waiting = false;
@@ -114,11 +114,9 @@ template <class Packed, void (*Run)(const Packed&)>
 inline const char* launch(const Launch& call, dim3 size) {
     const int threads = size.x * size.y * size.z;
     if (call.lds_bytes > lds_capacity) return "too much LDS";
-    kernel = [](const void* packed) { Run(*static_cast<const Packed*>(packed)); };
-    arguments = call.arguments;
+    const auto entry = lane_entry<Packed, Run>(call);
     fault = nullptr;
     lane_stacks = {u64(call.stacks), threads * call.stack_bytes};
-    packed_arguments = {u64(call.arguments), sizeof(Packed)};
     access_rules = call.access_rules;
     block_size = size;
     grid_size = {call.grid.x, call.grid.y, call.grid.z};
@@ -127,7 +125,7 @@ inline const char* launch(const Launch& call, dim3 size) {
         const u64 id = call.reverse ? blocks - 1 - step : step;
         block_index = {u32(id % grid_size.x), u32(id / grid_size.x % grid_size.y),
                        u32(id / grid_size.x / grid_size.y)};
-        run_threads(call, threads);
+        run_threads(call, threads, entry);
     }
     access_rules = nullptr;
     return fault;

@@ -6,7 +6,7 @@
 #include "tile/types.hpp"
 
 #if defined(TILE_HOST)
-#define TILE_DEVICE inline
+#define TILE_DEVICE __attribute__((always_inline)) inline
 #define TILE_UNROLL
 #elif defined(TILE_AMD)
 #define TILE_DEVICE __attribute__((device, always_inline)) inline

@@ -9,8 +9,6 @@
 // The linker's symbols for both ends of this library. LDS and static variables lie between them.
 extern "C" [[gnu::visibility("hidden")]] char __ehdr_start, _end;
 
-#define TILE_UNCHECKED [[clang::disable_sanitizer_instrumentation]]
-
 namespace tile::host {
 
 // Region and AccessRules are mirrored in cktune/devices/cpu.py.
@@ -26,24 +24,31 @@ struct Span { u64 start, bytes; };
 
 // Null while a launch is only being timed.
 inline AccessRules* access_rules;
-inline Span lane_stacks, packed_arguments;
+inline Span lane_stacks;
 
 inline constexpr const char* stray_access = "an access outside the tensors";
 
-TILE_UNCHECKED inline void check_against_regions(u64 address, u64 bytes, bool write) {
-    if (address - packed_arguments.start < packed_arguments.bytes) return;
-    // The scheduler is instrumented too, and runs on the caller's stack.
+// Regions do not overlap, and an access is most often in the same one as the last.
+TILE_UNCHECKED [[gnu::always_inline]] inline const Region* region_of(u64 address) {
+    static u64 last;
+    const Region* regions = access_rules->regions;
+    if (last < access_rules->count && address - regions[last].start < regions[last].bytes)
+        return regions + last;
+    for (last = 0; last < access_rules->count; ++last)
+        if (address - regions[last].start < regions[last].bytes) return regions + last;
+    return nullptr;
+}
+
+TILE_UNCHECKED [[gnu::noinline]] inline void check_against_regions(u64 address, u64 bytes, bool write) {
+    // Parts of the schedulers are instrumented too, and run on the caller's stack.
     if (u64(__builtin_frame_address(0)) - lane_stacks.start >= lane_stacks.bytes) return;
     u64 stray = address;
-    for (u64 i = 0; i < access_rules->count; ++i) {
-        const Region& region = access_rules->regions[i];
-        const u64 offset = address - region.start;
-        if (offset >= region.bytes) continue;
-        const u64 col = region.row_bytes == region.stride_bytes ? offset : offset % region.stride_bytes;
-        if (col >= region.row_bytes || (write && !region.writable)) break;
-        if (bytes <= region.row_bytes - col) return;
-        stray += region.row_bytes - col;
-        break;
+    if (const Region* region = region_of(address); region && (!write || region->writable)) {
+        const u64 offset = address - region->start;
+        const u64 col = region->row_bytes == region->stride_bytes ? offset : offset % region->stride_bytes;
+        const u64 left = col < region->row_bytes ? region->row_bytes - col : 0;
+        if (bytes <= left) return;
+        stray += left;
     }
     access_rules->stray_address = stray;
     access_rules->stray_is_write = write;

@@ -7,8 +7,9 @@ namespace tile::host {
 
 // B mirrors A: the lane that holds A[i][k] holds B[k][i]. So every lane with the same `lane % Size` has a
 // part of one row of A and of one column of B, and a product is a sum over those lanes.
+// It is a call, since a kernel has hundreds of them to compile.
 template <class T, int Size, int Groups, class Operand, class Sums, class RowOf>
-inline Sums matrix_product(const Operand& a, const Operand& b, Sums sums, RowOf row_of) {
+[[gnu::noinline]] Sums matrix_product(const Operand& a, const Operand& b, Sums sums, RowOf row_of) {
     struct Fragments { Widened<sizeof(Operand) / sizeof(T)> a, b; };
     const Fragments* wave = exchange(Fragments{widen<T>(a), widen<T>(b)}, "matrix product");
     const int col = lane() % Size, own_group = lane() / Size;
@@ -16,11 +17,10 @@ inline Sums matrix_product(const Operand& a, const Operand& b, Sums sums, RowOf 
     if (Groups == 1 && __builtin_memcmp(wave + lane(), wave + col, sizeof(Fragments)))
         fail("the halves of a wave give WMMA different operands");
     for (int e = 0; e < int(sizeof(Sums) / 4); ++e) {
-        auto sum = +sums[e];
+        Partials partials{};
         for (int group = 0; group < Groups; ++group)
-            sum +=
-                decltype(sum)(dot(wave[group * Size + row_of(e, own_group)].a, wave[group * Size + col].b));
-        sums[e] = sum;
+            partials += products(wave[group * Size + row_of(e, own_group)].a, wave[group * Size + col].b);
+        sums[e] += decltype(+sums[e])(total(partials));
     }
     return sums;
 }
@@ -35,7 +35,7 @@ inline Sums mfma(const Operand& a, const Operand& b, const Sums& sums, int, int,
 // The scaled values that a lane's eight registers hold. In fp4 they are the 32 columns from
 // 32 * group. In fp8 they are 16 from 16 * group, and 16 from 64 + 16 * group.
 template <class Operand>
-inline Widened<32> scaled_values(const Operand& registers, int format, u32 scale) {
+[[gnu::noinline]] Widened<32> scaled_values(const Operand& registers, int format, u32 scale) {
     const u32* scales = exchange(scale & 0xFF, "scaled mfma");
     const int row = lane() % 16, group = lane() / 16;
     const auto bytes = bit_cast<Vector<u8, 32>>(registers);

@@ -1,6 +1,9 @@
 // A context switch in a few instructions. libc's makes a system call each time.
 #pragma once
 
+// Leaves a function out of the access check. Only an `always_inline` function is inlined into one.
+#define TILE_UNCHECKED [[clang::disable_sanitizer_instrumentation]]
+
 namespace tile::host {
 
 struct Context {
@@ -9,7 +12,7 @@ struct Context {
     void* frame;
 };
 
-inline Context start_at(void (*entry)(), char* stack_top) {
+[[gnu::always_inline]] inline Context start_at(void (*entry)(), char* stack_top) {
 #if defined(__x86_64__)
     stack_top -= 8;  // where a call would have put the return address
 #endif

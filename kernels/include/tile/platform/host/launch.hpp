@@ -19,24 +19,24 @@ struct Launch {
     AccessRules* access_rules;
 };
 
-inline void (*kernel)(const void*);
-inline const void* arguments;
-
-inline void lane_main() {
-    kernel(arguments);
-    yield(Wait::end);
+// Returns the function that each lane starts in. Lanes read a copy of the arguments, which needs no hook.
+template <class Arguments, auto Kernel>
+inline auto lane_entry(const Launch& call) {
+    static Arguments arguments;
+    arguments = *static_cast<const Arguments*>(call.arguments);
+    return +[] {
+        Kernel(arguments);
+        yield(Wait::end);
+    };
 }
 
 // Returns null, or what went wrong.
-inline const char* launch(const Launch& call, int threads, u64 argument_bytes, void (*body)(const void*)) {
+TILE_UNCHECKED [[gnu::noinline]] inline const char* launch(const Launch& call, int threads, void (*entry)()) {
     if (threads % wave_size || threads > max_threads)
         return "a block must be whole waves, 1024 threads at most";
     if (call.lds_bytes > lds_capacity) return "too much LDS";
-    kernel = body;
-    arguments = call.arguments;
     fault = nullptr;
     lane_stacks = {u64(call.stacks), threads * call.stack_bytes};
-    packed_arguments = {u64(call.arguments), argument_bytes};
     access_rules = call.access_rules;
     const u64 blocks = u64(call.grid.x) * call.grid.y * call.grid.z;
     for (u64 step = 0; step < blocks && !fault; ++step) {
@@ -47,7 +47,7 @@ inline const char* launch(const Launch& call, int threads, u64 argument_bytes, v
         // numbers.
         reset_lds(call.lds_bytes, !call.reverse ? lds_poison : id % 2 ? 0x7B : 0);
         for (int i = 0; i < threads; ++i)
-            lanes[i].context = start_at(lane_main, call.stacks + (i + 1) * call.stack_bytes);
+            lanes[i].context = start_at(entry, call.stacks + (i + 1) * call.stack_bytes);
         run_block(threads / wave_size, call.reverse);
         if (const char* stray = stray_lds_write(call.lds_bytes)) fault = stray;
     }
@@ -56,9 +56,23 @@ inline const char* launch(const Launch& call, int threads, u64 argument_bytes, v
 }
 
 template <class Unit>
-inline Unit* aligned(Unit* address) {
+[[gnu::always_inline]] inline Unit* aligned(Unit* address) {
     if (reinterpret_cast<u64>(address) % sizeof(Unit)) fail("a misaligned vector access");
     return address;
+}
+
+// These are calls, so that the host's optimiser cannot drop an access that a GPU's keeps, and so that the
+// tests are compiled once and not at every access.
+template <class Unit>
+TILE_UNCHECKED [[gnu::noinline]] Unit load(const Unit* address) {
+    check_access(address, sizeof(Unit), false);
+    return *aligned(address);
+}
+
+template <class Unit>
+TILE_UNCHECKED [[gnu::noinline]] void store(Unit* address, Unit value) {
+    check_access(aligned(address), sizeof(Unit), true);
+    *address = value;
 }
 
 }  // namespace tile::host
@@ -80,20 +94,17 @@ inline T* dynamic_shared() {
 
 template <Cache, class Unit>
 inline Unit load_unit(const Unit* address) {
-    // The host's optimiser may drop a load that a GPU's keeps, and the hook with it.
-    host::check_access(address, sizeof(Unit), false);
-    return *host::aligned(address);
+    return host::load(address);
 }
 
 template <Cache, class Unit>
 inline void store_unit(Unit* address, Unit value) {
-    *host::aligned(address) = value;
+    host::store(address, value);
 }
 
 }  // namespace tile
 
-#define TILE_EXPORT(name, kernel, Arguments, threads, blocks)                                     \
-    extern "C" [[gnu::visibility("default")]] const char* name(const tile::host::Launch* call) {  \
-        return tile::host::launch(*call, threads, sizeof(Arguments),                              \
-                                  [](const void* packed) { kernel(*(const Arguments*)packed); }); \
+#define TILE_EXPORT(name, kernel, Arguments, threads, blocks)                                        \
+    extern "C" [[gnu::visibility("default")]] const char* name(const tile::host::Launch* call) {     \
+        return tile::host::launch(*call, threads, tile::host::lane_entry<Arguments, kernel>(*call)); \
     }

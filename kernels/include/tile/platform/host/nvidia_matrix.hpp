@@ -82,8 +82,8 @@ inline void group_product(const GroupProduct& product) {
     const auto upper = described_row<T>(product.a, row), lower = described_row<T>(product.a, row + 8);
     for (int i = 0; i < N / 4; ++i) {
         const auto column = described_row<T>(product.b, i / 2 * 8 + lane() % 4 * 2 + i % 2);
-        sums[i / 2 * 4 + i % 2] += Sum(dot(upper, column));
-        sums[i / 2 * 4 + i % 2 + 2] += Sum(dot(lower, column));
+        sums[i / 2 * 4 + i % 2] += Sum(total(products(upper, column)));
+        sums[i / 2 * 4 + i % 2 + 2] += Sum(total(products(lower, column)));
     }
 }
 
@@ -103,15 +103,18 @@ inline u32x4 ldmatrix(const u32x4* row) {
 
 // Lane 4g + t holds words t and t + 4 along K of A's rows g and g + 8, and of B's column g.
 template <class T, class Sum>
-inline void mma_m16n8(Sum* d, const u32x4& a, u32 b0, u32 b1) {
+[[gnu::noinline]] void mma_m16n8(Sum* d, const u32x4& a, u32 b0, u32 b1) {
     struct Fragments { host::Widened<8 / sizeof(T)> rows[2], column; };
     const auto widen = [](u32 low, u32 high) { return host::widen<T>(u32x2{low, high}); };
     const Fragments own{{widen(a.word[0], a.word[2]), widen(a.word[1], a.word[3])}, widen(b0, b1)};
     const Fragments* wave = host::exchange(own, "mma");
     const int row = host::lane() / 4, col = host::lane() % 4 * 2;
-    for (int e = 0; e < 4; ++e)
+    for (int e = 0; e < 4; ++e) {
+        host::Partials partials{};
         for (int t = 0; t < 4; ++t)
-            d[e] += Sum(dot(wave[4 * row + t].rows[e / 2], wave[4 * (col + e % 2) + t].column));
+            partials += products(wave[4 * row + t].rows[e / 2], wave[4 * (col + e % 2) + t].column);
+        d[e] += Sum(host::total(partials));
+    }
 }
 
 inline u32x2 widen_e4m3(u32 word) { return bit_cast<u32x2>(narrow<fp16>(to_float(Vector<fp8, 4>{{word}}))); }

@@ -41,9 +41,10 @@ inline void yield(Wait wait, const char* operation = nullptr) {
 }
 
 // Ends the launch, as a GPU's trap would.
-inline void fail(const char* reason) {
+[[noreturn, gnu::cold, gnu::noinline]] inline void fail(const char* reason) {
     fault = reason;
     yield(Wait::end);
+    __builtin_trap();
 }
 
 // Posts this lane's value, and returns the whole wave's, valid until its next cross-lane operation.
@@ -65,7 +66,7 @@ inline u64 ballot(bool vote) {
 
 inline constexpr const char* barrier_missed = "some lanes never reach a barrier that others wait at";
 
-inline Wait run_wave(int wave, bool reverse) {
+TILE_UNCHECKED inline Wait run_wave(int wave, bool reverse) {
     Lane* first = lanes + wave * wave_size;
     for (;; round ^= 1) {
         for (int step = 0; step < wave_size && !fault; ++step) {
@@ -81,7 +82,7 @@ inline Wait run_wave(int wave, bool reverse) {
     }
 }
 
-inline void run_block(int waves, bool reverse) {
+TILE_UNCHECKED inline void run_block(int waves, bool reverse) {
     ++block_serial;
     for (int ended = 0; !ended && !fault;) {
         for (int step = 0; step < waves && !fault; ++step)

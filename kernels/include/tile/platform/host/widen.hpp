@@ -20,14 +20,20 @@ inline auto widen(const Packed& packed) {
     return wide;
 }
 
-// For int8 this is exact, as a lane's products add up to less than 2^24.
+// The four partial sums of a dot product.
+using Partials = float __attribute__((ext_vector_type(4), aligned(4)));
+
 template <int N>
-inline float dot(const Widened<N>& a, const Widened<N>& b) {
-#pragma clang fp reassociate(on)
-    float sum = 0;
-#pragma unroll
-    for (int i = 0; i < N; ++i) sum += a.value[i] * b.value[i];
-    return sum;
+inline Partials products(const Widened<N>& a, const Widened<N>& b) {
+    static_assert(N % 4 == 0);
+    const auto* left = reinterpret_cast<const Partials*>(a.value);
+    const auto* right = reinterpret_cast<const Partials*>(b.value);
+    Partials sums = left[0] * right[0];
+    for (int i = 1; i < N / 4; ++i) sums += left[i] * right[i];
+    return sums;
 }
+
+// For int8 this is exact, as one instruction's products add up to less than 2^24.
+inline float total(Partials sums) { return (sums[0] + sums[2]) + (sums[1] + sums[3]); }
 
 }  // namespace tile::host
