@@ -24,7 +24,7 @@ class Placement(NamedTuple):
     """Where the check puts the first copy of a tensor. Timing uses the default."""
 
     shifted: bool = False
-    """It is at its least alignment."""
+    """Whether it starts at the least alignment that `call` accepts."""
     first_row: int = 0
     """Kernels get an address this many rows before it, as if it were that far down a table."""
 
@@ -159,7 +159,7 @@ class ProblemBuffers:
         self.load_input(name, array, ORDINARY_GUARD)
 
     def invalidate(self) -> None:
-        """Has everything filled again. A wrong kernel may have written anywhere."""
+        """Marks every tensor and layout to be filled again. A wrong kernel may have written anywhere."""
         self._laid_out.clear()
         for tensor in self.tensors.values():
             tensor.holds, tensor.all_filled = None, False

@@ -1,4 +1,4 @@
-"""Runs a plan through every pass, and holds each element of each tensor to its bounds on the device."""
+"""Runs a plan through every pass, and compares each element of each tensor with its bounds on the device."""
 
 import struct
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -29,7 +29,7 @@ from cktune.devices.device import Call, Queued, Region, StrayAccess
 from cktune.spec.operator import Implementation
 from cktune.spec.tensor import Array, Bounds
 
-# What the compare kernel reports for a tensor: how many elements are wrong, and the first one's complement.
+# The compare kernel's result for a tensor: how many elements are wrong, and the first's index, bit-inverted.
 _SLOT = struct.Struct("<QQ")
 _SLOTS = 64
 _NOT_REPEATED = "it failed a pass and then passed it, as a kernel with a data race does"
@@ -42,7 +42,7 @@ class CheckResult:
     edges: tuple[str, ...] = ()
     """The edge cases that failed."""
     resources: Resources | None = None
-    """Those of the Triton kernels that ran, which are known only once they have."""
+    """The resources of the Triton kernels that ran. They are not known before the first call."""
 
     def is_known_fault_of(self, implementation: Implementation) -> bool:
         return bool(self.edges) and set(self.edges) <= set(implementation.known_faults)
@@ -177,10 +177,10 @@ class Checker:
         return [(step, calls[tuple(step.addresses.values())]) for step in steps]
 
     def _steps_for(self, plan: Plan) -> list[_Step]:
-        # Weights that only a layout reads can be gigabytes. They are moved until that layout has passed once.
+        # Weights that only a layout reads can be gigabytes, so they are shifted only until it has passed.
         layout, unmoved = plan.layout, frozenset[str]()
         if plan.call:
-            # Python gets tensors as PyTorch aligns them. For others, Triton would compile another kernel.
+            # Python gets tensors as PyTorch aligns them. Triton would compile again for another alignment.
             unmoved = frozenset(self._buffers.tensors)
         elif layout and layout.name in self._passed_layouts:
             unmoved = frozenset(named_by(layout.launches).keys() - named_by(plan.launches).keys())

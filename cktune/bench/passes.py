@@ -17,7 +17,8 @@ class Start(Enum):
     ZERO = "with zeros in the outputs and workspaces, "
 
 
-# NaN is neutral in a maximum, a huge number in a minimum, and zero in a sum, so no one fill would do.
+# No single fill exposes every read of stale memory: a maximum ignores NaN, a minimum a huge number,
+# and a sum zero.
 FILL_BYTES = {Start.POISON: 0xFF, Start.HUGE: 0x7B, Start.NEGATIVE: 0xFB, Start.ZERO: 0x00}
 
 # A kernel that tests one tensor's alignment may assume another's.

@@ -11,7 +11,7 @@ from cktune.devices.device import Device, Region, StrayAccess
 from cktune.spec.arrays import unpack
 from cktune.spec.tensor import PACKED, Bounds, Tensor
 
-# Further from every tensor than this, an address cannot be put down to one of them.
+# Further from every tensor than this, an address is not attributed to any of them.
 _NEAR_BYTES = 1 << 35
 
 

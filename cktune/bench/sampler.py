@@ -14,7 +14,8 @@ from cktune.spec.operator import Arrays
 # This is more than a race has entrants, so that none is captured twice.
 _BATCHES_KEPT = 40
 _LONGEST_SAMPLE_SECONDS = 0.5
-# Two samples this close give an interval of 8% at most, which leaves a config this far behind no hope.
+# Sampling stops early if two samples agree this well and are this much slower than the best config.
+# Their interval is then 8% at most, so the config cannot win.
 _AGREE = 1.01
 _FAR_BEHIND = 1.15
 
@@ -72,8 +73,8 @@ class Sampler:
         if plan.call:
             # Python may compile, allocate or wait for the device on a first call, which no timer allows.
             self._wall_time(first)
-        # A kernel that is a thousand times slower than its work warrants gets fewer launches. The first call
-        # of all also loads the kernel, which is why a slow one is given a second chance.
+        # A very slow kernel gets fewer launches, to bound a sample's length. The first call also loads the
+        # kernel, so a slow reading is taken again.
         if launches > 1 and (seconds := self._wall_time(first)) * launches > _LONGEST_SAMPLE_SECONDS:
             seconds = min(seconds, self._wall_time(first))
             launches = max(1, min(launches, int(_LONGEST_SAMPLE_SECONDS / seconds)))

@@ -15,7 +15,7 @@ _SPIN_SECONDS = 0.002
 def serve_bench(connection: Connection) -> None:
     # Otherwise ROCm may write all the mapped GPU memory to a file for every config that faults.
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
-    # The parent takes an ellipsis for a sign of life, and starts its time limit again.
+    # An ellipsis is a heartbeat: the parent restarts its timeout.
     serve(connection, BenchServer(on_progress=lambda: connection.send(...)))
 
 

@@ -70,7 +70,7 @@ class StreamTimer(Timer):
             # This lets PyTorch's allocator grow before the gate.
             self._gpu.launch(calls)
             self.sample(batch.first(1))
-            # Python that launches many kernels can fill the queue, which fewer calls do not.
+            # Python that launches many kernels can fill the stream's queue. Use fewer calls until they fit.
             while batch.launches > 1 and self._gated(batch, ()) is None:
                 batch = batch.first(ceil_div(batch.launches, 8))
         return batch

@@ -20,7 +20,7 @@ from cktune.core.target import Target
 
 JOBS = min(len(os.sched_getaffinity(0)), 64)
 
-# However short a run's timeout, a compiler on a loaded machine is given this much of its usual limit.
+# A compiler always gets this share of its usual time limit, since the machine may be loaded.
 LEAST_TIMEOUT_SCALE = 1 / 6
 _ROOM_BYTES = 4 << 20
 

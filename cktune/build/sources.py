@@ -58,7 +58,7 @@ class Snapshot:
                 self.originals[copy] = path, text
                 self._copies[copy] = self._copy(path, text)
         self.hashes = dict(sorted(hashes.items()))
-        """Each file's hash, by its name in the `#include` line, so that the install folder has no part."""
+        """Each file's hash, by its name in the `#include` line, so that the install path has no effect."""
 
     def write(self, folder: Path) -> None:
         for name, text in self._copies.items():

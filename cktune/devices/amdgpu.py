@@ -60,7 +60,7 @@ def is_partitioned(modes: list[str]) -> bool:
 def utilisation(bus_id: str, *, is_rdna: bool) -> int:
     """Returns how busy the card is, in percent, or 0 if that cannot be read."""
     busy = int(_read(_pci_folder(bus_id) / "gpu_busy_percent") or 0)
-    # A Radeon can read 100 for as long as an idle HIP process lives. Its memory controller tells the truth.
+    # A Radeon can read 100 for as long as an idle HIP process lives. Its memory's load is reliable.
     if is_rdna and busy == _ALWAYS_BUSY:
         return int(_read(_pci_folder(bus_id) / "mem_busy_percent") or 0)
     return busy

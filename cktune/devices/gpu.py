@@ -19,7 +19,7 @@ _SETTLE_SECONDS = 1.5
 
 class Gpu(Device):
     def __init__(self, driver: Driver, index: int | None, *, check_busy: bool = False) -> None:
-        """Opens GPU `index`, or with None the first that is supported: another may be a CPU's graphics."""
+        """Opens GPU `index`, or with None the first that is supported: GPU 0 may be an integrated one."""
         if index is None:
             index = next((n for n in range(driver.count) if is_supported(driver.card(n).arch)), 0)
         if index >= driver.count:
@@ -54,7 +54,7 @@ class Gpu(Device):
 
     @cached_property
     def stream(self) -> Handle:
-        """Made at its first use. `call` needs none, and each would slow the caller's default stream."""
+        """Created on first use: `tuned.call` needs none, and each one slows the caller's default stream."""
         return self.driver.create_stream()
 
     def allocate(self, size: int) -> int:

@@ -80,7 +80,7 @@ class HipDriver(Driver):
             cache_bytes=found.l2CacheSize,
             pci_id=amdgpu.pci_id(*place),
             bus_id=bus_id,
-            # The partition modes change a kernel's time as a driver does, so a change of either voids trials.
+            # The partition modes change a kernel's time as a driver does, so they go in its version.
             driver=", ".join([amdgpu.driver_version(), *modes]),
             runtime=f"HIP {_checked(self._hip.hipRuntimeGetVersion())}",
             library=str(self._library),

@@ -8,8 +8,8 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 from cktune.core.errors import InputError
-from cktune.devices.frameworks import LOW_BITS, PyTorch, framework_of
 from cktune.dispatch.bind import Run
+from cktune.dispatch.tensors.frameworks import LOW_BITS, PyTorch, framework_of
 
 # More than the distinct token counts that a server sees. A full cache is cleared.
 _MAX_SIGNATURES = 1 << 16

@@ -11,7 +11,6 @@ from pydantic import TypeAdapter
 from cktune.core.errors import InputError
 from cktune.core.params import Config, Params, Problem
 from cktune.core.plan import Launch, Plan
-from cktune.devices.frameworks import View, framework_of
 from cktune.devices.targets import find_target
 from cktune.dispatch.bind import Run, bind_launches
 from cktune.dispatch.call_cache import addresses_of, require_aligned
@@ -19,6 +18,7 @@ from cktune.dispatch.loaded import LoadedExport
 from cktune.dispatch.lookup import Lookup
 from cktune.dispatch.nearest import Match, TunedConfigs
 from cktune.dispatch.tensors.arguments import Arguments, read_arguments
+from cktune.dispatch.tensors.frameworks import View, framework_of
 from cktune.dispatch.tensors.infer_problem import has_no_rows, read_tensors
 from cktune.dispatch.tensors.overlap import overlap_check
 from cktune.dispatch.tensors.padding import paddings

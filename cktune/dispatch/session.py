@@ -11,11 +11,11 @@ from cktune.core.errors import DeviceError, InputError
 from cktune.core.plan import CodeObject, Kernel, Plan
 from cktune.devices.device import Call
 from cktune.devices.discovery import open_device
-from cktune.devices.frameworks import Framework
 from cktune.devices.gpu import Gpu
 from cktune.devices.loaded_kernels import LoadedKernels
 from cktune.dispatch.lookup import Lookup
 from cktune.dispatch.nearest import Match
+from cktune.dispatch.tensors.frameworks import Framework
 
 Launcher = Callable[[Sequence[Call]], None]
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from cktune.core.plan import ceil_div
-from cktune.devices.frameworks import ALIGNMENT
+from cktune.dispatch.tensors.frameworks import ALIGNMENT
 
 WORKSPACE = "cktune.workspace"
 """The name of that allocation among a call's tensors. No operator's tensor has such a name."""

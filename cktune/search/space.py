@@ -1,10 +1,9 @@
 """Enumerates the configs of a sweep, and selects those that are valid for a problem."""
 
-import itertools
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -77,15 +76,6 @@ class Space:
     def combinations(self, target: Target, problem: Problem | None = None) -> int:
         return sum(product.size for product in self.products_for(target, problem))
 
-    def configs(self, target: Target) -> Iterator[Config]:
-        """Yields every combination for `target` once, valid or not."""
-        seen: set[tuple[object, ...]] = set()
-        for product in self.products_for(target):
-            for values in itertools.product(*product.values.values()):
-                if values not in seen:
-                    seen.add(values)
-                    yield Config(dict(zip(product.values, values, strict=True)))
-
     def judge(self, problem: Problem, config: Config, target: Target) -> Verdict:
         broken = self.implementation.invalid(problem, config, target)
         reason = broken or (self.sweep.shipped and self.implementation.wasteful(problem, config, target))
@@ -124,7 +114,7 @@ class Space:
         return ValidConfigs(_make_table(baseline, products, masks), dropped, not counts[wanted].any())
 
 
-def _overlap(product: Product, other: Mapping[str, Sequence[Value]]) -> tuple[NDArray[np.intp], ...]:
+def _overlap(product: Product, other: Mapping[str, Sequence[Value]]) -> tuple[NDArray[Any], ...]:
     """Returns the index, in the grid of `product`, of the combinations that `other` has too."""
     shared = {name: set(listed) for name, listed in other.items()}
     return np.ix_(*([value in shared[name] for value in listed] for name, listed in product.values.items()))

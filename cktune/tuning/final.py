@@ -1,4 +1,4 @@
-"""Decides a problem's winners: looks again at eliminated configs, races, and repeats a doubtful race."""
+"""Decides a problem's winners: times eliminated configs again, races, and repeats a doubtful race."""
 
 import statistics
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -71,7 +71,7 @@ class Final(Generic[Key]):
         return times, doubt
 
     def _look_again(self) -> None:
-        """Times the configs that are due a second look, and enters those that prove close to the leader."""
+        """Times eliminated configs again, and adds those that come close to the leader to the race."""
         for group in self.groups:
             leader = min(group, key=lambda config: group[config].time_us)
             while (due := self._due(group)) and not self.out_of_time():
@@ -80,14 +80,14 @@ class Final(Generic[Key]):
                 self._looked_at.update(now)
                 faster = sorted((config for config in now if now[config] < was[config]), key=now.__getitem__)
                 self.entrants += [config for config in faster if now[config] <= CLOSE][:MAX_FINALISTS]
-                # A suspect was expected to read faster. If another does, any config might.
+                # If a config that was no suspect is now faster, all of the screening may have been slow.
                 self._screening_was_slow |= any(
                     was[config] > DRIFT_LIMIT * now[config] and config not in self.suspects
                     for config in faster
                 )
 
     def _due(self, group: Mapping[Key, Measurement]) -> list[Key]:
-        """Returns the configs that have yet to get their second look, fastest first."""
+        """Returns the eliminated configs that must still be timed again, fastest first."""
         return [
             config
             for place, config in enumerate(self._left_out(group))
@@ -107,7 +107,7 @@ class Final(Generic[Key]):
             return "a config that screening had eliminated was as fast as the finalists when timed again"
         if self._screening_was_slow and self._due(group):
             return "screening ran slower than the race, and there was no time to repeat it"
-        # Screening cannot be repeated here, so a race is also believed if an earlier run's race agrees.
+        # Screening is not repeated, so a slow race is accepted if an earlier run's race was as slow.
         if self._is_slower(raced, group) and self._is_slower(raced, self.earlier):
             return "the race ran slower than screening"
         if any(is_clearly_lower(group[config], best) for config in group if config not in raced):

@@ -37,16 +37,16 @@ class HealthCheck:
                 raise TrialError("wrong", result.reason or "its verdict changed")
 
     def time_control(self, runner: DeviceRunner, after: Candidate) -> float | None:
-        """Returns the control's time, taken just after that of `after`, which stands in until there is one.
+        """Times the control just after the config `after`. Until there is a control, it times `after`.
 
         The cpu device gives None: it shares its cores with the compilers, so it would always seem to drift.
-        All its configs get a second look before the race instead.
+        All its configs are timed again before the race instead.
         """
         if runner.description.identity.emulated:
             return None
         candidate = next((candidate for candidate, _ in self.known_good), after)
         best, quiet = math.inf, self._quiet_us.get(runner, math.inf)
-        # One slow sample may be noise, so it is taken again. Drift lasts.
+        # One slow sample may be noise, so take it again. Real drift shows in every attempt.
         for _ in range(_TIMING_ATTEMPTS):
             best = min(best, *runner.sample(candidate, 1))
             if best < quiet * (1 + DRIFT_LIMIT) / 2:

@@ -16,7 +16,7 @@ from cktune.tuning.trial import SCREENING_SAMPLES
 # The race may take this share of a problem's time.
 _RACE_SHARE = 0.3
 _USUAL_FINALISTS = 8
-# On the cpu device every config gets a second look, which usually takes this many samples.
+# On the cpu device every config is timed again before the race. That usually takes this many samples.
 _SAMPLES_A_LOOK = 3
 # The pace is estimated after this many trials. Fewer say little, since kernels are compiled in batches.
 _TRIALS_FOR_PACE = 8
@@ -89,7 +89,7 @@ class Job:
 
     def next_task(self) -> Task | None:
         """Returns a trial, the race once all trials are done, or None if there is nothing to do just now."""
-        # Until there is a control, configs go one at a time, so that every device watches the same one.
+        # Until there is a control, configs go one at a time, so that all devices get the same control.
         if self._racing or (self._in_flight and not self.health.known_good):
             return None
         studies = self._open_studies()

@@ -9,7 +9,7 @@ from cktune.tuning.observer import Observer
 from cktune.tuning.settings import Clock
 from cktune.workers.runner import DeviceRunner
 
-# Unfinished problems get a second turn if this share of the budget is left. Less would go on set-up.
+# Unfinished problems get a second turn if this share of the budget is left. Set-up would eat a smaller one.
 _WORTH_A_SECOND_TURN = 0.15
 
 
@@ -32,7 +32,7 @@ class JobQueue:
         self._clock = clock
         self._budget = deadline - clock()
         self._observer = observer
-        # Every problem gets its baseline, which must not wait behind the compiling of all else.
+        # Compile the baselines first: every problem gets one, however short the budget.
         for study in (study for job in jobs for study in job.studies):
             study.compile_baseline()
 

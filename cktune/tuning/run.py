@@ -62,7 +62,7 @@ def _prepare_for_later(device: str) -> None:
 
 def _announce(runner: DeviceRunner, settings: RunSettings, observer: Observer) -> None:
     observer.device_opened(settings.device, replace(runner.description, name=runner.label))
-    # This marks the GPU at once, so that a run which is on it already learns of this one.
+    # This marks the GPU at once, so that a run that is already using it notices this one.
     shared = runner.used_by_another_run()
     if runner.description.is_partition:
         observer.warn(

@@ -127,7 +127,7 @@ def _entrants(study: StudyState) -> list[Candidate]:
 def _corrected_for_drift(
     screened: Mapping[Candidate, Measurement], controls: Mapping[Candidate, float | None]
 ) -> dict[Candidate, Measurement]:
-    """Scales each time by its control's. The best config may have met a slow card, or a slow minute."""
+    """Scales each time by its control's. The best config may have been timed during drift."""
     known = sorted(filter(None, controls.values()))
     corrected = dict(screened)
     for candidate, control_us in controls.items():

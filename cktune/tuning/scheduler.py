@@ -64,7 +64,7 @@ class _Scheduler:
         self._clock = clock
         self._work_ready = work_ready
         self._observer = observer
-        # It covers the queues, the logs and the observer, and is never held while a device works.
+        # It guards the queues, the logs and the observer, and is never held while a device works.
         self._lock = threading.Lock()
         self._losses: Counter[Candidate] = Counter()
         self._warned_shared: set[DeviceRunner] = set()

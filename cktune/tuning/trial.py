@@ -78,7 +78,7 @@ def _attempt(
     except TrialError as error:
         return as_failed(trial, error), None
     try:
-        # `wrong` and `edge` are permanent, so they must not come from a device that spoils everything.
+        # `wrong` and `edge` are permanent, so first make sure that the device still passes the control.
         if trial.status != "ok" and not trial.known_fault:
             health.check_control(runner)
         if trial.measurement:

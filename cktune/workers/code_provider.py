@@ -33,9 +33,11 @@ class CodeProvider(ExitStack):
             Builder, target, timeout_scale=timeout_scale, ck_include=ck_include, sources=Sources()
         )
         self.builder = self.enter_context(make_builder(host=emulated))
-        self._real: Builder | None = self.builder
+        self._gpu_builder: Builder | None = self.builder
         if emulated:
-            self._real = self.enter_context(make_builder()) if resources and _can_build(target) else None
+            self._gpu_builder = (
+                self.enter_context(make_builder()) if resources and _can_build(target) else None
+            )
 
     def request(self, candidates: Iterable[Candidate]) -> None:
         """Starts compiling in the background."""
@@ -66,12 +68,16 @@ class CodeProvider(ExitStack):
 
     def resources(self, candidate: Candidate) -> Resources | None:
         try:
-            return plan_resources(candidate.plan, candidate.target, self._real.get) if self._real else None
+            return (
+                plan_resources(candidate.plan, candidate.target, self._gpu_builder.get)
+                if self._gpu_builder
+                else None
+            )
         except CompileError as error:
             raise TrialError("compile_error", str(error)) from error
 
     def _builders(self) -> list[Builder]:
-        return [builder for builder in dict.fromkeys((self.builder, self._real)) if builder]
+        return [builder for builder in dict.fromkeys((self.builder, self._gpu_builder)) if builder]
 
 
 def _can_build(target: Target) -> bool:

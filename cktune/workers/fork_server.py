@@ -1,6 +1,6 @@
-"""A process that imports a provider's packages once, and forks workers that have them at once.
+"""A process that imports a provider's packages once, and forks workers that start with them imported.
 
-Importing vLLM takes half a minute, which neither a crashed config nor each compiler may cost again.
+Importing vLLM takes half a minute, which is too long to repeat after each crash or for each compiler.
 `multiprocessing` has a fork server too, but only one for a process, whose imports can never be changed.
 """
 

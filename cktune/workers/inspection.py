@@ -1,4 +1,4 @@
-"""Has the workers import the packages of a run's Python providers, and learns what those say."""
+"""Has the workers import the packages of a run's Python providers, and report their versions and details."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor

@@ -1,4 +1,4 @@
-"""From what `--device` and `--ray` say to open runners, grouped by the model of GPU."""
+"""Opens a runner for each device that `--device` or `--ray` names, and groups them by model of GPU."""
 
 import threading
 from collections import Counter, defaultdict

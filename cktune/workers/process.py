@@ -32,14 +32,14 @@ Request = tuple[str, tuple[object, ...], dict[str, object]]
 
 
 class WorkerLost(DeviceError):
-    """What held a worker on another machine has gone. No config is to blame, and a new worker may do."""
+    """A remote worker's Ray actor is gone. No config is to blame, and a new worker may succeed."""
 
 
 class Worker(Protocol):
     """A worker, on this machine or another."""
 
     replacements: int
-    """How often it has been lost and given a device again, which may be another card of that machine."""
+    """How often its actor has been replaced. A new one may get another card of the same machine."""
 
     def call(self, request: Request, timeout: float) -> object:
         """Calls a method of its `BenchServer`. Raises what that raised, or TrialError if it died."""
@@ -56,7 +56,7 @@ class Worker(Protocol):
 
 
 class Process(Protocol):
-    """What is used of `subprocess.Popen`. The process leads a process group of its own."""
+    """The part of `subprocess.Popen` that we use. The process leads a process group of its own."""
 
     pid: int
     returncode: int | None

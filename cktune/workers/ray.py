@@ -28,7 +28,7 @@ def cluster_openers(
         raise InputError(
             f"--ray uses every GPU, so --device is auto, hip, cuda or cpu[:ARCH], not {device!r}."
         )
-    # Ray prints its news of dead actors on standard output, which is for our data.
+    # Ray reports dead actors on standard output, which must hold only our data.
     with redirect_stdout(sys.stderr), _connected(address) as ray:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 

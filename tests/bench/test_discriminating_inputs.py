@@ -10,6 +10,7 @@ from cktune.operators.registry import find_operator
 from cktune.spec.check_inputs import spread_columns
 from cktune.workloads.selection import Selection
 from tests.bench.planted import plant
+from tests.search.spaces import every_config
 
 STEP = "accumulate(amax, smooth(rows.in.load_zero_or_nearest(), load_smscale(rows.smscale)));"
 WEIGHT = "a.topk_weights[pair]"
@@ -197,7 +198,7 @@ def test_a_rotary_config_that_suits_no_check_size_still_gets_tokens_for_several_
     operator, target = find_operator("rotary"), find_target("gfx942")
     selection = Selection(operator, operator.check_sizes)
     last, native = selection.problems()[-1], operator.implementations[0]
-    configs = [c for c in selection.spaces[0].configs(target) if not native.invalid(last, c, target)]
+    configs = [c for c in every_config(selection.spaces[0], target) if not native.invalid(last, c, target)]
     assert {config.vector for config in configs} == {1, 2, 4, 8}
     assert last.tokens > 2 * max(config.thread_per_block_token * config.repeat_token for config in configs)
 

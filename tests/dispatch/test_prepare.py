@@ -7,10 +7,10 @@ from ml_dtypes import bfloat16
 
 from cktune import CktuneWarning, InputError
 from cktune.build.builder import Builder
-from cktune.devices.frameworks import NumPy
 from cktune.devices.targets import find_target
 from cktune.dispatch.nearest import TunedConfigs
 from cktune.dispatch.prepared import best_layout
+from cktune.dispatch.tensors.frameworks import NumPy
 from cktune.operators.registry import find_operator
 from tests.dispatch.exports import entry
 

@@ -12,6 +12,7 @@ from cktune.operators.fused_moe.native import Native
 from cktune.operators.fused_moe.reference import reference, reference_for_ck
 from cktune.store.files import KERNELS, SWEEPS
 from cktune.workloads.selection import Selection
+from tests.search.spaces import every_config
 
 # No tile divides it, and with every token on one expert that has two tiles of 32 rows.
 RAGGED = "37x272x144x3x2"
@@ -182,7 +183,7 @@ def test_a_planted_fault_is_caught(check, tmp_path, arch, space, file, right, wr
     assert right in text
     (tmp_path / file).write_text(text.replace(right, wrong))
     sweep = sweep_of(tmp_path, space | {"pipeline": "fused"})
-    (config,) = Selection(OPERATOR, sweep=sweep).spaces[0].configs(find_target(arch))
+    (config,) = every_config(Selection(OPERATOR, sweep=sweep).spaces[0], find_target(arch))
     operator = FusedMoe()
     operator.implementations = (Planted(tmp_path / "fused_moe.hip", config),)
     (result,) = check(operator, f"cpu:{arch}", sizes=[SMALL], sweep=sweep)

@@ -17,6 +17,7 @@ from cktune.spec.problem import describe, make_problem
 from cktune.spec.tensor import DTYPES
 from cktune.workloads.selection import Selection
 from tests.bench.planted import plant
+from tests.search.spaces import every_config
 
 NATIVE = OPERATOR.implementations[0]
 SPACE = Selection(OPERATOR).spaces[0]
@@ -46,7 +47,9 @@ def problem(tokens, heads, head_dim, **options):
 @pytest.mark.slow
 def test_every_config_of_the_default_sweep_agrees_with_numpy(passes, device):
     checked = {result.config for result in passes("rotary", device)}
-    assert {c for c in SPACE.configs(GFX942) if not NATIVE.invalid(problem(1, 1, 128), c, GFX942)} <= checked
+    assert {
+        c for c in every_config(SPACE, GFX942) if not NATIVE.invalid(problem(1, 1, 128), c, GFX942)
+    } <= checked
 
 
 @pytest.mark.slow

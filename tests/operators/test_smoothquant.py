@@ -12,6 +12,7 @@ from cktune.operators.smoothquant.definition import OPERATOR
 from cktune.operators.smoothquant.tiling import block_n
 from cktune.spec.problem import make_problem
 from cktune.workloads.selection import Selection
+from tests.search.spaces import every_config
 
 NATIVE = OPERATOR.implementations[0]
 SPACE = Selection(OPERATOR).spaces[0]
@@ -30,13 +31,13 @@ def problem(m, n, **options):
 def test_every_config_of_the_default_sweep_agrees_with_numpy(passes, device):
     checked = {result.config for result in passes("smoothquant", device)}
     # Valid at some size: at the tile's own width, if anywhere.
-    widths = {c: block_n(c) for c in SPACE.configs(GFX942)}
+    widths = {c: block_n(c) for c in every_config(SPACE, GFX942)}
     assert {c for c, n in widths.items() if not NATIVE.invalid(problem(1, n), c, GFX942)} <= checked
 
 
 def test_the_check_sizes_reach_every_config_at_wave32_too():
     target, sizes = find_target("gfx1100"), Selection(OPERATOR, OPERATOR.check_sizes).problems()
-    for config in SPACE.configs(target):
+    for config in every_config(SPACE, target):
         if not NATIVE.invalid(problem(1, block_n(config)), config, target):
             assert not all(NATIVE.invalid(size, config, target) for size in sizes), config
 

@@ -16,6 +16,7 @@ from cktune.operators.registry import find_operator
 from cktune.search.constraints import evaluate_constraint
 from cktune.search.search import Search, SearchOptions
 from cktune.workloads.selection import Selection
+from tests.search.spaces import every_config
 
 VALUES = {"threads": (32, 64, 96, 128, 256, 512), "repeat": (1, 2, 3, 4, 6, 8), "unroll": (0, 1, 2, 4, 8)}
 VALUES |= {"vector": (1, 2, 4, 8), "hint": ("none", "load", "both"), "pad": (False, True), "fixed": (1,)}
@@ -119,7 +120,8 @@ def test_a_union_of_products_is_chosen_as_if_config_by_config(tmp_path, monkeypa
     )
     (space,), (problem,) = selection.spaces, selection.problems()
     rules = {
-        config: space.implementation.invalid(problem, config, target) for config in space.configs(target)
+        config: space.implementation.invalid(problem, config, target)
+        for config in every_config(space, target)
     }
     baseline = space.implementation.baseline(problem, target)
     choice = space.choose(problem, target)

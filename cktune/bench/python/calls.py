@@ -29,10 +29,10 @@ class KernelRefused(LaunchError):
 
 @dataclass(frozen=True)
 class WarmUp:
-    """What one call has shown."""
+    """What the first call of a plan revealed."""
 
     resources: Resources | None = None
-    """Those of the Triton kernels that it launched."""
+    """The resources of the Triton kernels that it launched."""
     returned: Mapping[str, str] = field(default_factory=dict)
     """The dtype of each output that it returned."""
 

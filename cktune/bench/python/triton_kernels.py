@@ -27,7 +27,7 @@ class TritonJob:
 
     key: str
     arguments: bytes = field(repr=False)
-    """Those of `triton.compile`, pickled."""
+    """The arguments of `triton.compile`, pickled."""
 
 
 class NotCompiled(CktuneError):
@@ -39,7 +39,7 @@ class NotCompiled(CktuneError):
 
 
 class StopCall(BaseException):
-    """Takes a job out through the user's code, past any `except Exception` there."""
+    """Carries a job out of the user's code. As a BaseException, it passes any `except Exception` there."""
 
 
 class TritonKernels:

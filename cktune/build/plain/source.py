@@ -7,7 +7,7 @@ from cktune.core.plain_kernel import Parameter, PlainKernel, field_prefix
 
 PROBE = "cktune_probe"
 
-# kernels/plain_hip/small_hip.hpp has what is offered of these, so an `#include` of one finds an empty file.
+# These resolve to empty files. kernels/plain_hip/small_hip.hpp defines the part of them that is supported.
 SMALL_HEADERS = (
     *(f"hip/hip_{name}.h" for name in ("runtime", "runtime_api", "fp16", "bf16", "bfloat16", "vector_types")),
     *(f"c{name}" for name in ("assert", "float", "math", "stddef", "stdint", "stdio", "stdlib", "string")),

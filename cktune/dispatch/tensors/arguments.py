@@ -6,7 +6,7 @@ from typing import Any
 
 from cktune.core.errors import InputError, unknown
 from cktune.devices.discovery import DRIVERS
-from cktune.devices.frameworks import Framework, View, framework_of
+from cktune.dispatch.tensors.frameworks import Framework, View, framework_of
 from cktune.spec.operator import Operator
 
 

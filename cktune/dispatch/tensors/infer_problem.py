@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from cktune.core.errors import InputError, unknown
 from cktune.core.params import Params, Problem, spell
 from cktune.core.target import Target
-from cktune.devices.frameworks import View
 from cktune.dispatch.nearest import is_stride
+from cktune.dispatch.tensors.frameworks import View
 from cktune.dispatch.tensors.mismatches import dense_strides, wrong_kind, wrong_strides
 from cktune.dispatch.tensors.variant_fit import Fit, Values, fit_variant
 from cktune.spec.operator import Operator

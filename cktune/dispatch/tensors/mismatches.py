@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 
-from cktune.devices.frameworks import View
+from cktune.dispatch.tensors.frameworks import View
 from cktune.spec.arrays import TORCH_FP4X2
 from cktune.spec.tensor import DTYPES, PACKED, Tensor
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cktune.core.errors import InputError
-from cktune.devices.frameworks import View
+from cktune.dispatch.tensors.frameworks import View
 from cktune.spec.tensor import Tensor
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from cktune.core.errors import InputError
 from cktune.core.params import Params, Problem
 from cktune.core.target import Target
-from cktune.devices.frameworks import framework_of
+from cktune.dispatch.tensors.frameworks import framework_of
 from cktune.dispatch.tensors.mismatches import trimmed
 from cktune.spec.operator import Operator
 

@@ -9,7 +9,7 @@ from cktune.core.errors import CktuneError, InputError
 from cktune.core.params import Params, Problem
 from cktune.core.size_syntax import whole_number
 from cktune.core.target import Target
-from cktune.devices.frameworks import View
+from cktune.dispatch.tensors.frameworks import View
 from cktune.dispatch.tensors.mismatches import misfit, missing, shape_of, wrong_kind
 from cktune.spec.operator import Operator
 from cktune.spec.problem import UnsupportedError, make_problem
