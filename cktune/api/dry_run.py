@@ -2,20 +2,23 @@
 
 import random
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from cktune.bench.rotation import plan_rotation
 from cktune.build.builder import JOBS, Builder
-from cktune.core.errors import DeviceError
+from cktune.core.errors import DeviceError, InputError
 from cktune.core.params import Value
 from cktune.core.plan import Kernel, ceil_div
 from cktune.core.records import Timing
 from cktune.core.target import Target
+from cktune.devices.device import DeviceInfo
 from cktune.spec.operator import Work
 from cktune.spec.problem import describe
 from cktune.spec.python import PythonImplementation
+from cktune.tuning.memory_check import require_capacity
 from cktune.tuning.settings import RunSettings
+from cktune.workloads.providers import missing_software
 from cktune.workloads.selection import Selection
 
 # These figures are coarse. They only have to tell a minute from an hour.
@@ -105,6 +108,23 @@ def estimate_run(
     compiling = sum(_COMPILE_SECONDS.get(kernel.toolchain, _FOREIGN_COMPILE_SECONDS) for kernel in missing)
     kernels = len(missing) + _unseen([uses[kernel] for kernel in missing], planned / total)
     return RunEstimate(problems, kernels, compiling * kernels / max(1, len(missing)) / JOBS, planned < total)
+
+
+def obstacles(selections: Sequence[Selection], device: DeviceInfo) -> Iterator[str]:
+    """Yields a sentence for each provider that is not installed, and for the first size that is too large."""
+    missing = {
+        space.implementation.provider: reason
+        for selection in selections
+        for space in selection.spaces
+        if (reason := missing_software(space.implementation, selection.ck_include))
+    }
+    yield from (f"The {provider} provider cannot run here: {reason}." for provider, reason in missing.items())
+    try:
+        for selection in selections:
+            for problem in selection.problems():
+                require_capacity(selection.operator, problem, device, None, of_model=bool(selection.model))
+    except InputError as error:
+        yield f"The run would be refused: {error}"
 
 
 def _unseen(uses: Sequence[int], share: float) -> int:

@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 import typer
 
-from cktune.api.dry_run import estimate_run
+from cktune.api.dry_run import estimate_run, obstacles
 from cktune.cli.console import output, warn
 from cktune.devices.targets import find_target
 from cktune.reporting.labels import count
@@ -21,12 +21,16 @@ from cktune.workloads.support import drop_unsupported
 def dry_run(selections: Sequence[Selection], settings: RunSettings, arch: str | None, as_json: bool) -> None:
     """Prints the estimate for a GPU of the architecture `arch`, or else for the run's device."""
     if arch:
-        target, emulated = find_target(arch), False
+        device, target, emulated = None, find_target(arch), False
     else:
         with DeviceRunner(parse_devices(settings.device)[0].removesuffix(":all")) as runner:
-            target, emulated = runner.description.target, runner.description.identity.emulated
+            device = runner.description
+        target, emulated = device.target, device.identity.emulated
     selections = drop_unsupported(selections, target, warn, emulated=emulated)
     found = estimate_run(selections, target, settings, emulated=emulated)
+    if device and not settings.ray:
+        for obstacle in obstacles(selections, device):
+            warn(obstacle)
     total = sum(estimate.configs for estimate in found.problems)
     sampled = any(estimate.sampled for estimate in found.problems)
     if as_json:

@@ -10,7 +10,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from cktune.cli.console import messages, note, say, warn
 from cktune.core.records import Trial
 from cktune.devices.device import DeviceInfo
-from cktune.reporting.labels import one_line
+from cktune.reporting.labels import count, one_line
 from cktune.tuning.job import Job
 from cktune.tuning.observer import Observer
 
@@ -79,7 +79,7 @@ class RunDisplay(Observer):
     def job_started(self, job: Job) -> None:
         reused = sum(len(study.reused) for study in job.studies)
         total = sum(study.record.total for study in job.studies)
-        self.note(f"{job.label}: {total} configs" + (f", {reused} reused" if reused else ""))
+        self.note(f"{job.label}: {count(total, 'config')}" + (f", {reused} reused" if reused else ""))
         times = [measurement.time_us for study in job.studies for measurement in study.screened().values()]
         self._best_us[job.label] = min(times, default=float("inf"))
 

@@ -63,7 +63,8 @@ class DeviceGroup(ExitStack):
         selections = drop_unsupported(selections, target, warn, emulated=self.device.identity.emulated)
         for selection in selections:
             for problem in selection.problems():
-                require_capacity(selection.operator, problem, self.device, self._timing)
+                of_model = selection.model is not None
+                require_capacity(selection.operator, problem, self.device, self._timing, of_model=of_model)
         for selection in inspect_providers(selections, self.runners, warn):
             choices = selection.choices(selection.problems(), target)
             self._chosen += [(selection, *chosen) for chosen in choices.items()]

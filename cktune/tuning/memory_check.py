@@ -15,16 +15,18 @@ MAX_EMULATED_FLOPS = 4 * 10**9
 _USABLE = 0.9
 
 
-def require_capacity(operator: Operator, problem: Problem, device: DeviceInfo, timing: Timing | None) -> None:
+def require_capacity(
+    operator: Operator, problem: Problem, device: DeviceInfo, timing: Timing | None, *, of_model: bool = False
+) -> None:
     reason = _why_too_large(operator, problem, device, timing)
     if reason is None:
         return
-    smaller = _shrink(operator, problem, device, timing)
-    cure = (
-        f"Try --sizes {'x'.join(str(smaller[d]) for d in operator.dimensions)}"
-        if smaller
-        else "Try a smaller size"
-    )
+    cure = "Try a smaller size"
+    if smaller := _shrink(operator, problem, device, timing):
+        sizes = f"--sizes {'x'.join(str(smaller[d]) for d in operator.dimensions)}"
+        cure = f"Try `{operator.name} {sizes}` in place of the model" if of_model else f"Try {sizes}"
+        if of_model and all(smaller[width] == problem[width] for width in operator.dimensions[1:]):
+            cure = "Try fewer --tokens"
     raise InputError(f"{describe(operator, problem)} {reason}. {cure}.")
 
 
