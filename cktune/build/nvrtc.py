@@ -24,7 +24,8 @@ def _library() -> tuple[str, str]:
         _, major, minor = nvrtc.nvrtcVersion()
     except (ImportError, RuntimeError) as error:
         raise DeviceError(
-            "NVRTC was not found. Install a CUDA toolkit, or cktune's `cuda` extra: `pip install '.[cuda]'`."
+            "NVRTC was not found. Install a CUDA toolkit, "
+            "or the `cuda` extra: `pip install 'nvidia-cuda-nvrtc>=13,<14'`."
         ) from error
     return path, f"nvrtc {major}.{minor}"
 

@@ -26,7 +26,7 @@ def check(
 ) -> None:
     """Check configs against NumPy; by default all, on small, awkward sizes.
 
-    With no operator it covers them all, tries the timers too, and ends with a summary for a bug report.
+    With no operator it covers them all, tries the timers too, and ends with a summary of this machine.
     """
     from cktune.api.check import Check, self_test
     from cktune.api.durations import read_seconds
@@ -63,7 +63,7 @@ def check(
                     )
         findings = [] if operator else list(self_test(runner, selections[0]))
     if findings:
-        output().print("Summary, for a bug report:")
+        output().print("Summary:")
     for finding in findings:
         mark = "" if finding.passed else "FAILED: "
         output().print(f"{finding.subject}: {mark}{one_line(finding.text)}", soft_wrap=True)

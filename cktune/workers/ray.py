@@ -82,7 +82,7 @@ def _connected(address: str) -> Iterator[Any]:
     try:
         import ray
     except ImportError as error:
-        raise InputError("--ray needs Ray. Install cktune's `ray` extra: `pip install '.[ray]'`.") from error
+        raise InputError("--ray needs Ray, from the `ray` extra: `pip install 'ray>=2.50'`.") from error
     if ray.is_initialized():
         yield ray
         return

@@ -28,4 +28,4 @@ def test_without_the_extra_the_error_names_it(cktune, results, monkeypatch):
     monkeypatch.delitem(sys.modules, "cktune.reporting.formats.html.page", raising=False)
     monkeypatch.setitem(sys.modules, "plotly.offline", None)
     ran = cktune("report", "--results", save(results, swept()), "--format", "html")
-    assert ran.status == 2 and "[html]" in ran.err
+    assert ran.status == 2 and "`html` extra" in ran.err

@@ -27,7 +27,8 @@ def _html(ranking: Ranking, _top: int | None) -> str:
         from cktune.reporting.formats.html.page import render_page
     except ModuleNotFoundError as error:
         raise InputError(
-            f"The HTML report needs {error.name}. In cktune's folder: pip install '.[html]'"
+            f"The HTML report needs {error.name}, "
+            "from the `html` extra: `pip install 'jinja2>=3.1' 'plotly>=6'`."
         ) from error
     return render_page(ranking)
 
