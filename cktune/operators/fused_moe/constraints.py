@@ -1,14 +1,13 @@
 """Which tilings can run, and which of those are worth trying."""
 
 from cktune.core.params import Config, Problem
-from cktune.core.target import MAX_GRID_THREADS, Target
+from cktune.core.target import MAX_GRID_THREADS, MAX_GRID_Y, Target
 from cktune.operators.fused_moe.routing import experts_used, local_pairs, routed_experts
 from cktune.operators.fused_moe.sort_and_shuffle import most_tiles
 from cktune.operators.fused_moe.tiling import footprints, gemms_of
 from cktune.spec.gemm import Gemm, warp_tiles_of
 from cktune.spec.rules import is_power_of_two
 
-_MAX_GRID_Y = 65535
 # CUDA allows this much static LDS. Vectors that need more belong to experts that are so large that the
 # launches which the direct pipeline saves count for little.
 _MAX_DIRECT_LDS_BYTES = 48 << 10
@@ -47,8 +46,8 @@ def _not_direct(problem: Problem, config: Config, target: Target, slices: int, l
         return "direct: tokens times topk must be at most twice the experts"
     if problem.quant != "none" and not is_power_of_two(config.warp_per_block_n0 * config.warp_per_block_k0):
         return "direct: quantising needs the first GEMM's waves to be a power of two"
-    if slices > _MAX_GRID_Y:
-        return f"direct: there are at most {_MAX_GRID_Y} slices of the columns"
+    if slices > MAX_GRID_Y:
+        return f"direct: there are at most {MAX_GRID_Y} slices of the columns"
     if lds_bytes > _MAX_DIRECT_LDS_BYTES:
         return f"direct: the sums and the vectors need more than {_MAX_DIRECT_LDS_BYTES >> 10} KiB of LDS"
     return None
