@@ -4,7 +4,9 @@
 
 For each model it tunes and exports, then prints the logits' distance from fp32, and the time of one MoE block
 with its router and shared experts. Given an earlier --folder, it uses that tuning again. The exit status is 1
-if a goal is missed. `--device cpu` tries the script itself on tiny models, and its times mean nothing.
+if a goal is missed. With --stacked it times the blocks of all layers in one call, as a compiled model runs
+them, which shares out PyTorch's cost of entering a graph. `--device cpu` tries the script itself on tiny
+models, and its times mean nothing.
 """
 
 import argparse
@@ -43,6 +45,7 @@ TINY = {
 GOAL = 1.2
 # Other inputs reach other experts, so that the weights do not stay in the cache.
 INPUTS = 16
+ENOUGH_SECONDS = 0.5
 
 
 class Benchmark:
@@ -118,20 +121,29 @@ class Benchmark:
 
     def block(self, model, mode: str) -> Callable:
         torch.compiler.reset()
-        block = model.model.layers[-1].mlp
+        blocks = [layer.mlp for layer in model.model.layers]
+
+        def stack(x: torch.Tensor) -> torch.Tensor:
+            for each in blocks:
+                x = x + each(x)
+            return x
+
+        block = stack if self.arguments.stacked else blocks[-1]
         return block if mode == "uncompiled" else torch.compile(block, fullgraph=True, mode=mode)
 
     def time(self, block: Callable, inputs: tuple[torch.Tensor, ...]) -> float:
         """Returns the median over several passes through `inputs`. The first pass warms up."""
-        passes = []
+        passes, blocks = [], self.config.num_hidden_layers if self.arguments.stacked else 1
         for _ in range(8 if self.on_gpu else 2):
             self.synchronize()
             start = time.perf_counter()
             for x in inputs:
                 block(x)
             self.synchronize()
-            passes.append((time.perf_counter() - start) / len(inputs) * 1e6)
-        return statistics.median(passes[1:])
+            passes.append(time.perf_counter() - start)
+            if sum(passes[1:]) > ENOUGH_SECONDS:
+                break
+        return statistics.median(passes[1:]) / len(inputs) / blocks * 1e6
 
 
 def main() -> None:
@@ -139,6 +151,7 @@ def main() -> None:
     parser.add_argument("--device", default="cuda", choices=("cuda", "hip", "cpu"))
     parser.add_argument("--models", default=",".join(MODELS))
     parser.add_argument("--folder")
+    parser.add_argument("--stacked", action="store_true")
     parser.add_argument("--budget", default="2m", help="for tuning each model")
     parser.add_argument("--modes", default="uncompiled,default,reduce-overhead", help="of torch.compile")
     parser.add_argument(

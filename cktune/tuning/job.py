@@ -71,10 +71,19 @@ class Job:
         """Returns whether all that is left before the race, or the race itself, is on other devices."""
         return bool(self._in_flight) and not self._open_studies()
 
+    @property
+    def is_set_up(self) -> bool:
+        """Returns whether each provider has had a trial in this turn, and so its inputs and reference."""
+        return all(finished or not study.remaining for study, finished in self._finished_at.items())
+
+    def allow(self, share: float) -> None:
+        """Ends the turn `share` seconds from now."""
+        self._share, self._deadline = share, self._clock() + share
+
     def start(self, share: float) -> None:
         """Begins a turn of `share` seconds."""
         self.turns += 1
-        self._share, self._deadline = share, self._clock() + share
+        self.allow(share)
         self._finished_at = {study: [] for study in self.studies}
         for study in self.studies:
             study.warm_start()

@@ -1,6 +1,7 @@
 """Shares a run's problems and its time out among the GPUs of one model."""
 
 import math
+import statistics
 from collections import deque
 from collections.abc import Sequence
 
@@ -28,6 +29,8 @@ class JobQueue:
         self._waiting = deque(jobs)
         self._active: list[Job] = []
         self._cut_short: list[Job] = []
+        self._setting_up_since: dict[Job, float] = {}
+        self._set_up_seconds: list[float] = []
         self._deadline = deadline
         self._clock = clock
         self._budget = deadline - clock()
@@ -46,6 +49,7 @@ class JobQueue:
 
     def next_task(self, runner: DeviceRunner) -> Task | None:
         """Returns a task for `runner`, or None if there is nothing to do just now."""
+        self._end_set_ups()
         job = self._assignments[runner]
         if job is None or job not in self._active or job.waits_for_others:
             job = self._assignments[runner] = self._next_job()
@@ -75,15 +79,27 @@ class JobQueue:
             return unattended
         if self._waiting:
             job = self._waiting.popleft()
-            unfinished = 1 + sum(bool(other.remaining) for other in self._waiting)
-            # What one problem leaves unused goes to those after it.
-            job.start(max(self._deadline - self._clock(), 0) / math.ceil(unfinished / len(self._assignments)))
+            job.start(self._share())
+            if job.remaining:
+                self._setting_up_since[job] = self._clock()
             self._active.append(job)
             if job.turns == 1:
                 self._observer.job_started(job)
             return job
         open_jobs = (job for job in self._active if job.has_trials)
         return max(open_jobs, key=lambda job: job.remaining / self._device_count(job), default=None)
+
+    def _share(self, set_up_seconds: float = 0.0) -> float:
+        """Returns the time for one problem, if each of those that wait needs so long before its own."""
+        turns = math.ceil((1 + sum(bool(job.remaining) for job in self._waiting)) / len(self._assignments))
+        # What one problem leaves unused goes to those after it.
+        return max(self._deadline - self._clock() - (turns - 1) * set_up_seconds, 0) / turns
+
+    def _end_set_ups(self) -> None:
+        """Counts a problem's share from the end of its set-up, which for a large one could take all of it."""
+        for job in [job for job in self._setting_up_since if job.is_set_up]:
+            self._set_up_seconds.append(self._clock() - self._setting_up_since.pop(job))
+            job.allow(self._share(statistics.fmean(self._set_up_seconds)))
 
     def _device_count(self, job: Job) -> int:
         return sum(assigned is job for assigned in self._assignments.values())

@@ -49,6 +49,16 @@ def test_sizes_share_the_budget_and_time_left_over_goes_back(one_second_a_trial)
     assert [sum(t.study == study for t in one_second_a_trial.trials[30:]) for study in range(2)] == [40, 22]
 
 
+def test_a_size_that_is_slow_to_set_up_still_gets_trials():
+    watcher = Watcher()
+    # A trial takes a second, and the second size's first takes longer than a third of the budget.
+    watcher.clock = lambda: len(watcher.trials) + 13.0 * any(trial.study == 1 for trial in watcher.trials)
+    tune({"tag": range(40)}, sizes=["16", "32", "64"], budget=36, watcher=watcher)
+    counts = [sum(trial.study == study for trial in watcher.trials) for study in range(3)]
+    # The second size has half of the last 10 seconds, less the 7 that setting up the third may take.
+    assert counts == [12, 3, 8]
+
+
 def test_auto_turns_to_the_model_when_time_will_not_suffice(one_second_a_trial, monkeypatch):
     time_by_tag(monkeypatch, lambda tag: 10 + abs(tag - 1500) / 100)
     tune({"tag": range(3000)}, strategy="auto", budget=80, watcher=one_second_a_trial)
