@@ -41,9 +41,7 @@ def occupancy(threads: int, usage: Usage, target: Target) -> float:
         waves = min(waves, 7)
     block_waves = ceil_div(threads, target.wave_size)
     blocks = _SIMDS * waves // block_waves
-    # CUDA keeps 1 KiB of each block's shared memory for itself.
-    reserved = 1024 if target.vendor == "nvidia" else 0
-    if lds := usage.lds_bytes + reserved:
+    if lds := usage.lds_bytes + target.reserved_lds_bytes:
         blocks = min(
             blocks, target.lds_pool_bytes // (ceil_div(lds, target.lds_granule) * target.lds_granule)
         )

@@ -46,6 +46,11 @@ class Target:
     peak_tflops: float | None
     """The dense fp16 rate of the matrix cores, or None if it is unknown."""
 
+    @property
+    def reserved_lds_bytes(self) -> int:
+        """Returns the LDS that the driver keeps for each block."""
+        return 1024 if self.vendor == "nvidia" else 0
+
     def peak_tflops_in(self, operands: str) -> float | None:
         """Returns the rate for products of `int8`, `fp8` or `fp4`. Without them a chip widens to 16 bits."""
         int8 = 1 if self.cdna == 2 or self.matrix == "wmma11" else 2

@@ -28,8 +28,6 @@ _MOST_WGMMA_COLUMNS = 256
 _LEAST_SCALE_BATCH = 4
 # Addresses, counters and the epilogue's temporaries, as the compilers were seen to need them.
 _OTHER_REGISTERS = 32
-# NVIDIA's driver keeps this much of the LDS for each block.
-_RESERVED_LDS_BYTES = {"amd": 0, "nvidia": 1024}
 
 
 class Extents(NamedTuple):
@@ -57,7 +55,7 @@ class Footprint(NamedTuple):
         """Returns whether two blocks fit a compute unit. The second hides the first's start and end."""
         lds_bytes = ceil_div(self.lds_bytes, target.lds_granule) * target.lds_granule
         return (
-            2 * (lds_bytes + _RESERVED_LDS_BYTES[target.vendor]) <= target.lds_pool_bytes
+            2 * (lds_bytes + target.reserved_lds_bytes) <= target.lds_pool_bytes
             and 2 * self.threads <= 4 * target.max_waves * target.wave_size
             and self.registers <= register_budget(self.threads, target, 2)
         )
