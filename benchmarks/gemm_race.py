@@ -4,12 +4,16 @@ PyTorch's time is its best of all, which may be with x padded and its scales tra
 quantiser of its own would write them. "x as given" is its best with that work included. For fp8_block,
 vLLM's copy of DeepGEMM joins the race if it runs here.
 
-Further words go to `cktune run`, such as `--budget 1m`, which holds for each format.
+Further words go to `cktune run`, such as `--budget 6m`, which all formats share. `-P mode=eager` saves
+torch.compile's time, but then PyTorch's int8 is not at its best. The same command goes on where a run ended.
 """
 
 import argparse
 import subprocess
 import sys
+import tempfile
+from collections import Counter
+from importlib.util import find_spec
 from pathlib import Path
 
 from provider_race import best_rows, print_heading, print_row, speedup, summary, tune
@@ -22,11 +26,15 @@ LAYERS = "2176x7168,7168x2048,10240x8192"
 ROWS = "1,16,128,512,4096"
 MOST_DECODE_ROWS = 128
 DEEPGEMM = Path(__file__).resolve().parent / "gemm_peers" / "deepgemm.py"
+COLUMNS = ("quant", "m", "n", "k")
+Wanted = tuple[str, int, int, int]
 
 
 def why_no_deepgemm() -> str | None:
+    if not find_spec("vllm"):
+        return "vLLM is not installed"
     try:
-        done = subprocess.run([sys.executable, DEEPGEMM], capture_output=True, text=True, timeout=300)
+        done = subprocess.run([sys.executable, DEEPGEMM], capture_output=True, text=True, timeout=90)
     except subprocess.TimeoutExpired as error:
         return f"one product took over {error.timeout:.0f} s"
     if not done.returncode:
@@ -44,14 +52,33 @@ def print_size(group: RankingGroup) -> float | None:
     return speedup(ours, theirs)
 
 
-def print_table(quant: str, groups: list[RankingGroup], sizes: list[tuple[int, ...]]) -> None:
+def print_table(quant: str, groups: list[RankingGroup], rows: list[int]) -> None:
     print(f"\nquant={quant}")
     print_heading(groups, ("cktune µs", "torch µs", "x as given", "DeepGEMM µs", "vs torch", "vs DeepGEMM"))
     speedups = [(group.study.problem.m, print_size(group)) for group in groups]
-    rows = [m for m, _, _ in sizes]
     for band in filter(None, ([m for m in rows if (m > MOST_DECODE_ROWS) == many] for many in (False, True))):
         label = ", ".join(map(str, dict.fromkeys(band)))
         print(f"m = {label}: {summary([ratio for m, ratio in speedups if m in band], len(band))}")
+    # A budget that ends before PyTorch's best config would flatter ours.
+    counts = [(study.provider, *group.searched(study)) for group in groups for study in group.studies]
+    for provider, sizes in Counter(provider for provider, tried, total in counts if tried < total).items():
+        print(f"{provider} has untried configs at {sizes} of these sizes")
+
+
+def run(folder: str, problems: list[Wanted], providers: str, words: list[str]) -> bool:
+    with tempfile.TemporaryDirectory() as scratch:
+        sizes = Path(scratch, "sizes.csv")
+        sizes.write_text("\n".join(",".join(map(str, row)) for row in (COLUMNS, *problems)))
+        selection = ["--sizes", str(sizes), "--provider", providers, "-P", "x_ready=false,true"]
+        return tune("gemm", "gemm", folder, [*selection, *words])
+
+
+def print_tables(folder: Path, problems: list[Wanted]) -> None:
+    every = read_ranking(folder).groups if any(folder.rglob("*.jsonl")) else ()
+    for quant in dict.fromkeys(problem[0] for problem in problems):
+        own = [problem for problem in problems if problem[0] == quant]
+        groups = [group for group in every if tuple(map(group.study.problem.get, COLUMNS)) in own]
+        print_table(quant, groups, [m for _, m, _, _ in own])
 
 
 def main() -> None:
@@ -60,26 +87,23 @@ def main() -> None:
     parser.add_argument("--formats", default=",".join(FORMATS), help="default: %(default)s")
     parser.add_argument("--layers", default=LAYERS, help="each as n x k; default: %(default)s")
     parser.add_argument("--rows", default=ROWS, help="default: %(default)s")
+    parser.add_argument("--no-deepgemm", action="store_true", help="save the time of trying it")
+    parser.add_argument("--print-only", action="store_true", help="print what the folder holds")
     arguments, words = parser.parse_known_args()
-    typed = [f"{m}x{layer}" for layer in arguments.layers.split(",") for m in arguments.rows.split(",")]
-    sizes = [tuple(map(int, size.split("x"))) for size in typed]
-    passed = []
-    for quant in arguments.formats.split(","):
-        providers, reason = "native,torch", None
-        if quant == "fp8_block" and not (reason := why_no_deepgemm()):
-            providers += f",{DEEPGEMM}"
-        selection = ["--sizes", *typed, "-O", f"quant={quant}", "--provider", providers]
-        passed.append(tune(quant, "gemm", arguments.folder, [*selection, "-P", "x_ready=false,true", *words]))
-        # Each table is printed at once, in case a later format runs out of time.
-        if any(Path(arguments.folder).rglob("*.jsonl")):
-            problems = ((group, group.study.problem) for group in read_ranking(Path(arguments.folder)).groups)
-            wanted = [(quant, *size) for size in sizes]
-            groups = [g for g, p in problems if tuple(map(p.get, ("quant", "m", "n", "k"))) in wanted]
-            print_table(quant, groups, sizes)
-        if reason:
-            print(f"DeepGEMM does not run here: {reason}")
-        sys.stdout.flush()
-    sys.exit(not all(passed))
+    formats = arguments.formats.split(",")
+    layers = [tuple(map(int, layer.split("x"))) for layer in arguments.layers.split(",")]
+    rows = list(map(int, arguments.rows.split(",")))
+    problems = [(quant, m, n, k) for quant in formats for n, k in layers for m in rows]
+    providers, passed = "native,torch", True
+    if not arguments.print_only:
+        if "fp8_block" in formats and not arguments.no_deepgemm:
+            if reason := why_no_deepgemm():
+                print(f"DeepGEMM does not run here: {reason}", flush=True)
+            else:
+                providers += f",{DEEPGEMM}"
+        passed = run(arguments.folder, problems, providers, words)
+    print_tables(Path(arguments.folder), problems)
+    sys.exit(not passed)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,8 @@
 
     python benchmarks/mutants.py [OPERATOR...] [--seed 0] [--fresh]
 
+`widening` and `feeds` name no operator, but parts of the tile library's block GEMM.
+
 Each mutant runs on the cpu device, with the configs of mutation/table.py that instantiate its line: first at
 the sizes of `cktune check`, then at a one-row and an ordinary tuning size. Wherever it passes, it is compared
 with the original on other inputs. The exit status is 1 if a wrong mutant would be exported, or if a survivor
@@ -21,10 +23,10 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from mutation.compiler import Compiler, source_files
+from mutation.compiler import Compiler, library_files, short_name, source_files
 from mutation.generate import Mutant, mutants_of, shuffled
 from mutation.judge import Judge, Verdict
-from mutation.table import OPERATORS
+from mutation.table import OPERATORS, Entry
 
 import cktune
 from cktune.build.sources import INCLUDE, digest
@@ -42,23 +44,27 @@ SURVIVORS = {
 FAILURES = ("missed", "unexplained", "would be exported")
 
 
-def check_hash(operator: Operator) -> str:
+def check_hash(operator: Operator, entry: Entry) -> str:
     """Returns a hash of what decides a verdict, besides the mutant."""
     package = Path(cktune.__file__).parent
     folders = (package / "bench", package / "spec", Path(inspect.getfile(type(operator))).parent)
     python = code_hash(sorted(path for folder in folders for path in folder.rglob("*.py")))
     headers = (path.read_bytes() for path in sorted(INCLUDE.rglob("*.hpp")))
-    return digest([python, repr(OPERATORS[operator.name]), *headers])
+    return digest([python, repr(entry), *headers])
 
 
 def verdicts(name: str, seed: int, folder: Path, fresh: bool) -> Iterator[tuple[Mutant, Verdict]]:
     """Yields the operator's share of mutants that compile."""
-    operator, files = find_operator(name), source_files(name)
-    judge, check = Judge(operator, OPERATORS[name], Compiler(folder / "code")), check_hash(operator)
+    table = OPERATORS[name]
+    operator, files = (
+        find_operator(table.operator or name),
+        library_files(table.headers) or source_files(name),
+    )
+    judge, check = Judge(operator, table, Compiler(folder / "code")), check_hash(operator, table)
     path = folder / f"{name}-{digest(file.read_bytes() for file in files)}.json"
     kept = json.loads(path.read_text()) if path.exists() and not fresh else {}
-    mutants = (m for file in files for m in mutants_of(f"{name}/{file.name}", file.read_text()))
-    left = OPERATORS[name].mutants
+    mutants = (m for file in files for m in mutants_of(short_name(file), file.read_text()))
+    left = table.mutants
     for mutant in shuffled(mutants, seed):
         entry = SURVIVORS.get(mutant.name, {})
         size, changes = entry.get("dies_at"), entry.get("with", {})

@@ -3,20 +3,21 @@
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from cktune.build.clang import HostClang, zig
-from cktune.build.sources import digest
+from cktune.build.sources import INCLUDE, digest
 from cktune.build.toolchain import UNIT
 from cktune.core.plan import CodeObject, Kernel, Usage
 from cktune.core.target import Target
 from cktune.store.files import KERNELS
 from mutation.generate import Mutant
 
+_LIBRARY = "tile"
 _FILE = re.compile(r'^\s*\.file\s+(\d+) (?:"([^"]*)" )?"([^"]*)"', re.MULTILINE)
 _LOCATION = re.compile(r"^\s*\.loc\s+(\d+) (\d+)", re.MULTILINE)
 
@@ -41,12 +42,12 @@ class Compiler:
         self._lines = cache(self._find_lines)
 
     def mutated(self, mutant: Mutant, kernel: Kernel, target: Target) -> CodeObject:
-        with _copy_with(mutant) as folder:
+        with _copy_with(mutant, kernel.source.parent.name) as folder:
             return self._compile(HostClang(target), replace(kernel, source=folder / kernel.source.name))
 
     def reach(self, mutant: Mutant, kernel: Kernel, target: Target) -> tuple[bool, bool]:
         """Returns whether the kernel has code from the mutant's own lines, and from its file."""
-        lines = self._lines(kernel, target).get(Path(mutant.file).name, set())
+        lines = self._lines(kernel, target).get(mutant.file, set())
         return not lines.isdisjoint(mutant.lines), bool(lines)
 
     def _find_lines(self, kernel: Kernel, target: Target) -> dict[str, set[int]]:
@@ -54,12 +55,11 @@ class Compiler:
         files = {number: Path(folder, name) for number, folder, name in _FILE.findall(assembly)}
         lines: dict[str, set[int]] = {}
         for number, line in set(_LOCATION.findall(assembly)):
-            if files[number].parent.name == kernel.source.parent.name:
-                lines.setdefault(files[number].name, set()).add(int(line))
-        # The weight layout's kernels are all in the tile library.
-        if not lines and kernel.function not in ("shuffle_weights", "convert_row_values"):
+            if files[number].parent.name in (kernel.source.parent.name, _LIBRARY):
+                lines.setdefault(short_name(files[number]), set()).add(int(line))
+        if not lines:
             # No mutant would be compiled, and all would pass as having the original's code.
-            raise RuntimeError(f"The assembly of {kernel.symbol} names no line in {kernel.source.parent}.")
+            raise RuntimeError(f"The assembly of {kernel.symbol} names no line of its source.")
         return lines
 
     def _compile(self, toolchain: HostClang, kernel: Kernel) -> CodeObject:
@@ -71,15 +71,24 @@ class Compiler:
         return CodeObject(digest([image]), image, {kernel.symbol: None})
 
 
+def short_name(path: Path) -> str:
+    return f"{path.parent.name}/{path.name}"
+
+
+def library_files(names: Iterable[str]) -> list[Path]:
+    return [INCLUDE / _LIBRARY / name for name in names]
+
+
 def source_files(operator: str) -> list[Path]:
     return sorted(path for path in (KERNELS / operator).iterdir() if path.suffix in (".hip", ".hpp"))
 
 
 @contextmanager
-def _copy_with(mutant: Mutant) -> Iterator[Path]:
-    operator, file = Path(mutant.file).parts
+def _copy_with(mutant: Mutant, operator: str) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as name:
         for path in source_files(operator):
             shutil.copy(path, name)
-        Path(name, file).write_text(mutant.source)
+        # A header beside the kernel takes the place of the library's.
+        Path(name, _LIBRARY).mkdir()
+        Path(name, mutant.file.removeprefix(f"{operator}/")).write_text(mutant.source)
         yield Path(name)

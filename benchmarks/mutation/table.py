@@ -26,6 +26,10 @@ class Entry:
     subjects: Sequence[Subject]
     """The cheapest come first. Between them they should reach every line, and run each loop more than once:
     a mutant can have the original's code only because no config here needs what it broke."""
+    headers: Sequence[str] = ()
+    """The tile library's files that are mutated instead of the operator's."""
+    operator: str = ""
+    """The operator that runs those."""
 
 
 _GPT_OSS: dict[str, object] = {"gating": "interleaved", "activation": "swiglu_oai", "limit": 2, "bias": True}
@@ -38,6 +42,10 @@ _SPLIT = "pipeline=split block_m=64 block_k0=128 warp_per_block_n0=2 block_k1=12
 _BIASED = {"bias": True, "renormalize": True, "scale": 2.5}
 _WMMA = "warp_tile0=16x16x16 warp_tile1=16x16x16"
 _SMALL_GEMM = "block_m=16 block_n=32 warp_per_block_n=2 group_m=2 chiplets=2"
+_WGMMA = (
+    "pipeline=split block_m=64 warp_per_block_m0=4 warp_per_block_m1=4 warp_per_block_n0=1 "
+    "warp_per_block_n1=1 warp_tile0=64xNx16 warp_tile1=64xNx16 block_n0=48 block_n1=48"
+)
 
 OPERATORS = {
     "smoothquant": Entry(
@@ -263,7 +271,7 @@ OPERATORS = {
                 "sm_90",
             ),
             Subject(
-                f"{_DIRECT} {_WMMA}",
+                f"{_DIRECT} {_WMMA} block_n0=32 block_n1=64",
                 "1x2080x48x4x2",
                 "2x64x64x4x3",
                 {"quant": "fp8_channel"},
@@ -306,5 +314,51 @@ OPERATORS = {
                 "sm_80",
             ),
         ),
+    ),
+    "widening": Entry(
+        24,
+        ("x", "topk_weights"),
+        (
+            Subject(
+                f"{_WGMMA} block_k0=128 block_k1=128",
+                "1x416x128x2x1",
+                "4x416x160x2x1",
+                {"quant": "int4", "group_size": 32, "zero_point": True},
+                target="sm_90",
+            ),
+            Subject(f"{_SPLIT} block_n0=64", "1x416x96x2x1", "4x416x96x2x1", {"quant": "mxfp4"}),
+            Subject(
+                f"{_SPLIT} block_n0=64 {_WMMA}",
+                "1x416x96x2x1",
+                "4x416x96x2x1",
+                {"quant": "mxfp4"},
+                target="sm_90",
+            ),
+        ),
+        ("mma_pipeline_widening.hpp", "mma_weight_feed.hpp"),
+        "fused_moe",
+    ),
+    "feeds": Entry(
+        24,
+        ("x", "x_scale"),
+        (
+            Subject(
+                f"{_SMALL_GEMM} warp_tile=16x16x16 block_k=128 pipeline_depth=6",
+                "1x136x2176",
+                "20x136x2176",
+                {"quant": "fp8_block"},
+                target="sm_90",
+            ),
+            Subject(
+                "block_m=64 block_n=32 block_k=384 warp_per_block_m=4 warp_per_block_n=1 warp_tile=64xNx16",
+                "1x136x2432",
+                "70x40x2432",
+                {"quant": "fp8_block"},
+                target="sm_90",
+            ),
+            Subject(f"{_SMALL_GEMM} block_k=256", "1x136x640", "20x136x640", {"quant": "fp8_block"}),
+        ),
+        ("mma_feeds.hpp", "mma_pipeline.hpp", "mma_scale_feed.hpp"),
+        "gemm",
     ),
 }

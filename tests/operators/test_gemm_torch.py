@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from cktune.core.params import Params
+from cktune.devices.device import LaunchError
 from cktune.devices.targets import find_target
 from cktune.operators.registry import find_operator, implementation_of
 from cktune.spec.problem import make_problem
@@ -167,6 +168,16 @@ def test_a_release_without_block_scales_is_left_out_with_the_reason(k, torch, cu
     assert [f"needs PyTorch {needed} or later, built for CUDA 12.9" in line for line in said] == [
         True
     ] * bool(needed)
+
+
+def test_a_config_that_cublas_has_no_kernel_for_is_a_launch_error_that_says_so(monkeypatch):
+    def refuse(*arguments):
+        raise RuntimeError("CUDA error: CUBLAS_STATUS_NOT_SUPPORTED when calling `cublasLtMatmul(...)`")
+
+    monkeypatch.setattr(pytest.importorskip("torch"), "_scaled_mm", refuse)
+    problem = problem_of("1x48x128", quant="fp8_channel", bias=True)
+    with pytest.raises(LaunchError, match=r"no kernel for this config at this size \(CUBLAS_STATUS_NOT_SUPP"):
+        run_plan(TORCH.plan(problem, TORCH.config(fast_accum=True), HOPPER), draw(GEMM, problem, HOPPER)[1])
 
 
 def test_a_users_file_may_build_on_the_provider():

@@ -49,6 +49,15 @@ def test_expert_parallelism_does_not_change_the_shared_experts(gemms):
     assert gemms(DEEPSEEK, tp=8, ep=8) == gemms(DEEPSEEK, tp=8)
 
 
+def test_with_data_parallelism_too_each_gpu_has_the_whole_shared_experts(gemms, derive):
+    split, whole = ({(each.n, each.k) for each in gemms(DEEPSEEK, tp=8, ep=ep)} for ep in (8, 16))
+    # The down projection is then the size of the attention's output.
+    assert (split - whole, whole - split) == ({(512, 7168), (7168, 256)}, {(4096, 7168)})
+    assert "the whole shared experts and 1/8 of the tokens" in derive(DEEPSEEK, "gemm", 8, ep=16)[1]
+    glm = {"model_type": "glm4_moe", "hidden_size": 4096, "num_hidden_layers": 2}
+    assert gemms(glm, tp=8, ep=16) == gemms(glm, tp=8)
+
+
 def test_the_run_names_each_sizes_layers_and_those_without_one(derive):
     said = derive(NEXT, "gemm")[1]
     assert "n=2048 k=4096 dtype=bf16 (2 x attention output, 6 x linear attention output)" in said

@@ -1,6 +1,7 @@
 """Runs gemm with PyTorch's own call for each format, and so with hipBLASLt or cuBLAS."""
 
 import copy
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Self
@@ -10,6 +11,7 @@ from packaging.version import Version
 from cktune.core.params import Config, Params, Problem
 from cktune.core.plan import Plan, PythonCall
 from cktune.core.target import Target
+from cktune.devices.device import LaunchError
 from cktune.operators.gemm.operands import scale_columns, weight_tensors, x_dtype
 from cktune.operators.gemm.peers.bounds import reference_for_torch
 from cktune.operators.gemm.peers.torch_operands import (
@@ -25,6 +27,8 @@ from cktune.spec.setting import Setting
 from cktune.spec.tensor import DTYPES
 
 _FP8_N_STEP = 16
+# No rule says when. On an H100, fast_accum with a bias fails at 1x2176x7168 and runs at 128x2176x7168.
+_NO_KERNEL = re.compile(r"(CU|HIP)BLAS_STATUS_NOT_SUPPORTED")
 _SWEEP = {"space": [{"mode": ["eager", "compiled"], "fast_accum": [False, True]}]}
 
 
@@ -163,7 +167,15 @@ class TorchGemm(TorchImplementation):
 def _run(tensors: Tensors, call: PythonCall, held: Held) -> Tensors:
     # The views are made here, since torch.compile may copy a tensor to change its type.
     given = {name: tensors[name] for name in call.tensors or ()}
-    return call.function({**given, **held.views(tensors)}, **call.keywords)
+    try:
+        return call.function({**given, **held.views(tensors)}, **call.keywords)
+    except RuntimeError as error:
+        if not (status := _NO_KERNEL.search(str(error))):
+            raise
+        raise LaunchError(
+            f"PyTorch's GEMM library has no kernel for this config at this size ({status[0]}). "
+            "No result was wrong, and the other configs are not affected"
+        ) from None
 
 
 def _is_before(version: str, least: str) -> bool:

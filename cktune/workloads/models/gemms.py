@@ -8,11 +8,12 @@ from cktune.core.params import Params
 from cktune.spec.quantization import FP8_BLOCK
 from cktune.workloads.models.attention import attention_kind
 from cktune.workloads.models.calls import OperatorCall, Split, cannot_run
+from cktune.workloads.models.experts import shared_width
 from cktune.workloads.models.families.config import Config
 from cktune.workloads.models.formats import gemm_options, scale_notes
 from cktune.workloads.models.hf_config import Model
 from cktune.workloads.models.layers import find_layers
-from cktune.workloads.models.linears import model_linears
+from cktune.workloads.models.linears import has_whole_shared_experts, model_linears
 from cktune.workloads.models.projections import Linear
 
 _REMEDY = "`gemm -O quant=NAME` tunes another"
@@ -85,6 +86,10 @@ def _derive(
         if linear.bias and config.flag(linear.bias, fallback=False):
             options = {**options, "bias": True}
         uses[sum(outputs), linear.k, Params(options)][linear.name] += config.number("layers.repeats", 1)
+    if has_whole_shared_experts(config, split) and shared_width(config):
+        notes.append(
+            f"with {split}, vLLM gives each GPU the whole shared experts and 1/{split.tp} of the tokens"
+        )
     if "quant" in given and model.checkpoint.quantised:
         notes.append("-O sets the format of every layer, whatever the checkpoint's is")
     calls = [OperatorCall((n, k), each, uses=tuple(names.items())) for (n, k, each), names in uses.items()]

@@ -74,6 +74,12 @@ def expert_quantisers(
     yield OperatorCall((split.expert_width(width),), options, topk)
 
 
+def has_whole_shared_experts(config: Config, split: Split) -> bool:
+    """Returns whether the GPUs of a tensor-parallel group divide the tokens instead of the shared experts."""
+    # More expert ranks than that group has GPUs means data parallelism.
+    return split.ep > split.tp > 1 and config.flag("shared.whole", fallback=False)
+
+
 def _parts(config: Config, split: Split) -> Iterator[tuple[str, int, Iterator[Linear]]]:
     """Yields each part of each layer: its name in `Modules`, the layer's index and its linear layers."""
     layers = find_layers(config)
@@ -84,8 +90,9 @@ def _parts(config: Config, split: Split) -> Iterator[tuple[str, int, Iterator[Li
         yield "mixer", index, mixer_linears(config, split)
     for index in layers.dense:
         yield "mlp", index, _mlp("MLP", config, split, dense_width(config, index, layers.count))
+    shared = Split() if has_whole_shared_experts(config, split) else split
     for index in layers.sparse:
-        yield "shared_experts", index, _mlp("shared expert", config, split, shared_width(config))
+        yield "shared_experts", index, _mlp("shared expert", config, shared, shared_width(config))
         yield "block", index, _around_experts(config)
 
 

@@ -159,6 +159,9 @@ PROPERTIES = {
         "shared_expert_intermediate_size moe_shared_expert_intermediate_size shared_intermediate_size "
         "share_expert_dim share_expert_dims",
     ),
+    "shared.whole": Property(
+        "whether vLLM gives each GPU the whole of them under data and expert parallelism"
+    ),
     "layers.count": Property("the number of layers", "num_hidden_layers n_layer n_layers num_layers"),
     "layers.types": Property("each layer's kind of attention", "layer_types hybrid_layer_pattern"),
     "layers.linear_from_1": Property("the layers with linear attention", "linear_attn_config.kda_layers"),
