@@ -1,7 +1,5 @@
-"""`cktune check`: checks configs against NumPy, and tries a device's timers."""
+"""`cktune check`: checks configs against NumPy."""
 
-import platform
-import statistics
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -10,11 +8,9 @@ from dataclasses import dataclass, replace
 from cktune.bench import harness
 from cktune.bench.checker import CheckResult
 from cktune.bench.server import Setup
-from cktune.core.errors import CktuneError, InputError, Status, TrialError
+from cktune.core.errors import InputError, Status, TrialError
 from cktune.core.params import Config, Problem
-from cktune.core.records import Timing
 from cktune.core.target import Target
-from cktune.core.version import __version__
 from cktune.devices.device import DeviceInfo
 from cktune.search.covering_sample import covering_sample
 from cktune.search.space import Space
@@ -30,8 +26,6 @@ from cktune.workloads.selection import Selection
 
 # Launches are planned for a device this small, so that persistent grids loop even over small sizes.
 _COMPUTE_UNITS = 2
-
-_SAMPLES = 3
 
 
 @dataclass(frozen=True)
@@ -163,40 +157,3 @@ def _problems(selection: Selection, target: Target) -> list[Problem]:
     if not problems:
         raise refusals[0]
     return problems
-
-
-@dataclass(frozen=True)
-class Finding:
-    subject: str
-    text: str
-    passed: bool = True
-
-
-def self_test(runner: DeviceRunner, selection: Selection) -> Iterator[Finding]:
-    """Yields the versions in use, then the result of timing the baseline under each timer."""
-    device, operator = runner.description, selection.operator
-    identity = device.identity
-    with CodeProvider(
-        device.target, emulated=identity.emulated, resources=False, ck_include=selection.ck_include
-    ) as code_provider:
-        runner.code_provider = code_provider
-        yield Finding("cktune", f"{__version__}, Python {platform.python_version()}, {platform.platform()}")
-        yield Finding("device", f"{identity.name} ({identity.label}), wave{device.target.wave_size}")
-        yield Finding(
-            "software",
-            f"{device.driver}, {device.runtime}, {code_provider.builder.toolchain('tile').compiler}",
-        )
-        problem = selection.problems(operator.check_sizes)[0]
-        implementation = selection.spaces[0].implementation
-        baseline = Candidate(
-            implementation, problem, implementation.baseline(problem, device.target), device.target
-        )
-        for timer in device.timers:
-            runner.setup = Setup(operator, problem, 0, Timing(timer, "warm"))
-            try:
-                time_us = statistics.median(runner.sample(baseline, _SAMPLES))
-                result = runner.check(baseline)
-                timed = f"{time_us:,.2f} µs a launch of {operator.name} {describe(operator, problem)}"
-                yield Finding(f"{timer} timer", result.reason or timed, result.status == "ok")
-            except CktuneError as error:
-                yield Finding(f"{timer} timer", str(error), passed=False)

@@ -28,9 +28,10 @@ def check(
 
     With no operator it covers them all, tries the timers too, and ends with a summary of this machine.
     """
-    from cktune.api.check import Check, self_test
+    from cktune.api.check import Check
     from cktune.api.durations import read_seconds
     from cktune.api.select import select
+    from cktune.api.self_test import self_test
     from cktune.cli.progress import Meter, RunDisplay
     from cktune.reporting.labels import one_line
     from cktune.workers.runner import DeviceRunner

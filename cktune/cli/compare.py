@@ -6,7 +6,9 @@ from typing import Annotated, Literal
 
 import typer
 
-from cktune.cli.report import BY_SUFFIX, OutputFile, console_for, deliver, format_of, warn_of
+from cktune.cli.console import warn_of
+from cktune.cli.output_file import console_for, deliver, format_of
+from cktune.cli.result_options import BY_SUFFIX, OutputFile
 from cktune.core.errors import InputError
 
 

@@ -1,5 +1,6 @@
 """Data goes to standard output; progress, notes and errors go to standard error."""
 
+from collections.abc import Iterable
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -37,3 +38,10 @@ def note(text: str) -> None:
 
 def warn(text: str) -> None:
     say(f"warning: {text}", style="yellow")
+
+
+def warn_of(notes: Iterable[str]) -> None:
+    from cktune.reporting.labels import one_line
+
+    for note in notes:
+        warn(one_line(note))

@@ -2,22 +2,17 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from cktune.cli.console import say
-from cktune.cli.report import (
-    OnlyDevice,
-    OnlyDtype,
-    OnlyOperator,
-    OnlySizes,
-    Reference,
-    ResultsFolder,
-    deliver,
-    warn_of,
-)
+from cktune.cli.console import note, say, warn_of
+from cktune.cli.output_file import deliver
+from cktune.cli.result_options import OnlyDevice, OnlyDtype, OnlyOperator, OnlySizes, Reference, ResultsFolder
 from cktune.core.errors import InputError
+
+if TYPE_CHECKING:
+    from cktune.exporters.output import Folder
 
 _BY_SUFFIX = {".h": "cpp", ".hpp": "cpp", ".csv": "csv"}
 
@@ -58,7 +53,7 @@ def export(
     from cktune.build.bundle import write_bundle
     from cktune.exporters.formats import EXPORTERS
     from cktune.reporting.filter import ResultFilter
-    from cktune.reporting.labels import count, one_line
+    from cktune.reporting.labels import count
     from cktune.store.files import expand_user
 
     name = form or _BY_SUFFIX.get(file.suffix.lower() if file else "", "json")
@@ -72,22 +67,32 @@ def export(
     chosen = exporter.choose_provider(ranking, providers_as_logged(provider, ranking.studies))
     exported = export_best(ranking, chosen, cover, ResultFilter(operator, sizes or (), dtype, device))
     output = exporter.write(exported)
-    warn_of([*exported.warnings, *output.warnings])
+    warn_of(exported.warnings)
     if bundle:
         bundled = for_bundle(exported.best)
         objects = count(write_bundle(bundled, bundle), "code object")
         say(f"Wrote {count(len(bundled.entries), 'config')} and {objects} to {bundle}.")
-    if file or not bundle:
-        for path, text in output.files.items():
-            deliver(text, file and file / path)
-    for note in exported.notes:
-        say(one_line(note))
-    if file:
-        written = (
-            count(len(output.files), "file")
-            if exporter.is_folder
-            else count(len(exported.best.entries), "config")
-        )
-        say(f"Wrote {written} to {file}.")
-        for note in output.notes:
-            say(one_line(note.replace("{folder}", shlex.quote(str(expand_user(file).absolute())))))
+    if isinstance(output, str):
+        if file or not bundle:
+            deliver(output, file)
+        closing = [f"Wrote {count(len(exported.best.entries), 'config')} to {file}."] if file else []
+    else:
+        assert file
+        closing = _write_folder(output, file)
+    for line in [*exported.notes, *closing]:
+        note(line)
+
+
+def _write_folder(folder: "Folder", path: Path) -> list[str]:
+    """Writes the files under `path`, and returns the lines that say what to do with them."""
+    from cktune.reporting.labels import count
+    from cktune.store.files import expand_user
+
+    warn_of(folder.warnings)
+    for name, text in folder.files.items():
+        deliver(text, path / name)
+    quoted = shlex.quote(str(expand_user(path).absolute()))
+    return [
+        f"Wrote {count(len(folder.files), 'file')} to {path}.",
+        *(line.replace("{folder}", quoted) for line in folder.notes),
+    ]

@@ -1,43 +1,25 @@
-"""`cktune report`, and the options and output that `export` and `compare` share with it."""
+"""`cktune report`."""
 
-import io
-from collections.abc import Container, Iterable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
-from cktune.cli.console import output, warn
+from cktune.cli.console import warn_of
+from cktune.cli.output_file import console_for, deliver, format_of
+from cktune.cli.result_options import (
+    BY_SUFFIX,
+    OnlyDevice,
+    OnlyDtype,
+    OnlyOperator,
+    OnlySizes,
+    OutputFile,
+    Reference,
+    ResultsFolder,
+)
 from cktune.core.errors import InputError
-
-if TYPE_CHECKING:
-    from rich.console import Console
 
 _DEFAULT_TOP = 5
 _MOST_TABLES = 40
-_FILE_COLUMNS = 110
-
-BY_SUFFIX = "[default: as the file of -o is named, else table]"
-
-OnlyOperator = Annotated[
-    str | None, typer.Argument(metavar="[OP]", help="Only this operator, or its FILE.py.")
-]
-OnlySizes = Annotated[
-    list[str] | None,
-    typer.Option("--sizes", metavar="S...", help="Only these sizes: 4096x8192, 1..128x8k, m=64 or FILE.csv."),
-]
-OnlyDtype = Annotated[str | None, typer.Option("--dtype", help="Only this dtype.")]
-OnlyDevice = Annotated[
-    str | None, typer.Option("--device", help="Only this device: a kind, architecture or label.")
-]
-ResultsFolder = Annotated[
-    Path | None, typer.Option("--results", metavar="DIR", help="The folder of logs.  [default: results]")
-]
-Reference = Annotated[bool, typer.Option("--reference", help="Read the GPU results that ship with cktune.")]
-OutputFile = Annotated[
-    Path | None, typer.Option("-o", "--output", metavar="FILE", help="Write here, not to standard output.")
-]
 
 
 def report(
@@ -88,37 +70,3 @@ def report(
                     print_overview(ranking, console)
         # Free it before the garbage collector is back on, which would otherwise walk all of it.
         del ranking
-
-
-def format_of(file: Path | None, formats: Container[str]) -> str:
-    """Returns the format that the file's suffix names, for a command that was given no --format."""
-    suffix = file.suffix.lower().removeprefix(".") if file else ""
-    return suffix if suffix in formats else "table"
-
-
-def warn_of(notes: Iterable[str]) -> None:
-    from cktune.reporting.labels import one_line
-
-    for note in notes:
-        warn(one_line(note))
-
-
-def deliver(text: str, file: Path | None) -> None:
-    from cktune.store.files import write_atomically
-
-    if file is None:
-        typer.echo(text.encode(), nl=False)
-    else:
-        write_atomically(file, text)
-
-
-@contextmanager
-def console_for(file: Path | None) -> Iterator["Console"]:
-    from rich.console import Console
-
-    if file is None:
-        yield output()
-        return
-    buffer = io.StringIO()
-    yield Console(file=buffer, width=_FILE_COLUMNS, color_system=None)
-    deliver(buffer.getvalue(), file)

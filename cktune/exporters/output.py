@@ -20,9 +20,11 @@ class Winners:
 
 
 @dataclass(frozen=True)
-class Output:
+class Folder:
+    """What a format of several files returns. The others return their file's text."""
+
     files: Mapping[str, str]
-    """Each file's text by its path in the folder. A format of one file has the one path ""."""
+    """Each file's text by its path in the folder."""
     warnings: Sequence[str] = ()
     notes: Sequence[str] = ()
     """What to do with the files. `{folder}` stands for where they were written."""

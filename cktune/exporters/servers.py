@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from cktune.core.errors import InputError
-from cktune.exporters.output import Output, Winners
+from cktune.exporters.output import Folder, Winners
 from cktune.exporters.server_file import ConfigFile, choices_of
 from cktune.exporters.winners import ExportableRows, is_among
 from cktune.reporting.ranking import Ranking
@@ -39,7 +39,7 @@ class Server:
             )
         return self.name
 
-    def write(self, winners: Winners) -> Output:
+    def write(self, winners: Winners) -> Folder:
         by_file: dict[str, list[ExportableRows]] = defaultdict(list)
         for exportable in winners.exportables:
             by_file[choices_of(exportable.winner.study).file].append(exportable)
@@ -59,7 +59,7 @@ class Server:
                 "starts, and again after reinstalling it. They replace any shipped files of those names:"
             )
             notes += [f"cp {{folder}}/N=*.json {shlex.quote(folder + '/')}" for folder in folders]
-        return Output(texts, warnings, notes)
+        return Folder(texts, warnings, notes)
 
     def _moe_caveats(self, winners: Winners) -> list[str]:
         problems = [exportable.winner.study.problem for exportable in winners.exportables]

@@ -1,0 +1,43 @@
+"""Sends a command's output to the file of `-o`, or else to standard output."""
+
+import io
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+
+from cktune.cli.console import output
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+_FILE_COLUMNS = 110
+
+
+def format_of(file: Path | None, formats: Container[str]) -> str:
+    """Returns the format that the file's suffix names, for a command that was given no --format."""
+    suffix = file.suffix.lower().removeprefix(".") if file else ""
+    return suffix if suffix in formats else "table"
+
+
+def deliver(text: str, file: Path | None) -> None:
+    from cktune.store.files import write_atomically
+
+    if file is None:
+        typer.echo(text.encode(), nl=False)
+    else:
+        write_atomically(file, text)
+
+
+@contextmanager
+def console_for(file: Path | None) -> Iterator["Console"]:
+    from rich.console import Console
+
+    if file is None:
+        yield output()
+        return
+    buffer = io.StringIO()
+    yield Console(file=buffer, width=_FILE_COLUMNS, color_system=None)
+    deliver(buffer.getvalue(), file)
