@@ -35,7 +35,10 @@ def open_tab(browser, address, trouble):
 
     def open_one(url=address, **options):
         page = browser.new_page(offline=True, permissions=["clipboard-read", "clipboard-write"], **options)
-        page.on("request", lambda request: request.url.startswith(address) or trouble.append(request.url))
+        page.on(
+            "request",
+            lambda request: request.url.startswith(url.partition("#")[0]) or trouble.append(request.url),
+        )
         page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
         page.on("pageerror", lambda error: trouble.append(str(error)))
         page.goto(url)

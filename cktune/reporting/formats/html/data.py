@@ -15,6 +15,7 @@ from cktune.reporting.group import RankingGroup
 from cktune.reporting.importance import explain
 from cktune.reporting.rows import Row
 
+_EFFECTS_SHOWN = 4
 _LONGEST_REASON = 1000
 _REASON_CHARACTERS = 1_000_000
 """The limit for all reasons together. Compiler output differs by config and could dominate the page."""
@@ -37,6 +38,7 @@ class _Packer:
         self.configs: _Pool[Config] = _Pool()
         self.resources: _Pool[Resources | None] = _Pool()
         self.states: _Pool[tuple[str, str, str, str]] = _Pool()
+        self.hints: _Pool[str] = _Pool()
         self.reasons: set[str] = set()
         self.room = _REASON_CHARACTERS
 
@@ -64,6 +66,7 @@ class _Packer:
             ],
             "values": list(values),
             "names": list(self.names),
+            "hints": list(self.hints),
             "states": list(self.states),
             "resources": [asdict(used) if used else None for used in self.resources],
         }
@@ -114,8 +117,8 @@ def _size(group: RankingGroup, section: Section, packer: _Packer) -> dict[str, A
         and {
             "limit": why.limit,
             "evidence": why.evidence,
-            "hints": why.hints,
-            "effects": [[effect.parameter, labels.percent(effect.share)] for effect in why.effects],
+            "hints": [packer.hints[hint] for hint in why.hints],
+            "effects": [[e.parameter, labels.percent(e.share)] for e in why.effects[:_EFFECTS_SHOWN]],
         },
         "rows": [packer.row(row) for row in group.rows],
     }

@@ -14,7 +14,7 @@ from cktune.reporting.formats.html.data import page_data
 from cktune.reporting.formats.html.sections import describe_sections, setting_of
 from cktune.reporting.formats.html.terms import REMARKS, TERMS
 from cktune.reporting.formats.model_table import model_table
-from cktune.reporting.group import section_of
+from cktune.reporting.group import RankingGroup, section_of
 from cktune.reporting.model_summary import ModelSummary
 from cktune.reporting.ranking import Ranking
 
@@ -29,7 +29,7 @@ def render_page(ranking: Ranking) -> str:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.filters["remark"] = REMARKS.get
-    sections = [list(groups) for _, groups in groupby(ranking.groups, key=section_of)]
+    sections = [sorted(groups, key=_order) for _, groups in groupby(ranking.groups, key=section_of)]
     return environment.get_template("page.html").render(
         sections=describe_sections(sections),
         models=[(summary, model_table(summary), _setting(summary)) for summary in ranking.models],
@@ -48,3 +48,8 @@ def render_page(ranking: Ranking) -> str:
 def _setting(summary: ModelSummary) -> str:
     winners = (row for time in summary.shown for each in time.operators for row in each.winners)
     return setting_of(summary.device, [row.study for row in winners])
+
+
+def _order(group: RankingGroup) -> tuple[str, list[int]]:
+    """Keeps a model's sizes together, as the terminal's overview does."""
+    return str(labels.variant_of(group.study)), labels.shape_order(labels.size_of(group.study))

@@ -22,9 +22,10 @@ function wordsOf(text) {
 function readerOf(name, parameters) {
   const named = parameters.filter((parameter) => simplified(parameter) === name);
   if (named.length) return (row) => named.map((parameter) => row.value(parameter));
-  // The terminal writes block_m0, block_n0 and block_k0 as block0=128x128x64.
+  // The terminal writes block_m0 (or else block_m), block_n0 and block_k0 as block0=128x128x64.
   const [, stem, number] = name.match(/^(.*?)(\d*)$/s);
-  const axes = [..."mnk"].map((axis) => parameters.find((each) => simplified(each) === `${stem}_${axis}${number}`));
+  const find = (axis) => parameters.find((each) => simplified(each) === `${stem}_${axis}`);
+  const axes = [find(`m${number}`) ?? find("m"), find(`n${number}`), find(`k${number}`)];
   if (axes.every(Boolean)) return (row) => [axes.map((axis) => row.value(axis)).join("x")];
   if (name === "status") return (row) => [row.status, row.outcome];
   const field = FIELDS.find(({ head }) => simplified(head) === name);

@@ -1,4 +1,4 @@
-// Starts the page: the theme, the operators' sections, the summary's links and the address.
+// Starts the page: the theme, the operators' sections, the summary and the address.
 function setTheme(dark) {
   document.documentElement.dataset.theme = dark ? "dark" : "light";
   for (const plot of Plot.all.values()) plot.invalidate();
@@ -17,16 +17,7 @@ const sections = DATA.sections.map((sizes, index) => {
 });
 for (const section of sections) section.show(section.largest, {});
 
-for (const link of document.querySelectorAll("a[data-size]")) {
-  const section = sections[link.dataset.section];
-  const size = section.sizes[link.dataset.size];
-  link.href = addressOf(section, size);
-  // Following a link to the present address changes nothing, so the browser would not tell.
-  link.addEventListener("click", () => link.hash === location.hash && openAddress(sections));
-  const copy = link.closest("tr").querySelector(".copy");
-  copy?.addEventListener("click", () => copyFlags(winnerOf(size), copy, copy.nextElementSibling));
-}
-
+startSummary(sections);
 addEventListener("hashchange", () => openAddress(sections));
 openAddress(sections);
 

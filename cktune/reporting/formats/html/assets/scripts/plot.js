@@ -86,6 +86,8 @@ class Plot {
     Plot.all.set(figure, this);
   }
 
+  isShown = (key) => this.chosen.get(key.name) ?? !key.hidden;
+
   get drawn() {
     return "drawn" in this.target.dataset;
   }
@@ -98,23 +100,28 @@ class Plot {
   draw() {
     if (!window.Plotly) document.body.append(element("script", document.getElementById("plotly").textContent));
     const { traces, subject = "", keys = traces.flatMap((trace) => trace.keys ?? []), ...axes } = this.describe();
-    const isShown = (key) => this.chosen.get(key.name) ?? !key.hidden;
-    this.figure.querySelector(".subject").textContent = subject;
-    this.drawLegend(keys, isShown);
-    const shown = traces.filter((trace) => (trace.keys ?? []).every(isShown));
+    this.drawLegend(keys, subject);
+    const shown = traces.filter((trace) => (trace.keys ?? []).every(this.isShown));
     const layout = { ...layoutOf(axes), width: this.target.clientWidth, height: this.target.clientHeight };
     Plotly.react(this.target, shown, layout, { displayModeBar: false });
     this.target.dataset.drawn = "";
   }
 
-  drawLegend(keys, isShown) {
+  // Draws the legend ahead of the plot, so that the figure can be as tall as it needs and still never move.
+  showWholeLegend({ keys, subject }) {
+    this.figure.classList.add("whole-legend");
+    this.drawLegend(keys, subject);
+  }
+
+  drawLegend(keys, subject) {
+    this.figure.querySelector(".subject").textContent = subject;
     const legend = this.figure.querySelector(".legend");
     const focused = [...legend.children].indexOf(document.activeElement);
     const toggle = (name, shown) => {
       this.chosen.set(name, shown);
       this.draw();
     };
-    legend.replaceChildren(...legendButtons(keys, isShown, toggle));
+    legend.replaceChildren(...legendButtons(keys, this.isShown, toggle));
     legend.children[focused]?.focus({ preventScroll: true });
   }
 }

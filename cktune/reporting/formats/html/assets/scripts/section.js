@@ -11,7 +11,9 @@ class OperatorSection {
       changed(this);
     });
     const plot = (name, describe) => new Plot(root.querySelector(`[data-figure="${name}"]`), describe);
-    plot("speed", () => speedPlot(speed, sizes));
+    const speeds = plot("speed", () => speedPlot(speed, sizes));
+    const shapes = distinct(speed.lines.map((line) => line.shape)).length;
+    if (shapes && shapes <= MOST_SHAPES_AT_FIRST) speeds.showWholeLegend(speedLegend(speed));
     plot("roofline", () => rooflinePlot(sizes));
     this.sizePlots = [
       plot("heat", () => heatPlot(this.size, this.rows)),
@@ -41,12 +43,12 @@ class OperatorSection {
 
 function explanation({ why, verdict, tally }) {
   if (!why) return [tally];
-  const effects = why.effects.slice(0, 4).map((effect) => effect.join(" "));
+  const effects = why.effects.map((effect) => effect.join(" "));
   return [
     verdict,
     `Limit: ${why.limit}; ${why.evidence}.`,
     effects.length && `Share of the variance in time: ${effects.join(", ")}.`,
-    ...why.hints,
+    ...why.hints.map((hint) => DATA.hints[hint]),
     tally,
   ].filter(Boolean);
 }

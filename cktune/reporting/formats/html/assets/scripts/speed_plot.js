@@ -14,8 +14,8 @@ function spacedTicks(values) {
   return [...ticks, last];
 }
 
-function speedPlot({ across, lines }, sizes) {
-  if (!lines.length) return emptyPlot("No config was timed.");
+// Returns the legend's `keys` and the caption's `subject`, and the keys by kind.
+function speedLegend({ lines }) {
   const shapeNames = distinct(lines.map((line) => line.shape));
   const single = shapeNames.length === 1;
   const shapes = new Map(shapeNames.map((name, index) => [
@@ -35,10 +35,17 @@ function speedPlot({ across, lines }, sizes) {
     symbol: "circle-open",
     hidden: lines.length - baselines > MOST_LINES_WITH_BASELINES,
   };
+  const keys = [...sources.values(), ...(baselines ? [baselineKey] : []), ...(single ? [] : shapes.values())];
+  const subject = `Each provider's best time${single && shapeNames[0] ? ` at ${shapeNames[0]}` : ""}.`;
+  return { keys, subject, shapes, sources, baselineKey };
+}
 
+function speedPlot({ across, lines }, sizes) {
+  if (!lines.length) return emptyPlot("No config was timed.");
+  const { keys, subject, shapes, sources, baselineKey } = speedLegend({ lines });
   const traces = lines.map(({ baseline, points, ...line }) => {
     const [shape, source] = [shapes.get(line.shape), sources.get(line.source)];
-    const { color } = single ? source : shape;
+    const { color } = shapes.size === 1 ? source : shape;
     const whose = `${source.name}${baseline ? ", baseline" : ""}`;
     return {
       name: plain(`${shape.name}, ${whose}`),
@@ -56,8 +63,8 @@ function speedPlot({ across, lines }, sizes) {
   const ticks = spacedTicks(distinct(traces.flatMap((trace) => trace.x)).sort(naturally));
   return {
     traces,
-    subject: `Each provider's best time${single && shapeNames[0] ? ` at ${shapeNames[0]}` : ""}.`,
-    keys: [...sources.values(), ...(baselines ? [baselineKey] : []), ...(single ? [] : shapes.values())],
+    subject,
+    keys,
     x: { title: plain(across), type: "log", tickvals: ticks, ticktext: ticks.map(String) },
     y: { rangemode: "tozero", ...timeAxis(traces.flatMap((trace) => trace.y)) },
   };
