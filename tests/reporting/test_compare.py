@@ -124,7 +124,12 @@ def test_per_config_fits_many_parameters(compare):
 def test_options_are_named_where_they_tell_sizes_apart(compare):
     both = [BEFORE, timed({1: 1.0}, out="fp8")]
     out = compare(both, both).out
-    assert "same dtype=bf16 out=int8 64 1.00" in out and "same dtype=bf16 out=fp8" in out
+    tables = [table.split("change verdict") for table in out.split("smoothquant (native)")[1:]]
+    assert len(tables) == 2 and all(rows.count("+0.0%") == 1 for _, rows in tables)
+    assert {title.split()[1]: rows.split()[2] for title, rows in tables} == {
+        "out=int8": "10.00",
+        "out=fp8": "1.00",
+    }
 
 
 NOISY = history(trial(2, 10.0, margin=0.2))

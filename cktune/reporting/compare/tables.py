@@ -24,24 +24,33 @@ class Table:
     context: list[str]
     columns: list[Column]
     words: Column
-    """The last column, which may be long: each row's config, or its dtype and options where those differ."""
+    """The last column, which may be long: each row's config, or its problem if the dimensions are unknown."""
     verdicts: list[str]
     remarks: list[str]
 
 
 def tables_of(comparison: Comparison) -> Iterator[Table]:
-    """Yields a table of winners for each operator, provider and setup, and the per-config tables if asked."""
+    """Yields a table of winners for each operator, provider, setup and variant, and any per-config tables."""
     groups: dict[tuple[str, ...], list[SizeChange]] = defaultdict(list)
     for size in comparison.sizes:
         groups[f"{size.either.operator} ({size.either.provider})", *_setup_lines(size)].append(size)
     for (title, *setup), sizes in groups.items():
         sizes.sort(key=lambda size: _order(size.either))
         names = _size_names([size.either for size in sizes])
-        yield _winners_table(title, setup, sizes, names)
+        by_variant: dict[Params, list[tuple[SizeChange, Params]]] = defaultdict(list)
+        for size, name in zip(sizes, names, strict=True):
+            by_variant[_variant(size.either, name)].append((size, name))
+        for named in by_variant.values():
+            yield _winners_table(title, setup, [size for size, _ in named], [name for _, name in named])
         if comparison.per_config:
             for size, name in zip(sizes, names, strict=True):
                 if size.configs:
                     yield _configs_table(f"{title} {name}", size)
+
+
+def _variant(size: SizeResult, name: Params) -> Params:
+    """Returns the dtype and options in a size's name, or nothing if the dimensions are unknown."""
+    return Params({k: v for k, v in name.items() if size.dimensions and k not in size.dimensions})
 
 
 def _order(size: SizeResult) -> tuple[str, list[int]]:
