@@ -32,7 +32,7 @@ def read_ranking(folder: Path, selection: ResultFilter | None = None) -> Ranking
     ranking = rank(histories)
     # Sizes pick some of a layer's calls, whose sum would mean nothing.
     runs = [] if selection and selection.sizes else results.model_runs
-    models = summarise_models(runs, ranking.groups, folder)
+    models = summarise_models(runs, ranking.groups, folder, list(results.histories.values()))
     return replace(ranking, notes=results.notes + ranking.notes, models=models)
 
 

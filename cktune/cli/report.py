@@ -67,6 +67,6 @@ def report(
                 elif everything or top or len(ranking.groups) <= _MOST_TABLES:
                     print_ranking(ranking, console, shown)
                 else:
-                    print_overview(ranking, console)
+                    print_overview(ranking, console, f"add --top {_DEFAULT_TOP}")
         # Free it before the garbage collector is back on, which would otherwise walk all of it.
         del ranking

@@ -120,7 +120,7 @@ def run(
     if as_json:
         _print_json(summary, assumptions(selections))
     else:
-        _print_tables(summary)
+        _print_tables(summary, settings.results)
     _print_counts(summary, results, limited=summary.capped)
     if export:
         _print_faults(summary)
@@ -138,13 +138,14 @@ def _print_json(summary: "RunSummary", assumed: list[str]) -> None:
     typer.echo(json.dumps({**counts, **files, "assumed": assumed}))
 
 
-def _print_tables(summary: "RunSummary") -> None:
+def _print_tables(summary: "RunSummary", results: Path) -> None:
     from cktune.reporting.formats.overview import print_overview
     from cktune.reporting.formats.terminal import print_models, print_ranking
+    from cktune.reporting.next_steps import command_for
 
     print_models(summary.ranking, output())
     if len(summary.ranking.groups) > _MOST_TABLES:
-        print_overview(summary.ranking, output())
+        print_overview(summary.ranking, output(), command_for(results, "report", "--top", str(_TOP)))
     else:
         print_ranking(summary.ranking, output(), _TOP)
 
@@ -169,6 +170,8 @@ def _print_faults(summary: "RunSummary") -> None:
 
 
 def _print_counts(summary: "RunSummary", results: Path, *, limited: bool) -> None:
+    from cktune.reporting.next_steps import command_for
+
     say(
         f"Measured {summary.measured}, reused {summary.reused}, failed {summary.failed}. "
         f"Tables are in {results}."
@@ -184,5 +187,6 @@ def _print_counts(summary: "RunSummary", results: Path, *, limited: bool) -> Non
     if broken := next((trial for trial in failures if trial.status == "compile_error"), None):
         # A table has room for only one line of the compiler's output.
         say(f"{broken.config} did not compile:\n{broken.reason}")
+    command = command_for(results, "report", "--all")
     for label in summary.unsolved:
-        say(f"error: no config passed for {label}. `cktune report --all` gives each reason.", style="red")
+        say(f"error: no config passed for {label}. `{command}` gives each reason.", style="red")

@@ -1,4 +1,4 @@
-"""Adds up what tuning gained in one layer of a model, from the logs alone. It prints nothing."""
+"""Summarises what tuning gained in one layer of a model, from the logs alone. It prints nothing."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -7,57 +7,14 @@ from pathlib import Path
 
 from cktune.core.model_layers import ModelCall, ModelLayers
 from cktune.core.params import Problem
-from cktune.core.records import DeviceId, Timing
+from cktune.core.records import DeviceId, Study, Timing
 from cktune.reporting.group import RankingGroup
-from cktune.reporting.labels import short_size
+from cktune.reporting.layer_time import GroupsBySize, LayerTime, operator_time
 from cktune.reporting.next_steps import NextStep, next_steps
-from cktune.reporting.rows import Row
+from cktune.store.history import History
 from cktune.store.reader import ModelRun
 
 _TOKEN_COUNTS_SHOWN = 3
-
-_Groups = Mapping[tuple[str, Problem], RankingGroup]
-
-
-@dataclass(frozen=True)
-class OperatorTime:
-    """All of one operator's calls in a layer, at one number of tokens."""
-
-    operator: str
-    calls: float
-    """The calls in a layer, as a mean over the layers. If it is 0, the times are of one call at each size."""
-    baseline_us: float | None
-    """None unless every call's baseline has a time; and the same for `best_us`."""
-    best_us: float | None
-    baselines: Sequence[Row]
-    winners: Sequence[Row]
-    """The best config of each call that has one."""
-    fault: str
-    """Why a time is missing, if one is."""
-
-    @property
-    def in_sum(self) -> bool:
-        return bool(self.calls and self.baseline_us and self.best_us)
-
-
-@dataclass(frozen=True)
-class LayerTime:
-    """A layer at one number of tokens. Both of its sums are over the same operators."""
-
-    tokens: int
-    operators: Sequence[OperatorTime]
-
-    @property
-    def baseline_us(self) -> float | None:
-        return sum(each.baseline_us or 0 for each in self.operators if each.in_sum) or None
-
-    @property
-    def best_us(self) -> float | None:
-        return sum(each.best_us or 0 for each in self.operators if each.in_sum) or None
-
-    @property
-    def complete(self) -> bool:
-        return all(each.in_sum for each in self.operators if each.calls)
 
 
 @dataclass(frozen=True)
@@ -75,7 +32,7 @@ class ModelSummary:
     total: int
     """How many configs there are at the model's sizes, of which `tried` have a result."""
     untuned: int
-    """How many sizes of the calls in `times` have no result at all, as after an interrupted run."""
+    """How many of the sizes that the runs were to tune have no result, as after an interrupted run."""
     steps: Sequence[NextStep]
 
     @property
@@ -93,11 +50,12 @@ class ModelSummary:
 
 
 def summarise_models(
-    runs: Iterable[ModelRun], groups: Sequence[RankingGroup], folder: Path
+    runs: Iterable[ModelRun], groups: Sequence[RankingGroup], folder: Path, logged: Sequence[History] = ()
 ) -> list[ModelSummary]:
     """Returns a summary for each model, device and timing that `groups` have results of.
 
-    `folder` holds the logs, and the next commands name it.
+    `folder` holds the logs, and the next commands name it. `logged` is all that they hold, which shows
+    the sizes that a run did not reach.
     """
     alike: dict[tuple[object, ...], list[ModelRun]] = defaultdict(list)
     for run in sorted(runs, key=lambda run: run.at):
@@ -106,9 +64,8 @@ def summarise_models(
     for *older, newest in alike.values():
         own = (g for g in groups if (g.device, g.study.timing) == (newest.device, newest.timing))
         model = _merged(newest.model, [run.model for run in reversed(older)])
-        summaries.append(
-            _summary(model, newest, {(g.study.operator, g.study.problem): g for g in own}, folder)
-        )
+        by_size = {(g.study.operator, g.study.problem): g for g in own}
+        summaries.append(_summary(model, newest, by_size, _unreached(model, newest, logged), folder))
     summaries.sort(key=lambda s: (s.model.path, s.model.id.tp, s.model.id.ep, s.device.label))
     return [summary for summary in summaries if summary.times]
 
@@ -137,19 +94,28 @@ def _shape(call: ModelCall) -> tuple[object, ...]:
     return (call.operator,)
 
 
-def _summary(model: ModelLayers, run: ModelRun, groups: _Groups, folder: Path) -> ModelSummary:
+def _unreached(model: ModelLayers, run: ModelRun, logged: Sequence[History]) -> list[Study]:
+    """Returns each provider's study of the sizes with no trial. One that the device cannot run has none."""
+    own = [h for h in logged if (h.device, h.study.timing) == (run.device, run.timing)]
+    sizes = {(call.operator, problem) for call in model.calls for problem in call.problems.values()}
+    sizes -= {(h.study.operator, h.study.problem) for h in own if h.trials}
+    studies = {(h.study.operator, h.study.problem, h.study.provider): h.study for h in own}
+    return [study for key, study in studies.items() if key[:2] in sizes]
+
+
+def _summary(
+    model: ModelLayers, run: ModelRun, groups: GroupsBySize, unreached: Sequence[Study], folder: Path
+) -> ModelSummary:
     by_operator: dict[str, list[ModelCall]] = defaultdict(list)
     found: dict[tuple[str, Problem], RankingGroup] = {}
-    wanted: set[tuple[str, Problem]] = set()
     counts: set[int] = set()
     for call in model.calls:
         if tuned := {n: (call.operator, p) for n, p in call.problems.items() if (call.operator, p) in groups}:
             by_operator[call.operator].append(call)
             found |= {key: groups[key] for key in tuned.values()}
-            wanted |= {(call.operator, problem) for problem in call.problems.values()}
             counts |= tuned.keys()
     times = [
-        LayerTime(n, [_operator_time(calls, n, model.layers, groups) for calls in by_operator.values()])
+        LayerTime(n, [operator_time(calls, n, model.layers, groups) for calls in by_operator.values()])
         for n in sorted(counts)
     ]
     searched = [group.searched(study) for group in found.values() for study in group.studies]
@@ -160,55 +126,10 @@ def _summary(model: ModelLayers, run: ModelRun, groups: _Groups, folder: Path) -
         times,
         list(dict.fromkeys(_not_covered(model, by_operator))),
         sum(tried for tried, _ in searched),
-        sum(total for _, total in searched),
-        len(wanted - found.keys()),
+        sum(total for _, total in searched) + sum(study.total for study in unreached),
+        len({(study.operator, study.problem) for study in unreached}),
         next_steps(list(found.values()), folder),
     )
-
-
-def _operator_time(calls: Sequence[ModelCall], tokens: int, layers: int, groups: _Groups) -> OperatorTime:
-    shares = [call.count / max(layers, 1) for call in calls]
-    weights = shares if any(shares) else [1.0] * len(calls)
-    baselines: list[tuple[float, Row]] = []
-    winners: list[tuple[float, Row]] = []
-    faults = []
-    for call, weight in zip(calls, weights, strict=True):
-        if not weight:
-            continue
-        group = groups.get((call.operator, call.problems[tokens])) if tokens in call.problems else None
-        if group is None:
-            faults.append("it was not tuned")
-        elif (winner := group.usable) is None:
-            faults.append(f"no config passed at {short_size(group.study)}")
-        else:
-            winners.append((weight, winner))
-            if baseline := _baseline(group):
-                baselines.append((weight, baseline))
-            else:
-                faults.append(f"the baseline has no valid time at {short_size(group.study)}")
-
-    def total(rows: Sequence[tuple[float, Row]]) -> float | None:
-        whole = len(rows) == sum(map(bool, weights))
-        return sum(weight * (row.time_us or 0) for weight, row in rows) if whole else None
-
-    return OperatorTime(
-        calls[0].operator,
-        sum(shares),
-        total(baselines),
-        total(winners),
-        [row for _, row in baselines],
-        [row for _, row in winners],
-        next(iter(faults), ""),
-    )
-
-
-def _baseline(group: RankingGroup) -> Row | None:
-    """Returns the fastest of the providers' baselines, so that a poor default inflates no gain.
-
-    One that is wrong on edge inputs counts only where no other passed.
-    """
-    timed = (row for row in group.rows if row.is_baseline and row.time_us)
-    return min(timed, key=lambda row: (row.rank is None, row.time_us), default=None)
 
 
 def _not_covered(model: ModelLayers, tuned: Mapping[str, Sequence[ModelCall]]) -> Iterator[str]:

@@ -25,16 +25,20 @@ class NextStep(NamedTuple):
     """Empty where there is nothing to run."""
 
 
+def command_for(folder: Path, verb: str, *flags: str) -> str:
+    """Returns a command line that reads the results in `folder`."""
+    source = {REFERENCE: ["--reference"], Path("results"): []}.get(folder, ["--results", str(folder)])
+    return shlex.join(["cktune", verb, *source, *flags])
+
+
 def next_steps(groups: Sequence[RankingGroup], folder: Path) -> list[NextStep]:
     """Returns a step for each provider that won some of `groups`, whose logs are in `folder`."""
-    source = ["--reference"] if folder == REFERENCE else ["--results", str(folder)]
-    source = [] if folder == Path("results") else source
     won: dict[str, list[RankingGroup]] = defaultdict(list)
     for group in groups:
         if winner := group.usable:
             won[winner.study.provider].append(group)
     if not won:
-        return [NextStep("No config passed. See why", shlex.join(["cktune", "report", *source, "--all"]))]
+        return [NextStep("No config passed. See why", command_for(folder, "report", "--all"))]
     steps = []
     for provider, own in sorted(won.items(), key=lambda item: (item[0] == "torch", -len(item[1]))):
         rivals = any(len(group.studies) > 1 for group in groups) or len(won) > 1
@@ -50,5 +54,5 @@ def next_steps(groups: Sequence[RankingGroup], folder: Path) -> list[NextStep]:
         if provider == "native" and any(s.provider == "ck" for group in groups for s in group.studies):
             words = ["--provider", "native", *words]
         reason = f"{share}Export {'its' if rivals else 'the'} configs {use}"
-        steps.append(NextStep(reason, shlex.join(["cktune", "export", *source, *words])))
+        steps.append(NextStep(reason, command_for(folder, "export", *words)))
     return steps

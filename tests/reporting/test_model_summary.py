@@ -43,7 +43,7 @@ def tune(tmp_path, monkeypatch):
                 facts |= {"provider": provider, "defaults": Params(problem), "total": 2, **(changes or {})}
                 records.append(study(id=own["study"], at=at, **facts))
                 records += (trial(n, t, "ok" if t else "wrong", **own) for n, t in enumerate(listed, 1))
-                records.append(race({n: t for n, t in enumerate(listed, 1) if t}, **own))
+                records += [race({n: t for n, t in enumerate(listed, 1) if t}, **own)] if listed else []
         write_log(Path(results), records, f"run{at}", device, at=at, model=selections[0].model)
 
     return run
@@ -132,25 +132,55 @@ def test_another_model_split_format_device_or_timing_has_a_summary_of_its_own(ck
     [
         ({"native": [None, 5.0]}, "rotary 1 - 5.00 - native", "the baseline has no valid time at 1x4x64"),
         ({"native": [None, None]}, "rotary 1 - - - -", "no config passed at 1x4x64"),
-        ({}, "rotary 1 - - - -", "it was not tuned"),
+        ({}, "rotary 1 - - - -", "not tuned"),
     ],
 )
 def test_an_operator_that_lacks_a_time_is_in_neither_sum(cktune, tune, rotary, row, note):
     tune(DENSE, lambda *at: rotary if at == ("rotary", 1) else halved(*at), tokens=["1,2"])
     said = words_of(cktune("report"))
     assert row in said and "sum 40.00 20.00 2.00x *" in said and "sum 100.0 50.00 2.00x A time" in said
-    assert f"*: the sum for tokens=1 lacks rotary, since {note}." in said
+    assert f"*: the sum for tokens=1 lacks rotary: {note}." in said
 
 
 def test_a_run_cut_short_shows_the_token_counts_that_it_finished_and_how_much_it_tried(cktune, tune):
     def cut_short(operator, tokens):
-        return {} if operator == "gemm" and tokens > 4 else {"native": [10.0]}
+        return {"native": [] if operator == "gemm" and tokens > 4 else [10.0]}
 
     tune(DENSE, cut_short, tokens=["1..64"])
     assert [time.tokens for time in summaries()[0].shown] == [1, 2, 4]
     said = words_of(cktune("report"))
-    assert "sum 50.00 50.00 1.00x" in said and "Tried 19 of 38 configs, so a longer run may" in said
-    assert "16 sizes of these operators have no result" in said
+    assert "sum 50.00 50.00 1.00x" in said and "Tried 19 of 70 configs, so a longer run may" in said
+    assert "16 of the model's sizes have no result" in said
+
+
+@pytest.mark.parametrize(("gemm", "unreached"), [({"native": []}, True), ({}, False)])
+def test_an_operator_that_was_not_reached_asks_for_another_run_unlike_one_that_cannot_run(
+    cktune, tune, gemm, unreached
+):
+    tune(DENSE, lambda *at: gemm if at[0] == "gemm" else halved(*at))
+    said = words_of(cktune("report"))
+    assert ("4 of the model's sizes have no result. Run again" in said) == unreached
+    assert ("Tried 2 of 10 configs" in said) == unreached
+
+
+def test_results_that_a_filter_hides_do_not_count_as_missing(cktune, tune):
+    tune(DENSE)
+    said = words_of(cktune("report", "rotary"))
+    assert "One layer of" in said and "no result" not in said
+
+
+def test_operators_with_the_same_gap_share_a_note(cktune, tune):
+    tune(MIXED)
+    tune(MIXED, operator="rotary", tokens=["2"])
+    said = words_of(cktune("report"))
+    assert "tokens=2 lacks topk, fused_moe, gemm: not tuned." in said and said.count("lacks") == 1
+
+
+def test_the_command_under_an_overview_reads_the_same_results(cli, tmp_path):
+    flags = "--sizes", *(f"{m}x64" for m in range(1, 14)), "--max-configs", 1, "--device", "cpu"
+    ran = cli("run", "smoothquant", *flags, "--results", "my results")
+    command = shlex.split(" ".join(ran.stdout.split()).partition("For whole configs: ")[2])
+    assert cli(*command[1:]).stdout.count("Tried 1 of") == 13
 
 
 def test_a_call_that_the_model_never_makes_is_shown_and_not_added(cktune, tune):

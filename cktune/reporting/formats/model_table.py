@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from cktune.reporting import labels
 from cktune.reporting.formats.columns import MARKS, Column, marks_of
-from cktune.reporting.model_summary import LayerTime, ModelSummary, OperatorTime
+from cktune.reporting.layer_time import LayerTime, OperatorTime
+from cktune.reporting.model_summary import ModelSummary
 from cktune.reporting.rows import Row
 
 _DOUBTS = "?~!"
@@ -95,13 +96,7 @@ def _notes(summary: ModelSummary, times: Sequence[LayerTime], marks: set[str]) -
         yield f"Each baseline is the fastest untuned kernel of any provider ({whose})."
     if doubts := [f"{mark}: {MARKS[mark]}" for mark in _DOUBTS if mark in marks]:
         yield "; ".join(doubts) + "."
-    gaps: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for time in times:
-        for each in time.operators:
-            if each.fault:
-                gaps[each.operator, each.fault].append(str(time.tokens))
-    for (operator, fault), counts in gaps.items():
-        yield f"{_PARTIAL}: the sum for tokens={','.join(counts)} lacks {operator}, since {fault}."
+    yield from _gaps(times)
     for operator in dict.fromkeys(each.operator for each in operators if not each.calls):
         yield f"{operator} is in no sum, since the config shows no layer that calls it as it was tuned."
     if faulty := _providers(row for each in operators for row in each.winners if row.rank is None):
@@ -110,5 +105,19 @@ def _notes(summary: ModelSummary, times: Sequence[LayerTime], marks: set[str]) -
     if summary.tried < summary.total:
         yield f"Tried {summary.tried:,} of {summary.total:,} configs, so a longer run may gain more."
     if summary.untuned:
-        sizes = f"{labels.count(summary.untuned, 'size')} of these operators"
-        yield f"{sizes} {'has' if summary.untuned == 1 else 'have'} no result. Run again to go on."
+        verb = "has" if summary.untuned == 1 else "have"
+        yield f"{summary.untuned:,} of the model's sizes {verb} no result. Run again to go on."
+
+
+def _gaps(times: Sequence[LayerTime]) -> Iterator[str]:
+    """Yields what the sums lack, and why. Operators with the same gap share a line."""
+    counts: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for time in times:
+        for each in time.operators:
+            if each.fault and each.calls:
+                counts[each.operator, each.fault].append(str(time.tokens))
+    lacked: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for (operator, fault), tokens in counts.items():
+        lacked[",".join(tokens), fault].append(operator)
+    for (listed, fault), operators in lacked.items():
+        yield f"{_PARTIAL}: the sum for tokens={listed} lacks {', '.join(operators)}: {fault}."

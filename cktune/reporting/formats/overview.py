@@ -20,8 +20,8 @@ from cktune.reporting.ranking import Ranking
 _EFFECTS_SHOWN = 8
 
 
-def print_overview(ranking: Ranking, console: Console) -> None:
-    """Prints one row for each size, with its winner."""
+def print_overview(ranking: Ranking, console: Console, more: str) -> None:
+    """Prints one row for each size, with its winner. `more` says how to see whole configs."""
     used: set[str] = set()
     for _, alike in groupby(
         ranking.groups, key=lambda group: (section_of(group), labels.variant_of(group.study))
@@ -30,9 +30,7 @@ def print_overview(ranking: Ranking, console: Console) -> None:
             sorted(alike, key=lambda g: labels.shape_order(labels.size_of(g.study))), console
         )
     print_legend(console, ranking.groups, used)
-    print_line(
-        console, f"Only the winners of {len(ranking.groups)} sizes. For whole configs: cktune report --top 5"
-    )
+    print_line(console, f"Only the winners of {len(ranking.groups)} sizes. For whole configs: {more}")
 
 
 def _print_winners(groups: Sequence[RankingGroup], console: Console) -> set[str]:
