@@ -52,6 +52,15 @@ def test_a_long_summary_gets_all_its_rows_in_order_and_they_work(page):
     page.wait_for_selector(f"{LONG} .ranking:has-text('m=450 ')")
 
 
+def test_a_long_list_of_sizes_is_filled_in_view_and_shows_the_addresses(page, url):
+    page.goto("about:blank")
+    page.goto(f"{url}#operator=smoothquant&size=m=300+n=4096+dtype=bf16")
+    page.wait_for_selector(f"{LONG} option:nth-child(450)", state="attached")
+    assert page.input_value(f"{LONG} .size").startswith("m=300 ")
+    page.select_option(f"{LONG} .size", index=6)
+    assert cells(page, "µs", LONG) == ["7.00"]
+
+
 def test_a_long_summary_is_whole_without_scripts(open_tab, url):
     assert open_tab(url, java_script_enabled=False).locator("#summary .tall tbody tr").count() == 450
 

@@ -1,11 +1,13 @@
 // One operator's section: its plots, and the table and explanation of the size that is picked.
+const MOST_SIZES_AT_FIRST = 200;
+
 class OperatorSection {
   // `changed` is called with this section whenever the reader changes its view.
   constructor(root, { place, speed, sizes }, changed) {
     Object.assign(this, { root, place, sizes });
     this.table = new ConfigTable(root, () => changed(this));
     this.picker = root.querySelector("select.size");
-    for (const size of sizes) this.picker.append(element("option", titleOf(size)));
+    this.listSizes();
     this.picker.addEventListener("change", () => {
       this.show(sizes[this.picker.selectedIndex], { ...this.table.view, page: "" });
       changed(this);
@@ -19,6 +21,24 @@ class OperatorSection {
       plot("heat", () => heatPlot(this.size, this.rows)),
       plot("spread", () => spreadPlot(this.size, this.rows)),
     ];
+  }
+
+  // Thousands of options are slow to lay out, so a long list waits until the picker is in view.
+  listSizes() {
+    const fill = () => {
+      this.picker.replaceChildren();
+      for (const size of this.sizes) this.picker.append(element("option", titleOf(size)));
+      this.picker.selectedIndex = this.sizes.indexOf(this.size);
+    };
+    if (this.sizes.length <= MOST_SIZES_AT_FIRST) return fill();
+    const observer = new IntersectionObserver((entries) => {
+      if (!entries.some((entry) => entry.isIntersecting)) return;
+      observer.disconnect();
+      fill();
+    });
+    // An empty picker would be lower than a full one.
+    this.picker.append(element("option", "…"));
+    observer.observe(this.picker);
   }
 
   // The largest size says the most about a kernel; a small one mostly times the launch.
