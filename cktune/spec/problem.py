@@ -13,8 +13,11 @@ from cktune.spec.sizes import spell_size
 class UnsupportedError(InputError):
     """The error for values that are each valid, but that the operator cannot run together."""
 
-    reason: str
     problem: Problem
+
+    def __init__(self, message: str, reason: str = "") -> None:
+        super().__init__(message)
+        self.reason = reason
 
 
 def make_problem(
@@ -39,9 +42,9 @@ def make_problem(
     problem = operator.normalized(operator.padded(Problem(values)) if pad else Problem(values))
     if reason := operator.unsupported(problem):
         error = UnsupportedError(
-            f"{operator.name} cannot run {spell_size(problem, operator.dimensions)}: {reason}."
+            f"{operator.name} cannot run {spell_size(problem, operator.dimensions)}: {reason}.", reason
         )
-        error.reason, error.problem = reason, problem
+        error.problem = problem
         raise error
     return problem
 

@@ -43,9 +43,11 @@ def summarise_run(groups: Sequence[DeviceGroup], results: Path, observer: Observ
     for job in jobs:
         if race := next(filter(None, (study.doubted_race() for study in job.studies)), None):
             observer.warn(f"The timing of {job.label} was disturbed: {race.doubt}. Run again to repeat it.")
-    ranking = rank(history for group in groups for history in group.histories())
+    histories = [history for group in groups for history in group.histories()]
+    ranking = rank(histories)
     tables = write_ranked_csvs(ranking, results)
-    models = summarise_models((run for g in groups for run in g.log.model_runs), ranking.groups, results)
+    model_runs = [run for group in groups for run in group.log.model_runs]
+    models = summarise_models(model_runs, ranking.groups, results, histories)
     by_record = {id(study.record): study for study in studies}
 
     def is_selected(row: Row) -> bool:

@@ -54,9 +54,7 @@ class Split:
 
 def cannot_run(operator: str, reason: str) -> UnsupportedError:
     """Returns the error that leaves an operator out, or refuses it if the user named it."""
-    error = UnsupportedError(f"{operator} cannot run this model: {reason}.")
-    error.reason = reason
-    return error
+    return UnsupportedError(f"{operator} cannot run this model: {reason}.", reason)
 
 
 def _divided(flags: str, what: str, total: int, parts: int) -> int:

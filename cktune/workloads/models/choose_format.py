@@ -34,9 +34,10 @@ def _choose_format(
     own = {} if "quant" in chosen else moe_options(checkpoint.experts)
     if own is None:
         lacked = f"it lacks the experts' format, {checkpoint.experts}"
-        error = UnsupportedError(f"fused_moe cannot run this model: {lacked}. -O quant=NAME tunes another.")
-        error.reason = f"{lacked}. `fused_moe -O quant=NAME` tunes another"
-        raise error
+        raise UnsupportedError(
+            f"fused_moe cannot run this model: {lacked}. -O quant=NAME tunes another.",
+            f"{lacked}. `fused_moe -O quant=NAME` tunes another",
+        )
     notes = [] if "quant" in chosen else list(moe_notes(checkpoint))
     if chosen and checkpoint.quantised:
         notes.append(f"-O sets the format; the checkpoint's experts have {checkpoint.experts}")

@@ -169,11 +169,10 @@ def _without_servers(selection: Selection, call: OperatorCall) -> tuple[Selectio
         "so it would not read the tuned file"
     )
     if servers == providers:
-        error = UnsupportedError(
-            f"Cannot tune {' or '.join(servers)} for this model: {reason}. Choose another --tp or provider."
+        raise UnsupportedError(
+            f"Cannot tune {' or '.join(servers)} for this model: {reason}. Choose another --tp or provider.",
+            reason,
         )
-        error.reason = reason
-        raise error
     notes = [f"the {name} provider is left out, since {reason}" for name in servers]
     return replace(selection, left_out=(*selection.left_out, *servers)), notes
 
