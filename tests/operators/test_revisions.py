@@ -46,7 +46,7 @@ IMPLEMENTATIONS = {
     ("fused_moe", "vllm"): (1, "1f901f4a0ff6f388"),
     ("fused_moe", "sglang"): (1, "66df8a9c65c0ca1c"),
     ("gemm", "native"): (2, "c4819b6c7f8f0612"),
-    ("gemm", "torch"): (1, "51612d259a5a21b7"),
+    ("gemm", "torch"): (1, "83e2c167ae2ef0db"),
     ("gemm", "vllm"): (1, "125ec87694d54cf6"),
     ("gemm", "sglang"): (1, "9c0fb6353a9d645f"),
 }

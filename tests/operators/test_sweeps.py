@@ -1,18 +1,16 @@
 """No part of a shipped sweep is dead."""
 
 import itertools
-from dataclasses import replace
 
 import pytest
 
 from cktune.devices.targets import PRECOMPILED, find_target
 from cktune.operators.registry import BUILT_IN, find_operator, implementation_of, providers_of
-from cktune.search.space import Space
 from cktune.search.sweep_file import load_sweep
 from cktune.spec.problem import make_problem
 from cktune.spec.quantization import FORMATS
 from cktune.spec.sizes import parse_sizes
-from tests.search.spaces import every_config
+from tests.search.spaces import configs_of
 
 SWEEPS = [
     *((name, provider, None) for name in BUILT_IN for provider in providers_of(find_operator(name))),
@@ -38,7 +36,7 @@ def test_every_space_leaves_a_valid_config_on_each_target_that_it_names(name, pr
                 served = [problem for problem in problems if not implementation.unsupported(problem, target)]
                 if served and product.applies_to(target.arch):
                     tried += 1
-                    configs = every_config(Space(implementation, replace(sweep, products=(product,))), target)
+                    configs = configs_of(product)
                     if all(implementation.invalid(p, config, target) for config in configs for p in served):
                         dead.append((number, target.arch, values))
     assert tried and dead == []

@@ -5,11 +5,14 @@ import itertools
 from cktune.core.params import Config
 
 
+def configs_of(product):
+    return (
+        Config(dict(zip(product.values, row, strict=True)))
+        for row in itertools.product(*product.values.values())
+    )
+
+
 def every_config(space, target):
     """Every combination for `target` once, valid or not."""
-    configs = (
-        Config(dict(zip(product.values, values, strict=True)))
-        for product in space.products_for(target)
-        for values in itertools.product(*product.values.values())
-    )
+    configs = (config for product in space.products_for(target) for config in configs_of(product))
     return list(dict.fromkeys(configs))

@@ -42,10 +42,11 @@ def tune(params, *, sizes=(), options=None, sweep=None, max_configs=None, watche
 
 
 def records(kind, results="results"):
-    """Every whole record of that kind, repeats included."""
-    logs = sorted(Path(results).glob("logs/*.jsonl"))
+    """Every whole record of that kind, repeats included, oldest first."""
+    logs = Path(results).glob("logs/*.jsonl")
     whole = (json.loads(line) for log in logs for line in log.read_text().split("\n")[:-1])
-    return [record for record in whole if record["type"] == kind]
+    # The names of logs that began within one second are in no order.
+    return sorted((record for record in whole if record["type"] == kind), key=lambda record: record["at"])
 
 
 def standing(results="results"):
