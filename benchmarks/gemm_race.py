@@ -11,7 +11,6 @@ torch.compile's time, but then PyTorch's int8 is not at its best. The same comma
 import argparse
 import subprocess
 import sys
-import tempfile
 from collections import Counter
 from importlib.util import find_spec
 from pathlib import Path
@@ -65,14 +64,6 @@ def print_table(quant: str, groups: list[RankingGroup], rows: list[int]) -> None
         print(f"{provider} has untried configs at {sizes} of these sizes")
 
 
-def run(folder: str, problems: list[Wanted], providers: str, words: list[str]) -> bool:
-    with tempfile.TemporaryDirectory() as scratch:
-        sizes = Path(scratch, "sizes.csv")
-        sizes.write_text("\n".join(",".join(map(str, row)) for row in (COLUMNS, *problems)))
-        selection = ["--sizes", str(sizes), "--provider", providers, "-P", "x_ready=false,true"]
-        return tune("gemm", "gemm", folder, [*selection, *words])
-
-
 def print_tables(folder: Path, problems: list[Wanted]) -> None:
     every = read_ranking(folder).groups if any(folder.rglob("*.jsonl")) else ()
     for quant in dict.fromkeys(problem[0] for problem in problems):
@@ -101,7 +92,8 @@ def main() -> None:
                 print(f"DeepGEMM does not run here: {reason}", flush=True)
             else:
                 providers += f",{DEEPGEMM}"
-        passed = run(arguments.folder, problems, providers, words)
+        selection = ["--provider", providers, "-P", "x_ready=false,true"]
+        passed = tune("gemm", [COLUMNS, *problems], arguments.folder, [*selection, *words])
     print_tables(Path(arguments.folder), problems)
     sys.exit(not passed)
 

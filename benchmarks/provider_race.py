@@ -3,18 +3,24 @@
 import statistics
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from cktune.reporting.group import RankingGroup
 from cktune.reporting.labels import problem_label
 from cktune.reporting.rows import Row
 
 
-def tune(label: str, operator: str, folder: str, words: Sequence[str]) -> bool:
-    """Runs `cktune run`, and returns whether it passed. One that fails must not cost others their figures."""
-    command = [sys.executable, "-m", "cktune", "run", operator, "--json", "--results", folder, *words]
-    if status := subprocess.run(command, stdout=subprocess.DEVNULL).returncode:
-        print(f"{label}: cktune exited with {status}")
+def tune(operator: str, table: Iterable[Iterable[object]], folder: str, words: Sequence[str]) -> bool:
+    """Runs `cktune run` on a table of sizes, header first, and returns whether it passed."""
+    with tempfile.TemporaryDirectory() as scratch:
+        sizes = Path(scratch, "sizes.csv")
+        sizes.write_text("\n".join(",".join(map(str, row)) for row in table))
+        command = [sys.executable, "-m", "cktune", "run", operator, "--json", "--results", folder]
+        status = subprocess.run([*command, "--sizes", sizes, *words], stdout=subprocess.DEVNULL).returncode
+    if status:
+        print(f"{operator}: cktune exited with {status}")
     return not status
 
 

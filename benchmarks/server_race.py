@@ -7,7 +7,6 @@ Usage: python benchmarks/server_race.py FORMAT FOLDER [WORDS...]
 """
 
 import sys
-import tempfile
 from pathlib import Path
 
 from provider_race import best_rows, print_heading, print_row, speedup, summary, tune
@@ -16,13 +15,13 @@ from cktune.api.report import read_ranking
 from cktune.reporting.group import RankingGroup
 
 TOKENS = (1, 32, 512, 4096)
-COLUMNS = "tokens,quant,hidden,intermediate,experts,topk,group_size"
+COLUMNS = ("tokens", "quant", "hidden", "intermediate", "experts", "topk", "group_size")
 MODELS = {
-    "fp8_block": ["7168,256,256,8,", "4096,384,128,8,", "2048,768,128,8,"],
-    "fp8_channel": ["4096,14336,8,2,", "2048,768,128,8,"],
-    "int4": ["7168,256,384,8,32", "2048,768,128,8,128"],
-    "mxfp4": ["2880,2880,128,4,"],
-    "mxfp4_a4": ["2880,2880,128,4,"],
+    "fp8_block": [(7168, 256, 256, 8, ""), (4096, 384, 128, 8, ""), (2048, 768, 128, 8, "")],
+    "fp8_channel": [(4096, 14336, 8, 2, ""), (2048, 768, 128, 8, "")],
+    "int4": [(7168, 256, 384, 8, 32), (2048, 768, 128, 8, 128)],
+    "mxfp4": [(2880, 2880, 128, 4, "")],
+    "mxfp4_a4": [(2880, 2880, 128, 4, "")],
 }
 
 
@@ -30,12 +29,10 @@ def run(quant: str, folder: str, words: tuple[str, ...]) -> bool:
     formats, providers = (
         ([quant, "none"], "native") if quant.startswith("mxfp4") else ([quant], "native,vllm")
     )
-    rows = [f"{tokens},{each},{model}" for each in formats for model in MODELS[quant] for tokens in TOKENS]
-    with tempfile.TemporaryDirectory() as scratch:
-        sizes = Path(scratch, "sizes.csv")
-        sizes.write_text("\n".join([COLUMNS, *rows]))
-        selection = ["--sizes", str(sizes), "--provider", providers, "--max-configs", "160"]
-        return tune(quant, "fused_moe", folder, [*selection, *words])
+    rows = [(tokens, each, *model) for each in formats for model in MODELS[quant] for tokens in TOKENS]
+    return tune(
+        "fused_moe", [COLUMNS, *rows], folder, ["--provider", providers, "--max-configs", "160", *words]
+    )
 
 
 def print_against_vllm(group: RankingGroup) -> float | None:
