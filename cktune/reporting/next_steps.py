@@ -39,9 +39,9 @@ def next_steps(groups: Sequence[RankingGroup], folder: Path) -> list[NextStep]:
             won[winner.study.provider].append(group)
     if not won:
         return [NextStep("No config passed. See why", command_for(folder, "report", "--all"))]
+    rivals = any(len(group.studies) > 1 for group in groups) or len(won) > 1
     steps = []
     for provider, own in sorted(won.items(), key=lambda item: (item[0] == "torch", -len(item[1]))):
-        rivals = any(len(group.studies) > 1 for group in groups) or len(won) > 1
         share = f"{provider} is fastest at {len(own)} of {count(len(groups), 'size')}. " * rivals
         if provider == "torch":
             compiled = sum(g.usable.trial.config.get("mode") == "compiled" for g in own if g.usable)

@@ -9,6 +9,7 @@ import pytest
 
 from cktune.core.records import Entrant, Measurement
 from cktune.reporting.formats.html.data import page_data
+from cktune.reporting.formats.html.sections import describe_sections
 from cktune.reporting.ranking import rank
 from tests.reporting.synthetic import config, history, measured, race, save, trial
 
@@ -75,7 +76,7 @@ def test_a_race_that_screening_contradicts_is_disturbed_even_if_its_run_did_not_
 
 
 def test_the_html_page_gets_the_mark_and_not_the_contradicted_time():
-    data = page_data([rank([slow_race("slow")]).groups])
+    data = page_data(describe_sections([rank([slow_race("slow")]).groups]))
     [[size]] = data["sections"]
     assert [row[3:4] for row in size["rows"]] == [[714.0], [], [700.0]]
     _, _, marks, reason = data["states"][size["rows"][1][1]]

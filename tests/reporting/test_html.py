@@ -4,13 +4,16 @@ import sys
 
 from cktune.reporting.formats.columns import MARKS
 from cktune.reporting.formats.html.data import page_data
+from cktune.reporting.formats.html.sections import describe_sections
 from cktune.reporting.formats.html.terms import REMARKS, TERMS
 from cktune.reporting.ranking import rank
 from tests.reporting.synthetic import save, swept, timed
 
 
 def speed_of(sizes):
-    [speed] = page_data([rank(timed({1: 2.0}, m=m, n=n) for m, n in sizes).groups])["speeds"]
+    [speed] = page_data(describe_sections([rank(timed({1: 2.0}, m=m, n=n) for m, n in sizes).groups]))[
+        "speeds"
+    ]
     return speed["across"], {line["shape"] for line in speed["lines"]}
 
 

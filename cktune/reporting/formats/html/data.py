@@ -8,7 +8,7 @@ from cktune.core.params import Config, spell
 from cktune.core.records import Resources
 from cktune.reporting import labels, providers
 from cktune.reporting.formats import columns
-from cktune.reporting.formats.html.sections import Section, describe_sections
+from cktune.reporting.formats.html.sections import Section
 from cktune.reporting.formats.html.speed_lines import speed_lines
 from cktune.reporting.formats.html.terms import REMARKS, TERMS
 from cktune.reporting.group import RankingGroup
@@ -81,13 +81,13 @@ class _Packer:
         return reason
 
 
-def page_data(sections: Sequence[Sequence[RankingGroup]]) -> dict[str, Any]:
+def page_data(sections: Sequence[Section]) -> dict[str, Any]:
     """Returns the data that the page embeds as JSON."""
-    packer, described = _Packer(), describe_sections(sections)
+    packer = _Packer()
     return {
-        "sections": [[_size(group, section, packer) for group in section.groups] for section in described],
-        "places": [section.place for section in described],
-        "speeds": [speed_lines(section) for section in described],
+        "sections": [[_size(group, section, packer) for group in section.groups] for section in sections],
+        "places": [section.place for section in sections],
+        "speeds": [speed_lines(section) for section in sections],
         "marks": columns.MARKS,
         "remarks": REMARKS,
         "terms": TERMS,

@@ -29,9 +29,10 @@ def render_page(ranking: Ranking) -> str:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.filters["remark"] = REMARKS.get
-    sections = [sorted(groups, key=_order) for _, groups in groupby(ranking.groups, key=section_of)]
+    alike = groupby(ranking.groups, key=section_of)
+    sections = describe_sections([sorted(groups, key=_order) for _, groups in alike])
     return environment.get_template("page.html").render(
-        sections=describe_sections(sections),
+        sections=sections,
         models=[(summary, model_table(summary), _setting(summary)) for summary in ranking.models],
         notes=ranking.notes,
         data=page_data(sections),
