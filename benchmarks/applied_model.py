@@ -45,7 +45,9 @@ TINY = {
 GOAL = 1.2
 # Other inputs reach other experts, so that the weights do not stay in the cache.
 INPUTS = 16
+ROUNDS = 25
 ENOUGH_SECONDS = 0.5
+Inputs = tuple[torch.Tensor, ...]
 
 
 class Benchmark:
@@ -105,22 +107,43 @@ class Benchmark:
             for tokens in self.tokens:
                 shape = INPUTS, 1, tokens, self.config.hidden_size
                 inputs = torch.randn(shape, dtype=torch.bfloat16, device=self.device).unbind()
-                times, failures = {}, []
-                for name in self.arguments.implementations.split(","):
-                    try:
-                        theirs.set_experts_implementation(name)
-                        times[name] = self.time(self.block(theirs, mode), inputs)
-                    except Exception as error:  # Some run out of memory, do not compile, or lack a package.
-                        failures.append(f"{name}: {type(error).__name__}")
-                mine = self.time(self.block(ours, mode), inputs)
+                times, failures = self.race(theirs, ours, mode, inputs)
+                mine = times.pop("cktune")
                 ratio = min(times.values(), default=0) / mine
                 met &= ratio >= GOAL
                 others = ", ".join([*(f"{name} {each:.0f}" for name, each in times.items()), *failures])
                 print(f"  {mode:16}{tokens:5} tokens: {ratio:5.2f}x  cktune {mine:.0f}, {others}", flush=True)
         return met
 
-    def block(self, model, mode: str) -> Callable:
+    def race(self, theirs, ours, mode: str, inputs: Inputs) -> tuple[dict[str, float], list[str]]:
+        """Returns each implementation's median time, and those that failed.
+
+        They are timed in turns, since a shared host's speed drifts, and the host sets the shortest times.
+        """
         torch.compiler.reset()
+        own, built_in = self.block(ours, mode), self.block(theirs, mode)
+
+        def time_pass(name: str) -> float:
+            if name != "cktune":
+                theirs.set_experts_implementation(name)
+            return self.time(own if name == "cktune" else built_in, inputs)
+
+        time_pass("cktune")
+        passes, failures = {"cktune": []}, []
+        for name in self.arguments.implementations.split(","):
+            try:
+                time_pass(name)
+                passes[name] = []
+            except Exception as error:  # Some run out of memory, do not compile, or lack a package.
+                failures.append(f"{name}: {type(error).__name__}")
+        for _ in range(ROUNDS if self.on_gpu else 1):
+            for name, taken in passes.items():
+                if sum(taken) < ENOUGH_SECONDS:
+                    taken.append(time_pass(name))
+        calls = len(inputs) * (self.config.num_hidden_layers if self.arguments.stacked else 1)
+        return {name: statistics.median(taken) / calls * 1e6 for name, taken in passes.items()}, failures
+
+    def block(self, model, mode: str) -> Callable:
         blocks = [layer.mlp for layer in model.model.layers]
 
         def stack(x: torch.Tensor) -> torch.Tensor:
@@ -131,19 +154,14 @@ class Benchmark:
         block = stack if self.arguments.stacked else blocks[-1]
         return block if mode == "uncompiled" else torch.compile(block, fullgraph=True, mode=mode)
 
-    def time(self, block: Callable, inputs: tuple[torch.Tensor, ...]) -> float:
-        """Returns the median over several passes through `inputs`. The first pass warms up."""
-        passes, blocks = [], self.config.num_hidden_layers if self.arguments.stacked else 1
-        for _ in range(8 if self.on_gpu else 2):
-            self.synchronize()
-            start = time.perf_counter()
-            for x in inputs:
-                block(x)
-            self.synchronize()
-            passes.append(time.perf_counter() - start)
-            if sum(passes[1:]) > ENOUGH_SECONDS:
-                break
-        return statistics.median(passes[1:]) / len(inputs) / blocks * 1e6
+    def time(self, block: Callable, inputs: Inputs) -> float:
+        """Returns the seconds that one pass through `inputs` takes."""
+        self.synchronize()
+        start = time.perf_counter()
+        for x in inputs:
+            block(x)
+        self.synchronize()
+        return time.perf_counter() - start
 
 
 def main() -> None:
