@@ -313,6 +313,9 @@ OPERATORS = {
                 "fp16",
                 "sm_80",
             ),
+            Subject(
+                "block_m=16 block_n=96 warp_per_block_n=2", "1x392x256", "20x264x256", {"quant": "fp8_block"}
+            ),
         ),
     ),
     "widening": Entry(

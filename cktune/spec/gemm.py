@@ -78,6 +78,8 @@ class Gemm:
     depth: int
     operands: Operands
     is_cdna: bool
+    scale_blocks: int = 1
+    """How many blocks of the weights' scales a wave's share of `block.n` may reach into."""
 
     @property
     def warp(self) -> Extents:
@@ -215,9 +217,18 @@ class Gemm:
             return f"a wave's share of block_k{suffix} must be a multiple of {self.k_span * self.warp.k}"
         if self.block.k % operands.scale_group:
             return f"block_k{suffix} must be whole groups"
-        if operands.is_block_scaled and operands.scale_rows % (self.block.n // self.waves.n):
-            return f"a wave's share of block_n{suffix} must divide {operands.scale_rows}, to have one scale"
-        return None
+        return self._too_many_scales(suffix) if operands.is_block_scaled else None
+
+    def _too_many_scales(self, suffix: str) -> str | None:
+        share, rows = self.block.n // self.waves.n, self.operands.scale_rows
+        latest_start = rows - math.gcd(share, rows)
+        if latest_start + share <= self.scale_blocks * rows:
+            return None
+        if self.scale_blocks == 1:
+            return f"a wave's share of block_n{suffix} must divide {rows}, to have one scale"
+        return (
+            f"a wave's share of block_n{suffix} must lie within {self.scale_blocks} blocks of {rows} columns"
+        )
 
 
 def _copies_to_lds(target: Target) -> bool:

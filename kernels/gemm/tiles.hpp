@@ -68,14 +68,24 @@ private:
         const int padded_rows = (int(a.n) + strip_rows - 1) / strip_rows * strip_rows;
         const ShuffledMatrix w{a.w + part * (row_chunks / Format::ratio) * strip_rows, padded_rows,
                                int(a.padded_chunks)};
-        const float* scales =
-            block_scales<Format, Format::row_group>(a.w_scale, columns_of(0).row(0, 1), a.k);
-        if constexpr (Format::row_group > 0) scales += part * (width / Format::row_group);
         return Pipeline::run(
             gemm, lds, a.x, row_chunks,
             [&](int i) { return first_row + i < a.m ? (first_row + i) * parts + part : -1; },
-            [&](int strip) { return w.strip(first_col + strip * strip_rows); },
-            {a.x_scale, {scales, scales}});
+            [&](int strip) { return w.strip(first_col + strip * strip_rows); }, scales_from(part * width));
+    }
+
+    TILE_DEVICE ScaleSource scales_from(int first_k) const {
+        constexpr int side = Format::row_group;
+        if constexpr (side == 0) {
+            return {};
+        } else {
+            const auto of_tile = [&](int q) {
+                return block_scales<Format, side>(a.w_scale, columns_of(q).row(0, 1), a.k) + first_k / side;
+            };
+            if (side % (G::repeat_n * G::Core::size) == 0) return {a.x_scale, {of_tile(0), of_tile(0)}};
+            const u32 in_first = (side - u32(columns_of(0).first) % side) / G::Core::size;
+            return {a.x_scale, {of_tile(0), of_tile(G::repeat_n - 1)}, ~0u << in_first};
+        }
     }
 
     template <class Values>

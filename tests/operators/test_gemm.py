@@ -153,6 +153,27 @@ def test_every_format_on_every_kind_of_chip(passes, tmp_path, arch, quant):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
+    ("arch", "config"),
+    [
+        ("gfx942", MFMA | {"block_n": 96}),
+        ("gfx1201", WMMA | {"block_n": 96, "warp_per_block_k": 1, "block_k": 128}),
+        ("sm_90", WGMMA | {"block_n": 80, "split_k": 2}),
+        ("sm_90", WGMMA | {"block_n": 192}),
+    ],
+    ids=str,
+)
+def test_a_wave_s_columns_may_lie_in_two_blocks_of_scales(passes, tmp_path, arch, config):
+    sweep, options = sweep_of(tmp_path, config), {"quant": "fp8_block"}
+    assert len(passes("gemm", f"cpu:{arch}", sizes=["19x392x256"], sweep=sweep, options=options)) == 2
+
+
+def test_a_wave_s_columns_may_not_lie_in_three_blocks_of_scales():
+    problem, config = problem_of("64x2176x256", quant="fp8_block"), NATIVE.config(**WGMMA, block_n=176)
+    assert "within 2 blocks of 128" in NATIVE.invalid(problem, config, find_target("sm_90"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
     ("arch", "size", "options"),
     [
         ("sm_80", "3x8x8", {}),

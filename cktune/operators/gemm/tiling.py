@@ -32,7 +32,8 @@ def gemm_of(problem: Problem, config: Config, target: Target) -> Gemm:
         Extents(*(config[f"{name}_{axis}"] for axis in "mnk")) for name in ("block", "warp_per_block")
     )
     operands = operands_on(problem, target)
-    return Gemm(block, waves, config.warp_tile, 1, config.pipeline_depth, operands, target.cdna > 0)
+    is_cdna = target.cdna > 0
+    return Gemm(block, waves, config.warp_tile, 1, config.pipeline_depth, operands, is_cdna, scale_blocks=2)
 
 
 def footprint_of(gemm: Gemm, config: Config, target: Target) -> Footprint:

@@ -24,6 +24,7 @@ struct GemmPipeline {
         RowFeed<G> rows(lds, matrix, row_chunks, row_of);
         Weights weights{lds + weights_at};
         Products<G> products{Scales(gemm, lds + weights_at + Weights::extent, scales, row_chunks, row_of)};
+        if constexpr (is_block_scaled) products.in_second = scales.in_second;
         const int steps = (row_chunks + G::chunks - 1) / G::chunks;
         const auto weights_of = [&](int step) { return G::weights_of_step(strip_of, step, row_chunks); };
         // With asynchronous copies, waves whose rows are all padding only help to fetch.

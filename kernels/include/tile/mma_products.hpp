@@ -52,6 +52,7 @@ struct BlockScaledProducts {
     };
 
     ScaleFeed<G> scales;
+    u32 in_second;  // as in ScaleSource
     Sums partial[Core::is_async ? 1 : G::repeat_m][G::repeat_n] = {};
     Waiting waiting[lag] = {};
 
@@ -102,10 +103,14 @@ private:
         sweep_span<G::repeat_n>([&](int q) { Core::pin(partial[0][q]); });
     }
 
-    static TILE_DEVICE Factors factors(const GroupScales<G>& of, int q) {
+    // Both products come before the choice, so that all warp tiles share them.
+    TILE_DEVICE Factors factors(const GroupScales<G>& of, int q) const {
         Factors each;
-        sweep_span<runs>(
-            [&](int run) { each.of_run[run] = bit_cast<float>(of.of_rows[run]) * of.of_weights[q % 2]; });
+        sweep_span<runs>([&](int run) {
+            const float row = bit_cast<float>(of.of_rows[run]);
+            const float first = row * of.of_weights[0], second = row * of.of_weights[1];
+            each.of_run[run] = in_second >> q & 1 ? second : first;
+        });
         return each;
     }
 

@@ -9,7 +9,9 @@ namespace tile {
 // A group is Format::row_group columns.
 struct ScaleSource {
     const void* of_rows;         // as [A's rows, groups]
-    const float* of_weights[2];  // by group, for this wave's even warp tiles along N and its odd ones
+    const float* of_weights[2];  // by group, for the two blocks of weights that this wave's columns lie in
+    // A bit for each of the wave's warp tiles along N, set if it lies in the second block.
+    u32 in_second = 0xaaaaaaaa;
 };
 
 // What a lane needs to scale its sums over one group, in one row of warp tiles.
