@@ -131,6 +131,9 @@ class Benchmark:
         time_pass("cktune")
         passes, failures = {"cktune": []}, []
         for name in self.arguments.implementations.split(","):
+            if name == "batched_mm" and not self.gathered_weights_fit(inputs[0]):
+                failures.append(f"{name}: too large")
+                continue
             try:
                 time_pass(name)
                 passes[name] = []
@@ -142,6 +145,11 @@ class Benchmark:
                     taken.append(time_pass(name))
         calls = len(inputs) * (self.config.num_hidden_layers if self.arguments.stacked else 1)
         return {name: statistics.median(taken) / calls * 1e6 for name, taken in passes.items()}, failures
+
+    def gathered_weights_fit(self, x: torch.Tensor) -> bool:
+        """`batched_mm` copies each token's experts. Running out of memory would break PyTorch's graphs."""
+        copied = 3 * x.nbytes * self.config.num_experts_per_tok * self.config.moe_intermediate_size
+        return not self.on_gpu or copied < torch.cuda.get_device_properties().total_memory / 2
 
     def block(self, model, mode: str) -> Callable:
         blocks = [layer.mlp for layer in model.model.layers]

@@ -1,4 +1,4 @@
-// Copies x to y, after an illegal access or a long spin if asked.
+// Copies x to y, after an illegal access, a long spin or a race in LDS if asked.
 #include "tile/tile.hpp"
 
 using namespace tile;
@@ -20,7 +20,7 @@ TILE_DEVICE i64 milliseconds() { return __builtin_readsteadycounter() / 100000; 
 struct Arguments {
     const float* x;
     float* y;
-    i64 n, illegal_address, spin_ms;
+    i64 n, illegal_address, spin_ms, races;
 };
 
 template <class C>
@@ -31,6 +31,7 @@ TILE_DEVICE void faults(const Arguments& a) {
             for (const i64 start = milliseconds(); milliseconds() - start < a.spin_ms;) {}
         }
     }
+    if (a.races) *static_cast<volatile int*>(&shared<int>()) = thread_id();
     const i64 i = block_id() * C::threads + thread_id();
     if (i < a.n) a.y[i] = a.x[i];
 }

@@ -12,7 +12,7 @@ class Kernel(Implementation):
     sweep = Path(__file__).with_suffix(".toml")
     parameters = (
         Setting("step", 0, "the place in the run", minimum=0),
-        Setting("fault", "none", "what goes wrong", choices=("none", "illegal_access", "spin")),
+        Setting("fault", "none", "what goes wrong", choices=("none", "illegal_access", "spin", "race")),
     )
 
     def baseline(self, problem, target):
@@ -24,7 +24,7 @@ class Kernel(Implementation):
     def plan(self, problem, config, target):
         fields = {"x": "x", "y": "y", "n": problem.n}
         fields |= {"illegal_address": 8 * (config.fault == "illegal_access")}
-        fields |= {"spin_ms": SPIN_MS * (config.fault == "spin")}
+        fields |= {"spin_ms": SPIN_MS * (config.fault == "spin"), "races": int(config.fault == "race")}
         return Plan((Launch(Path(__file__).with_suffix(".hip"), "faults", {}, 64, (1,), fields),))
 
 
