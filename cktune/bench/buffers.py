@@ -210,7 +210,8 @@ class ProblemBuffers:
             return
         outputs = self.layout_buffers(layout)
         timed = all(source.all_filled for source in sources.values())
-        for copy in range(max(each.copies for each in outputs.values()) if timed else 1):
+        # A buffer that is too large for copies is written every time, and must end as the check expects it.
+        for copy in reversed(range(max(each.copies for each in outputs.values()) if timed else 1)):
             addresses = {name: each.address(USUAL, copy) for name, each in outputs.items()}
             for name, source in sources.items():
                 placement = source.holds[1] if source.holds and copy % source.copies == 0 else USUAL

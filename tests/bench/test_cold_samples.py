@@ -1,8 +1,15 @@
-"""What a sample really launches, as the stand-in HIP runtime sees it."""
+"""What a sample really launches, and what it leaves for the next check."""
 
 import itertools
 
 import pytest
+
+from cktune.bench import harness, server
+from cktune.bench.rotation import Rotation
+from cktune.build.builder import Builder
+from cktune.core.records import Timing
+from cktune.operators.registry import find_operator
+from cktune.spec.problem import make_problem
 
 ONE = {"sizes": ["33x1000"], "max_configs": 1}
 X_BYTES = 33 * 1000 * 2
@@ -35,3 +42,23 @@ def test_no_two_launches_of_a_cold_sample_share_an_input(cli, hip_stand_in, tmp_
 def test_a_warm_sample_stays_on_one_input(cli, hip_stand_in, tmp_path):
     for before, addresses in timed_addresses(cli, hip_stand_in, tmp_path, "--cache", "warm"):
         assert len(addresses) > 2 and (before, len(set(addresses))) == ("gate", 1)
+
+
+@pytest.mark.parametrize("quant", ["int4", "mxfp4", "fp8_channel"])
+def test_a_config_passes_after_a_sample_whichever_weights_are_too_large_for_copies(monkeypatch, quant):
+    bench, operator = server.BenchServer(), find_operator("fused_moe")
+    target, native = bench.open("cpu", False).target, operator.implementations[0]
+    sizes = {"tokens": 1, "hidden": 128, "intermediate": 128, "experts": 3, "topk": 2}
+    problem = make_problem(operator, sizes, options={"quant": quant})
+    plan = native.plan(problem, native.baseline(problem, target), target)
+    with Builder(target, host=True) as builder:
+        code = {each: builder.get(each) for each in (*harness.all_kernels(), *plan.kernels)}
+    bench.load(list(code.values()), {each: item.digest for each, item in code.items()})
+    tensors = operator.tensors(problem, target)
+    for name in ("w2", "w1"):
+        # The scales have copies. The laid-out w1 has none, while the laid-out w2 has some in one round.
+        rotation = Rotation(launches=2, copies=2, evict_bytes=tensors[name].span_bytes - 16)
+        monkeypatch.setattr(server, "plan_rotation", lambda *_, rotation=rotation, **__: rotation)
+        bench.set_up(server.Setup(operator, problem, 0, Timing("host", "cold")))
+        bench.sample("baseline", plan, 1)
+        assert bench.check(plan).reason == ""
