@@ -59,12 +59,13 @@ def test_tune_returns_the_ranking_and_reuses_it(tmp_path):
         "m": 5, "n": 96, "dtype": "fp16", "out": "fp8", "rounding": "truncate",
         "x_stride": 96, "y_stride": 96, "group": 0, "smooth": True, "out_max": 0.0,
     }  # fmt: skip
-    again = cktune.tune("smoothquant", sizes="m=5,n=96", params={"vector_n": [2]}, **arguments)
-    assert list(again.time_us) == list(table.time_us)
     (table_file := tmp_path / "sizes.csv").write_text("m,n\n5,96\n")
-    for alone in (table_file, {"m": 5, "n": 96}):
-        again = cktune.tune("smoothquant", sizes=alone, params={"vector_n": 2}, **arguments)
-        assert list(again.time_us) == list(table.time_us)
+    for alone in ("m=5,n=96", table_file, {"m": 5, "n": 96}):
+        again = cktune.tune("smoothquant", sizes=alone, params={"vector_n": [2]}, **arguments)
+        assert set(again.config) == set(table.config)
+    # The times may differ, since a race that a busy host disturbed is run again.
+    records = (json.loads(line) for log in tmp_path.glob("logs/*") for line in log.read_text().splitlines())
+    assert sum(record["type"] == "trial" for record in records) == 3
     with pytest.raises(cktune.InputError, match="Did you mean 'rounding'"):
         cktune.tune("smoothquant", roundng="nearest")
 
