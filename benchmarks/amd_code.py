@@ -1,6 +1,7 @@
 """Prints static figures of the shipped gfx942 and gfx950 code objects. They are counts, and predict no time.
 
-Usage, with llvm-objdump and llvm-mca of LLVM 20 or later on PATH: python benchmarks/amd_code.py
+Usage, with llvm-objdump and llvm-mca of LLVM 22 or later on PATH: python benchmarks/amd_code.py
+The llvm-mca of LLVM 20 and 21 can crash on these loops.
 """
 
 import shutil
@@ -143,7 +144,7 @@ def topk_figures(target: Target) -> Iterator[tuple[str, str]]:
 
 def main() -> None:
     if not all(map(shutil.which, ("llvm-objdump", "llvm-mca"))):
-        sys.exit("Put llvm-objdump and llvm-mca, of LLVM 20 or later, on PATH.")
+        sys.exit("Put llvm-objdump and llvm-mca, of LLVM 22 or later, on PATH.")
     sections = (moe_figures, fp8_figures, gemm_figures, smoothquant_figures, topk_figures)
     columns = [dict(row for figures in sections for row in figures(find_target(arch))) for arch in ARCHES]
     print("| |", " | ".join(ARCHES), "|")
