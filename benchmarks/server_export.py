@@ -19,7 +19,7 @@ import torch
 from rivals import Tensors, gpu, race
 
 from cktune.api.report import read_ranking
-from cktune.bench.rotation import plan_rotation
+from cktune.bench.rotation import Rotation, plan_rotation
 from cktune.core.params import Problem
 from cktune.core.records import Timing
 from cktune.operators.registry import find_operator
@@ -119,24 +119,26 @@ def fail_on_missing_files() -> None:
     logging.setLogRecordFactory(watch)
 
 
-def make_copies(problem: Problem, count: int, evict_bytes: int) -> list[Tensors]:
+def make_copies(problem: Problem, rotation: Rotation) -> list[Tensors]:
     """Repeats the operator's inputs through each tensor's copies. One that exceeds the cache is shared."""
     inputs = OPERATOR.inputs(problem, np.random.default_rng(0))
     stacks = {}
     for name, tensor in OPERATOR.tensors(problem, gpu().description.target).items():
         dtype, size = DTYPES[tensor.dtype], math.prod(tensor.shape)
-        copies = count if size * dtype.itemsize <= evict_bytes else 1
         pattern = torch.tensor(inputs.get(name, np.zeros(1))).to("cuda", dtype).flatten()
+        copies = rotation.copies_of(size * dtype.itemsize, varied=len(pattern) > size)
         filled = pattern.repeat(math.ceil(copies * size / len(pattern)))[: copies * size]
         # Each copy is allocated on its own, so that all are aligned alike.
         stacks[name] = [copy.clone() for copy in filled.view(copies, *tensor.shape)]
-    return [{name: stack[copy % len(stack)] for name, stack in stacks.items()} for copy in range(count)]
+    return [
+        {name: stack[copy % len(stack)] for name, stack in stacks.items()} for copy in range(rotation.copies)
+    ]
 
 
 def measure(server: str, problem: Problem) -> tuple[dict[str, Any], float]:
     """Returns the config that the server chooses, and its microseconds a launch."""
     rotation = plan_rotation(OPERATOR.work(problem), gpu().description.target, TIMING, varied=True)
-    copies = make_copies(problem, rotation.copies, rotation.evict_bytes)
+    copies = make_copies(problem, rotation)
     config, run = (vllm_layer if server == "vllm" else sglang_layer)(problem, copies[0])
     return config, race({server: lambda copy: run(copies[copy])}, len(copies), rotation.launches)[server]
 

@@ -100,9 +100,9 @@ class ProblemBuffers:
         self._scratch: dict[tuple[str, str, int], DeviceTensor] = {}
         self._laid_out: dict[str, list[object]] = {}
 
-    def add_tensor(self, name: str, tensor: Tensor, rows_before: int = 0) -> None:
+    def add_tensor(self, name: str, tensor: Tensor, rows_before: int = 0, *, varied: bool = False) -> None:
         """Allocates a tensor, after room for `rows_before` rows that are never filled."""
-        copies = self.rotation.copies_of(tensor.span_bytes)
+        copies = self.rotation.copies_of(tensor.span_bytes, varied=varied)
         lead = ceil_div(rows_before * _row_bytes(tensor), _ALIGNMENT) * _ALIGNMENT
         allocation = self.allocate(lead + Guarded(tensor).bytes * copies) + lead
         self.tensors[name] = DeviceTensor(tensor, allocation, copies, tensor.span_bytes)

@@ -17,16 +17,20 @@ class Rotation:
     launches: int = 1
     copies: int = 1
     evict_bytes: int = 0
+    cold_copies: int = MAX_LAUNCHES
+    """How many copies outrun the cache. Only a tensor whose data varies gets more."""
 
-    def copies_of(self, size: int) -> int:
+    def copies_of(self, size: int, *, varied: bool = False) -> int:
         """Returns a tensor's copies. One of over twice the cache evicts itself, and needs no more."""
-        return self.copies if size <= self.evict_bytes else 1
+        if size > self.evict_bytes:
+            return 1
+        return self.copies if varied else min(self.copies, self.cold_copies)
 
 
 def plan_rotation(work: Work, target: Target, timing: Timing | None, *, varied: bool = False) -> Rotation:
     """Returns a problem's rotation. It does not depend on the config, so that all are timed alike.
 
-    With `varied`, the copies hold different data that affects the time, so each launch gets its own.
+    With `varied`, some tensor holds data that affects the time, and each launch gets its own copy of that.
     """
     if timing is None or timing.timer == "host":
         return Rotation()
@@ -36,5 +40,5 @@ def plan_rotation(work: Work, target: Target, timing: Timing | None, *, varied: 
     if timing.cache == "warm":
         return Rotation(launches)
     evict_bytes = 2 * target.cache_bytes
-    copies = launches if varied else min(launches, math.ceil(evict_bytes / max(work.bytes, 1)) + 1)
-    return Rotation(launches, copies, evict_bytes)
+    cold_copies = min(launches, math.ceil(evict_bytes / max(work.bytes, 1)) + 1)
+    return Rotation(launches, launches if varied else cold_copies, evict_bytes, cold_copies)

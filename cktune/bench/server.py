@@ -81,13 +81,14 @@ class BenchServer:
         tensors = operator.tensors(problem, target)
         cases = make_cases(operator, problem, target, setup.seed)
         inputs = cases[0].inputs
-        varied = any(array.size > tensors[name].size for name, array in inputs.items())
-        rotation = plan_rotation(operator.work(problem), target, setup.timing, varied=varied)
+        varied = {name for name, array in inputs.items() if array.size > tensors[name].size}
+        rotation = plan_rotation(operator.work(problem), target, setup.timing, varied=bool(varied))
         buffers = self._buffers = ProblemBuffers(self._device, self._kernels, self._python, rotation)
         self._inputs = inputs
         self._problem.callback(buffers.close)
         for name, tensor in tensors.items():
-            buffers.add_tensor(name, tensor, max(case.first_rows.get(name, 0) for case in cases))
+            rows_before = max(case.first_rows.get(name, 0) for case in cases)
+            buffers.add_tensor(name, tensor, rows_before, varied=name in varied)
 
         @cache
         def checker(coarser: Reference | None, left_out: frozenset[str]) -> Checker:

@@ -1,10 +1,12 @@
 """What a sample really launches, and what it leaves for the next check."""
 
 import itertools
+import math
+from unittest.mock import Mock
 
 import pytest
 
-from cktune.bench import harness, server
+from cktune.bench import buffers, harness, server
 from cktune.bench.rotation import Rotation
 from cktune.build.builder import Builder
 from cktune.core.records import Timing
@@ -62,3 +64,17 @@ def test_a_config_passes_after_a_sample_whichever_weights_are_too_large_for_copi
         bench.set_up(server.Setup(operator, problem, 0, Timing("host", "cold")))
         bench.sample("baseline", plan, 1)
         assert bench.check(plan).reason == ""
+
+
+def test_each_launch_has_its_own_routing_but_not_its_own_weights(monkeypatch):
+    bench, operator, allocated = server.BenchServer(), find_operator("fused_moe"), {}
+    bench.open("cpu:gfx942", False)
+    monkeypatch.setattr(buffers.ProblemBuffers, "allocate", lambda *_: 0)
+    monkeypatch.setattr(server, "Sampler", lambda held, *_: allocated.update(held.tensors) or Mock())
+    monkeypatch.setattr(bench, "_timer", Mock())
+    # Qwen3-Next on four GPUs. A copy of its weights for each launch would not fit in an MI300X.
+    sizes = {"tokens": 1, "hidden": 2048, "intermediate": 128, "experts": 512, "topk": 10}
+    bench.set_up(server.Setup(operator, make_problem(operator, sizes), 0, Timing("stream", "cold")))
+    assert allocated["topk_ids"].copies == 128
+    read_by_a_launch = 10 * 3 * 2048 * 128 * 2
+    assert allocated["w1"].copies == allocated["w2"].copies == math.ceil((512 << 20) / read_by_a_launch) + 1
