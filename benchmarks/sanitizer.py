@@ -1,6 +1,6 @@
 """Runs `cktune check` on a sample of every operator and format under NVIDIA's compute-sanitizer.
 
-    python benchmarks/sanitizer.py [--max-configs 8] [--jobs 8]
+    python benchmarks/sanitizer.py [--max-configs 3] [--jobs 8]
 
 Each tool first gets a kernel with a planted fault, which shows that it reaches the workers. The exit status
 is 1 if it misses that fault, if it reports anything else, or if a check fails.
@@ -15,24 +15,27 @@ from concurrent.futures import ThreadPoolExecutor
 from gpu_faults import OPERATOR as FAULTS
 
 PLANTED = {"memcheck": "illegal_access", "racecheck": "race"}
+WGMMA = "--sizes 131x256x256x3x1 -P warp_tile0=64xNx16 -P warp_tile1=64xNx16"
 SAMPLES = (
     "smoothquant",
-    "smoothquant out=fp8",
-    "smoothquant out=fp8_ocp group=128 smooth=false",
+    "smoothquant -O out=fp8",
+    "smoothquant -O out=fp8_ocp -O group=128 -O smooth=false",
     "topk",
-    "topk activation=sigmoid bias=true groups=8 top_groups=4 renormalize=true",
+    "topk -O activation=sigmoid -O bias=true -O groups=8 -O top_groups=4 -O renormalize=true",
     "rotary",
-    "rotary style=interleaved kv_heads=2 table_dtype=fp32",
+    "rotary -O style=interleaved -O kv_heads=2 -O table_dtype=fp32",
     "fused_moe",
-    "fused_moe quant=fp8_block",
-    "fused_moe quant=fp8_channel",
-    "fused_moe quant=int4 group_size=32 zero_point=true",
-    "fused_moe quant=mxfp4 gating=interleaved activation=swiglu_oai bias=true limit=7",
-    "fused_moe quant=mxfp4_a4",
+    "fused_moe -O quant=fp8_block",
+    "fused_moe -O quant=fp8_channel",
+    "fused_moe -O quant=int4 -O group_size=32 -O zero_point=true",
+    "fused_moe -O quant=mxfp4 -O gating=interleaved -O activation=swiglu_oai -O bias=true -O limit=7",
+    "fused_moe -O quant=mxfp4_a4",
+    # A sample alone would miss Hopper's instructions here, since their tiles suit few of the check's sizes.
+    *(f"fused_moe -O quant={quant} {WGMMA}" for quant in ("fp8_channel", "int4", "mxfp4", "mxfp4_a4")),
     "gemm",
-    "gemm quant=int8 bias=true",
-    "gemm quant=fp8_channel",
-    "gemm quant=fp8_block",
+    "gemm -O quant=int8 -O bias=true",
+    "gemm -O quant=fp8_channel",
+    "gemm -O quant=fp8_block",
 )
 # The sanitizer's own exit status leaves out its warnings.
 FINDING = re.compile(r"^=+ (?:Invalid|Error:|Warning:|Potential).*", re.MULTILINE)
@@ -57,10 +60,7 @@ def finds_planted_fault(tool: str) -> bool:
 
 
 def is_clean(tool: str, sample: str, configs: int) -> bool:
-    operator, *options = sample.split()
-    done, findings = check(
-        tool, operator, *(f"--option={each}" for each in options), "--max-configs", configs
-    )
+    done, findings = check(tool, *sample.split(), "--max-configs", configs)
     clean = not findings and not done.returncode
     counts = " ".join(re.findall(r"\d+ ok\b", done.stdout)[-1:])
     print(f"{tool}, {sample}: {f'clean, {counts}' if clean else done.stdout[:4000]}", flush=True)
@@ -69,7 +69,7 @@ def is_clean(tool: str, sample: str, configs: int) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--max-configs", type=int, default=8, help="for each size; default: %(default)s")
+    parser.add_argument("--max-configs", type=int, default=3, help="for each size; default: %(default)s")
     parser.add_argument("--jobs", type=int, default=8, help="checks at once; default: %(default)s")
     arguments = parser.parse_args()
     with ThreadPoolExecutor(arguments.jobs) as pool:

@@ -41,7 +41,8 @@ class Gemm(Operator):
     )
     implementations = (Native(),)
     # No tile divides the first two, and some divide 48 rows. The last two divide into the sweeps' parts of K.
-    check_sizes = ("3x24x40", "150x280x400", "48x72x896", "5x40x2048")
+    # The first has three blocks of scales along n, for the tiles that suit only few rows.
+    check_sizes = ("3x280x40", "150x280x400", "48x72x896", "5x40x2048")
 
     def unsupported(self, problem: Problem) -> str | None:
         if reason := quantization.misplaced_option(problem, self.options):
