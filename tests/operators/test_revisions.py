@@ -28,7 +28,7 @@ OPERATORS = {
     "topk": (3, "42e5b4840d970cd5"),
     "rotary": (3, "a26c16e4ce3316a3"),
     "fused_moe": (3, "d1840a0c2e43f8d9"),
-    "gemm": (1, "71bd2807a672aa20"),
+    "gemm": (1, "0ebf9e2a9e16daeb"),
 }
 IMPLEMENTATIONS = {
     ("smoothquant", "native"): (3, "f631db75a88f1ebb"),
@@ -45,7 +45,7 @@ IMPLEMENTATIONS = {
     ("fused_moe", "torch"): (2, "8371a08acc833343"),
     ("fused_moe", "vllm"): (1, "1f901f4a0ff6f388"),
     ("fused_moe", "sglang"): (1, "66df8a9c65c0ca1c"),
-    ("gemm", "native"): (2, "c4819b6c7f8f0612"),
+    ("gemm", "native"): (2, "54d853b80b9266b0"),
     ("gemm", "torch"): (1, "83e2c167ae2ef0db"),
     ("gemm", "vllm"): (1, "125ec87694d54cf6"),
     ("gemm", "sglang"): (1, "9c0fb6353a9d645f"),
