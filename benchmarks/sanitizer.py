@@ -37,7 +37,7 @@ SAMPLES = (
     "gemm -O quant=fp8_channel",
     "gemm -O quant=fp8_block",
 )
-# The sanitizer's own exit status leaves out its warnings.
+# Warnings count too, so the findings are read from the output.
 FINDING = re.compile(r"^=+ (?:Invalid|Error:|Warning:|Potential).*", re.MULTILINE)
 
 

@@ -6,12 +6,12 @@ from unittest.mock import Mock
 
 import pytest
 
-from cktune.bench import buffers, harness, server
+from cktune.bench import buffers, server
 from cktune.bench.rotation import Rotation
-from cktune.build.builder import Builder
 from cktune.core.records import Timing
 from cktune.operators.registry import find_operator
 from cktune.spec.problem import make_problem
+from tests.bench.loading import load_kernels
 
 ONE = {"sizes": ["33x1000"], "max_configs": 1}
 X_BYTES = 33 * 1000 * 2
@@ -53,9 +53,7 @@ def test_a_config_passes_after_a_sample_whichever_weights_are_too_large_for_copi
     sizes = {"tokens": 1, "hidden": 128, "intermediate": 128, "experts": 3, "topk": 2}
     problem = make_problem(operator, sizes, options={"quant": quant})
     plan = native.plan(problem, native.baseline(problem, target), target)
-    with Builder(target, host=True) as builder:
-        code = {each: builder.get(each) for each in (*harness.all_kernels(), *plan.kernels)}
-    bench.load(list(code.values()), {each: item.digest for each, item in code.items()})
+    load_kernels(bench, plan, target)
     tensors = operator.tensors(problem, target)
     for name in ("w2", "w1"):
         # The scales have copies. The laid-out w1 has none, while the laid-out w2 has some in one round.

@@ -5,13 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from cktune.bench import harness
 from cktune.bench.server import BenchServer, Setup
-from cktune.build.builder import Builder
 from cktune.core.records import DeviceId
 from cktune.devices.cpu import Cpu
 from cktune.operators.registry import find_operator
 from cktune.spec.problem import make_problem
+from tests.bench.loading import load_kernels
 
 PEAK = str(Path(__file__).with_name("peak") / "peak.py")
 REASONS = {
@@ -84,9 +83,7 @@ def as_on_a_gpu(monkeypatch):
         target, (kernel,) = server.open("cpu", False).target, operator.implementations
         problem = make_problem(operator, {"m": 8, "n": 64})
         plan = kernel.plan(problem, kernel.config(fault=fault), target)
-        with Builder(target, host=True) as builder:
-            code = {each: builder.get(each) for each in (*harness.all_kernels(), *plan.kernels)}
-        server.load(list(code.values()), {each: item.digest for each, item in code.items()})
+        load_kernels(server, plan, target)
         server.set_up(Setup(operator, problem, 0, None))
         return server.check(plan)
 

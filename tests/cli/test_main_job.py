@@ -63,9 +63,12 @@ def test_tune_returns_the_ranking_and_reuses_it(tmp_path):
     for alone in ("m=5,n=96", table_file, {"m": 5, "n": 96}):
         again = cktune.tune("smoothquant", sizes=alone, params={"vector_n": [2]}, **arguments)
         assert set(again.config) == set(table.config)
-    # The times may differ, since a race that a busy host disturbed is run again.
-    records = (json.loads(line) for log in tmp_path.glob("logs/*") for line in log.read_text().splitlines())
-    assert sum(record["type"] == "trial" for record in records) == 3
+        logs = tmp_path.glob("logs/*")
+        records = [json.loads(line) for log in logs for line in log.read_text().splitlines()]
+        assert sum(record["type"] == "trial" for record in records) == 3
+        # A race that a busy host disturbed is run again, and only then may the times differ.
+        if not any(record["type"] == "race" and record["disturbed"] for record in records):
+            assert list(again.time_us) == list(table.time_us)
     with pytest.raises(cktune.InputError, match="Did you mean 'rounding'"):
         cktune.tune("smoothquant", roundng="nearest")
 
