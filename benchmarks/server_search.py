@@ -1,7 +1,7 @@
 """Compares a budgeted search of a server's MoE with trying every config, at three token counts.
 
-Both runs start from empty caches, and are timed from outside. The search's export is left in FOLDER/configs,
-for `server_export.py`.
+The search starts from empty caches, and is timed from outside. Its results are left in FOLDER/search and its
+export in FOLDER/configs, for `server_export.py`.
 
 Usage: python benchmarks/server_search.py vllm|sglang MODEL_CONFIG FOLDER [BUDGET]
 """
@@ -21,7 +21,9 @@ NARROWED = "GROUP_SIZE_M=1,16"
 
 
 def run(folder: Path, *words: object) -> tuple[float, dict[int, RankingGroup]]:
-    caches = {name: str(folder / name) for name in ("CKTUNE_CACHE", "CUDA_CACHE_PATH", "TRITON_CACHE_DIR")}
+    """Tunes into `folder`, with the caches beside it."""
+    names = ("CKTUNE_CACHE", "CUDA_CACHE_PATH", "TRITON_CACHE_DIR")
+    caches = {name: str(folder.with_name(name)) for name in names}
     command = [sys.executable, "-m", "cktune", "run", "fused_moe", "--json", "--results", folder, *words]
     start = time.perf_counter()
     subprocess.run(list(map(str, command)), env=os.environ | caches, stdout=subprocess.DEVNULL, check=True)
@@ -33,6 +35,7 @@ def print_search(seconds: float, groups: dict[int, RankingGroup]) -> None:
         sum(counts) for counts in zip(*(g.searched(g.study) for g in groups.values()), strict=True)
     )
     print(f"search: {trials} of {space} configs at {len(groups)} token counts in {seconds:.0f} s")
+    print(f"all of them would take {seconds / trials * space / 60:.0f} min at that pace")
     for tokens, group in groups.items():
         winner = group.winner
         print(f"  {tokens:>5}: {len(group.rows):>4} tried, {winner.time_us:7.1f} µs, {winner.speedup:.3f}x")
@@ -57,8 +60,6 @@ def main(server: str, model: str, folder: str, budget: str = "4m") -> None:
             f"the pick is {pick.time_us / best.time_us - 1:+.1%}, "
             f"or {best.speedup / pick.speedup - 1:+.1%} by speedups"
         )
-    space = sum(group.study.total for group in picks.values())
-    print(f"all {space} configs would take {seconds / trials * space / 60:.0f} min at that pace")
 
 
 if __name__ == "__main__":

@@ -58,8 +58,8 @@ def compile_bytecode(scratch: Path) -> None:
         child.wait()
 
 
-def run_cktune(scratch: Path, name: str, *flags: str) -> dict[Problem, list[Row]]:
-    """Every run after the first finds its kernels compiled."""
+def run_cktune(scratch: Path, name: str, *flags: str) -> tuple[float, dict[Problem, list[Row]]]:
+    """Returns the seconds a trial, and the rankings. Every run after the first finds its kernels compiled."""
     words = [
         "run",
         "smoothquant",
@@ -72,21 +72,25 @@ def run_cktune(scratch: Path, name: str, *flags: str) -> dict[Problem, list[Row]
         scratch / name,
     ]
     seconds, printed = timed(["-m", "cktune", *words, "--sweep", SPACE, *flags], scratch / "cktune")
-    print_cost(f"cktune, {name}", seconds, json.loads(printed)["measured"])
-    return {c.study.problem: c.ranked for c in read_ranking(scratch / name).groups}
+    cost = print_cost(f"cktune, {name}", seconds, json.loads(printed)["measured"])
+    return cost, {c.study.problem: c.ranked for c in read_ranking(scratch / name).groups}
 
 
-def run_rival(scratch: Path, name: str) -> list[dict]:
+def run_rival(scratch: Path, name: str, our_cost: float) -> list[dict]:
+    """Returns what the rival found at each size. `our_cost` is our seconds a trial from empty caches."""
     script, result = HERE / "tuners" / f"with_{name}.py", scratch / f"{name}.json"
     seconds, _ = timed([script, scratch / "space.json", result], scratch / name)
     sizes = json.loads(result.read_text())
-    print_cost(name, seconds, sum(size["trials"] for size in sizes))
+    cost = print_cost(name, seconds, sum(size["trials"] for size in sizes))
+    print(f"  that is {cost / our_cost:.1f}x cktune's time a trial")
     print("  it reported, in µs:", *(f"{size['time_us']:.1f}" for size in sizes))
     return sizes
 
 
-def print_cost(name: str, seconds: float, trials: int) -> None:
+def print_cost(name: str, seconds: float, trials: int) -> float:
+    """Prints what a run took, and returns its seconds a trial."""
     print(f"{name}: {trials} trials in {seconds:.1f} s, {seconds / trials * 1e3:.1f} ms a trial")
+    return seconds / trials
 
 
 def write_space(path: Path, spaces: dict[Problem, list[Candidate]]) -> None:
@@ -153,19 +157,21 @@ def main(scratch: Path, alone: bool) -> None:
     write_space(scratch / "space.json", spaces)
 
     compile_bytecode(scratch)
-    runs = [run_cktune(scratch, "empty caches")]
-    runs += [run_cktune(scratch, f"warm cache {n}", "--seed", str(n)) for n in range(1, RUNS)]
-    stream = run_cktune(
+    cost, first = run_cktune(scratch, "empty caches")
+    runs = [first, *(run_cktune(scratch, f"warm cache {n}", "--seed", str(n))[1] for n in range(1, RUNS))]
+    _, stream = run_cktune(
         scratch, "stream timer", "--timer", "stream", "--max-configs", "12", "--strategy", "random"
     )
     print_repeatability(runs[0], runs[1:])
-    picks = [None] * len(spaces) if alone else [size["pick"] for size in run_rival(scratch, "kernel_tuner")]
+    picks = (
+        [None] * len(spaces) if alone else [size["pick"] for size in run_rival(scratch, "kernel_tuner", cost)]
+    )
 
     os.environ["CKTUNE_CACHE"] = str(scratch / "cktune" / "CKTUNE_CACHE")
     for (problem, space), pick in zip(spaces.items(), picks, strict=True):
         audit(space, [run[problem][0] for run in runs], stream[problem][0], pick)
     if not alone:
-        run_rival(scratch, "triton")
+        run_rival(scratch, "triton", cost)
 
 
 if __name__ == "__main__":
