@@ -48,7 +48,7 @@ def timed(command: list[object], caches: Path) -> tuple[float, str]:
 def compile_bytecode(scratch: Path) -> None:
     """Gives every tuner the .pyc files that pip would have written. Some images have none."""
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    os.environ["PYTHONPYCACHEPREFIX"] = str(scratch / "bytecode")
+    os.environ.setdefault("PYTHONPYCACHEPREFIX", str(scratch / "bytecode"))
     modules = (
         "cktune.cli.progress, cktune.tuning.run, pandas, scipy.special, pynvml",
         "kernel_tuner",
