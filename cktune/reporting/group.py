@@ -122,9 +122,10 @@ def _mark_ties(ranked: Sequence[Row]) -> None:
 
 
 def _assign_baselines(rows: list[Row], histories: Sequence[History]) -> None:
-    """Sets each row's baseline: a timed shipped baseline if there is one, else its own provider's."""
+    """Sets each row's baseline: the fastest shipped one if its provider has none, else its provider's."""
     trials = {history.study.provider: history.trials.get(history.study.baseline) for history in histories}
     own = {row.study.provider: row for row in rows if row.trial is trials[row.study.provider]}
-    shipped = next((row for row in own.values() if row.study.baseline_is_shipped and row.measurement), None)
+    shipped = {name: row for name, row in own.items() if row.study.baseline_is_shipped and row.measurement}
+    fastest = next(iter(fastest_first(shipped.values())), None)
     for row in rows:
-        row.baseline = shipped or own.get(row.study.provider)
+        row.baseline = shipped.get(row.study.provider) or fastest or own.get(row.study.provider)

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cktune.core.records import Timing
+from cktune.operators.registry import find_operator, select_implementations
 from cktune.reporting.ranking import rank
 from tests.reporting.synthetic import BUILD, GPU, OTHER_GPU, config, history, race, timed, trial
 
@@ -85,6 +86,19 @@ def test_providers_share_the_shipped_baseline():
     table = table_of(timed({1: 20.0, 2: 10.0}), shipped)
     assert table["speedup"].to_dict() == {2: 3.0, 1: 1.5, 7: 1.0}
     assert list(table.index[table["baseline"]]) == [7]
+
+
+def test_of_several_shipped_baselines_each_keeps_its_own_and_the_rest_share_the_fastest():
+    slow = timed({7: 40.0, 8: 20.0}, provider="ck", baseline=config(7), baseline_is_shipped=True)
+    fast = timed({9: 30.0}, provider="vllm", baseline=config(9), baseline_is_shipped=True)
+    table = table_of(timed({1: 60.0, 2: 10.0}), slow, fast)
+    assert table["speedup"].to_dict() == {2: 3.0, 8: 2.0, 9: 1.0, 7: 1.0, 1: 0.5}
+
+
+@pytest.mark.parametrize("operator", ["fused_moe", "gemm"])
+def test_gains_are_over_the_kernels_that_users_run_untuned(operator):
+    providers = select_implementations(find_operator(operator), "native,torch,vllm,sglang")
+    assert {each.provider for each in providers if each.baseline_is_shipped} == {"vllm", "sglang"}
 
 
 def test_wrong_under_one_timing_is_wrong_under_all():

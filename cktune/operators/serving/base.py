@@ -31,6 +31,7 @@ class ServerKernel(PythonImplementation):
     `uses_fnuz`. No other module touches the server.
     """
 
+    baseline_is_shipped = True
     default_max_configs = 160
     token_counts = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 256, 512, 1024, 1536, 2048, 3072, 4096)
     rows: str

@@ -7,7 +7,7 @@ TERMS = {
     "µs": "The median time of a launch.",
     "±": "The longer arm of that time's 95% interval.",
     "gain": "The baseline's time over this one. "
-    "Each provider has its own baseline, unless one's is the kernel that users run untuned.",
+    "A provider with no row marked as baseline is held against the fastest kernel that users run untuned.",
     "of copy": "GB/s as a share of what a plain memory copy reached on this device. "
     "A warm cache, or an operator that mostly reads, can pass 100%.",
     "of peak": "TFLOP/s as a share of the device's nominal matrix rate.",
