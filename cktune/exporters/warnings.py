@@ -1,9 +1,10 @@
 """Builds the warnings and notes that accompany an export."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from cktune.core.best import Entry, Unsolved
+from cktune.core.params import Problem
 from cktune.exporters.winners import ExportableRows, is_among
 from cktune.reporting.group import RankingGroup
 from cktune.reporting.labels import count, problem_label
@@ -12,8 +13,11 @@ from cktune.reporting.providers import wins
 
 def entry_warnings(entries: Iterable[Entry]) -> list[str]:
     """Returns a line for each operator and distinct warning, with the number of sizes that it affects."""
-    seen = Counter((entry.operator, warning) for entry in entries for warning in entry.warnings)
-    return [f"{operator}, {count(sizes, 'size')}: {warning}" for (operator, warning), sizes in seen.items()]
+    seen: dict[tuple[str, str], set[Problem]] = defaultdict(set)
+    for entry in entries:
+        for warning in entry.warnings:
+            seen[entry.operator, warning].add(entry.problem)
+    return [f"{name}, {count(len(sizes), 'size')}: {warning}" for (name, warning), sizes in seen.items()]
 
 
 def unexported(

@@ -17,7 +17,7 @@ SCHEMA = Path(__file__).with_name("best.schema.json")
 MAX_FILE_MIB = 256
 
 _BEST = TypeAdapter(Best)
-_HINT = "Write one with `cktune export -o FILE`."
+_HINT = "Only JSON is read back: write it with `cktune export -o best.json`."
 
 
 def dump_best(best: Best) -> str:

@@ -8,10 +8,11 @@ import pytest
 
 from cktune.api.export import export_best
 from cktune.api.report import read_ranking
+from cktune.core.errors import InputError
 from cktune.core.params import Params
 from cktune.core.records import CPU_CAVEAT, Timing
 from cktune.exporters.cover import best_cover
-from cktune.store.best import SCHEMA
+from cktune.store.best import SCHEMA, read_best
 from tests.reporting.synthetic import ADDED, BUILD, CPU, history, race, save, timed, trial
 
 
@@ -169,3 +170,14 @@ def test_a_size_with_no_passing_config_is_listed_as_unsolved(tmp_path):
     best = export_best(read_ranking(tmp_path)).best
     assert [entry.problem.m for entry in best.entries] == [16]
     assert [unsolved.problem.m for unsolved in best.unsolved] == [32]
+
+
+def test_a_warning_counts_a_size_once_however_many_providers_it_has(export):
+    _, warnings = export(*(timed({1: 2.0}, device=CPU, provider=name) for name in ("native", "torch")))
+    assert f"smoothquant, 1 size: {CPU_CAVEAT}" in " ".join(warnings.split())
+
+
+def test_reading_back_a_csv_export_asks_for_json(cktune, results, tmp_path):
+    cktune("export", "--results", save(results, timed({1: 2.0})), "-o", tmp_path / "best.csv")
+    with pytest.raises(InputError, match="Only JSON is read back"):
+        read_best(tmp_path / "best.csv")
