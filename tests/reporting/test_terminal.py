@@ -49,6 +49,12 @@ def test_another_providers_rows_differ_from_its_own_best(cktune, results):
     assert "gain: speedup over its own provider's baseline" in out
 
 
+def test_the_legend_says_whose_baseline_a_provider_without_one_has(cktune, results):
+    servers = (timed({1: 2.0}, provider=name, baseline_is_shipped=True) for name in ("vllm", "sglang"))
+    save(results, timed({1: 1.0}), *servers)
+    assert "or the fastest if that has none" in " ".join(cktune("report").out.split())
+
+
 def test_figures_that_do_not_fit_are_given_for_the_winner(cktune, monkeypatch):
     assert "#1 has reg " in cktune("report", *MOE).out
     monkeypatch.setenv("COLUMNS", "160")
@@ -71,9 +77,9 @@ def test_the_list_of_configs_is_aligned_and_names_its_parameters():
     console = Console(file=io.StringIO(), width=120)
     print_config_list(rows, console)
     assert console.file.getvalue().splitlines()[:3] == [
-        "#  regs    LDS  spill   occ  differs from #1 in",
-        "1    48     64      0  100%  (in full below)",
-        "2    48  65536      0  100%  block=128x128x64 pipeline_depth=4 stream_weights=true",
+        "#  reg  LDS  spill   occ  differs from #1 in",
+        "1   48   64      0  100%  (in full below)",
+        "2   48  64K      0  100%  block=128x128x64 pipeline_depth=4 stream_weights=true",
     ]
 
 

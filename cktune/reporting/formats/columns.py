@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 from cktune.core.params import Params, spell
+from cktune.core.records import Resources
 from cktune.reporting import labels
 from cktune.reporting.group import RankingGroup
 from cktune.reporting.rows import Row
@@ -55,7 +56,10 @@ def marks_of(row: Row) -> str:
 
 def meanings_of_heads(groups: Iterable[RankingGroup]) -> dict[str, str]:
     """Returns `HEADS`, saying so if the providers' gains are over different baselines."""
-    several = any(sum(row.is_baseline for row in group.rows) > 1 for group in groups)
+    counts = [(sum(row.is_baseline for row in group.rows), len(group.studies)) for group in groups]
+    if any(1 < baselines < providers for baselines, providers in counts):
+        return HEADS | {"gain": "speedup over its provider's baseline, or the fastest if that has none"}
+    several = any(baselines > 1 for baselines, _ in counts)
     return HEADS | ({"gain": "speedup over its own provider's baseline"} if several else {})
 
 
@@ -101,8 +105,12 @@ def rate_columns(rows: Sequence[Row]) -> list[Column]:
 
 
 def resource_columns(rows: Sequence[Row]) -> list[Column]:
+    return columns_of_resources([row.trial.resources for row in rows])
+
+
+def columns_of_resources(resources: Sequence[Resources | None]) -> list[Column]:
     return _nonempty_columns(
-        [row.trial.resources for row in rows],
+        resources,
         {
             "reg": lambda used: str(used.registers) if used else "-",
             "LDS": lambda used: _bytes(used.lds_bytes) if used else "-",

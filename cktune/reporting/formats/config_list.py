@@ -7,12 +7,11 @@ from rich.console import Console
 
 from cktune.core.params import Config, Params, spell
 from cktune.core.records import Resources
-from cktune.reporting.formats.columns import Column
+from cktune.reporting.formats.columns import Column, columns_of_resources
 from cktune.reporting.formats.config_text import Listed, against_the_first
 from cktune.reporting.formats.fitted_table import print_table
 from cktune.reporting.formats.terminal import print_line
 
-_RESOURCES = ("regs", "LDS", "spill", "occ")
 # Wider values, such as a provider's template arguments, appear only in exports.
 _WIDEST = 12
 
@@ -38,18 +37,10 @@ def print_config_list(rows: Sequence[ConfigRow], console: Console) -> None:
     ]
     names = [str(number + 1) for number in range(len(rows))]
     configs = against_the_first([Listed("", Config(each)) for each in facts], names)
-    figures = zip(_RESOURCES, *map(_resources, rows), strict=True)
-    columns = [Column("#", names), *(Column(head, cells) for head, *cells in figures)]
+    columns = [Column("#", names), *columns_of_resources([row.resources for row in rows])]
     print_table(console, columns, [None] * len(rows), words=configs.column)
     for line in configs.lines:
         print_line(console, line)
-    print_line(console, "#1 is the baseline; LDS and spill: bytes; occ: occupancy", "dim")
+    print_line(console, "#1 is the baseline; reg: registers; LDS and spill: bytes; occ: occupancy", "dim")
     if errors := [row.error for row in rows if row.error]:
         print_line(console, f"{len(errors)} did not compile: {errors[0]}")
-
-
-def _resources(row: ConfigRow) -> list[str]:
-    used = row.resources
-    if used is None:
-        return ["-"] * len(_RESOURCES)
-    return [str(used.registers), str(used.lds_bytes), str(used.spill_bytes), f"{used.occupancy:.0%}"]

@@ -1,8 +1,18 @@
 """The page on a touch screen 400 px wide."""
 
+from dataclasses import replace
+from pathlib import Path
+
 import pytest
 
+from cktune.core.model_layers import ModelCall, ModelId, ModelLayers
+from cktune.core.params import Params
+from cktune.reporting.formats import FORMATS
+from cktune.reporting.model_summary import summarise_models
+from cktune.reporting.ranking import rank
+from cktune.store.reader import ModelRun
 from tests.reporting.html.sample import MAIN, MOE, drawn
+from tests.reporting.synthetic import GPU, history, study, trial
 
 pytestmark = pytest.mark.slow
 
@@ -26,6 +36,18 @@ def test_the_summary_shows_time_and_gain_of_several_sizes_at_once(page):
         time, gain = row.locator("td").nth(1), row.locator("td", has_text="2.00x")
         assert float(time.inner_text()) > 16 and time.evaluate(SEEN) and gain.evaluate(SEEN)
     assert page.evaluate("document.documentElement.scrollWidth") == 400
+
+
+def test_the_models_table_fits_with_long_times_and_keeps_a_line_for_each_row(open_tab, tmp_path):
+    ranked = rank([history(trial(1, 654321.0), trial(2, 123456.0))])
+    call = ModelCall("smoothquant", 58, (), {16384: study().problem})
+    model = ModelLayers(ModelId("", 1, 1, Params()), "config.json", "llama", 61, (call,), ("smoothquant",))
+    models = summarise_models([ModelRun(model, GPU, study().timing, 0.0)], ranked.groups, Path("results"))
+    file = tmp_path / "report.html"
+    file.write_text(FORMATS["html"](replace(ranked, models=models), None), encoding="utf-8")
+    page = open_tab(file.as_uri(), viewport={"width": 400, "height": 800}, has_touch=True, is_mobile=True)
+    assert page.locator(".layer th").last.evaluate(SEEN)
+    assert page.locator(".layer tbody tr").first.bounding_box()["height"] < 30
 
 
 def test_focus_stays_visible_along_the_heads(page):

@@ -38,7 +38,7 @@ function keyed({ name, color, symbol, size, dash, ...trace }) {
 }
 
 function layoutOf({ x, y, annotations }) {
-  // On a touch screen a swipe must scroll the page, so only a mouse may zoom.
+  // On a touch screen a swipe must scroll the page, so there is no zooming.
   const fixedrange = navigator.maxTouchPoints > 0;
   const axis = ({ title, ...settings }) => ({
     title: { text: title, standoff: 8 },
