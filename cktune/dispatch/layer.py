@@ -1,7 +1,5 @@
 """Binds the calls of a prepared layer. It holds no tensor, so layers that are alike can share it."""
 
-import itertools
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -198,9 +196,7 @@ def _boundary_row_counts(configs: TunedConfigs, largest: Problem, exact_only: Se
     rows = configs.operator.dimensions[0]
     tuned = sorted({match.problem[rows] for match in configs.compatible(largest) if match not in exact_only})
     edges = [match.problem[rows] + step for match in exact_only for step in (-1, 0, 1)]
-    middles = [
-        math.isqrt(low * high) + step for low, high in itertools.pairwise(tuned) for step in (-1, 0, 1)
-    ]
+    middles = [point + step for point in configs.turning_points(tuned) for step in (-1, 0, 1)]
     # A plan can change its kernels with the size, even under one config.
     doublings = [1 << shift for shift in range(largest[rows].bit_length())]
     return sorted(

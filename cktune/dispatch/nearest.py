@@ -1,5 +1,6 @@
 """Finds the tuned config nearest to a problem, among one operator's configs on one device."""
 
+import itertools
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ from cktune.spec.shape_probe import values_of
 
 # The best tile depends far more on a problem's widths than on its number of rows.
 _WIDTH_WEIGHT = 4
+# A size that the rows round up to counts as almost exact. This weight only puts the smallest first.
+_ROUNDED_UP_WEIGHT = 1e-6
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,13 @@ class TunedConfigs:
         """Returns the log2 distance over the numeric options and all dimensions but the first."""
         return sum(_log_distance(tuned[name], problem[name]) for name in self._widths)
 
+    def turning_points(self, tuned_rows: Sequence[int]) -> list[int]:
+        """Returns the row counts near which the nearest of the ascending `tuned_rows` changes."""
+        points = [math.isqrt(low * high) for low, high in itertools.pairwise(tuned_rows)]
+        if self.operator.rounds_rows_up:
+            points += [*tuned_rows, *(rows // 2 for rows in tuned_rows)]
+        return points
+
     def label(self, problem: Problem) -> str:
         return f"{self.operator.name} {describe(self.operator, problem)}"
 
@@ -103,6 +113,8 @@ class TunedConfigs:
         assert match.entry
         tuned, rows = match.problem, self.operator.dimensions[0]
         distance = _log_distance(tuned[rows], problem[rows])
+        if self.operator.rounds_rows_up and problem[rows] < tuned[rows] < 2 * problem[rows]:
+            distance *= _ROUNDED_UP_WEIGHT
         distance += _WIDTH_WEIGHT * self.width_distance(tuned, problem)
         differences = sum(tuned[name] != problem[name] for name in self._tie_breakers)
         # Half way between two sizes, prefer the larger size's config: it loses less.

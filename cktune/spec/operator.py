@@ -113,6 +113,8 @@ class Operator(ABC):
     """Small, awkward sizes, enough that every config is valid at one of them."""
     optional_edges: Sequence[str] = ()
     """The names of edge inputs that others' kernels may crash on. Only providers that list one get it."""
+    rounds_rows_up = False
+    """Whether a lookup prefers a size with more rows, if under twice as many, to a nearer one with fewer."""
 
     def unsupported(self, problem: Problem) -> str | None:
         """Returns why these dimensions and options do not go together and what would, or None."""

@@ -70,6 +70,12 @@ def test_a_prepared_layer_takes_what_smoothquant_writes_and_repeats_its_bits(loa
         assert outs[0].tobytes() == outs[1].tobytes()
 
 
+def test_a_prepared_layer_has_the_workspace_for_all_rows_that_a_config_serves(loaded):
+    tuned = loaded(entry("gemm", f"12x{N}x{K}", SMALL | {"split_k": 2}), entry("gemm", f"30x{N}x{K}", SMALL))
+    layer = tuned.prepare("gemm", w=np.zeros((N, K), BF16), max_tokens=30)
+    assert [layer.config(m=rows).split_k for rows in range(1, 31)] == [2] * 15 + [1] * 15
+
+
 def test_e4m3fn_rows_on_a_fnuz_chip_must_be_prepared_for(loaded):
     tuned = loaded(
         entry("smoothquant", f"4x{K}", smooth=False, out="fp8_ocp"),

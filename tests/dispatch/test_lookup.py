@@ -39,6 +39,15 @@ def test_the_nearest_size_serves(loaded, m, mark):
     assert tuned.config(SQ, m=m, n=1024).repeat_m == mark
 
 
+@pytest.mark.parametrize(
+    ("m", "tuned_at"),
+    [(16, 16), (17, 16), (45, 16), (46, 128), (128, 128), (129, 192), (192, 192), (193, 256), (257, 256)],
+)
+def test_gemm_rounds_its_rows_up_by_less_than_a_doubling(loaded, m, tuned_at):
+    tuned = loaded(*(entry("gemm", f"{rows}x256x256", {"group_m": rows}) for rows in (16, 128, 192, 256)))
+    assert tuned.config("gemm", m=m, n=256, k=256).group_m == tuned_at
+
+
 def test_width_counts_for_more_than_rows(loaded):
     assert loaded(marked("64x2048", 2), marked("512x1024", 3)).config(SQ, m=64, n=1024).repeat_m == 3
 

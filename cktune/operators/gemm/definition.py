@@ -43,6 +43,8 @@ class Gemm(Operator):
     # No tile divides the first two, and some divide 48 rows. The last two divide into the sweeps' parts of K.
     # The first has three blocks of scales along n, for the tiles that suit only few rows.
     check_sizes = ("3x280x40", "150x280x400", "48x72x896", "5x40x2048")
+    # A winner's blocks tend to fill the chip exactly, so one more row of tiles can double its time.
+    rounds_rows_up = True
 
     def unsupported(self, problem: Problem) -> str | None:
         if reason := quantization.misplaced_option(problem, self.options):
