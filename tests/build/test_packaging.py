@@ -56,4 +56,4 @@ def test_an_installed_copy_runs_the_main_job(project, tmp_path, form):
     command = site / "bin/cktune"
     installed(command, "run", "smoothquant", "--sizes", "33x1000", "--max-configs", "2", "--device", "cpu")
     assert json.loads(installed(command, "export"))["entries"][0]["problem"]["n"] == 1000
-    assert "H200" in installed(command, "report", "smoothquant", "--reference")
+    assert "H100" in installed(command, "report", "smoothquant", "--reference")
