@@ -94,5 +94,5 @@ def _baseline(group: RankingGroup) -> Row | None:
 
     One that is wrong on edge inputs counts only where no other passed.
     """
-    timed = (row for row in group.rows if row.is_baseline and row.time_us)
+    timed = (row for row in group.rows if row.trial.config == row.study.baseline and row.time_us)
     return min(timed, key=lambda row: (row.rank is None, row.time_us), default=None)

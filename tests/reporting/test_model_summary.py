@@ -196,6 +196,12 @@ def test_the_gain_is_over_the_fastest_untuned_kernel(cktune, tune):
     assert "rotary 1 10.00 5.00 2.00x native" in said and "untuned kernel of any provider (torch)" in said
 
 
+def test_a_slower_shipped_baseline_inflates_no_gain(cktune, tune):
+    tune(DENSE, lambda *_: {"native": [10.0, 5.0]}, operator="rotary")
+    tune(DENSE, lambda *_: {"ck": [40.0]}, changes={"baseline_is_shipped": True}, operator="rotary")
+    assert "rotary 1 10.00 5.00 2.00x native" in words_of(cktune("report"))
+
+
 @pytest.mark.parametrize(
     ("winner", "command"),
     [
