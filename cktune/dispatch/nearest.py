@@ -113,9 +113,10 @@ class TunedConfigs:
         assert match.entry
         tuned, rows = match.problem, self.operator.dimensions[0]
         distance = _log_distance(tuned[rows], problem[rows])
-        if self.operator.rounds_rows_up and problem[rows] < tuned[rows] < 2 * problem[rows]:
+        if widths := self.width_distance(tuned, problem):
+            distance += _WIDTH_WEIGHT * widths
+        elif self.operator.rounds_rows_up and problem[rows] < tuned[rows] < 2 * problem[rows]:
             distance *= _ROUNDED_UP_WEIGHT
-        distance += _WIDTH_WEIGHT * self.width_distance(tuned, problem)
         differences = sum(tuned[name] != problem[name] for name in self._tie_breakers)
         # Half way between two sizes, prefer the larger size's config: it loses less.
         return round(distance, 9), differences, -tuned[rows], match.entry.status != "ok", match.entry.time_us

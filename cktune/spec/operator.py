@@ -114,7 +114,7 @@ class Operator(ABC):
     optional_edges: Sequence[str] = ()
     """The names of edge inputs that others' kernels may crash on. Only providers that list one get it."""
     rounds_rows_up = False
-    """Whether a lookup prefers a size with more rows, if under twice as many, to a nearer one with fewer."""
+    """Whether a lookup at tuned widths prefers more rows, if under twice as many, to a nearer size."""
 
     def unsupported(self, problem: Problem) -> str | None:
         """Returns why these dimensions and options do not go together and what would, or None."""

@@ -48,6 +48,12 @@ def test_gemm_rounds_its_rows_up_by_less_than_a_doubling(loaded, m, tuned_at):
     assert tuned.config("gemm", m=m, n=256, k=256).group_m == tuned_at
 
 
+def test_gemm_does_not_round_up_to_another_width(loaded):
+    sizes = {36: "36x128x128", 234: "234x128x128", 100: "100x160x128"}
+    tuned = loaded(*(entry("gemm", size, {"group_m": rows}) for rows, size in sizes.items()))
+    assert tuned.config("gemm", m=90, n=128, k=128).group_m == 36
+
+
 def test_width_counts_for_more_than_rows(loaded):
     assert loaded(marked("64x2048", 2), marked("512x1024", 3)).config(SQ, m=64, n=1024).repeat_m == 3
 
