@@ -28,7 +28,7 @@ OPERATORS = {
     "topk": (3, "42e5b4840d970cd5"),
     "rotary": (3, "a26c16e4ce3316a3"),
     "fused_moe": (3, "d1840a0c2e43f8d9"),
-    "gemm": (1, "0ebf9e2a9e16daeb"),
+    "gemm": (1, "70651cd929393845"),
 }
 IMPLEMENTATIONS = {
     ("smoothquant", "native"): (3, "f631db75a88f1ebb"),
@@ -43,12 +43,12 @@ IMPLEMENTATIONS = {
     ("fused_moe", "native"): (4, "66cbac83902c7f5c"),
     ("fused_moe", "ck"): (3, "0dbedae6687c2ccc"),
     ("fused_moe", "torch"): (2, "8371a08acc833343"),
-    ("fused_moe", "vllm"): (1, "1f901f4a0ff6f388"),
-    ("fused_moe", "sglang"): (1, "66df8a9c65c0ca1c"),
+    ("fused_moe", "vllm"): (1, "f10ea94f106623b3"),
+    ("fused_moe", "sglang"): (1, "66e4b51b91651020"),
     ("gemm", "native"): (2, "54d853b80b9266b0"),
     ("gemm", "torch"): (1, "83e2c167ae2ef0db"),
-    ("gemm", "vllm"): (1, "125ec87694d54cf6"),
-    ("gemm", "sglang"): (1, "9c0fb6353a9d645f"),
+    ("gemm", "vllm"): (1, "ca1aee31746b017c"),
+    ("gemm", "sglang"): (1, "0151312f06fab16e"),
 }
 
 
