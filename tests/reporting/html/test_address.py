@@ -40,7 +40,30 @@ def test_the_address_keeps_the_provider_and_any_text(page):
         assert view(page, section) == seen and page.is_hidden("#not-found")
 
 
-def test_a_size_in_the_summary_links_to_its_details_and_back_returns(page):
+def test_the_address_keeps_every_section_that_was_changed(open_tab):
+    page = open_tab()
+    page.select_option(f"{MOE} .provider", "vllm")
+    page.fill(f"{MARKED_UP} .filter", "&operator=moe")
+    page.select_option(f"{MAIN} .size", index=0)
+    page.fill(f"{MAIN} .filter", "pad_n=true")
+    page.locator("#summary a", has_text="m=16 n=8192").first.click()
+    page.wait_for_url("**timer=graph*provider=vllm*")
+    url, sections = page.evaluate("location.href"), (MOE, MARKED_UP, MAIN, GRAPH)
+    seen = [view(page, section) for section in sections]
+    page.goto("about:blank")
+    page.goto(url)
+    assert [view(page, section) for section in sections] == seen
+    assert page.input_value(f"{MAIN} .filter") == "pad_n=true" and in_view(page, f"{GRAPH} .picker")
+
+
+def test_a_view_that_this_report_lacks_does_not_lose_the_others(page, address):
+    page.goto(f"{address}#provider=vllm&operator=moe&operator=gone")
+    assert "asks for gone, which" in page.wait_for_selector("#not-found").inner_text()
+    assert page.input_value(f"{MOE} .provider") == "vllm"
+
+
+def test_a_size_in_the_summary_links_to_its_details_and_back_returns(open_tab):
+    page = open_tab()
     graph, stream = page.locator("#summary a", has_text="m=16 n=8192").all()
     page.fill(f"{MAIN} .filter", "failed")
     stream.click()
