@@ -16,7 +16,7 @@ from cktune.devices.device import DeviceInfo
 from cktune.spec.operator import Work
 from cktune.spec.problem import describe
 from cktune.spec.python import PythonImplementation
-from cktune.tuning.memory_check import require_capacity
+from cktune.tuning.memory_check import require_capacity_for_run
 from cktune.tuning.settings import RunSettings
 from cktune.workloads.providers import missing_software
 from cktune.workloads.selection import Selection
@@ -110,7 +110,7 @@ def estimate_run(
     return RunEstimate(problems, kernels, compiling * kernels / max(1, len(missing)) / JOBS, planned < total)
 
 
-def obstacles(selections: Sequence[Selection], device: DeviceInfo) -> Iterator[str]:
+def obstacles(selections: Sequence[Selection], device: DeviceInfo, settings: RunSettings) -> Iterator[str]:
     """Yields a sentence for each provider that is not installed, and for the first size that is too large."""
     missing = {
         space.implementation.provider: reason
@@ -120,9 +120,7 @@ def obstacles(selections: Sequence[Selection], device: DeviceInfo) -> Iterator[s
     }
     yield from (f"The {provider} provider cannot run here: {reason}." for provider, reason in missing.items())
     try:
-        for selection in selections:
-            for problem in selection.problems():
-                require_capacity(selection.operator, problem, device, None, of_model=bool(selection.model))
+        require_capacity_for_run(selections, device, settings.timing(device))
     except InputError as error:
         yield f"The run would be refused: {error}"
 

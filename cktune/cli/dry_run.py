@@ -29,7 +29,7 @@ def dry_run(selections: Sequence[Selection], settings: RunSettings, arch: str | 
     selections = drop_unsupported(selections, target, warn, emulated=emulated)
     found = estimate_run(selections, target, settings, emulated=emulated)
     if device and not settings.ray:
-        for obstacle in obstacles(selections, device):
+        for obstacle in obstacles(selections, device, settings):
             warn(obstacle)
     total = sum(estimate.configs for estimate in found.problems)
     sampled = any(estimate.sampled for estimate in found.problems)

@@ -14,7 +14,7 @@ from cktune.search.space import Space, ValidConfigs
 from cktune.spec.problem import describe
 from cktune.store.history import History
 from cktune.tuning.job import Job
-from cktune.tuning.memory_check import require_capacity
+from cktune.tuning.memory_check import require_capacity_for_run
 from cktune.tuning.run_log import RunLog
 from cktune.tuning.settings import RunSettings
 from cktune.tuning.study import StudyState
@@ -61,10 +61,7 @@ class DeviceGroup(ExitStack):
         """Finds each problem's valid configs, and refuses a problem that the device cannot hold."""
         target = self.device.target
         selections = drop_unsupported(selections, target, warn, emulated=self.device.identity.emulated)
-        for selection in selections:
-            for problem in selection.problems():
-                of_model = selection.model is not None
-                require_capacity(selection.operator, problem, self.device, self._timing, of_model=of_model)
+        require_capacity_for_run(selections, self.device, self._timing)
         for selection in inspect_providers(selections, self.runners, warn):
             choices = selection.choices(selection.problems(), target)
             self._chosen += [(selection, *chosen) for chosen in choices.items()]

@@ -1,5 +1,7 @@
 """Refuses, before any work is done, a problem that a device cannot hold or cannot emulate in good time."""
 
+from collections.abc import Iterable
+
 from cktune.bench.rotation import plan_rotation
 from cktune.core.errors import InputError
 from cktune.core.params import Problem
@@ -7,12 +9,23 @@ from cktune.core.records import Timing
 from cktune.devices.device import DeviceInfo
 from cktune.spec.operator import Operator
 from cktune.spec.problem import chosen_options, describe, make_problem
+from cktune.workloads.selection import Selection
 
 GIB = 1 << 30
 # Either limit takes a few seconds a launch on one core.
 MAX_EMULATED_BYTES = GIB // 4
 MAX_EMULATED_FLOPS = 4 * 10**9
 _USABLE = 0.9
+
+
+def require_capacity_for_run(
+    selections: Iterable[Selection], device: DeviceInfo, timing: Timing | None
+) -> None:
+    for selection in selections:
+        for problem in selection.problems():
+            require_capacity(
+                selection.operator, problem, device, timing, of_model=selection.model is not None
+            )
 
 
 def require_capacity(

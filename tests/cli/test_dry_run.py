@@ -4,7 +4,14 @@ import json
 
 import pytest
 
+from cktune.api.dry_run import obstacles
 from cktune.cli.app import app, spread_sizes
+from cktune.core.records import DeviceId
+from cktune.devices.device import DeviceInfo
+from cktune.devices.targets import find_target
+from cktune.operators.registry import find_operator
+from cktune.tuning.settings import RunSettings
+from cktune.workloads.selection import Selection
 from tests.workloads.test_models import QWEN
 
 
@@ -32,6 +39,16 @@ def test_a_size_that_is_too_large_is_named_with_flags_that_would_do(warnings_of,
     said = warnings_of(f"{words} --device cpu")
     assert said.startswith("The run would be refused") and said.endswith(cure)
     assert warnings_of(f"{words} --target gfx942") == ""
+
+
+def test_the_copies_for_cold_timing_count_towards_memory():
+    # The tensors take 96 MiB. Cold timing adds 6 copies of them, and 512 MiB to empty the cache with.
+    selections = [Selection(find_operator("smoothquant"), ["4096x8192"])]
+    identity = DeviceId("hip", "gfx942", 304, "74a1")
+    device = DeviceInfo(identity, find_target("gfx942"), "", "", ("graph",), 1 << 30, "hip:0")
+    assert list(obstacles(selections, device, RunSettings(cache="warm"))) == []
+    (said,) = obstacles(selections, device, RunSettings(cache="cold"))
+    assert "needs 1.2 GiB, and hip:0 has 1.0 GiB free" in said
 
 
 def test_a_provider_that_is_not_installed_is_named(warnings_of, monkeypatch):
