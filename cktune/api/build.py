@@ -52,8 +52,7 @@ def build(
     with_harness: bool = False,
 ) -> Iterator[Built]:
     with CodeProvider(target, emulated=False, ck_include=ck_include) as code_provider:
-        code_provider.request(candidates)
-        for candidate in candidates:
+        for candidate in code_provider.request_ahead(candidates):
             try:
                 code_provider.code(candidate.plan.kernels)
                 yield Built(candidate, code_provider.resources(candidate))

@@ -1,9 +1,9 @@
 """`cktune check`: checks configs against NumPy."""
 
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 
 from cktune.bench import harness
 from cktune.bench.checker import CheckResult
@@ -74,24 +74,26 @@ class Check:
         ) as code_provider:
             self._runner.code_provider = code_provider
             code_provider.builder.request(harness.all_kernels())
-            code_provider.request(candidate for _, candidates in self._work for candidate in candidates)
+            requested = code_provider.request_ahead(chain.from_iterable(each for _, each in self._work))
             for setup, candidates in self._work:
                 self._runner.setup = setup
                 label = describe(setup.operator, setup.problem)
-                for candidate, result in self._check_all(candidates):
+                for candidate, result in self._check_all(islice(requested, len(candidates))):
                     known_fault = result.is_known_fault_of(candidate.implementation)
                     names = setup.operator.name, candidate.implementation.provider, label
                     yield Checked(*names, candidate.config, result.status, result.reason, known_fault)
 
-    def _check_all(self, candidates: Sequence[Candidate]) -> Iterator[tuple[Candidate, CheckResult]]:
+    def _check_all(self, candidates: Iterable[Candidate]) -> Iterator[tuple[Candidate, CheckResult]]:
         """Checks them in order, but goes on to the next while Triton compiles for one."""
-        ready = deque(candidates)
         compiling: dict[Candidate, Future[None]] = {}
-        while ready or compiling:
-            if not ready:
+
+        def as_compiled() -> Iterator[Candidate]:
+            while compiling:
                 done = wait(compiling.values(), return_when=FIRST_COMPLETED).done
-                ready.extend(candidate for candidate, compiled in compiling.items() if compiled in done)
-            compiling.pop(candidate := ready.popleft(), None)
+                yield from [candidate for candidate, compiled in compiling.items() if compiled in done]
+
+        for candidate in chain(candidates, as_compiled()):
+            compiling.pop(candidate, None)
             try:
                 yield candidate, self._runner.check(candidate, wait=False)
             except StillCompiling as waiting:

@@ -61,7 +61,8 @@ def build(
             continue
         reached = [s.for_building(s.problems(), chip) for s in drop_unsupported(selections, chip, warn)]
         candidates = [candidate for selection in reached for candidate in api.candidates_of(selection, chip)]
-        if python := next((each.implementation for each in candidates if each.plan.call), None):
+        one_of_each = {each.implementation: each for each in candidates}.values()
+        if python := next((each.implementation for each in one_of_each if each.plan.call), None):
             raise InputError(
                 f"The {python.provider} provider compiles on its device, as it runs. Leave it out."
             )

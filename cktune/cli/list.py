@@ -1,6 +1,7 @@
 """`cktune list`."""
 
 import inspect
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
@@ -12,7 +13,6 @@ from cktune.cli.console import note, output, warn
 from cktune.core.params import spell
 
 if TYPE_CHECKING:
-    from cktune.api.build import Built
     from cktune.core.target import Target
     from cktune.spec.operator import Operator
     from cktune.spec.setting import Setting
@@ -55,6 +55,7 @@ def _description(operator: "Operator") -> str:
 def _print_operator(selection: "Selection", target: "Target") -> None:
     from cktune.api.build import build, candidates_of
     from cktune.cli.progress import Meter
+    from cktune.reporting.formats.config_list import ConfigRow, print_config_list
     from cktune.spec.problem import describe
     from cktune.workloads.limits import rounded
 
@@ -70,19 +71,20 @@ def _print_operator(selection: "Selection", target: "Target") -> None:
             f"Parameters of {space.implementation.provider} (-P)", space.implementation.parameters
         )
     candidates = candidates_of(selection, target)
-    built = []
+    rows = defaultdict(list)
     with Meter(len(candidates)) as meter:
-        for item in build(candidates, target, selection.ck_include):
+        for built in build(candidates, target, selection.ck_include):
             meter.advance("compiling")
-            built.append(item)
+            candidate = built.candidate
+            row = ConfigRow(candidate.config, candidate.plan.details, built.resources, built.error)
+            rows[candidate.implementation, candidate.problem].append(row)
     for problem, by_space in choices.items():
         for space, choice in by_space.items():
             provider = space.implementation.provider
             total = f"About {rounded(choice.count):,}" if choice.estimate else choice.count
             title = f"{total} {provider} configs for {describe(operator, problem)}"
             console.print(f"\n{title} on {target.arch}", style="bold")
-            ours = (space.implementation, problem)
-            _print_configs([b for b in built if (b.candidate.implementation, b.candidate.problem) == ours])
+            print_config_list(rows[space.implementation, problem], console)
             if choice.dropped:
                 console.print("Left out, as estimated from a sample:" if choice.estimate else "Left out:")
                 _print_pairs((str(count), reason) for reason, count in choice.dropped.most_common())
@@ -107,10 +109,3 @@ def _print_pairs(pairs: Iterable[tuple[str, str]]) -> None:
     for pair in pairs:
         table.add_row(*pair)
     output().print(table)
-
-
-def _print_configs(built: Sequence["Built"]) -> None:
-    from cktune.reporting.formats.config_list import ConfigRow, print_config_list
-
-    entries = [ConfigRow(b.candidate.config, b.candidate.plan.details, b.resources, b.error) for b in built]
-    print_config_list(entries, output())

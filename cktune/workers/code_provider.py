@@ -1,8 +1,10 @@
 """Gets the code objects that a device runs."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from cktune.build.builder import Builder
@@ -14,6 +16,9 @@ from cktune.core.plan import CodeObject, Kernel
 from cktune.core.records import Resources
 from cktune.core.target import Target
 from cktune.spec.candidate import Candidate
+
+# Enough to keep the compilers of a large host busy.
+_CANDIDATES_AHEAD = 2000
 
 
 class CodeProvider(ExitStack):
@@ -44,6 +49,19 @@ class CodeProvider(ExitStack):
         kernels = [kernel for candidate in candidates for kernel in candidate.plan.kernels]
         for builder in self._builders():
             builder.request(kernels)
+
+    def request_ahead(self, candidates: Iterable[Candidate]) -> Iterator[Candidate]:
+        """Yields a copy of each candidate, in order, while the next ones compile.
+
+        A candidate keeps its plan, which takes kilobytes. With copies, only the plans in use stay in memory.
+        """
+        copies = (replace(candidate) for candidate in candidates)
+        requested: list[Candidate] = []
+        while batch := list(islice(copies, _CANDIDATES_AHEAD)):
+            self.request(batch)
+            yield from requested
+            requested = batch
+        yield from requested
 
     def when_built(self, candidate: Candidate, then: Callable[[], None]) -> None:
         """Calls `then`, now or on a compiler's thread, once every kernel is built or has failed."""

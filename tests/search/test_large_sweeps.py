@@ -2,13 +2,15 @@
 
 import json
 import random
+import weakref
 from collections import Counter
 from dataclasses import replace
 
 import pytest
 
 from cktune.api import dry_run
-from cktune.api.build import candidates_of
+from cktune.api.build import build, candidates_of
+from cktune.api.check import Check
 from cktune.cli.dry_run import dry_run as print_dry_run
 from cktune.core.errors import CktuneWarning, InputError
 from cktune.core.params import Problem
@@ -17,6 +19,8 @@ from cktune.devices.targets import find_target
 from cktune.operators.registry import find_operator
 from cktune.search.sampling import estimate_cost, sample_configs
 from cktune.tuning.settings import RunSettings
+from cktune.workers import code_provider
+from cktune.workers.runner import DeviceRunner
 from cktune.workloads import limits
 from cktune.workloads.selection import Selection
 
@@ -150,6 +154,27 @@ def test_too_many_configs_to_compile_are_refused(select, cli, words):
     sweep = select("smoothquant", "", DENSE | more).sweep
     done = cli(*words, "smoothquant", "--sweep", sweep, "--sizes", "1x64", status=2)
     assert "the limit is 1,000,000" in done.stderr and "--max-configs" in done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", ["build", "check"])
+def test_only_the_next_configs_plans_are_held(monkeypatch, command):
+    selection = Selection(find_operator("smoothquant"), ["2x64", "3x64"], max_configs=10)
+    native, plans = type(selection.operator.implementations[0]), []
+
+    def plan(self, *arguments, original=native.plan):
+        plans.append(weakref.ref(made := original(self, *arguments)))
+        return made
+
+    monkeypatch.setattr(native, "plan", plan)
+    monkeypatch.setattr(code_provider, "_CANDIDATES_AHEAD", 3)
+    held, done = [], []
+    with DeviceRunner("cpu") as runner:
+        candidates = candidates_of(selection, GFX942)
+        for result in build(candidates, GFX942) if command == "build" else Check([selection], runner, 0):
+            held.append(sum(each() is not None for each in plans))
+            done.append(not result.error if command == "build" else result.passed)
+    assert done == [True] * 20 and 3 < max(held) <= 7
 
 
 def test_a_run_is_refused_or_warned_before_it_counts(select, calls):
