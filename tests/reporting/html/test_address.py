@@ -56,9 +56,25 @@ def test_the_address_keeps_every_section_that_was_changed(open_tab):
     assert page.input_value(f"{MAIN} .filter") == "pad_n=true" and in_view(page, f"{GRAPH} .picker")
 
 
+def test_links_keep_the_views_and_an_edited_address_drops_them(open_tab):
+    page = open_tab()
+    page.select_option(f"{MOE} .provider", "vllm")
+    link = page.locator("#summary a", has_text="m=16 n=8192").first
+    link.click()
+    page.wait_for_url("**timer=graph*provider=vllm*")
+    url, entries = page.evaluate("[location.href, history.length]")
+    link.click()
+    assert page.evaluate("[location.href, history.length]") == [url, entries]
+    page.click("nav a[href='#summary']")
+    page.wait_for_function("url => location.href === url", arg=url)
+    assert in_view(page, "#summary")
+    page.goto(url.partition("&operator=")[0])
+    page.wait_for_function(f"() => !document.querySelector('{MOE} .provider').value")
+
+
 def test_a_view_that_this_report_lacks_does_not_lose_the_others(page, address):
-    page.goto(f"{address}#provider=vllm&operator=moe&operator=gone")
-    assert "asks for gone, which" in page.wait_for_selector("#not-found").inner_text()
+    page.goto(f"{address}#provider=vllm&operator=moe&operator=gone&operator=moe&size=7")
+    assert "asks for gone and moe 7, which are" in page.wait_for_selector("#not-found").inner_text()
     assert page.input_value(f"{MOE} .provider") == "vllm"
 
 

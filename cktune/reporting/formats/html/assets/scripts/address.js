@@ -1,23 +1,27 @@
-// Keeps the view in the address, after the #. It uses names, so it still works when the report is written again.
+// Keeps the sections' views in the address, after the #. It uses names, so it still works when the report is written again.
 const PLACE = ["operator", "device", "timer", "cache"];
-
 // The sections that the reader has changed or followed a link to, the latest first.
 let visited = [];
 
-function addressOf(section, size, view = {}) {
+function textOfView(section, size, view) {
   const parts = Object.entries({ ...section.place, size: size.label, ...view }).filter(([, value]) => value);
   // These two need no escape within a value, and a size or a filter is full of them.
-  return `#${new URLSearchParams(parts)}`.replaceAll("%3D", "=").replaceAll("%2C", ",");
+  return `${new URLSearchParams(parts)}`.replaceAll("%3D", "=").replaceAll("%2C", ",");
+}
+
+// Returns the address of this view, followed by the present views of the other visited sections.
+function addressOf(section, size, view = {}) {
+  const others = visited.filter((each) => each !== section).map((each) => textOfView(each, each.size, each.table.view));
+  return `#${[textOfView(section, size, view), ...others].join("&")}`;
 }
 
 function remember(section) {
   document.getElementById("not-found").hidden = true;
   visited = distinct([section, ...visited]);
-  const views = visited.map((each) => addressOf(each, each.size, each.table.view).slice(1));
-  history.replaceState(null, "", `#${views.join("&")}`);
+  history.replaceState(null, "", addressOf(section, section.size, section.table.view));
 }
 
-// Returns the views in the address, one for each section. A second `operator` starts the second view.
+// Returns the views in the address. Each `operator` after the first starts another.
 function viewsInAddress() {
   const views = [{}];
   for (const [name, value] of new URLSearchParams(location.hash.slice(1))) {
@@ -36,25 +40,30 @@ function openView(sections, wanted) {
   return size && section;
 }
 
-// Shows the views in the address, and scrolls to the first.
+// Shows the views in the address and resets the other sections. Scrolls to the first view, or to a notice of missing ones.
 function openAddress(sections) {
   const notice = Object.assign(document.getElementById("not-found"), { hidden: true });
-  const linked = sections.find(({ root }) => location.hash === `#${root.id}`);
-  if (linked?.size) return remember(linked);
-  const views = viewsInAddress();
-  if (!views.length) return;
-
-  const opened = views.map((view) => openView(sections, view));
-  visited = distinct([...opened.filter(Boolean), ...visited]);
-  const missing = views.find((_, index) => !opened[index]);
-  if (missing) {
-    const named = [...PLACE, "size"].map((part) => missing[part]).filter(Boolean).join(" ");
-    notice.textContent = `The address asks for ${named}, which is not in this report.`;
-    notice.hidden = false;
-    return notice.scrollIntoView();
+  // The browser scrolls to a link such as #summary by itself. The views stay, and go back into the address.
+  const anchor = document.getElementById(location.hash.slice(1));
+  if (anchor) {
+    const latest = sections.find(({ root }) => root === anchor) ?? visited[0];
+    return latest?.size && remember(latest);
   }
-  const [section] = opened;
-  remember(section);
-  const narrowed = Object.values(section.table.view).some(Boolean);
-  section.root.querySelector(narrowed ? ".ranking" : ".picker").scrollIntoView();
+
+  const views = viewsInAddress();
+  const opened = views.map((view) => openView(sections, view));
+  for (const section of visited) if (!opened.includes(section)) section.show(section.largest, {});
+  visited = distinct(opened.filter(Boolean));
+
+  const nameOf = (view) => [...PLACE, "size"].map((part) => view[part]).filter(Boolean).join(" ");
+  const missing = views.filter((_, index) => !opened[index]).map(nameOf);
+  if (missing.length) {
+    const verb = missing.length > 1 ? "are" : "is";
+    notice.textContent = `The address asks for ${missing.join(" and ")}, which ${verb} not in this report.`;
+    notice.hidden = false;
+    notice.scrollIntoView();
+  } else if (visited.length) {
+    const narrowed = Object.values(visited[0].table.view).some(Boolean);
+    visited[0].root.querySelector(narrowed ? ".ranking" : ".picker").scrollIntoView();
+  }
 }

@@ -4,8 +4,12 @@ function connectRows(rows, sections) {
     const section = sections[link.dataset.section];
     const size = section.sizes[link.dataset.size];
     link.href = addressOf(section, size);
-    // Following a link to the present address changes nothing, so the browser would not tell.
-    link.addEventListener("click", () => link.hash === location.hash && openAddress(sections));
+    link.addEventListener("click", () => {
+      // The other sections' views may have changed since the link was made.
+      link.href = addressOf(section, size);
+      // Following a link to the present address changes nothing, so the browser would not tell.
+      if (link.hash === location.hash) openAddress(sections);
+    });
     const copy = link.closest("tr").querySelector(".copy");
     copy?.addEventListener("click", () => copyFlags(winnerOf(size), copy, copy.nextElementSibling));
   }
