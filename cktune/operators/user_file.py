@@ -3,7 +3,7 @@
 import inspect
 import linecache
 import sys
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from functools import cache, partial
 from importlib.util import decode_source
 from pathlib import Path
@@ -72,7 +72,8 @@ def _operator_parts(path: str, source: bytes) -> Parts:
             f"{path} implements a built-in operator. Name that, and give the file to --provider."
         )
     operator = complete_operator(path, getattr(module, "OPERATOR", None))
-    return _adopt(_operator_parts, module, source, [operator, *operator.implementations])
+    with naming_the_line(path):
+        return _adopt(_operator_parts, module, source, [operator, *operator.implementations])
 
 
 @cache
@@ -82,9 +83,10 @@ def _provider_parts(path: str, source: bytes) -> Parts:
     if not isinstance(implementation, Implementation):
         raise InputError(f"{path} defines no implementation. End it with `IMPLEMENTATION = implement(...)`.")
     require_attributes(path, implementation, "parameters", "sweep")
-    if implementation.provider == Implementation.provider:
-        implementation.provider = Path(path).stem
-    return _adopt(_provider_parts, module, source, [implementation])
+    with naming_the_line(path):
+        if implementation.provider == Implementation.provider:
+            implementation.provider = Path(path).stem
+        return _adopt(_provider_parts, module, source, [implementation])
 
 
 def _execute(path: str, source: bytes) -> ModuleType:
@@ -110,6 +112,9 @@ def _adopt(load: Callable[[str, bytes], Parts], module: ModuleType, source: byte
     beside = [file.read_bytes() for file in files if file.parent == Path(path).parent and file != Path(path)]
     for index, part in enumerate(parts):
         guard_methods(path, part)
+        # These objects are keys of dictionaries, and `@dataclass` removes a class's hash.
+        if not isinstance(part, Hashable):
+            type(part).__hash__ = object.__hash__
         # The class may come from a module of the user's that the file imports.
         defined_in = Path(inspect.getfile(type(part)))
         elsewhere = defined_in != Path(path) and not type(part).__module__.startswith("cktune.")

@@ -147,3 +147,18 @@ def test_run_from_times_an_exports_entries_again_and_fails_on_a_wrong_one(cli, o
     assert "is for gfx1100, not gfx942" in cli("run", "topk", *words, status=2).stderr
     own(".hip", "/ a.n +", "/ (a.n + 8 * (C::threads == 64)) +")
     assert json.loads(cli("run", file, *words, status=1).stdout)["failed"] == 1
+
+
+@pytest.mark.slow
+def test_its_classes_may_be_dataclasses(own, cli):
+    path = own(".py", "\nclass ", "\nimport dataclasses\n@dataclasses.dataclass\nclass ")
+    assert "2 of 2 configs are ready" in cli("build", path, *FEW[:-2]).stderr
+    assert "2 native configs" in cli("list", path, *FEW[:-2]).stdout
+    counts = json.loads(cli("run", path, *FEW, "--json").stdout)
+    assert (counts["measured"], counts["failed"]) == (2, 0)
+
+
+def test_a_frozen_dataclass_is_a_clear_error(own):
+    path = own(".py", "\nclass ", "\nimport dataclasses\n@dataclasses.dataclass(frozen=True)\nclass ")
+    with pytest.raises(InputError, match=r"rmsnorm\.py: FrozenInstanceError"):
+        find_operator(str(path))
