@@ -2,7 +2,7 @@
 
     python benchmarks/largest_sweep.py [--limit SECONDS]
 
-A command is stopped at its first trial, or once it has used the limit of CPU time or 3 GiB.
+A command is stopped at its first trial, after the limit of wall time, or at 3 GiB.
 """
 
 import argparse
@@ -62,12 +62,13 @@ def measure(command: list[str], folder: Path, limit: float) -> str:
     with (folder / "output").open("w") as output:
         process = subprocess.Popen(command, cwd=folder, stdout=output, stderr=output)
     watched, seconds, peak, outcome = psutil.Process(process.pid), 0.0, 0, ""
+    deadline = time.monotonic() + limit
     while not outcome and process.poll() is None:
         with suppress(psutil.NoSuchProcess):
             seconds, peak = sum(watched.cpu_times()[:2]), max(peak, watched.memory_info().rss)
         if any('"trial"' in log.read_text() for log in folder.glob("results/logs/*")):
             outcome = "first trial"
-        elif seconds > limit or peak > MOST_BYTES:
+        elif time.monotonic() > deadline or peak > MOST_BYTES:
             outcome = "stopped"
         time.sleep(0.02)
     last = "".join((folder / "output").read_text().strip().splitlines()[-1:])

@@ -17,8 +17,8 @@ from cktune.core.records import Resources
 from cktune.core.target import Target
 from cktune.spec.candidate import Candidate
 
-# Enough to keep the compilers of a large host busy.
-_CANDIDATES_AHEAD = 2000
+# One batch is used while the next compiles, so it must be large enough to keep many compilers busy.
+_BATCH_SIZE = 2000
 
 
 class CodeProvider(ExitStack):
@@ -53,11 +53,12 @@ class CodeProvider(ExitStack):
     def request_ahead(self, candidates: Iterable[Candidate]) -> Iterator[Candidate]:
         """Yields a copy of each candidate, in order, while the next ones compile.
 
-        A candidate keeps its plan, which takes kilobytes. With copies, only the plans in use stay in memory.
+        A candidate caches its plan, which takes kilobytes. Planning copies keeps the plans out of the
+        caller's list, so that only two batches of them are in memory.
         """
         copies = (replace(candidate) for candidate in candidates)
         requested: list[Candidate] = []
-        while batch := list(islice(copies, _CANDIDATES_AHEAD)):
+        while batch := list(islice(copies, _BATCH_SIZE)):
             self.request(batch)
             yield from requested
             requested = batch

@@ -167,7 +167,7 @@ def test_only_the_next_configs_plans_are_held(monkeypatch, command):
         return made
 
     monkeypatch.setattr(native, "plan", plan)
-    monkeypatch.setattr(code_provider, "_CANDIDATES_AHEAD", 3)
+    monkeypatch.setattr(code_provider, "_BATCH_SIZE", 3)
     held, done = [], []
     with DeviceRunner("cpu") as runner:
         candidates = candidates_of(selection, GFX942)
