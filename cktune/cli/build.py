@@ -39,6 +39,7 @@ def build(
     from cktune.build.cache import cache_folder
     from cktune.cli.progress import Meter
     from cktune.devices.targets import DEFAULT_ARCH, PRECOMPILED, find_target
+    from cktune.spec.python import PythonImplementation
     from cktune.workloads.support import drop_unsupported
 
     request = options.read_request(
@@ -61,8 +62,8 @@ def build(
             continue
         reached = [s.for_building(s.problems(), chip) for s in drop_unsupported(selections, chip, warn)]
         candidates = [candidate for selection in reached for candidate in api.candidates_of(selection, chip)]
-        one_of_each = {each.implementation: each for each in candidates}.values()
-        if python := next((each.implementation for each in one_of_each if each.plan.call), None):
+        implementations = (each.implementation for each in candidates)
+        if python := next((each for each in implementations if isinstance(each, PythonImplementation)), None):
             raise InputError(
                 f"The {python.provider} provider compiles on its device, as it runs. Leave it out."
             )

@@ -137,3 +137,8 @@ def test_help_imports_nothing_heavy():
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     ).stdout.split()
     assert not {"numpy", "pandas", "scipy", "hip", "cuda", "ziglang", "ray", "sklearn"} & set(loaded)
+
+
+def test_build_refuses_a_python_provider(cli):
+    done = cli("build", "smoothquant", "--sizes", "4x64", "--provider", "native,torch", status=2)
+    assert "The torch provider compiles on its device" in done.stderr
