@@ -4,6 +4,7 @@ Importing vLLM takes half a minute, which is too long to repeat after each crash
 `multiprocessing` has a fork server too, but only one for a process, whose imports can never be changed.
 """
 
+import gc
 import os
 import signal
 import subprocess
@@ -23,6 +24,7 @@ from cktune.bench.server import BenchServer
 from cktune.build.builder import JOBS
 from cktune.build.process import die_with
 from cktune.core.errors import DeviceError, TrialError
+from cktune.spec.python import PythonImplementation
 from cktune.workers.process import LocalWorker, Process, Request, spawn_module
 
 IMPORT_SECONDS = 600.0
@@ -105,6 +107,16 @@ class _Forker(BenchServer):
         super().__init__()
         self._connection = connection
         self._statuses: dict[int, int] = {}
+
+    def import_packages(self, implementations: Sequence[PythonImplementation], emulated: bool) -> None:
+        # Searching the imported objects for garbage takes a fifth of vLLM's import. In a worker it would
+        # also copy each page that holds one, so they are frozen.
+        gc.disable()
+        try:
+            super().import_packages(implementations, emulated)
+        finally:
+            gc.freeze()
+            gc.enable()
 
     def has_opened_gpu(self) -> bool:
         return any(os.path.realpath(link) in _GPU_FILES for link in Path("/proc/self/fd").iterdir())

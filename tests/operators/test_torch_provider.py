@@ -120,7 +120,10 @@ def stable_top(x, k):
     return x.gather(1, indices), indices
 
 
-topk_with_stable_ties = partial(topk, top_of=stable_top)
+@pytest.fixture(scope="module")
+def stable_topk():
+    """The tests share one operator, since each new one has its workers import PyTorch again."""
+    return computed_by("topk", partial(topk, top_of=stable_top))
 
 
 @needs_torch
@@ -128,18 +131,17 @@ topk_with_stable_ties = partial(topk, top_of=stable_top)
 @pytest.mark.parametrize("renormalize", [False, True])
 @pytest.mark.parametrize("activation", ["none", "softmax", "sigmoid"])
 def test_topk_s_known_faults_hide_nothing_but_the_order_of_ties(
-    passes, device, activation, renormalize, dtype
+    passes, device, stable_topk, activation, renormalize, dtype
 ):
     options = {"activation": activation, "renormalize": renormalize}
-    passes(computed_by("topk", topk_with_stable_ties), device, dtype=dtype, options=options, **EAGER)
+    passes(stable_topk, device, dtype=dtype, options=options, **EAGER)
 
 
 @needs_torch
 @pytest.mark.parametrize("name", ["DeepSeek-V2", "DeepSeek-V4"])
-def test_topk_s_known_faults_hide_nothing_in_a_router(passes, device, name):
+def test_topk_s_known_faults_hide_nothing_in_a_router(passes, device, stable_topk, name):
     size, dtype, options = ROUTERS[name]
-    operator = computed_by("topk", topk_with_stable_ties)
-    passes(operator, device, sizes=[size], dtype=dtype, options=options, **EAGER)
+    passes(stable_topk, device, sizes=[size], dtype=dtype, options=options, **EAGER)
 
 
 @needs_torch

@@ -4,6 +4,8 @@ Nothing happens until Triton's interpreter or a server is imported. Then a few m
 context managers of `cpu_servers`, which adapt them.
 """
 
+import atexit
+import gc
 import importlib
 import importlib.machinery
 import sys
@@ -41,3 +43,6 @@ class Finder:
 
 
 sys.meta_path.insert(0, Finder)
+# Collecting garbage among a server's objects would add half again to each process that imports one.
+gc.set_threshold(100_000)
+atexit.register(gc.freeze)
