@@ -158,6 +158,20 @@ def small(write, **changes):
     return write(f"OPERATOR = function('twice', {run}, {', '.join(map('='.join, keywords.items()))})")
 
 
+def test_a_worker_collects_garbage_but_not_among_its_imports(write, passes):
+    path = write("""
+        import gc
+
+        def run(x, tile):
+            assert gc.isenabled() and gc.get_freeze_count()
+            return x + x
+
+        OPERATOR = function("twice", run, inputs=lambda rng, n: {"x": rng.random(n)},
+                            reference=lambda x: 2 * x, space={"tile": [1]})
+    """)
+    passes(path, "cpu", sizes=["4"])
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
