@@ -4,10 +4,13 @@ import math
 import statistics
 from collections.abc import Sequence
 from functools import cache
+from itertools import accumulate
 
 from cktune.core.records import Measurement
 
 _TAIL = 0.025
+# For that tail, by the number of samples. Importing SciPy for them would be an eighth of a short run.
+_STUDENT_T = {2: 12.7062047362, 3: 4.3026527297, 4: 3.1824463053, 5: 2.7764451052}
 _DIGITS = 4
 _WIDEST_MARGIN = 0.05
 _CLEARLY = 1.03
@@ -51,17 +54,13 @@ def _interval_rank(count: int) -> int:
 
     This holds for any distribution of noise. The result is 0 if there are too few samples.
     """
-    from scipy.special import bdtr
+    ways_up_to = accumulate(math.comb(count, k) for k in range(count // 2))
+    return sum(ways / 2**count <= _TAIL for ways in ways_up_to)
 
-    return sum(1 for k in range(count // 2) if bdtr(k, count, 0.5) <= _TAIL)
 
-
-@cache
 def _median_factor(count: int) -> float:
     """Returns the half-width of the median's 95% interval, in standard deviations.
 
     Under six samples no pair of them gives 95%, so this uses Student's t, widened for a median.
     """
-    from scipy.special import stdtrit
-
-    return float(stdtrit(count - 1, 1 - _TAIL)) * math.sqrt(math.pi / 2 / count)
+    return _STUDENT_T[count] * math.sqrt(math.pi / 2 / count)

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import stats
 
 from cktune.bench.rotation import plan_rotation
 from cktune.core.records import Timing
@@ -33,3 +34,16 @@ def test_the_interval_holds_the_true_median_19_times_in_20(count):
     samples = np.random.default_rng(count).lognormal(2, 0.03, (2000, count))
     intervals = np.array([summarise(row.tolist()).ci_us for row in samples])
     assert 0.94 < np.mean((intervals[:, 0] <= np.e**2) & (np.e**2 <= intervals[:, 1])) < 0.995
+
+
+@pytest.mark.parametrize("count", [2, 3, 4, 5])
+def test_a_few_samples_get_students_interval(count):
+    samples = 100.0 + np.arange(count)
+    expected = stats.t.interval(0.95, count - 1, samples.mean(), stats.sem(samples) * np.sqrt(np.pi / 2))
+    assert summarise(samples.tolist()).ci_us == pytest.approx(expected, abs=1e-4)
+
+
+def test_more_samples_get_the_binomial_interval():
+    for count in [*range(6, 130), 2000]:
+        outside = stats.binom.ppf(0.025, count, 0.5)
+        assert summarise(range(1, count + 1)).ci_us == (outside, count + 1 - outside)
