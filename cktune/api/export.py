@@ -35,7 +35,7 @@ def export_best(
     exportables = exportable_rows(groups, provider)
     if not exportables:
         raise InputError(
-            "Nothing to export: no config passed its checks. `cktune report --all` gives the reasons."
+            "Nothing to export: no config passed its checks. `cktune report --all` on these results says why."
         )
     if cover is None:
         entries = [exportable.entry(exportable.winner) for exportable in exportables]

@@ -1,5 +1,6 @@
 """The flags that several commands share, and the request that they make."""
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,6 +11,9 @@ from cktune.core.errors import InputError
 
 if TYPE_CHECKING:
     from cktune.api.select import Request
+
+# A value of -P. One that holds a comma, a space or `=` is in double quotes; any other keeps its quotes.
+_VALUE = re.compile(r'"([^"\s,=]*[\s,=][^"]*)"|([^\s,]+)')
 
 AnyOperator = Annotated[
     str | None, typer.Argument(metavar="[OP]", help="An operator or its FILE.py; by default all.")
@@ -89,13 +93,13 @@ def read_request(
             )
     listed: dict[str, list[str]] = {}
     for name, values in _pairs("-P", params):
-        listed.setdefault(name, []).extend(values.replace(",", " ").split())
+        listed.setdefault(name, []).extend(quoted or plain for quoted, plain in _VALUE.findall(values))
     return Request(operator, sizes or (), dtype, chosen, listed, sweep, max_configs, provider, ck_include)
 
 
 def _pairs(flag: str, words: Sequence[str] | None) -> Iterator[tuple[str, str]]:
     for word in words or ():
         name, equals, value = word.partition("=")
-        if not equals or "=" in value:
+        if not equals or any("=" in plain for _, plain in _VALUE.findall(value)):
             raise InputError(f"Write {flag} NAME=VALUE, with one {flag} for each name, not {flag} {word!r}.")
         yield name.strip().lower().replace("-", "_"), value

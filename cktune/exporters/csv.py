@@ -12,6 +12,8 @@ def to_table(best: Best) -> pd.DataFrame:
             "operator": entry.operator,
             "provider": entry.provider,
             "device": entry.device.label,
+            "timer": entry.timing.timer,
+            "cache": entry.timing.cache,
             "problem": entry.problem,
             "config": entry.config,
             "layout": entry.layout or "",
@@ -20,6 +22,7 @@ def to_table(best: Best) -> pd.DataFrame:
             "ci_us": entry.ci_us,
             "baseline_us": entry.baseline_us,
             "speedup": entry.baseline_us and entry.baseline_us / entry.time_us,
+            "slowdown": entry.slowdown,
             "note": " ".join(entry.warnings),
         }
         for entry in best.entries

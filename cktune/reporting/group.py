@@ -22,6 +22,8 @@ class RankingGroup:
     ranked: list[Row]
     edge: list[Row]
     failed: list[Row]
+    unlisted: Sequence[Row] = ()
+    """In a run's table, the rows of providers that it did not tune. They are counted and compared with."""
 
     @property
     def study(self) -> Study:
@@ -58,7 +60,7 @@ class RankingGroup:
 
     def searched(self, study: Study) -> tuple[int, int]:
         """Returns how many configs of one provider's study were tried, and how many there are."""
-        tried = sum(row.study is study for row in self.rows)
+        tried = sum(row.study is study for row in (*self.rows, *self.unlisted))
         # Runs with different sweeps add up, so more may have been tried than the last sweep holds.
         return tried, max(tried, study.total)
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from cktune.reporting.group import RankingGroup
 from cktune.reporting.labels import count
+from cktune.reporting.providers import lead_over, rivals
 from cktune.store.files import REFERENCE
 
 # The flags of `cktune export` for each provider, and what they give.
@@ -39,10 +40,12 @@ def next_steps(groups: Sequence[RankingGroup], folder: Path) -> list[NextStep]:
             won[winner.study.provider].append(group)
     if not won:
         return [NextStep("No config passed. See why", command_for(folder, "report", "--all"))]
-    rivals = any(len(group.studies) > 1 for group in groups) or len(won) > 1
+    several = any(len(group.studies) > 1 for group in groups) or len(won) > 1
     steps = []
     for provider, own in sorted(won.items(), key=lambda item: (item[0] == "torch", -len(item[1]))):
-        share = f"{provider} is fastest at {len(own)} of {count(len(groups), 'size')}. " * rivals
+        close = sum(any(lead_over(group, row) is None for row in rivals(group)) for group in own)
+        doubt = f", though at {close} by too little to tell" * bool(close)
+        share = f"{provider} is fastest at {len(own)} of {count(len(groups), 'size')}{doubt}. " * several
         if provider == "torch":
             compiled = sum(g.usable.trial.config.get("mode") == "compiled" for g in own if g.usable)
             advice = f", and torch.compile is faster than eager at {count(compiled, 'size')}" * bool(compiled)
@@ -53,6 +56,6 @@ def next_steps(groups: Sequence[RankingGroup], folder: Path) -> list[NextStep]:
         # `load` would have to be told which of the two to launch.
         if provider == "native" and any(s.provider == "ck" for group in groups for s in group.studies):
             words = ["--provider", "native", *words]
-        reason = f"{share}Export {'its' if rivals else 'the'} configs {use}"
+        reason = f"{share}Export {'its' if several else 'the'} configs {use}"
         steps.append(NextStep(reason, command_for(folder, "export", *words)))
     return steps

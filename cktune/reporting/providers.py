@@ -11,9 +11,10 @@ from cktune.reporting.rows import Row
 def rivals(group: RankingGroup) -> list[Row]:
     """Returns the best row of each provider but the winner's, the fastest first."""
     best: dict[str, Row] = {}
-    for row in group.ranked:
-        best.setdefault(row.study.provider, row)
-    return list(best.values())[1:]
+    for row in (*group.ranked, *group.unlisted):
+        if row.rank:
+            best.setdefault(row.study.provider, row)
+    return sorted(best.values(), key=lambda row: row.rank or 0)[1:]
 
 
 def lead_over(group: RankingGroup, row: Row) -> float | None:

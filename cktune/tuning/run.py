@@ -54,10 +54,10 @@ def run(selections: Sequence[Selection], settings: RunSettings, observer: Observ
 
 
 def _prepare_for_later(device: str) -> None:
-    """Hashes the method, and imports what intervals and tables need, while a device is being opened."""
+    """Hashes the method, and imports what the tables need, while a device is being opened."""
     method_hash()
-    for module in () if device.startswith("cpu") else ("scipy.special", "pandas"):
-        importlib.import_module(module)
+    if not device.startswith("cpu"):
+        importlib.import_module("pandas")
 
 
 def _announce(runner: DeviceRunner, settings: RunSettings, observer: Observer) -> None:

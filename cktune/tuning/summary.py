@@ -57,7 +57,8 @@ def summarise_run(groups: Sequence[DeviceGroup], results: Path, observer: Observ
     def narrowed(group: RankingGroup) -> RankingGroup:
         ranked = [row for row in group.ranked if row.rank == 1 or is_selected(row)]
         edge, failed = (list(filter(is_selected, rows)) for rows in (group.edge, group.failed))
-        return replace(group, ranked=ranked, edge=edge, failed=failed)
+        unlisted = [row for row in group.rows if row.rank != 1 and id(row.study) not in by_record]
+        return replace(group, ranked=ranked, edge=edge, failed=failed, unlisted=unlisted)
 
     return RunSummary(
         measured=sum(len({trial.config for trial in study.measured}) for study in studies),

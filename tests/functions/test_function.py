@@ -265,3 +265,12 @@ def test_an_exported_value_that_ends_in_point_zero_is_looked_up_as_it_was_tuned(
     tuned = implementation.config()
     found = config_of(implementation, replace(entry("smoothquant", "4x64"), config=tuned))
     assert str(found) == "share=1.0 release=2.0"
+
+
+def test_a_value_in_double_quotes_may_hold_a_comma_a_space_or_an_equals_sign(write, cli):
+    values = ["64,64", "a b", "x=1", '"text"', "plain"]
+    path = small(write, space=repr({"tile": [*values, "other"]}))
+    typed = 'tile="64,64","a b", "x=1","text" plain'
+    cli("run", path, "--sizes", "4", "--device", "cpu", "--budget", "1h", "-P", typed)
+    rows = json.loads(cli("report", "--all", "--format", "json").stdout)
+    assert sorted(row["config"]["tile"] for row in rows) == sorted(values)

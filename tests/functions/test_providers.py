@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from importlib import metadata
 from pathlib import Path
 
@@ -136,3 +137,13 @@ def test_tables_and_exports_say_which_provider_is_fastest(cli):
         ("native", "64", "1", 11),
         ("torch", "64", "'=2+2", 30),
     ]
+
+
+@pytest.mark.slow
+def test_a_run_counts_and_compares_with_a_provider_that_an_earlier_run_tuned(write, cli):
+    slow = SORTED.replace("order = np.argsort", '__import__("time").sleep(0.02); order = np.argsort')
+    words = ("topk", "--sizes", "4x16x2", "--dtype", "fp32", "--device", "cpu", "--max-configs", "2")
+    cli("run", *words, "--provider", write(slow, "by_sorting.py"), "--budget", "1h")
+    said = " ".join(cli("run", *words, "--budget", "1h").stdout.split())
+    assert "2 of 2 by_sorting configs" in said
+    assert re.search(r"native is (.* as fast as|too noisy to tell from) by_sorting", said)

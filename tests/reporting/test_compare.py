@@ -194,6 +194,8 @@ def test_a_size_that_an_export_left_unsolved_fails_or_is_fixed(cktune, tmp_path)
     broken, mended = cktune("compare", "good", "bad.json"), cktune("compare", "bad.json", "good")
     assert broken.status == 1 and "1 fails" in broken.out and "missing" not in broken.out
     assert mended.status == 0 and "1 fixed" in mended.out
+    assert "Neither side" not in broken.out + mended.out
+    assert "Neither side has a valid config at m=1 " in cktune("compare", "bad", "bad.json").out
 
 
 def test_a_bundle_folder_is_read_as_its_export_unless_it_holds_logs(cktune, tmp_path):

@@ -1,3 +1,4 @@
+import csv
 import itertools
 import json
 from dataclasses import replace
@@ -175,6 +176,17 @@ def test_a_size_with_no_passing_config_is_listed_as_unsolved(tmp_path):
 def test_a_warning_counts_a_size_once_however_many_providers_it_has(export):
     _, warnings = export(*(timed({1: 2.0}, device=CPU, provider=name) for name in ("native", "torch")))
     assert f"smoothquant, 1 size: {CPU_CAVEAT}" in " ".join(warnings.split())
+
+
+def test_a_csv_export_says_how_each_time_was_taken_and_what_cover_costs(cktune, results):
+    save(results, timed({1: 2.0, 2: 3.0}, m=1), timed({1: 5.0, 2: 4.0}, m=2))
+    rows = csv.DictReader(
+        cktune("export", "--results", results, "--cover", "1", "--format", "csv").out.splitlines()
+    )
+    assert [(row["timer"], row["cache"], row["slowdown"]) for row in rows] == [
+        ("stream", "cold", "1.0"),
+        ("stream", "cold", "1.25"),
+    ]
 
 
 def test_reading_back_a_csv_export_asks_for_json(cktune, results, tmp_path):

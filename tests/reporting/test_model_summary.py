@@ -196,6 +196,18 @@ def test_the_gain_is_over_the_fastest_untuned_kernel(cktune, tune):
     assert "rotary 1 10.00 5.00 2.00x native" in said and "untuned kernel of any provider (torch)" in said
 
 
+def test_a_win_within_the_noise_is_named_as_such(cktune, tune):
+    tune(
+        DENSE,
+        lambda _, n: {"native": [10.0], "torch": [9.99 if n == 1 else 5.0]},
+        operator="rotary",
+        tokens=["1,2"],
+    )
+    assert "torch is fastest at 2 of 2 sizes, though at 1 by too little to tell." in words_of(
+        cktune("report")
+    )
+
+
 def test_a_slower_shipped_baseline_inflates_no_gain(cktune, tune):
     tune(DENSE, lambda *_: {"native": [10.0, 5.0]}, operator="rotary")
     tune(DENSE, lambda *_: {"ck": [40.0]}, changes={"baseline_is_shipped": True}, operator="rotary")

@@ -62,6 +62,18 @@ def test_figures_that_do_not_fit_are_given_for_the_winner(cktune, monkeypatch):
     assert "#1 has" not in out and {"reg", "LDS", "spill", "occ"} <= set(out.splitlines()[2].split())
 
 
+def test_the_legend_defines_no_figure_that_is_not_shown(cktune, results, monkeypatch):
+    save(results, history(trial(1, 1.0, resources=None), trial(2, 2.0)))
+    for width, shown in ((40, False), (120, True)):
+        monkeypatch.setenv("COLUMNS", str(width))
+        assert ("occ" in cktune("report").out) == shown
+
+
+def test_a_config_that_is_wrong_on_edge_inputs_is_not_followed_by_none_failed(cktune, results):
+    save(results, history(trial(1, 1.0), trial(2, 2.0, "edge")))
+    assert "1 wrong on edge inputs; no other failed." in " ".join(cktune("report").out.split())
+
+
 def test_failures_show_their_configs_and_each_reason_once(cktune, results):
     failures = (trial(tile, status="crashed", reason="illegal access") for tile in (2, 3))
     out = cktune("report", "--all", "--results", save(results, history(trial(1, 1.0), *failures))).out

@@ -67,6 +67,8 @@ def _winners_table(title: str, setup: list[str], sizes: list[SizeChange], names:
             remarks.append(
                 f"Winner at {name}: {_differences(size.winners.old.config, size.winners.new.config)}"
             )
+        if size.old and size.new and not (size.winners.old or size.winners.new):
+            remarks.append(f"Neither side has a valid config at {name}.")
         if any(result and result.disturbed for result in (size.winners.old, size.winners.new)):
             remarks.append(f"Timed on a busy or drifting device at {name}. Run it again.")
         remarks += _failures(name, [c.new for c in size.configs if c.verdict == "fails" and c.new])

@@ -135,7 +135,7 @@ def tally(group: RankingGroup) -> str:
     if group.edge:
         text += f"; {len(group.edge)} wrong on edge inputs"
     statuses = Counter(row.trial.status for row in group.failed)
-    text += f"; {len(group.failed) or 'none'} failed"
+    text += f"; {len(group.failed) or ('no other' if group.edge else 'none')} failed"
     if statuses:
         text += f" ({', '.join(f'{number} {status}' for status, number in statuses.items())})"
     if not group.winner:

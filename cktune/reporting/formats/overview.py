@@ -55,8 +55,8 @@ def _print_winners(groups: Sequence[RankingGroup], console: Console) -> set[str]
             print_line(console, f"{labels.size_of(group.study)}: {columns.tally(group)}", "red")
     for line in providers.wins((group, row) for group in won for row in providers.rivals(group)):
         print_line(console, line, "bold")
-    tried = sum(len(group.rows) for group in groups)
-    total = sum(group.searched(study)[1] for group in groups for study in group.studies)
+    searched = [group.searched(study) for group in groups for study in group.studies]
+    tried, total = map(sum, zip(*searched, strict=True))
     failed = sum(len(group.edge) + len(group.failed) for group in groups)
     print_line(
         console, f"Tried {tried} of {total} configs; {failed or 'none'} failed or wrong on edge inputs."

@@ -109,13 +109,15 @@ def _print_group(group: RankingGroup, rows: list[Row], console: Console) -> set[
     left_out = print_table(console, essential, styles, optional, configs.column)
     for line in configs.lines:
         print_line(console, line, "green" if group.winner else "")
-    if figures := [f"{column.head} {column.cells[0]}" for column in left_out if column.cells[0] != "-"]:
+    unseen = [column for column in left_out if column.cells[0] == "-"]
+    if figures := [f"{column.head} {column.cells[0]}" for column in left_out if column not in unseen]:
         print_line(console, f"#{names[0]} has {', '.join(figures)}; a wider terminal shows every row's.")
     _print_reasons(rows, names, console)
     print_verdict(group, console)
     print_line(console, columns.tally(group))
     console.print()
-    return {*"".join(marks), *(column.head for block in (essential, *optional) for column in block)}
+    heads = (column.head for block in (essential, *optional) for column in block if column not in unseen)
+    return {*"".join(marks), *heads}
 
 
 def _print_reasons(rows: Sequence[Row], names: Sequence[str], console: Console) -> None:

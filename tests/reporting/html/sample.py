@@ -15,7 +15,7 @@ MARKED_UP, HOPELESS, MOE, ROUNDED, GRAPH, MAIN = (f"#section-{index}" for index 
 TOKENS = (1, 2, 3, 4, 32, 512, 3000, 4096)
 # Exact halves, which JavaScript rounds up, and times that six digits would turn into halves.
 AWKWARD_TIMES = (0.125, 2.625, 8.0, 12.3449996, 12.345001, 99.996, 100.25, 960.0, 10000.5, 3e7, 5e10)
-AWKWARD_CONFIG = Config(scale=1.0, tiny=1e-5, big=2**63 + 1, rank="it's $x", pad=True)
+AWKWARD_CONFIG = Config(scale=1.0, tiny=1e-5, big=2**63 + 1, rank="it's $x,y=1", pad=True)
 
 
 def smoothquant():

@@ -93,6 +93,19 @@ def test_a_size_in_the_summary_links_to_its_details_and_back_returns(open_tab):
     assert page.input_value(f"{GRAPH} .filter") == ""
 
 
+def test_back_returns_to_the_summary_and_not_to_the_section_in_its_address(open_tab):
+    page = open_tab()
+    page.click(f"nav a[href='{MOE}']")
+    page.wait_for_url("**operator=moe*")
+    page.click("nav a[href='#summary']")
+    page.wait_for_url("**operator=moe*")
+    link = "#summary a:has-text('m=16 n=8192') >> nth=0"
+    page.click(link)
+    page.wait_for_url("**timer=graph*")
+    page.evaluate("new Promise((done) => (addEventListener('hashchange', done), history.back()))")
+    assert in_view(page, link)
+
+
 def test_an_address_that_this_report_lacks_says_so(page, address):
     page.goto(f"{address}#operator=moe&size=tokens=7")
     assert "moe tokens=7, which is not in" in page.wait_for_selector("#not-found").inner_text()

@@ -47,7 +47,7 @@ def test_a_long_summary_gets_all_its_rows_in_order_and_they_work(page):
         *range(1, 451)
     ]
     rows.last.locator(".copy").click()
-    assert rows.last.locator("code").inner_text() == f"-P 'tile={LAST}'"
+    assert rows.last.locator("code").inner_text() == f"-P 'tile=\"{LAST}\"'"
     rows.last.locator("a").click()
     page.wait_for_selector(f"{LONG} .ranking:has-text('m=450 ')")
 

@@ -43,6 +43,8 @@ def test_plots_show_the_parameters_the_roof_and_why_one_is_empty(page):
     assert drawn(page, MAIN, "roofline").locator(".point").count() == 6
     assert drawn(page, MOE, "roofline").locator(".xtitle").text_content() == "FLOP per byte"
     assert "No config was timed" in drawn(page, HOPELESS, "spread").text_content()
+    assert "No config is valid" in drawn(page, HOPELESS, "heat").text_content()
+    assert "the valid native configs" in drawn(page, GRAPH, "heat").text_content()
 
 
 def test_speed_is_time_against_tokens_with_a_line_for_each_model_dtype_and_provider(page):

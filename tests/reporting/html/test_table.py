@@ -2,6 +2,8 @@ import shlex
 
 import pytest
 
+from cktune.cli.options import read_request
+from cktune.core.params import spell
 from cktune.reporting.formats import columns
 from tests.reporting.html.sample import AWKWARD_CONFIG, MAIN, MOE, ROUNDED, cells, ranking
 
@@ -41,6 +43,8 @@ def test_paging_and_the_status(page):
     [
         ("pad_n=true", 36),
         ("PAD-N=y", 36),
+        ("pad_n=1 hint=off vector_n=1", 4),
+        ("winner occ=100", 1),
         ("vector_n=1 hint=false", 4),
         ("vector_n=8,4", 16),
         ("vector_n=8, 4 threads=64", 4),
@@ -96,11 +100,13 @@ def test_a_selected_row_is_copied_as_flags_and_a_selected_cell_as_it_is(page):
         assert clipboard(page).strip() == copied
 
 
-def test_copied_flags_reach_a_shell_as_the_terminal_spells_them(page):
+def test_copied_flags_pass_through_a_shell_and_run_reads_the_same_config(page):
     page.click(f"{ROUNDED} .winner .copy")
     flags = clipboard(page)
     words = shlex.split(flags)
-    assert set(words[::2]) == {"-P"} and " ".join(words[1::2]) == str(AWKWARD_CONFIG.replace(tile=0))
+    assert set(words[::2]) == {"-P"}
+    read = read_request(None, None, None, None, words[1::2], None, None, None, None).params
+    assert read == {name: [spell(value)] for name, value in AWKWARD_CONFIG.replace(tile=0).items()}
     page.fill(f"{ROUNDED} .filter", flags)
     assert cells(page, "tile", ROUNDED) == ["0"]
     page.fill(f"{ROUNDED} .filter", "")

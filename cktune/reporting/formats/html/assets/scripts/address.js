@@ -15,10 +15,11 @@ function addressOf(section, size, view = {}) {
   return `#${[textOfView(section, size, view), ...others].join("&")}`;
 }
 
-function remember(section) {
+// `elsewhere` says that the reader is not looking at this section, so Back must not scroll to it.
+function remember(section, elsewhere = false) {
   document.getElementById("not-found").hidden = true;
   visited = distinct([section, ...visited]);
-  history.replaceState(null, "", addressOf(section, section.size, section.table.view));
+  history.replaceState({ elsewhere }, "", addressOf(section, section.size, section.table.view));
 }
 
 // Returns the views in the address. Each `operator` after the first starts another.
@@ -47,7 +48,7 @@ function openAddress(sections) {
   const anchor = document.getElementById(location.hash.slice(1));
   if (anchor) {
     const latest = sections.find(({ root }) => root === anchor) ?? visited[0];
-    return latest?.size && remember(latest);
+    return latest?.size && remember(latest, latest.root !== anchor);
   }
 
   const views = viewsInAddress();
@@ -62,7 +63,7 @@ function openAddress(sections) {
     notice.textContent = `The address asks for ${missing.join(" and ")}, which ${verb} not in this report.`;
     notice.hidden = false;
     notice.scrollIntoView();
-  } else if (visited.length) {
+  } else if (visited.length && !history.state?.elsewhere) {
     const narrowed = Object.values(visited[0].table.view).some(Boolean);
     visited[0].root.querySelector(narrowed ? ".ranking" : ".picker").scrollIntoView();
   }

@@ -6,8 +6,9 @@ const describe = (row) => hoverText(row.time, row.provider, row.settings());
 
 function heatPlot(size, rows) {
   const [across, down] = (size.why?.effects ?? []).map(([name]) => name);
-  if (across === undefined) return emptyPlot("No parameter varies among the valid configs.");
   const winner = rows[0];
+  if (!size.why) return emptyPlot("No config is valid.");
+  if (across === undefined) return emptyPlot(`No parameter varies among<br>the valid ${plain(winner.provider)} configs.`);
   const ranked = rows.filter((row) => row.rank && row.time && row.provider === winner.provider);
   const valuesOf = (name) => distinct(ranked.map((row) => row.value(name))).sort(naturally);
   const [xs, ys] = [valuesOf(across), valuesOf(down)];

@@ -7,7 +7,10 @@ const KEYWORDS = new Map([
   ...["ok", "edge"].map((status) => [status, (row) => row.status === status]),
 ]);
 const FIELDS = [...OUTCOME_COLUMNS, ...FIGURE_COLUMNS];
-const SPELLINGS = new Map([["y", "true"], ["yes", "true"], ["n", "false"], ["no", "false"]]);
+const SPELLINGS = new Map([
+  ...["1", "y", "yes", "on"].map((word) => [word, "true"]),
+  ...["0", "n", "no", "off"].map((word) => [word, "false"]),
+]);
 
 const simplified = (name) => name.toLowerCase().replaceAll("-", "_");
 
@@ -29,12 +32,13 @@ function readerOf(name, parameters) {
   if (axes.every(Boolean)) return (row) => [axes.map((axis) => row.value(axis)).join("x")];
   if (name === "status") return (row) => [row.status, row.outcome];
   const field = FIELDS.find(({ head }) => simplified(head) === name);
-  return field && ((row) => [field.text(row), field.value(row)]);
+  return field && ((row) => [field.text(row), field.text(row).replace(/(\d)[x%]$/, "$1"), field.value(row)]);
 }
 
 // A value must match whole, so that 1 does not find 16. While none is typed yet, any will do.
 function valueTest(read, listed) {
-  const wanted = [...listed, ...listed.flatMap((list) => list.split(","))].map((value) => value.trim()).filter(Boolean);
+  const values = listed.flatMap((list) => [list, ...(list.match(/\s*"[^"]*"|[^,]+/g) ?? [])]);
+  const wanted = values.map((value) => value.trim().replace(/^"([^"]*[\s,=][^"]*)"$/, "$1")).filter(Boolean);
   const equal = (text) => (value) => text === value || text === SPELLINGS.get(value) || text - value === 0;
   const matches = (held) => !wanted.length || wanted.some(equal(String(held).toLowerCase()));
   return (row) => read(row).some((held) => held !== undefined && held !== "" && matches(held));

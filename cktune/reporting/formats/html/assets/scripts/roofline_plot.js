@@ -47,7 +47,7 @@ function rooflinePlot(sizes) {
   ].filter((trace) => trace.x.length);
   return {
     traces,
-    x: { title: computing ? "FLOP per byte" : "bytes moved", ...logAxis(corners), tickformat: "~s" },
+    x: { title: computing ? "FLOP per byte" : "bytes moved", ...logAxis(corners), tickformat: computing ? "~r" : "~s" },
     y: { title: unit, ...logAxis(traces.flatMap((trace) => trace.y)) },
   };
 }
