@@ -79,11 +79,15 @@ def _sizes(word: str, operator: str | None, studies: Sequence[Study]) -> list[st
         return [word]
     if operator is None:
         raise InputError(f"The table {word} holds the sizes of one operator. Name it before --sizes.")
-    from cktune.operators.registry import find_operator
-    from cktune.workloads.tables.read import read_size_table
+    from cktune.operators.registry import BUILT_IN, find_operator
+    from cktune.workloads.tables.read import read_dimensions, read_size_table
 
-    found = find_operator(operator)
-    listed = {tuple(p[name] for name in found.dimensions) for p in read_size_table(found, Path(word))}
+    if studies[0].operator in BUILT_IN:
+        found = find_operator(operator)
+        listed = {tuple(p[name] for name in found.dimensions) for p in read_size_table(found, Path(word))}
+    else:
+        # The user's file may not be here, and the logs name its dimensions too.
+        listed = read_dimensions(Path(word), max(studies, key=lambda study: study.at).dimensions)
     tuned = [short_size(s) for s in studies if tuple(map(s.problem.get, s.dimensions)) in listed]
     if not tuned:
         raise InputError(f"No result has a size of {word}. Tune them with `cktune run --sizes {word}`.")

@@ -9,10 +9,12 @@ import io
 import signal
 import sys
 import warnings
+from collections import Counter
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperOption
 
 from cktune.cli.build import build
 from cktune.cli.check import check
@@ -50,14 +52,19 @@ def _root(
     """Find the fastest correct tile and warp configuration of a GPU operator."""
 
 
-app.command()(run)
-app.command()(report)
-app.command()(export)
-app.command()(check)
-app.command("list")(list_)
-app.command()(build)
-app.command()(devices)
-app.command()(compare)
+class _Command(TyperCommand):
+    """A command that warns when a flag with one value is repeated, since Typer drops all but the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        *_, given = self.make_parser(ctx).parse_args(list(args))
+        for flag, times in Counter(given).items():
+            if times > 1 and isinstance(flag, TyperOption) and not (flag.multiple or flag.is_flag):
+                warn(f"{flag.opts[0]} is given {times} times, and only the last counts.")
+        return super().parse_args(ctx, args)
+
+
+for _command in (run, report, export, check, list_, build, devices, compare):
+    app.command(_command.__name__.removesuffix("_"), cls=_Command)(_command)
 
 
 def spread_sizes(words: Sequence[str]) -> list[str]:

@@ -7,14 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from cktune.cli.console import note, say, warn_of
-from cktune.cli.output_file import deliver
+from cktune.cli.output_file import deliver, format_of
 from cktune.cli.result_options import OnlyDevice, OnlyDtype, OnlyOperator, OnlySizes, Reference, ResultsFolder
 from cktune.core.errors import InputError
 
 if TYPE_CHECKING:
     from cktune.exporters.output import Folder
-
-_BY_SUFFIX = {".h": "cpp", ".hpp": "cpp", ".csv": "csv"}
 
 
 def export(
@@ -56,7 +54,7 @@ def export(
     from cktune.reporting.labels import count
     from cktune.store.files import expand_user
 
-    name = form or _BY_SUFFIX.get(file.suffix.lower() if file else "", "json")
+    name = form or format_of(file, EXPORTERS, "json")
     exporter = EXPORTERS[name]
     if bundle and name != "json":
         raise InputError(f"A bundle holds its export as JSON. Write the {name} format with another command.")

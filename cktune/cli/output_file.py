@@ -8,18 +8,31 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from cktune.cli.console import output
+from cktune.cli.console import output, warn
 
 if TYPE_CHECKING:
     from rich.console import Console
 
 _FILE_COLUMNS = 110
+_FORMAT_OF_SUFFIX = {
+    **{
+        suffix: suffix
+        for suffix in ("csv", "html", "json", "md", "pdf", "toml", "tsv", "xls", "xlsx", "yaml")
+    },
+    "h": "cpp",
+    "hpp": "cpp",
+    "htm": "html",
+}
 
 
-def format_of(file: Path | None, formats: Container[str]) -> str:
+def format_of(file: Path | None, formats: Container[str], default: str = "table") -> str:
     """Returns the format that the file's suffix names, for a command that was given no --format."""
     suffix = file.suffix.lower().removeprefix(".") if file else ""
-    return suffix if suffix in formats else "table"
+    if (named := _FORMAT_OF_SUFFIX.get(suffix)) and named in formats:
+        return named
+    if named:
+        warn(f"This command writes no .{suffix} files, so {file} has the {default} format. See --format.")
+    return default
 
 
 def deliver(text: str, file: Path | None) -> None:

@@ -1,5 +1,6 @@
 """Locates the shipped data, reads users' files, and writes files atomically."""
 
+import errno
 import os
 import uuid
 from importlib.resources import files
@@ -60,4 +61,6 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 
 def unwritable(path: Path, error: OSError) -> InputError:
     """Returns the error to raise when writing to `path` has failed."""
-    return InputError(f"Cannot write {path}: {error.strerror}. Make room there or choose another place.")
+    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    cure = "Make room there or choose another place" if is_full else "Choose another place"
+    return InputError(f"Cannot write {path}: {error.strerror}. {cure}.")

@@ -153,7 +153,7 @@ class Selection:
 
     def _remedy(self, problem: Problem, target: Target) -> str:
         runs = self._is_quantised(problem) and self.supports(unquantised(problem), target)
-        return " -O quant=none tunes the same sizes with 16-bit weights." if runs else ""
+        return f" `{self.operator.name} -O quant=none` tunes the same sizes with 16-bit weights." * runs
 
     def _unserved_format(self, problem: Problem) -> str | None:
         """Returns why no provider can run `problem`, if its quantised format is a cause."""

@@ -94,6 +94,10 @@ def test_a_users_provider_is_ranked_beside_ours_and_never_launched(write, cli):
     path = write(SORTED, "by_sorting.py")
     words = ("topk", "--sizes", "4x16x2", "--dtype", "fp32", "--device", "cpu", "--max-configs", "2")
     cli("run", *words, "--provider", f"native,{path}", "--budget", "1h")
+    table = cktune.tune(
+        "topk", sizes="4x16x2", dtype="fp32", device="cpu", max_configs=1, provider=["native", path]
+    )
+    assert set(table["provider"]) == {"native", "by_sorting"}
     rows = json.loads(cli("report", "--all", "--format", "json").stdout)
     assert {r["config"]["kind"]: r["status"] for r in rows if r["provider"] == "by_sorting"} == {
         "right": "ok",

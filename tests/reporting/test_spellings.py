@@ -23,6 +23,7 @@ def tuned(results, tmp_path):
         *(timed({1: 1.0}, m=m, provider=name) for m, name in ((4, "ck"), (5, "torch"), (6, "MyKernel"))),
     )
     (tmp_path / "sizes.csv").write_text("m,n\n4,4096\n5,4k\n99,99\n")
+    (tmp_path / "own.csv").write_text("N;M;dtype\n4.096;3;fp32\n99;99;\n")
     (tmp_path / "untuned.csv").write_text("m,n\n99,99\n")
     (tmp_path / "renamed.py").write_text(EXAMPLE.read_text())
     for name in ("silu_mul.hip", "silu_mul.toml"):
@@ -53,6 +54,9 @@ def kept(cktune, command, *words):
         (["--device", "cpu:gfx942"], [3]),
         (["--device", "auto"], [1, 2, 3, 4, 5, 6]),
         (["smoothquant", "--sizes", "sizes.csv", "1x4k"], [1, 4, 5]),
+        (["silu_mul", "--sizes", "own.csv"], [3]),
+        (["elsewhere/silu_mul.py", "--sizes", "own.csv"], [3]),
+        (["renamed.py", "--sizes", "own.csv"], [3]),
     ],
     ids=str,
 )
@@ -97,3 +101,31 @@ def test_an_export_named_csv_is_csv(cktune, tmp_path, name):
     cktune("export", "fused-moe", "--dtype", "float16", "-o", name)
     (row,) = csv.DictReader(io.StringIO((tmp_path / name).read_text()))
     assert (row["operator"], row["m"], row["tile"]) == ("fused_moe", "2", "1")
+
+
+@pytest.mark.parametrize(
+    ("words", "warning"),
+    [
+        (["compare", "results", "results", "-o", "c.csv"], "no .csv files, so c.csv has the table format"),
+        (["report", "-o", "r.XLSX"], "no .xlsx files, so r.XLSX has the table format"),
+        (["export", "-o", "best.md"], "no .md files, so best.md has the json format"),
+        (["report", "--dtype", "fp16", "--dtype=bf16"], "--dtype is given 2 times, and only the last counts"),
+        (["export", "--provider", "ck", "--provider", "torch"], "--provider is given 2 times"),
+    ],
+)
+def test_what_is_not_done_as_it_was_typed_gets_a_warning(cktune, words, warning):
+    ran = cktune(*words)
+    assert ran.status == 0 and warning in ran.err
+
+
+@pytest.mark.parametrize(
+    "words",
+    [["-o", "r.txt"], ["-o", "r.xlsx", "--format", "csv"], ["--sizes", "1x4k", "4x4k", "--all", "--all"]],
+)
+def test_what_is_done_as_it_was_typed_gets_none(cktune, words):
+    assert "warning" not in cktune("report", *words).err
+
+
+def test_a_folder_for_a_file_is_not_taken_for_a_full_disk(cktune):
+    ran = cktune("report", "-o", "results")
+    assert ran.status == 2 and "Is a directory. Choose another place." in ran.err

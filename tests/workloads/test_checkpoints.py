@@ -437,6 +437,6 @@ def test_the_plain_quantiser_is_tuned_if_the_group_divides_no_width(derive):
 
 
 def test_a_provider_with_only_16_bit_weights_names_the_remedy(tune):
-    with pytest.raises(InputError, match=r"16-bit weights only\. -O quant=none tunes"):
+    with pytest.raises(InputError, match=r"16-bit weights only\. `fused_moe -O quant=none` tunes"):
         tune(quantised(BLOCK, MIXTRAL), "fused_moe", "ck")
     assert tune(quantised(BLOCK, MIXTRAL), "fused_moe", "ck", quant="none")[0]

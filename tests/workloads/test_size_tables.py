@@ -57,6 +57,15 @@ def test_a_formatted_number_with_one_meaning_is_read(read, cell, value):
     assert [problem.m for problem in read(f"m;n\n{cell};64\n")] == [value]
 
 
+def test_a_misspelt_column_gets_a_warning_and_another_ignored_one_does_not(read):
+    with pytest.warns(CktuneWarning) as warned:
+        read("m,n,dtpye,Roundng,layer,notes,out,outs\n128,4096,fp16,nearest,qkv,,int8,\n")
+    assert [str(each.message) for each in warned] == [
+        "The table's column 'dtpye' is ignored. Did you mean 'dtype'?",
+        "The table's column 'roundng' is ignored. Did you mean 'rounding'?",
+    ]
+
+
 def test_options_are_optional_columns_and_flags_override_them(read):
     text = "m,n,DType,X Stride,rounding\n1,64,torch.float16,128.0,Nearest\n2,64,,,\n"
     assert [(p.dtype, p.x_stride, p.rounding) for p in read(text)] == [

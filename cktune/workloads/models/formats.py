@@ -72,7 +72,8 @@ def moe_notes(checkpoint: Checkpoint) -> Iterator[str]:
         yield from scale_notes(scheme.activations)
     for other, layers in checkpoint.other_experts.items():
         if other == UNQUANTISED:
-            yield f"the checkpoint quantises no experts in {_list_layers(layers)}; -O quant=none tunes those"
+            remedy = "`fused_moe -O quant=none` tunes those"
+            yield f"the checkpoint quantises no experts in {_list_layers(layers)}; {remedy}"
         else:
             yield f"the experts of {_list_layers(layers)} are not tuned, and have {other}"
 
@@ -84,7 +85,7 @@ def quantiser_notes(schemes: Sequence[Scheme]) -> Iterator[str]:
         if inputs.zero_point:
             yield "the model's activations have a zero point; ours have none"
         if inputs.code == "fp8":
-            yield "on FNUZ chips the servers scale to 224, not 240; -O out_max=224 does the same"
+            yield "on FNUZ chips the servers scale to 224, not 240, as `smoothquant -O out_max=224` does"
 
 
 def scale_notes(inputs: Operand) -> Iterator[str]:

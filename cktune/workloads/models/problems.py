@@ -98,7 +98,7 @@ def difference_notes(model: Model, operators: Sequence[str]) -> Iterator[str]:
     yield from model.checkpoint.notes
     if not dtype_of(model):
         dtype = _stated_dtype(model)
-        yield f"The model's dtype is {dtype}, which no operator takes. --dtype chooses bf16 or fp16."
+        yield f"The model's dtype is {dtype}, but it is tuned in 16 bits. --dtype chooses bf16 or fp16."
     for name in operators:
         notes = (model.config.family.notes.get(name), *_NOTES[name](model))
         yield from (f"{name}: {note}." for note in dict.fromkeys(notes) if note)

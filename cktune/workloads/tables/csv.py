@@ -1,17 +1,20 @@
 """Finds the header and the rows of a table, as spreadsheets and people write it."""
 
 import csv
+import difflib
 import io
 import re
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
-from cktune.core.errors import InputError
+from cktune.core.errors import CktuneWarning, InputError
 
 _DELIMITERS = ",;\t| "
 # The header must be within this many lines of the top, below any titles and notes.
 _HEADER_LINES = 50
+_HEADINGS_SPELL_CHECKED = 1000
 _THOUSANDS_SEPARATORS = ",.' \xa0\u202f"
 _ZERO_FRACTIONS = (".0", ",0", ".00", ",00")
 _SCIENTIFIC = re.compile(r"\d([.,]\d{1,20})?e\+?\d\d?", re.IGNORECASE)
@@ -71,6 +74,7 @@ def read_rows(
         repeated = [heading for heading, other in zip(headings, names, strict=True) if other == name]
         if len(repeated) > 1:
             raise InputError(f"the columns {' and '.join(map(repr, repeated))} both give {name}. Keep one.")
+    _warn_of_misspellings(header, columns)
     for number, row in _rows(text, delimiter):
         if number <= header_row or _is_comment(row, names) or list(map(_normalise, row)) == header:
             continue
@@ -87,6 +91,16 @@ def read_rows(
         }
         if cells:
             yield number, cells
+
+
+def _warn_of_misspellings(header: Sequence[str], columns: Mapping[str, str]) -> None:
+    """Warns of each ignored column whose heading is nearly that of one that the table lacks."""
+    given = set(map(columns.get, header))
+    absent = [heading for heading, name in columns.items() if name not in given]
+    for heading in dict.fromkeys(header[:_HEADINGS_SPELL_CHECKED]):
+        if heading not in columns and (near := difflib.get_close_matches(heading, absent, 1, cutoff=0.8)):
+            message = f"The table's column {heading!r} is ignored. Did you mean {near[0]!r}?"
+            warnings.warn(message, CktuneWarning, stacklevel=2)
 
 
 def _is_comment(row: Sequence[str], names: Sequence[str | None]) -> bool:

@@ -2,7 +2,9 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 
 from cktune.core.errors import CktuneWarning, InputError, known_name
@@ -33,7 +35,6 @@ def read_size_table(
     `dtype` and `options` override the table's columns, and `quant` replaces a row's whole format.
     `skip_reason` says why to skip a row that the operator itself can run.
     """
-    text = read_text(path, "size table", MAX_FILE_MIB)
     is_moe = operator.name == aiter.OPERATOR
     names = (*operator.dimensions, "dtype", *(option.name for option in operator.options))
     is_gemm = operator.name == "gemm" and not operator.file_digest
@@ -43,10 +44,8 @@ def read_size_table(
     skipped: dict[str, list[int]] = defaultdict(list)
     differing: dict[str, list[int]] = defaultdict(list)
     replaced = _replaced_columns(operator, options or {})
-    try:
-        for count, (number, cells) in enumerate(read_rows(text, columns, operator.dimensions), 1):
-            if count > MAX_SIZES:
-                raise InputError(f"it has over {MAX_SIZES:,} rows, which is the limit. Split it.")
+    with _open_table(path, columns, operator.dimensions) as table:
+        for number, cells in table:
             if is_moe:
                 if reason := aiter.skip_reason(cells):
                     skipped[reason].append(number)
@@ -66,8 +65,6 @@ def read_size_table(
                     differing[difference].append(number)
             except UnsupportedError as unsupported:
                 skipped[unsupported.reason].append(number)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
     notes = [f"{_list_rows(rows)}, since {reason}" for reason, rows in skipped.items()]
     if not problems:
         cause = f"no row can run. Skipped {notes[0]}" if notes else "there is no row below the header"
@@ -77,6 +74,27 @@ def read_size_table(
     for difference, rows in differing.items():
         warnings.warn(f"{path}: tuning {_list_rows(rows)} {difference}.", CktuneWarning, stacklevel=2)
     return list(problems)
+
+
+def read_dimensions(path: Path, dimensions: Sequence[str]) -> set[tuple[int, ...]]:
+    """Returns the sizes in a table, whatever its other columns hold."""
+    with _open_table(path, {name.lower(): name for name in dimensions}, dimensions) as table:
+        return {tuple(_read_size(dimensions, number, cells).values()) for number, cells in table}
+
+
+@contextmanager
+def _open_table(
+    path: Path, columns: Mapping[str, str], required: Sequence[str]
+) -> Iterator[list[tuple[int, dict[str, Cell]]]]:
+    """Gives a table's numbered rows, and adds its path to any error in reading them."""
+    text = read_text(path, "size table", MAX_FILE_MIB)
+    try:
+        rows = list(islice(read_rows(text, columns, required), MAX_SIZES + 1))
+        if len(rows) > MAX_SIZES:
+            raise InputError(f"it has over {MAX_SIZES:,} rows, which is the limit. Split it.")
+        yield rows
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
 
 
 def _replaced_columns(operator: Operator, options: Mapping[str, object]) -> list[str]:
@@ -90,23 +108,37 @@ def _read_row(
     operator: Operator, number: int, cells: Mapping[str, Cell]
 ) -> tuple[dict[str, int], str | None, dict[str, object]]:
     """Returns a row's size, dtype and options. An error names the row and the column."""
-    if empty := [name for name in operator.dimensions if name not in cells]:
-        raise InputError(
-            f"row {number}, column {empty[0]}: the cell is empty. Fill it in, or delete the row."
-        )
-    name = ""
-    size, options, dtype = {}, dict[str, object](), None
-    try:
-        for name in operator.dimensions:
-            size[name] = whole_number(name, cells[name].number)
-        for option in operator.options:
-            if (name := option.name) in cells:
-                options[name] = option.read(cells[name].number)
-        if (name := "dtype") in cells:
-            dtype = read_dtype(operator, cells[name].text)
-    except InputError as error:
-        raise InputError(f"row {number}, column {cells[name].column}: {error}") from None
+    size = _read_size(operator.dimensions, number, cells)
+    options, dtype = dict[str, object](), None
+    for option in operator.options:
+        if cell := cells.get(option.name):
+            with _naming(number, cell):
+                options[option.name] = option.read(cell.number)
+    if cell := cells.get("dtype"):
+        with _naming(number, cell):
+            dtype = read_dtype(operator, cell.text)
     return size, dtype, options
+
+
+def _read_size(dimensions: Sequence[str], number: int, cells: Mapping[str, Cell]) -> dict[str, int]:
+    size = {}
+    for name in dimensions:
+        if name not in cells:
+            raise InputError(
+                f"row {number}, column {name}: the cell is empty. Fill it in, or delete the row."
+            )
+        with _naming(number, cells[name]):
+            size[name] = whole_number(name, cells[name].number)
+    return size
+
+
+@contextmanager
+def _naming(number: int, cell: Cell) -> Iterator[None]:
+    """Adds a cell's row and column to an error in reading it."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"row {number}, column {cell.column}: {error}") from None
 
 
 def _list_rows(rows: list[int]) -> str:
