@@ -100,6 +100,7 @@ def read_request(
 def _pairs(flag: str, words: Sequence[str] | None) -> Iterator[tuple[str, str]]:
     for word in words or ():
         name, equals, value = word.partition("=")
-        if not equals or any("=" in plain for _, plain in _VALUE.findall(value)):
+        unquoted = _VALUE.sub(r"\2", value) if flag == "-P" else value
+        if not equals or "=" in unquoted:
             raise InputError(f"Write {flag} NAME=VALUE, with one {flag} for each name, not {flag} {word!r}.")
         yield name.strip().lower().replace("-", "_"), value

@@ -15,13 +15,9 @@ if TYPE_CHECKING:
 
 _FILE_COLUMNS = 110
 _FORMAT_OF_SUFFIX = {
-    **{
-        suffix: suffix
-        for suffix in ("csv", "html", "json", "md", "pdf", "toml", "tsv", "xls", "xlsx", "yaml")
-    },
-    "h": "cpp",
-    "hpp": "cpp",
-    "htm": "html",
+    **{suffix: suffix for suffix in ("csv", "json", "md", "toml", "tsv", "xls", "xlsx", "yaml", "yml")},
+    **dict.fromkeys(("html", "htm"), "html"),
+    **dict.fromkeys(("h", "hh", "hpp", "hxx", "cc", "cpp"), "cpp"),
 }
 
 

@@ -12,8 +12,6 @@ def to_table(best: Best) -> pd.DataFrame:
             "operator": entry.operator,
             "provider": entry.provider,
             "device": entry.device.label,
-            "timer": entry.timing.timer,
-            "cache": entry.timing.cache,
             "problem": entry.problem,
             "config": entry.config,
             "layout": entry.layout or "",
@@ -22,8 +20,11 @@ def to_table(best: Best) -> pd.DataFrame:
             "ci_us": entry.ci_us,
             "baseline_us": entry.baseline_us,
             "speedup": entry.baseline_us and entry.baseline_us / entry.time_us,
-            "slowdown": entry.slowdown,
             "note": " ".join(entry.warnings),
+            # With a dot, these never displace an option or a parameter of the same name.
+            "timing.timer": entry.timing.timer,
+            "timing.cache": entry.timing.cache,
+            "cover.slowdown": round(entry.slowdown, 6),
         }
         for entry in best.entries
     ]

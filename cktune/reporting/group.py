@@ -43,6 +43,10 @@ class RankingGroup:
     def rows(self) -> list[Row]:
         return self.ranked + self.edge + self.failed
 
+    @property
+    def counted(self) -> list[Row]:
+        return [*self.rows, *self.unlisted]
+
     def shown(self, top: int | None) -> list[Row]:
         """Returns the first `top` ranked and `edge` rows, each provider's best, and each baseline.
 
@@ -60,7 +64,7 @@ class RankingGroup:
 
     def searched(self, study: Study) -> tuple[int, int]:
         """Returns how many configs of one provider's study were tried, and how many there are."""
-        tried = sum(row.study is study for row in (*self.rows, *self.unlisted))
+        tried = sum(row.study is study for row in self.counted)
         # Runs with different sweeps add up, so more may have been tried than the last sweep holds.
         return tried, max(tried, study.total)
 

@@ -11,7 +11,7 @@ from cktune.reporting.rows import Row
 def rivals(group: RankingGroup) -> list[Row]:
     """Returns the best row of each provider but the winner's, the fastest first."""
     best: dict[str, Row] = {}
-    for row in (*group.ranked, *group.unlisted):
+    for row in group.counted:
         if row.rank:
             best.setdefault(row.study.provider, row)
     return sorted(best.values(), key=lambda row: row.rank or 0)[1:]

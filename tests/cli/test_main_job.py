@@ -83,6 +83,8 @@ def test_tune_returns_the_ranking_and_reuses_it(tmp_path):
         ([*RUN, "-O", "out=fp9"], "Did you mean 'fp8'"),
         ([*RUN, "-O", "out"], "NAME=VALUE"),
         ([*RUN, "-O", "x_stride=5"], "at least n"),
+        ([*RUN, "-O", 'out="a=b"'], "one -O for each name"),
+        ([*RUN, "-P", "vector_n=8,pad_n=1"], "one -P for each name"),
         ([*RUN, "-P", "vector=8"], "Did you mean 'vector_n'"),
         ([*RUN, "-P", "thread_per_block_n=48"], "no valid config"),
         ([*RUN, "--dtype", "fp64"], "bf16, fp16"),

@@ -149,5 +149,5 @@ def test_a_run_counts_and_compares_with_a_provider_that_an_earlier_run_tuned(wri
     words = ("topk", "--sizes", "4x16x2", "--dtype", "fp32", "--device", "cpu", "--max-configs", "2")
     cli("run", *words, "--provider", write(slow, "by_sorting.py"), "--budget", "1h")
     said = " ".join(cli("run", *words, "--budget", "1h").stdout.split())
-    assert "2 of 2 by_sorting configs" in said
+    assert "2 of 2 by_sorting configs" in said and "1 failed (1 wrong)" in said
     assert re.search(r"native is (.* as fast as|too noisy to tell from) by_sorting", said)

@@ -183,7 +183,7 @@ def test_a_csv_export_says_how_each_time_was_taken_and_what_cover_costs(cktune, 
     rows = csv.DictReader(
         cktune("export", "--results", results, "--cover", "1", "--format", "csv").out.splitlines()
     )
-    assert [(row["timer"], row["cache"], row["slowdown"]) for row in rows] == [
+    assert [(row["timing.timer"], row["timing.cache"], row["cover.slowdown"]) for row in rows] == [
         ("stream", "cold", "1.0"),
         ("stream", "cold", "1.25"),
     ]

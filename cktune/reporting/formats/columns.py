@@ -128,14 +128,14 @@ def tally(group: RankingGroup) -> str:
         provider = f"{study.provider} " if len(group.studies) > 1 else ""
         parts.append(f"{tried} of {labels.count(total, provider + 'config')}")
     text = f"Tried {' and '.join(parts)}"
-    if ties := sum(row.tied for row in group.ranked):
+    if ties := sum(row.tied for row in group.counted):
         text += f"; {ties} tied with the winner"
-    if noisy := sum(row.noisy for row in group.ranked):
+    if noisy := sum(row.noisy for row in group.counted):
         text += f"; {noisy} too noisy to judge"
-    if group.edge:
-        text += f"; {len(group.edge)} wrong on edge inputs"
-    statuses = Counter(row.trial.status for row in group.failed)
-    text += f"; {len(group.failed) or ('no other' if group.edge else 'none')} failed"
+    statuses = Counter(row.trial.status for row in group.counted if row.trial.status != "ok")
+    if edge := statuses.pop("edge", 0):
+        text += f"; {edge} wrong on edge inputs"
+    text += f"; {statuses.total() or ('no other' if edge else 'none')} failed"
     if statuses:
         text += f" ({', '.join(f'{number} {status}' for status, number in statuses.items())})"
     if not group.winner:

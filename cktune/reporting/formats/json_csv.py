@@ -8,7 +8,7 @@ from cktune.reporting.labels import one_line
 
 _ROWS_PER_CHUNK = 5000
 _FORMULA_STARTS = ("=", "+", "-", "@")
-_DERIVED = dict.fromkeys(("speedup", "slowdown", "gbps", "tflops", "copy_share", "occupancy"), 6)
+_DERIVED = dict.fromkeys(("speedup", "gbps", "tflops", "copy_share", "occupancy"), 6)
 
 
 def to_json(table: pd.DataFrame) -> str:

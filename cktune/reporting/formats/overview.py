@@ -57,7 +57,7 @@ def _print_winners(groups: Sequence[RankingGroup], console: Console) -> set[str]
         print_line(console, line, "bold")
     searched = [group.searched(study) for group in groups for study in group.studies]
     tried, total = map(sum, zip(*searched, strict=True))
-    failed = sum(len(group.edge) + len(group.failed) for group in groups)
+    failed = sum(row.trial.status != "ok" for group in groups for row in group.counted)
     print_line(
         console, f"Tried {tried} of {total} configs; {failed or 'none'} failed or wrong on edge inputs."
     )

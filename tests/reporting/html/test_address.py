@@ -106,6 +106,23 @@ def test_back_returns_to_the_summary_and_not_to_the_section_in_its_address(open_
     assert in_view(page, link)
 
 
+def test_a_link_in_the_summary_scrolls_each_time_and_back_returns_however_the_reader_got_there(open_tab):
+    page = open_tab()
+    link, other = (f"#summary a:has-text('m=16 n=8192') >> nth={index}" for index in (0, 1))
+    for _ in range(2):
+        page.click(link)
+        page.wait_for_function(
+            f"() => Math.abs(document.querySelector('{GRAPH} .picker').getBoundingClientRect().y) < 400"
+        )
+        page.click("nav a[href='#summary']")
+        page.wait_for_url("**timer=graph*")
+    page.fill(f"{MOE} .filter", "tied")
+    page.click(other)
+    page.wait_for_function("() => location.hash.split('&operator')[0].includes('timer=stream')")
+    page.evaluate("new Promise((done) => (addEventListener('hashchange', done), history.back()))")
+    assert in_view(page, other)
+
+
 def test_an_address_that_this_report_lacks_says_so(page, address):
     page.goto(f"{address}#operator=moe&size=tokens=7")
     assert "moe tokens=7, which is not in" in page.wait_for_selector("#not-found").inner_text()

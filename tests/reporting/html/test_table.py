@@ -109,6 +109,8 @@ def test_copied_flags_pass_through_a_shell_and_run_reads_the_same_config(page):
     assert read == {name: [spell(value)] for name, value in AWKWARD_CONFIG.replace(tile=0).items()}
     page.fill(f"{ROUNDED} .filter", flags)
     assert cells(page, "tile", ROUNDED) == ["0"]
+    page.fill(f"{ROUNDED} .filter", f'rank="a b","{AWKWARD_CONFIG.rank}" tile="0"')
+    assert cells(page, "tile", ROUNDED) == ["0"]
     page.fill(f"{ROUNDED} .filter", "")
 
 

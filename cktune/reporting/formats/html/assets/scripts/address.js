@@ -2,6 +2,8 @@
 const PLACE = ["operator", "device", "timer", "cache"];
 // The sections that the reader has changed or followed a link to, the latest first.
 let visited = [];
+// Marks an entry of the history. When the reader returns to one, the browser restores the place where they left it.
+const SEEN = "seen";
 
 function textOfView(section, size, view) {
   const parts = Object.entries({ ...section.place, size: size.label, ...view }).filter(([, value]) => value);
@@ -15,11 +17,10 @@ function addressOf(section, size, view = {}) {
   return `#${[textOfView(section, size, view), ...others].join("&")}`;
 }
 
-// `elsewhere` says that the reader is not looking at this section, so Back must not scroll to it.
-function remember(section, elsewhere = false) {
+function remember(section) {
   document.getElementById("not-found").hidden = true;
   visited = distinct([section, ...visited]);
-  history.replaceState({ elsewhere }, "", addressOf(section, section.size, section.table.view));
+  history.replaceState(SEEN, "", addressOf(section, section.size, section.table.view));
 }
 
 // Returns the views in the address. Each `operator` after the first starts another.
@@ -42,15 +43,16 @@ function openView(sections, wanted) {
 }
 
 // Shows the views in the address and resets the other sections. Scrolls to the first view, or to a notice of missing ones.
-function openAddress(sections) {
+function openAddress(sections, scroll = history.state !== SEEN) {
   const notice = Object.assign(document.getElementById("not-found"), { hidden: true });
   // The browser scrolls to a link such as #summary by itself. The views stay, and go back into the address.
   const anchor = document.getElementById(location.hash.slice(1));
   if (anchor) {
     const latest = sections.find(({ root }) => root === anchor) ?? visited[0];
-    return latest?.size && remember(latest, latest.root !== anchor);
+    return latest?.size && remember(latest);
   }
 
+  history.replaceState(SEEN, "");
   const views = viewsInAddress();
   const opened = views.map((view) => openView(sections, view));
   for (const section of visited) if (!opened.includes(section)) section.show(section.largest, {});
@@ -63,7 +65,7 @@ function openAddress(sections) {
     notice.textContent = `The address asks for ${missing.join(" and ")}, which ${verb} not in this report.`;
     notice.hidden = false;
     notice.scrollIntoView();
-  } else if (visited.length && !history.state?.elsewhere) {
+  } else if (visited.length && scroll) {
     const narrowed = Object.values(visited[0].table.view).some(Boolean);
     visited[0].root.querySelector(narrowed ? ".ranking" : ".picker").scrollIntoView();
   }

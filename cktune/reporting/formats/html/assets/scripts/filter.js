@@ -17,7 +17,10 @@ const simplified = (name) => name.toLowerCase().replaceAll("-", "_");
 // Splits at spaces, but not within quotes, after a comma or in "not raced".
 function wordsOf(text) {
   const words = text.toLowerCase().match(/not raced|(?:\\'|'[^']*'|"[^"]*"|,\s+(?![^\s=]*=)|\S)+/g) ?? [];
-  const unquoted = (word) => word.replace(/'([^']*)'|"([^"]*)"|\\(')/g, "$1$2$3").replace(/,$/, "");
+  // Double quotes stay around a value that they hold together, as for -P.
+  const inside = (whole, single, double, escaped, at) =>
+    at && /[\s,=]/.test(double ?? "") ? whole : (single ?? double ?? escaped);
+  const unquoted = (word) => word.replace(/'([^']*)'|"([^"]*)"|\\(')/g, inside).replace(/,$/, "");
   return words.filter((word) => word !== "-p" && word !== "--param").map(unquoted);
 }
 

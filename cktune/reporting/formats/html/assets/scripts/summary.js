@@ -8,7 +8,7 @@ function connectRows(rows, sections) {
       // The other sections' views may have changed since the link was made.
       link.href = addressOf(section, size);
       // Following a link to the present address changes nothing, so the browser would not tell.
-      if (link.hash === location.hash) openAddress(sections);
+      if (link.hash === location.hash) openAddress(sections, true);
     });
     const copy = link.closest("tr").querySelector(".copy");
     copy?.addEventListener("click", () => copyFlags(winnerOf(size), copy, copy.nextElementSibling));
