@@ -4,12 +4,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from cktune.api.spelling import as_logged
+from cktune.core.collector import collector_paused
 from cktune.core.errors import InputError
 from cktune.reporting.filter import ResultFilter
 from cktune.reporting.model_summary import summarise_models
 from cktune.reporting.ranking import Ranking, rank
 from cktune.store.files import REFERENCE, expand_user
-from cktune.store.reader import collector_paused, read_results
+from cktune.store.reader import read_results
 
 
 def results_folder(results: Path | None, reference: bool) -> Path:

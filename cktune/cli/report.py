@@ -41,11 +41,11 @@ def report(
 ) -> None:
     """Rank the configs that have been tried, after a summary of each tuned model."""
     from cktune.api.report import read_ranking, results_folder
+    from cktune.core.collector import collector_paused
     from cktune.reporting.filter import ResultFilter
     from cktune.reporting.formats import FORMATS
     from cktune.reporting.formats.overview import print_explanations, print_overview
     from cktune.reporting.formats.terminal import print_models, print_ranking
-    from cktune.store.reader import collector_paused
 
     kind = form or format_of(file, FORMATS)
     if everything and top:

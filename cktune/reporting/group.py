@@ -45,6 +45,7 @@ class RankingGroup:
 
     @property
     def counted(self) -> list[Row]:
+        """Returns the listed rows, and then the unlisted."""
         return [*self.rows, *self.unlisted]
 
     def shown(self, top: int | None) -> list[Row]:

@@ -1,10 +1,8 @@
 """Reads every log under a results folder. It keeps the intact records and notes what it skips."""
 
-import gc
 import os
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
@@ -13,6 +11,7 @@ from typing import NamedTuple, TextIO
 
 from pydantic import ValidationError
 
+from cktune.core.collector import collector_paused
 from cktune.core.model_layers import ModelLayers
 from cktune.core.records import DeviceId, Header, Race, Study, Timing, Trial
 from cktune.store.added_options import model_with_added_options, with_added_options
@@ -50,21 +49,7 @@ class Results:
         return history
 
 
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Turns off the garbage collector temporarily.
-
-    Records hold no cycles, and searching them for cycles takes a third of a large report's time.
-    """
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
+# Records hold no cycles, and searching them for cycles takes a third of a large report's time.
 @collector_paused()
 def read_results(folder: Path) -> Results:
     """Reads all of `find_logs(folder)`."""

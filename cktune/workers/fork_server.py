@@ -23,6 +23,7 @@ from cktune.bench.serve import serve, serve_bench
 from cktune.bench.server import BenchServer
 from cktune.build.builder import JOBS
 from cktune.build.process import die_with
+from cktune.core.collector import collector_paused
 from cktune.core.errors import DeviceError, TrialError
 from cktune.spec.python import PythonImplementation
 from cktune.workers.process import LocalWorker, Process, Request, spawn_module
@@ -111,12 +112,9 @@ class _Forker(BenchServer):
     def import_packages(self, implementations: Sequence[PythonImplementation], emulated: bool) -> None:
         # Searching the imported objects for garbage takes a fifth of vLLM's import. In a worker it would
         # also copy each page that holds one, so they are frozen.
-        gc.disable()
-        try:
+        with collector_paused():
             super().import_packages(implementations, emulated)
-        finally:
             gc.freeze()
-            gc.enable()
 
     def has_opened_gpu(self) -> bool:
         return any(os.path.realpath(link) in _GPU_FILES for link in Path("/proc/self/fd").iterdir())

@@ -10,9 +10,7 @@ from pathlib import Path
 
 import pytest
 
-import cktune
 from cktune.api.build import candidates_of
-from cktune.core.errors import DeviceError
 from cktune.devices import amdgpu
 from cktune.devices.targets import find_target, fit_to_device
 from cktune.operators.registry import BUILT_IN, find_operator
@@ -73,12 +71,9 @@ def test_a_sleep_between_launches_does_not_move_the_result(cli, hip_stand_in, tm
 
 
 @pytest.mark.slow
-def test_launches_that_cannot_be_queued_are_not_timed(hip_stand_in, tmp_path, monkeypatch):
-    for name, value in hip_stand_in("smoothquant", selection=FEW, blocking=1).items():
-        monkeypatch.setenv(name, value)
-    monkeypatch.setattr("cktune.workers.runner.RECOVERY_PAUSES", (0, 0))
-    with pytest.raises(DeviceError, match="HIP_LAUNCH_BLOCKING"):
-        cktune.tune("smoothquant", **FEW, device="hip", results=tmp_path)
+def test_launches_that_cannot_be_queued_are_not_timed(cli, hip_stand_in):
+    env = hip_stand_in("smoothquant", selection=FEW, blocking=1)
+    assert "HIP_LAUNCH_BLOCKING" in cli("run", "smoothquant", *FEW_FLAGS, env=env, status=2).stderr
 
 
 @pytest.mark.slow

@@ -1,7 +1,8 @@
 // Copies a config as the flags of `cktune run`.
 const shellWord = (word) => (/^[\w=.:+/@%-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
 // -P splits at commas and spaces, except within double quotes.
-const oneValue = (value) => (/[\s,=]/.test(value) ? `"${value}"` : value);
+const needsQuotes = (value) => /[\s,=]/.test(value);
+const oneValue = (value) => (needsQuotes(value) ? `"${value}"` : value);
 const flagsOf = (row) => row.names.map((name) => `-P ${shellWord(`${name}=${oneValue(row.value(name))}`)}`).join(" ");
 
 const copyButton = () => button("Copy -P", "copy");

@@ -19,7 +19,7 @@ function wordsOf(text) {
   const words = text.toLowerCase().match(/not raced|(?:\\'|'[^']*'|"[^"]*"|,\s+(?![^\s=]*=)|\S)+/g) ?? [];
   // Double quotes stay around a value that they hold together, as for -P.
   const inside = (whole, single, double, escaped, at) =>
-    at && /[\s,=]/.test(double ?? "") ? whole : (single ?? double ?? escaped);
+    at && needsQuotes(double ?? "") ? whole : (single ?? double ?? escaped);
   const unquoted = (word) => word.replace(/'([^']*)'|"([^"]*)"|\\(')/g, inside).replace(/,$/, "");
   return words.filter((word) => word !== "-p" && word !== "--param").map(unquoted);
 }
@@ -41,7 +41,8 @@ function readerOf(name, parameters) {
 // A value must match whole, so that 1 does not find 16. While none is typed yet, any will do.
 function valueTest(read, listed) {
   const values = listed.flatMap((list) => [list, ...(list.match(/\s*"[^"]*"|[^,]+/g) ?? [])]);
-  const wanted = values.map((value) => value.trim().replace(/^"([^"]*[\s,=][^"]*)"$/, "$1")).filter(Boolean);
+  const unquoted = (value) => value.replace(/^"([^"]*)"$/, (whole, inner) => (needsQuotes(inner) ? inner : whole));
+  const wanted = values.map((value) => unquoted(value.trim())).filter(Boolean);
   const equal = (text) => (value) => text === value || text === SPELLINGS.get(value) || text - value === 0;
   const matches = (held) => !wanted.length || wanted.some(equal(String(held).toLowerCase()));
   return (row) => read(row).some((held) => held !== undefined && held !== "" && matches(held));
