@@ -1,12 +1,14 @@
 """`cktune.tune`."""
 
 from collections.abc import Iterable, Mapping
+from numbers import Integral, Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cktune.api.durations import read_seconds
 from cktune.api.select import Request, select_for_run
-from cktune.core.size_syntax import whole_number
+from cktune.core.errors import InputError
+from cktune.core.size_syntax import MAX_WHOLE_NUMBER, whole_number
 from cktune.operators.registry import find_operator
 from cktune.store.files import expand_user
 from cktune.tuning.observer import Observer
@@ -53,6 +55,8 @@ def tune(
     The keywords are that command's flags: `params` is `-P`, and `from_export` is `--from`. Any further
     keyword is an option of the operator. A size may also be a tuple or a mapping.
     """
+    if params and not hasattr(params, "items"):
+        raise InputError(f"params must map names to values, such as {{'vector_n': [4, 8]}}, not {params!r}.")
     name = None if operator is None else str(operator)
     flags: dict[str, Any] = {"model": model, "tokens": tokens, "tp": tp, "ep": ep, "from_export": from_export}
     flags = {flag: value for flag, value in flags.items() if value is not None}
@@ -67,7 +71,7 @@ def tune(
         options,
         {parameter: _values(given) for parameter, given in (params or {}).items()},
         sweep,
-        max_configs,
+        None if max_configs is None else _config_limit(max_configs),
         None if provider is None else ",".join(map(str, _values(provider))),
         ck_include,
         model=Path(flags["model"]) if "model" in flags else None,
@@ -77,10 +81,10 @@ def tune(
         export=Path(flags["from_export"]) if "from_export" in flags else None,
     )
     settings = RunSettings(
-        device=device,
+        device=device if isinstance(device, str) else repr(device),
         results=expand_user(results),
         budget=None if budget is None else read_seconds("budget", budget),
-        seed=seed,
+        seed=int(seed) if isinstance(seed, Integral) else whole_number("seed", seed, minimum=0),
         fresh=fresh or request.export is not None,
         retry_failed=retry_failed,
         timeout=read_seconds("timeout", timeout),
@@ -91,6 +95,13 @@ def tune(
     )
     observer = Observer()
     return run(select_for_run(request, observer.note), settings, observer).ranking.table
+
+
+def _config_limit(given: Any) -> int:
+    """Reads `max_configs`, which may also be a float, such as 1e6 or inf."""
+    if isinstance(given, Real) and float(given) >= 1:
+        return int(min(float(given), MAX_WHOLE_NUMBER))
+    return whole_number("max_configs", given)
 
 
 def _word(size: object) -> str:

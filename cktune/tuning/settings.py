@@ -42,9 +42,9 @@ class RunSettings:
         if self.timer not in (None, "graph", "stream"):
             raise unknown("timer", str(self.timer), ("graph", "stream"))
         if self.cache not in ("cold", "warm"):
-            raise unknown("cache mode", self.cache, ("cold", "warm"))
+            raise unknown("cache mode", str(self.cache), ("cold", "warm"))
         if self.strategy not in STRATEGIES:
-            raise unknown("strategy", self.strategy, STRATEGIES)
+            raise unknown("strategy", str(self.strategy), STRATEGIES)
         if self.seed < 0:
             raise InputError(f"The seed must be 0 or more, not {self.seed}.")
         if self.results.resolve().is_relative_to(REFERENCE):

@@ -1,6 +1,7 @@
 """`cktune.tune` takes all that `cktune run` does."""
 
 import json
+import math
 import shutil
 from pathlib import Path
 
@@ -36,6 +37,35 @@ def test_it_tunes_a_model_and_then_its_export(tmp_path):
 def test_a_bad_request_is_refused(keywords, message):
     with pytest.raises(cktune.InputError, match=message):
         cktune.tune(**keywords)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"params": ["vector_n=8"]}, "params must map names to values"),
+        ({"max_configs": "many"}, "max_configs must be a whole number"),
+        ({"max_configs": math.nan}, "max_configs must be a whole number"),
+        ({"max_configs": 0}, "max_configs must be a whole number"),
+        ({"seed": 1.5}, "seed must be a whole number"),
+        ({"seed": None}, "seed must be a whole number"),
+        ({"device": 0}, "Unknown device '0'"),
+        ({"strategy": None}, "Unknown strategy 'None'"),
+        ({"cache": False}, "Unknown cache mode 'False'"),
+    ],
+)
+def test_a_keyword_of_the_wrong_kind_is_refused_before_anything_is_logged(tmp_path, keywords, message):
+    with pytest.raises(cktune.InputError, match=message):
+        cktune.tune("smoothquant", sizes="4x256", results=tmp_path, **keywords)
+    assert not list(tmp_path.rglob("*.jsonl"))
+
+
+@pytest.mark.slow
+def test_max_configs_may_be_text_or_a_float(tmp_path):
+    params = {"vector_n": 8, "thread_per_block_m": 1, "thread_per_block_n": 64, "repeat_n": 1, "repeat_m": 1}
+    common = {"sizes": "4x256", "params": params, "device": "cpu", "results": tmp_path}
+    counts = [len(cktune.tune("smoothquant", max_configs=n, **common)) for n in ("1", 2.0, math.inf, None)]
+    assert counts[:2] == [1, 2]
+    assert counts[2] == counts[3] > 2
 
 
 @pytest.mark.slow
