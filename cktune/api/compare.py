@@ -1,12 +1,14 @@
 """`cktune compare`: reads two sets of results, and compares them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from cktune.api.report import read_ranking
-from cktune.core.best import Unsolved
+from cktune.core.best import Entry, Unsolved
 from cktune.core.errors import InputError
+from cktune.core.params import Params
 from cktune.reporting.compare.changes import Comparison, compare
 from cktune.reporting.compare.inputs import SizeResult, side_of_entries, side_of_groups, side_of_unsolved
 from cktune.store.files import expand_user
@@ -41,4 +43,18 @@ def _read_side(path: Path) -> _Side:
     best = read_best(export_file(path))
     if not best.entries:
         raise InputError(f"{path} has no entries. Export again from a folder that holds results.")
-    return _Side(side_of_entries(best.entries), best.unsolved)
+    return _Side(side_of_entries(best.entries, _defaults_of), best.unsolved)
+
+
+def _defaults_of(entry: Entry) -> Params:
+    """Returns the defaults of a built-in operator's options. An export does not hold them."""
+    from cktune.operators.from_entry import problem_of
+    from cktune.operators.registry import find_operator, is_of_built_in
+    from cktune.spec.problem import option_defaults
+
+    if is_of_built_in(entry):
+        operator = find_operator(entry.operator)
+        # An entry that today's operator refuses can still be compared.
+        with suppress(InputError):
+            return option_defaults(operator, problem_of(operator, entry))
+    return Params()

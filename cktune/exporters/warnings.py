@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from math import inf
 
 from cktune.core.best import Entry, Unsolved
 from cktune.core.params import Problem
@@ -39,7 +40,12 @@ def unexported(
 
 def faster_providers(exportables: Iterable[ExportableRows]) -> list[str]:
     """Returns a line for each operator and provider that another provider beat at some sizes."""
-    return wins((exportable.group, exportable.winner) for exportable in exportables)
+    best: dict[tuple[object, ...], ExportableRows] = {}
+    # A provider has an entry for each weight layout, and only its fastest counts.
+    for each in sorted(exportables, key=lambda each: (each.winner.rank or inf, each.winner.time_us)):
+        study = each.winner.study
+        best.setdefault((study.operator, study.provider, each.group.device, study.problem), each)
+    return wins((each.group, each.winner) for each in best.values())
 
 
 def cover_costs(entries: Sequence[Entry]) -> list[str]:

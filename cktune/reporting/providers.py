@@ -36,7 +36,7 @@ def verdict(group: RankingGroup) -> str:
 
 
 def wins(beaten: Iterable[tuple[RankingGroup, Row]]) -> list[str]:
-    """Returns a line for each operator and provider that beat another, given each provider's best rows."""
+    """Returns a line for each operator, winning provider and other provider, given the latter's best rows."""
     leads: dict[tuple[str, str, str], list[tuple[float, str]]] = defaultdict(list)
     for group, row in beaten:
         study, winner = row.study, group.winner
@@ -45,7 +45,8 @@ def wins(beaten: Iterable[tuple[RankingGroup, Row]]) -> list[str]:
                 (lead, labels.problem_label(study))
             )
     return [
-        f"{operator}: {faster} was faster than {slower} at {labels.count(len(found), 'size')}, "
+        f"{operator}: {faster} was the fastest and beat {slower} at "
+        f"{labels.count(len({size for _, size in found}), 'size')}, "
         f"by up to {labels.times(max(found)[0])} at {max(found)[1]}."
         for (operator, faster, slower), found in leads.items()
     ]

@@ -10,6 +10,7 @@ from cktune.core.records import Timing
 from cktune.core.statistics import summarise
 from cktune.reporting.compare.changes import judge
 from tests.reporting.synthetic import (
+    ADDED,
     BUILD,
     CPU,
     MARKUP,
@@ -204,3 +205,21 @@ def test_a_bundle_folder_is_read_as_its_export_unless_it_holds_logs(cktune, tmp_
     for folder in ("bundle", "slow"):
         cktune("export", "--results", "fast", "-o", f"{folder}/best.json")
     assert [cktune("compare", "bundle", new).status for new in ("fast", "slow")] == [0, 1]
+
+
+@pytest.mark.parametrize("exported", [False, True])
+def test_a_title_names_an_option_that_all_sizes_share(cktune, tmp_path, exported):
+    side = save(tmp_path / "results", timed({1: 1.0}, out="fp8"))
+    if exported:
+        cktune("export", "--results", side, "-o", tmp_path / "best.json")
+        side = tmp_path / "best.json"
+    title = cktune("compare", side, side).out.splitlines()[0]
+    assert title.split()[:4] == ["smoothquant", "(native)", "dtype=bf16", "out=fp8"]
+    assert not any(f"{name}=" in title for name in ADDED)
+
+
+def test_an_entry_that_its_operator_would_refuse_is_compared_with_every_option_named(cktune, tmp_path):
+    best = tmp_path / "best.json"
+    cktune("export", "--results", save(tmp_path / "results", timed({1: 1.0}, out="int3")), "-o", best)
+    out = " ".join(cktune("compare", best, best).out.split())
+    assert "out=int3" in out and "smooth=true" in out and "No regression" in out

@@ -45,9 +45,23 @@ def test_each_report_has_the_verdict(cli, tmp_path, words):
 def test_the_overview_and_the_export_count_the_sizes_that_each_provider_won(cli, tmp_path):
     times = {**dict.fromkeys(range(1, 41), (10, 20)), 512: (12, 10), 1024: (10, 10.05), 4096: (15, 10)}
     synthetic.save(tmp_path / "results", *(each for m, pair in times.items() for each in raced(m, *pair)))
-    lost = "torch was faster than native at 2 sizes, by up to 1.50x at m=4096 n=4096"
+    lost = "torch was the fastest and beat native at 2 sizes, by up to 1.50x at m=4096 n=4096"
     overview = " ".join(cli("report").stdout.split())
     assert "4096 b 10.00 1.0% 1.00x torch 1.50x over native" in overview
     assert "native tied with torch" in overview
-    assert lost in overview and "native was faster than torch at 40 sizes, by up to 2.00x" in overview
+    assert (
+        lost in overview and "native was the fastest and beat torch at 40 sizes, by up to 2.00x" in overview
+    )
     assert lost in " ".join(cli("export", "--provider", "native", "-o", "best.json").stderr.split())
+
+
+def test_an_export_counts_a_size_once_and_by_the_providers_best_layout(cli, tmp_path):
+    def torch(m, *times):
+        trials = (synthetic.trial(i, time, layout=f"layout{i}") for i, time in enumerate(times))
+        return synthetic.history(*trials, m=m, provider="torch")
+
+    ours = (synthetic.timed({1: 10}, m=m) for m in (1, 2))
+    synthetic.save(tmp_path / "results", *ours, torch(1, 20, 40), torch(2, 5, 30))
+    said = " ".join(cli("export", "-o", "best.json").stderr.split())
+    assert "native was the fastest and beat torch at 1 size, by up to 2.00x at m=1 " in said
+    assert "torch was the fastest and beat native at 1 size, by up to 2.00x at m=2 " in said

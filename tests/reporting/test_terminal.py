@@ -109,3 +109,13 @@ def test_the_overview_keeps_to_a_line_for_each_size_however_long_the_configs(ckt
     assert [line.split()[0] for line in lines[3:45]] == [f"{m}x{n}" for n in (64, 128) for m in range(1, 22)]
     assert "block=7x7x7 pipeline_depth=7 " in lines[9] and lines[9].endswith(" ...")
     assert max(map(len, lines)) <= 80
+
+
+def test_the_overview_never_cuts_a_config_within_a_value(cktune, results):
+    names = ["a" * length for length in range(20, 62)]
+    save(results, *(timed({Config({name: 512, "z": 1}): 1.0}, m=len(name)) for name in names))
+    rows = cktune("report").out.splitlines()[3:45]
+    shown = [word for row in rows for word in row.split() if word.startswith("aaa")]
+    assert 0 < len(shown) < len(names)
+    assert all(word.endswith("=512") for word in shown)
+    assert rows[-1].endswith("  ...")

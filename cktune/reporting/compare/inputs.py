@@ -1,11 +1,11 @@
 """Converts a results folder or an export to one form, so that either can be compared with either."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from cktune.core.best import Entry, Unsolved
-from cktune.core.params import Config, Problem
+from cktune.core.params import Config, Params, Problem
 from cktune.core.records import Build, DeviceId, Measurement, Resources, Study, Timing
 from cktune.reporting.group import RankingGroup
 
@@ -31,6 +31,8 @@ class SizeResult:
     device: DeviceId
     problem: Problem
     dimensions: tuple[str, ...]
+    defaults: Params
+    """The defaults of the problem's options, where they are known."""
     timing: Timing
     build: Build
     winner: ConfigResult | None
@@ -53,11 +55,11 @@ def side_of_groups(groups: Iterable[RankingGroup]) -> list[SizeResult]:
             # The winner is the config that an export would hold.
             fit = (row for row in rows if row.rank or (row.measurement and row.trial.known_fault))
             winner = next((configs[row.trial.config] for row in fit), None)
-            side.append(_size_result(study, group.device, winner, configs))
+            side.append(_size_result(study, group.device, study.defaults, winner, configs))
     return side
 
 
-def side_of_entries(entries: Iterable[Entry]) -> list[SizeResult]:
+def side_of_entries(entries: Iterable[Entry], defaults_of: Callable[[Entry], Params]) -> list[SizeResult]:
     """Converts an export's entries to one side of a comparison. The best weight layout is the winner."""
     layouts: dict[tuple[object, ...], list[Entry]] = defaultdict(list)
     for entry in entries:
@@ -71,7 +73,7 @@ def side_of_entries(entries: Iterable[Entry]) -> list[SizeResult]:
             )
             for e in alike
         }
-        side.append(_size_result(best, best.device, configs[best.config], configs))
+        side.append(_size_result(best, best.device, defaults_of(best), configs[best.config], configs))
     return side
 
 
@@ -92,8 +94,21 @@ def side_of_unsolved(unsolved: Iterable[Unsolved], other_side: Iterable[SizeResu
 
 
 def _size_result(
-    of: Study | Entry, device: DeviceId, winner: ConfigResult | None, configs: dict[Config, ConfigResult]
+    of: Study | Entry,
+    device: DeviceId,
+    defaults: Params,
+    winner: ConfigResult | None,
+    configs: dict[Config, ConfigResult],
 ) -> SizeResult:
     return SizeResult(
-        of.operator, of.provider, device, of.problem, of.dimensions, of.timing, of.build, winner, configs
+        of.operator,
+        of.provider,
+        device,
+        of.problem,
+        of.dimensions,
+        defaults,
+        of.timing,
+        of.build,
+        winner,
+        configs,
     )

@@ -122,8 +122,10 @@ def _build_changes(sizes: list[SizeChange]) -> list[str]:
 
 
 def _size_names(sizes: Sequence[SizeResult]) -> list[Params]:
-    """Returns each problem's dimensions and dtype, and the options needed to tell the problems apart."""
+    """Returns each problem's dimensions and dtype, and the options that differ or are not the default."""
     kept = dict.fromkeys(name for size in sizes for name in (*(size.dimensions or size.problem), "dtype"))
+    kept |= {name: None for size in sizes for name, v in size.problem.items() if v != size.defaults.get(name)}
+    # A user's own operator may have changed a default between the two sides.
     for option in dict.fromkeys(name for size in sizes for name in size.problem):
         told_apart = len({tuple(size.problem.get(name) for name in kept) for size in sizes})
         if len({tuple(size.problem.get(name) for name in (*kept, option)) for size in sizes}) > told_apart:

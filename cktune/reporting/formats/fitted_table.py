@@ -13,6 +13,8 @@ from cktune.reporting.labels import one_line
 _ROOM_AFTER_FIRST, _ROOM_AFTER_LATER = 28, 44
 # With less than this, the last column goes on lines of its own.
 _LEAST_ROOM = 18
+# With less than this, a last column that does not wrap is left out.
+_LEAST_ROOM_TO_CUT = len("block=256x256x128 ...")
 _INDENT = 4
 _MORE = " ..."
 
@@ -35,11 +37,9 @@ def print_table(
         return []
     shown = [column for column in essential if any(column.cells)]
     texts = [one_line(text) for text in (words.head, *words.cells)] if words and any(words.cells) else []
-    if not wrap and console.width - _width(shown, 1) <= min(
-        max(map(cell_len, texts), default=0), _LEAST_ROOM
-    ):
-        texts = []
     longest = max(map(cell_len, texts), default=0)
+    if not wrap and console.width - _width(shown, 1) <= min(longest, _LEAST_ROOM_TO_CUT):
+        texts, longest = [], 0
     left_out: list[Column] = []
     for index, block in enumerate(optional):
         room = min(longest + 1, _ROOM_AFTER_LATER if index else _ROOM_AFTER_FIRST)
@@ -71,7 +71,11 @@ def _lines(row: str, text: str, start: int, longest: int, width: int) -> Iterato
 
 
 def _cut(text: str, width: int) -> str:
-    return text if cell_len(text) <= width else f"{_wrapped(text, width - len(_MORE))[0]}{_MORE}"
+    """Keeps the whole words that fit. Part of a number would read as another value."""
+    if cell_len(text) <= width:
+        return text
+    room = width - len(_MORE)
+    return _wrapped(text, room)[0] + _MORE if cell_len(text.split()[0]) <= room else _MORE.strip()
 
 
 def _wrapped(text: str, width: int) -> list[str]:

@@ -27,6 +27,11 @@ def test_the_summary_gives_the_winner_its_gain_and_its_share(page):
     assert "clang 22" in page.inner_text("#environment")
 
 
+def test_the_environment_fits_a_desktop_without_scrolling(open_tab):
+    table = open_tab(viewport={"width": 1280, "height": 800}).locator("#environment .scroll")
+    assert table.evaluate("box => box.scrollWidth <= box.clientWidth")
+
+
 def test_a_plot_is_drawn_only_once_it_comes_into_view(open_tab):
     page = open_tab()
     page.wait_for_selector("html[data-drawn]")
