@@ -30,9 +30,8 @@ def run(quant: str, folder: str, words: tuple[str, ...]) -> bool:
         ([quant, "none"], "native") if quant.startswith("mxfp4") else ([quant], "native,vllm")
     )
     rows = [(tokens, each, *model) for each in formats for model in MODELS[quant] for tokens in TOKENS]
-    return tune(
-        "fused_moe", [COLUMNS, *rows], folder, ["--provider", providers, "--max-configs", "160", *words]
-    )
+    limit = [] if any(word.startswith("--max-configs") for word in words) else ["--max-configs", "160"]
+    return tune("fused_moe", [COLUMNS, *rows], folder, ["--provider", providers, *limit, *words])
 
 
 def print_against_vllm(group: RankingGroup) -> float | None:
