@@ -1,6 +1,7 @@
 """Formats sizes, devices and figures, in the same way for every report format."""
 
 import re
+from collections.abc import Iterable
 
 from cktune.core import statistics
 from cktune.core.params import Params, spell
@@ -69,6 +70,13 @@ def figure(value: float | None) -> str:
     if value is None:
         return "-"
     return f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def figure_range(values: Iterable[float | None]) -> str:
+    """Formats the least and the greatest of the known values, or one figure if they read the same."""
+    known = [value for value in values if value is not None]
+    least, greatest = figure(min(known, default=None)), figure(max(known, default=None))
+    return least if least == greatest else f"{least} to {greatest}"
 
 
 def microseconds(value: float | None) -> str:
