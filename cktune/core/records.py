@@ -130,7 +130,7 @@ class Study:
     copy_gbps: float | None = None
     """The device's measured copy bandwidth, counting bytes read and written."""
     peak_tflops: float | None = None
-    """The device's nominal matrix rate in the type that this problem multiplies."""
+    """The device's nominal matrix rate for the data type of this problem's operands."""
     cpp: CppRecipe | None = None
     """How trials' `details` become C++ types, and the provider's default kernels for other sizes."""
     details: Params | None = None

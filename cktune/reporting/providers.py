@@ -36,17 +36,21 @@ def verdict(group: RankingGroup) -> str:
 
 
 def wins(beaten: Iterable[tuple[RankingGroup, Row]]) -> list[str]:
-    """Returns a line for each operator, winning provider and other provider, given the latter's best rows."""
+    """Returns a line for each operator, device, winning provider and other provider.
+
+    `beaten` holds the other providers' best rows. The device is named if there are several.
+    """
+    beaten = list(beaten)
+    several_devices = len({group.device for group, _ in beaten}) > 1
     leads: dict[tuple[str, str, str], list[tuple[float, str]]] = defaultdict(list)
     for group, row in beaten:
         study, winner = row.study, group.winner
         if winner and winner.study.provider != study.provider and (lead := lead_over(group, row)):
-            leads[study.operator, winner.study.provider, study.provider].append(
-                (lead, labels.problem_label(study))
-            )
+            subject = f"{study.operator} on {group.device.label}" if several_devices else study.operator
+            leads[subject, winner.study.provider, study.provider].append((lead, labels.problem_label(study)))
     return [
-        f"{operator}: {faster} was the fastest and beat {slower} at "
+        f"{subject}: {faster} ranked first and beat {slower} at "
         f"{labels.count(len({size for _, size in found}), 'size')}, "
         f"by up to {labels.times(max(found)[0])} at {max(found)[1]}."
-        for (operator, faster, slower), found in leads.items()
+        for (subject, faster, slower), found in leads.items()
     ]

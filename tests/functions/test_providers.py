@@ -135,7 +135,7 @@ def test_tables_and_exports_say_which_provider_is_fastest(cli):
     assert [(row["provider"], row["time_us"]) for row in shown][1:3] == [("native", 12), ("torch", 30)]
 
     done = cli("export", "-o", "best.csv")
-    assert "native was the fastest and beat torch at 1 size, by up to 2.73x" in done.stderr
+    assert "native ranked first and beat torch at 1 size, by up to 2.73x" in done.stderr
     rows = list(csv.DictReader(Path("best.csv").read_text().splitlines()))
     assert [(r["provider"], r["m"], r["tile"], float(r["time_us"])) for r in rows] == [
         ("native", "64", "1", 11),

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from markdown_it import MarkdownIt
 
-from cktune.core.params import Config
+from cktune.core.params import Config, Params, Problem
 from cktune.core.records import Timing
 from cktune.core.statistics import summarise
 from cktune.reporting.compare.changes import judge
@@ -122,14 +122,14 @@ def test_per_config_fits_many_parameters(compare):
     assert ran.status == 0 and "7034" in ran.out and "long_name_14" in ran.out
 
 
-def test_options_are_named_where_they_tell_sizes_apart(compare):
+def test_an_option_that_is_not_at_its_default_gets_a_table_that_names_it(compare):
     both = [BEFORE, timed({1: 1.0}, out="fp8")]
     out = compare(both, both).out
     tables = [table.split("change verdict") for table in out.split("smoothquant (native)")[1:]]
     assert len(tables) == 2 and all(rows.count("+0.0%") == 1 for _, rows in tables)
-    assert {title.split()[1]: rows.split()[2] for title, rows in tables} == {
-        "out=int8": "10.00",
-        "out=fp8": "1.00",
+    assert {title.split(" On ")[0].strip(): rows.split()[2] for title, rows in tables} == {
+        "dtype=bf16 n=4096": "10.00",
+        "dtype=bf16 out=fp8 n=4096": "1.00",
     }
 
 
@@ -223,3 +223,30 @@ def test_an_entry_that_its_operator_would_refuse_is_compared_with_every_option_n
     cktune("export", "--results", save(tmp_path / "results", timed({1: 1.0}, out="int3")), "-o", best)
     out = " ".join(cktune("compare", best, best).out.split())
     assert "out=int3" in out and "smooth=true" in out and "No regression" in out
+
+
+def sized(n, *, option, default):
+    """A study whose option `stride` has the given value and default."""
+    return timed(
+        {1: 1.0},
+        problem=Problem(m=4, n=n, dtype="bf16", stride=option),
+        operator="own",
+        defaults=Params(stride=default),
+    )
+
+
+def titles(ran):
+    return [line.removeprefix("own (native) ") for line in ran.out.splitlines() if line.startswith("own (")]
+
+
+def test_sizes_at_their_own_defaults_share_a_table(cktune, tmp_path):
+    usual = (sized(n, option=n, default=n) for n in (64, 128, 256))
+    side = save(tmp_path / "results", *usual, sized(32, option=128, default=32))
+    found = titles(cktune("compare", side, side))
+    assert len(found) == 2 and [title for title in found if "stride" in title] == [found[0]]
+    assert "stride=128" in found[0]
+
+
+def test_problems_that_differ_only_by_a_changed_default_are_told_apart(cktune, tmp_path):
+    old, new = (save(tmp_path / str(value), sized(64, option=value, default=value)) for value in (1, 2))
+    assert [title.split()[1] for title in titles(cktune("compare", old, new))] == ["stride=1", "stride=2"]

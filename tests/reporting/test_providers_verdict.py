@@ -45,13 +45,11 @@ def test_each_report_has_the_verdict(cli, tmp_path, words):
 def test_the_overview_and_the_export_count_the_sizes_that_each_provider_won(cli, tmp_path):
     times = {**dict.fromkeys(range(1, 41), (10, 20)), 512: (12, 10), 1024: (10, 10.05), 4096: (15, 10)}
     synthetic.save(tmp_path / "results", *(each for m, pair in times.items() for each in raced(m, *pair)))
-    lost = "torch was the fastest and beat native at 2 sizes, by up to 1.50x at m=4096 n=4096"
+    lost = "torch ranked first and beat native at 2 sizes, by up to 1.50x at m=4096 n=4096"
     overview = " ".join(cli("report").stdout.split())
     assert "4096 b 10.00 1.0% 1.00x torch 1.50x over native" in overview
     assert "native tied with torch" in overview
-    assert (
-        lost in overview and "native was the fastest and beat torch at 40 sizes, by up to 2.00x" in overview
-    )
+    assert lost in overview and "native ranked first and beat torch at 40 sizes, by up to 2.00x" in overview
     assert lost in " ".join(cli("export", "--provider", "native", "-o", "best.json").stderr.split())
 
 
@@ -63,5 +61,19 @@ def test_an_export_counts_a_size_once_and_by_the_providers_best_layout(cli, tmp_
     ours = (synthetic.timed({1: 10}, m=m) for m in (1, 2))
     synthetic.save(tmp_path / "results", *ours, torch(1, 20, 40), torch(2, 5, 30))
     said = " ".join(cli("export", "-o", "best.json").stderr.split())
-    assert "native was the fastest and beat torch at 1 size, by up to 2.00x at m=1 " in said
-    assert "torch was the fastest and beat native at 1 size, by up to 2.00x at m=2 " in said
+    assert "native ranked first and beat torch at 1 size, by up to 2.00x at m=1 " in said
+    assert "torch ranked first and beat native at 1 size, by up to 2.00x at m=2 " in said
+
+
+def test_an_export_of_several_devices_says_where_each_provider_won(cli, tmp_path):
+    for device, native, torch in ((synthetic.GPU, 10, 20), (synthetic.OTHER_GPU, 30, 10)):
+        ours = synthetic.timed({1: native}, device=device)
+        synthetic.save(
+            tmp_path / "results", ours, synthetic.timed({1: torch}, device=device, provider="torch")
+        )
+    said = " ".join(cli("export", "-o", "best.json").stderr.split())
+    assert f"on {synthetic.GPU.label}: native ranked first and beat torch at 1 size, by up to 2.00x" in said
+    assert (
+        f"on {synthetic.OTHER_GPU.label}: torch ranked first and beat native at 1 size, by up to 3.00x"
+        in said
+    )

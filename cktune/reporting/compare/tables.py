@@ -122,15 +122,21 @@ def _build_changes(sizes: list[SizeChange]) -> list[str]:
 
 
 def _size_names(sizes: Sequence[SizeResult]) -> list[Params]:
-    """Returns each problem's dimensions and dtype, and the options that differ or are not the default."""
-    kept = dict.fromkeys(name for size in sizes for name in (*(size.dimensions or size.problem), "dtype"))
-    kept |= {name: None for size in sizes for name, v in size.problem.items() if v != size.defaults.get(name)}
-    # A user's own operator may have changed a default between the two sides.
-    for option in dict.fromkeys(name for size in sizes for name in size.problem):
-        told_apart = len({tuple(size.problem.get(name) for name in kept) for size in sizes})
-        if len({tuple(size.problem.get(name) for name in (*kept, option)) for size in sizes}) > told_apart:
-            kept[option] = None
-    return [Params({name: size.problem[name] for name in kept if name in size.problem}) for size in sizes]
+    """Returns each problem's dimensions and dtype, and the options that are not at its own defaults."""
+    names = [
+        Params({k: v for k, v in size.problem.items() if k == "dtype" or v != size.defaults.get(k)})
+        for size in sizes
+    ]
+    # A user's own operator may have changed a default between the two sides, so that two problems would
+    # have one name. The options in which they differ are then named too.
+    values: dict[tuple[Params, str], set[object]] = defaultdict(set)
+    for size, name in zip(sizes, names, strict=True):
+        for option, value in size.problem.items():
+            values[name, option].add(value)
+    return [
+        Params({k: v for k, v in size.problem.items() if k in name or len(values[name, k]) > 1})
+        for size, name in zip(sizes, names, strict=True)
+    ]
 
 
 def _time_columns(changes: Sequence[Change]) -> list[Column]:
