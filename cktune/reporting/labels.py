@@ -2,13 +2,25 @@
 
 import re
 from collections.abc import Iterable
+from typing import Protocol
 
 from cktune.core import statistics
-from cktune.core.params import Params, spell
+from cktune.core.params import Params, Problem, spell
 from cktune.core.records import DeviceId, Measurement, Study, Timing
 
 # Control characters would move a terminal's cursor; direction marks would reorder what is around them.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+class _TunedProblem(Protocol):
+    """What a problem's label is made from. A study has it, and so has one side of a comparison."""
+
+    @property
+    def problem(self) -> Problem: ...
+    @property
+    def dimensions(self) -> tuple[str, ...]: ...
+    @property
+    def defaults(self) -> Params: ...
 
 
 def printable(text: str) -> str:
@@ -22,11 +34,11 @@ def one_line(text: str, limit: int | None = None) -> str:
     return line if limit is None or len(line) <= limit else line[: limit - 3] + "..."
 
 
-def size_of(study: Study) -> Params:
+def size_of(study: _TunedProblem) -> Params:
     return Params({name: study.problem[name] for name in study.dimensions if name in study.problem})
 
 
-def variant_of(study: Study) -> Params:
+def variant_of(study: _TunedProblem) -> Params:
     """Returns the dtype, and the options that are not at their defaults."""
     return Params(
         {

@@ -49,8 +49,7 @@ def wins(beaten: Iterable[tuple[RankingGroup, Row]]) -> list[str]:
             subject = f"{study.operator} on {group.device.label}" if several_devices else study.operator
             leads[subject, winner.study.provider, study.provider].append((lead, labels.problem_label(study)))
     return [
-        f"{subject}: {faster} ranked first and beat {slower} at "
-        f"{labels.count(len({size for _, size in found}), 'size')}, "
+        f"{subject}: {faster} ranked first and beat {slower} at {labels.count(len(found), 'size')}, "
         f"by up to {labels.times(max(found)[0])} at {max(found)[1]}."
         for (subject, faster, slower), found in leads.items()
     ]

@@ -123,10 +123,7 @@ def _build_changes(sizes: list[SizeChange]) -> list[str]:
 
 def _size_names(sizes: Sequence[SizeResult]) -> list[Params]:
     """Returns each problem's dimensions and dtype, and the options that are not at its own defaults."""
-    names = [
-        Params({k: v for k, v in size.problem.items() if k == "dtype" or v != size.defaults.get(k)})
-        for size in sizes
-    ]
+    names = [Params({**labels.size_of(size), **labels.variant_of(size)}) for size in sizes]
     # A user's own operator may have changed a default between the two sides, so that two problems would
     # have one name. The options in which they differ are then named too.
     values: dict[tuple[Params, str], set[object]] = defaultdict(set)
